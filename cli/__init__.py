@@ -1,0 +1,1 @@
+"""The `tfm` command: parses arguments, calls the library and prints."""

@@ -1,0 +1,1 @@
+"""Numbers in, rich renderables out. Shared by printing, the explorer and the exports."""

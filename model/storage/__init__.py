@@ -1,0 +1,1 @@
+"""Models on disk: run folders, Hugging Face folders and GGUF."""

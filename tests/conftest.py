@@ -1,0 +1,58 @@
+"""Fixtures that every test may use."""
+
+import io
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+from tfm.cli.app import main
+
+settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def tfm(capsys, monkeypatch):
+    """Run the real entry point in this process, which spares importing torch for each call."""
+
+    def run(*arguments, stdin=b"", columns=80):
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data), encoding="utf-8"))
+        monkeypatch.setenv("COLUMNS", str(columns))
+        capsys.readouterr()
+        code = 0
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code or 0
+        return Result(code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tfm_process():
+    """Run tfm as a process of its own, for signals, pipes, limits and the environment."""
+
+    def run(*arguments, env=None, **options):
+        done = subprocess.run(
+            [sys.executable, "-m", "tfm.cli", *map(str, arguments)],
+            capture_output=True,
+            env=os.environ | (env or {}),
+            **{"timeout": 300, **options},
+        )
+        out, err = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
+        return Result(done.returncode, out, err)
+
+    return run

@@ -1,0 +1,1 @@
+"""From files to text to token ids, and back. Never imports torch."""
