@@ -1,0 +1,136 @@
+"""Training a byte-level BPE: start from the 256 bytes, and keep joining the commonest pair."""
+
+import random
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import tokenizers
+from tokenizers import decoders, models, pre_tokenizers, trainers
+
+from tfm.tokenizer.chunks import CHUNK_SIZE, cut
+from tfm.tokenizer.errors import TfmError, UsageError
+from tfm.tokenizer.limits import MAX_VOCAB_SIZE, MB
+from tfm.tokenizer.settings import Notify, ignore
+from tfm.tokenizer.tokenizer import Tokenizer
+
+END_OF_TEXT = "<|endoftext|>"  # begins, ends and pads
+MASK = "[MASK]"  # takes the place of a token together with the space before it
+
+# Pair counts settle long before this many characters, so a larger corpus is sampled.
+SAMPLE_SIZE = 64 * MB
+# The trainer's memory grows with the bytes of *different* words, by about 100 times. In DNA,
+# and in scripts without spaces, nearly every "word" is different.
+DISTINCT_BYTES = 6 * MB
+# Its time grows with the length of a word, so longer ones are counted in parts.
+LONGEST_WORD = 128
+_LONG_WORD = re.compile(rf"(\S{{{LONGEST_WORD}}}(?=\S)|\s{{{LONGEST_WORD}}}(?=\s))")
+
+# Called with the stage ("reading", "counting", "merging"), and characters done of a total.
+Progress = Callable[[str, int, int | None], None]
+
+
+def minimum_vocab_size(specials: Sequence[str] = (END_OF_TEXT,)) -> int:
+    """Every byte needs a token, or some text could not be encoded."""
+    return 256 + len(specials)
+
+
+def check_vocab_size(vocab_size: int, specials: Sequence[str] = (END_OF_TEXT,)) -> None:
+    if vocab_size < (minimum := minimum_vocab_size(specials)):
+        raise UsageError(
+            f"A vocabulary of {vocab_size:,} is too small. The minimum --vocab-size is {minimum}: "
+            f"256 bytes and {' and '.join(specials) or 'no special token'}."
+        )
+    if vocab_size > MAX_VOCAB_SIZE:
+        raise UsageError(
+            f"A vocabulary of {vocab_size:,} is too large. "
+            f"The maximum --vocab-size is {MAX_VOCAB_SIZE:,}."
+        )
+
+
+def train_bpe(
+    texts: Iterable[str],
+    vocab_size: int,
+    *,
+    specials: Sequence[str] = (END_OF_TEXT,),
+    progress: Progress | None = None,
+    notify: Notify = ignore,
+) -> Tokenizer:
+    """Learn a lossless tokenizer. It has fewer than `vocab_size` tokens if the pairs run out.
+
+    >>> tokenizer = train_bpe(["low lower lowest"], vocab_size=259)
+    >>> tokenizer.labels(tokenizer.encode("slow"))
+    ['s', 'low']
+    """
+    check_vocab_size(vocab_size, specials)
+    progress = progress or (lambda stage, done, total: None)
+    sample, total = _sample(texts, progress)
+    if not sample:
+        raise TfmError("There is no text to learn from. Give a file that is not empty.")
+    backend = tokenizers.Tokenizer(models.BPE())
+    # Exactly GPT-2's way of splitting words, which transformers and llama.cpp both know.
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=vocab_size,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        special_tokens=[
+            tokenizers.AddedToken(name, special=True, lstrip=name == MASK) for name in specials
+        ],
+        show_progress=False,
+    )
+    sample = _within_memory(sample)
+    if (used := sum(map(len, sample))) < total:
+        notify(f"Learning tokens from a random {used / total:.1%} of the text, which is plenty.")
+    backend.train_from_iterator(_feed(sample, progress), trainer)
+    return Tokenizer(backend)
+
+
+def _sample(texts: Iterable[str], progress: Progress) -> tuple[list[str], int]:
+    """Up to SAMPLE_SIZE characters from all over the text, shuffled, and the text's length.
+
+    Each piece draws a number, and those below a bar are kept. The bar drops as text arrives.
+    """
+    draw = random.Random(0).random
+    kept: list[tuple[float, str]] = []
+    bar, size, total = 1.0, 0, 0
+    for text in texts:
+        for piece in [text] if 0 < len(text) <= CHUNK_SIZE else cut([text]):
+            total += len(piece)
+            if (number := draw()) < bar:
+                kept.append((number, piece))
+                size += len(piece)
+            if size > SAMPLE_SIZE:
+                bar *= 0.9
+                kept = [entry for entry in kept if entry[0] < bar]
+                size = sum(len(piece) for _, piece in kept)
+        progress("reading", total, None)
+    return [piece for _, piece in sorted(kept)], total
+
+
+def _within_memory(sample: list[str]) -> list[str]:
+    """As much of the sample as has DISTINCT_BYTES of different words."""
+    if sum(len(piece.encode()) for piece in sample) <= DISTINCT_BYTES:
+        return sample
+    seen: set[bytes] = set()
+    size = 0
+    for count, piece in enumerate(sample, start=1):
+        new = set(piece.encode().split()) - seen
+        seen |= new
+        size += sum(map(len, new))
+        if size > DISTINCT_BYTES:
+            return sample[:count]
+    return sample
+
+
+def _feed(sample: list[str], progress: Progress) -> Iterator[str]:
+    done, total = 0, sum(map(len, sample))
+    for piece in sample:
+        yield from _LONG_WORD.split(piece) if _has_long_word(piece) else [piece]
+        done += len(piece)
+        progress("counting", done, total)
+    progress("merging", 0, None)
+
+
+def _has_long_word(text: str) -> bool:
+    """Looks only now and then, which cannot miss a word long enough to slow the trainer."""
+    return any(_LONG_WORD.match(text, at) for at in range(0, len(text), 4 * LONGEST_WORD))
