@@ -1,0 +1,55 @@
+"""The KV cache: a token's keys and values never change, so generation computes them only once."""
+
+from torch import Tensor
+
+
+class LayerCache:
+    """The keys and values of one attention layer, each (batch, kv_heads, tokens, head_width)."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._buffers: list[Tensor] = []  # keys and values, with room to spare
+
+    def read(self) -> tuple[Tensor, Tensor]:
+        keys, values = self._buffers
+        return keys[:, :, : self.length], values[:, :, : self.length]
+
+    def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Add the new tokens' keys and values, and return those of all tokens so far."""
+        start, end = self.length, self.length + keys.size(2)
+        if not self._buffers:
+            self._buffers = [keys.contiguous(), values.contiguous()]
+        else:
+            if end > self._buffers[0].size(2):
+                self._buffers = [_with_room(buffer, 2 * end) for buffer in self._buffers]
+            for buffer, new in zip(self._buffers, (keys, values), strict=True):
+                buffer[:, :, start:end] = new
+        self.length = end
+        return self.read()
+
+    def select(self, rows: Tensor) -> None:
+        """Keep, repeat or reorder the sequences of the batch."""
+        self._buffers = [buffer.index_select(0, rows) for buffer in self._buffers]
+
+
+class KVCache:
+    """What a decoder remembers between steps. It is passed to `forward`, which extends it."""
+
+    def __init__(self, layers: int) -> None:
+        self.own = [LayerCache() for _ in range(layers)]
+        self.cross = [LayerCache() for _ in range(layers)]  # stays empty without an encoder
+
+    @property
+    def length(self) -> int:
+        return self.own[0].length
+
+    def select(self, rows: Tensor) -> None:
+        for layer in self.own + self.cross:
+            layer.select(rows)
+
+
+def _with_room(buffer: Tensor, capacity: int) -> Tensor:
+    batch, heads, length, head_width = buffer.shape
+    larger = buffer.new_empty(batch, heads, capacity, head_width)
+    larger[:, :, :length] = buffer
+    return larger

@@ -1,0 +1,155 @@
+"""The settings that describe a Transformer. GPT-2, Llama, BERT and the 2017 paper are all here."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, get_args, get_origin
+
+from tfm.tokenizer.errors import TfmError, did_you_mean
+
+Architecture = Literal["decoder", "encoder", "encoder-decoder"]
+Activation = Literal["relu", "relu2", "gelu", "gelu-tanh", "silu"]
+Norm = Literal["rms", "layer"]
+NormPosition = Literal["pre", "post"]
+Positions = Literal["rotary", "learned", "sinusoidal", "none"]
+
+# Far above any published model, and low enough that a damaged file is refused before it is built.
+LIMITS = {
+    "vocab_size": 2_000_000,
+    "context": 16_777_216,
+    "width": 65_536,
+    "layers": 512,
+    "heads": 1_024,
+    "kv_heads": 1_024,
+    "head_width": 65_536,
+    "ff_width": 524_288,
+}
+
+
+@dataclass(frozen=True)
+class RotaryScaling:
+    """Llama 3's way to stretch a context: slow waves are slowed further, fast ones are kept."""
+
+    factor: float
+    low_frequency_factor: float
+    high_frequency_factor: float
+    original_context: int
+
+    def __post_init__(self) -> None:
+        for name, value in dataclasses.asdict(self).items():
+            _check_type(name, value, float)
+            _require(value > 0, f"{name} must be above 0, not {value}")
+        _require(
+            self.high_frequency_factor > self.low_frequency_factor,
+            "high_frequency_factor must be above low_frequency_factor",
+        )
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The defaults are the layout that transformers and llama.cpp both know as `arcee`."""
+
+    vocab_size: int
+    context: int  # the most tokens that the model sees at once
+    width: int  # the length of the vector that stands for a token
+    layers: int  # in an encoder-decoder, those of the decoder
+    heads: int
+    kv_heads: int = 0  # fewer than `heads` makes groups share keys and values; 0: one for each
+    head_width: int = 0  # 0: width / heads
+    ff_width: int = 0  # the inside of the feed-forward network; 0: 4 × width
+    architecture: Architecture = "decoder"
+    encoder_layers: int = 0  # only in an encoder-decoder
+
+    activation: Activation = "relu2"
+    gated: bool = False  # with "silu", this is Llama's SwiGLU
+    norm: Norm = "rms"
+    norm_position: NormPosition = "pre"
+    norm_eps: float = 1e-5
+    qk_norm: bool = False  # normalise each head's queries and keys, as Qwen3 does
+    qkv_bias: bool = False
+    bias: bool = False  # on the other projections of a block
+
+    positions: Positions = "rotary"
+    rotary_base: float = 10_000.0
+    rotary_scaling: RotaryScaling | None = None
+
+    tie_embeddings: bool = True  # score the next token with the table that embeds it
+    embedding_scale: float = 1.0
+    embedding_norm: bool = False  # these three are BERT's
+    segments: int = 0
+    prediction_layer: bool = False
+
+    dropout: float = 0.0  # on the embeddings and on each sub-layer's output
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            _check_type(field.name, getattr(self, field.name), field.type)
+        _require(self.heads > 0, "heads must be at least 1")
+        _require(
+            self.head_width > 0 or self.width % self.heads == 0,
+            f"width ({self.width}) must be a multiple of heads ({self.heads})",
+        )
+        object.__setattr__(self, "kv_heads", self.kv_heads or self.heads)
+        object.__setattr__(self, "head_width", self.head_width or self.width // self.heads)
+        object.__setattr__(self, "ff_width", self.ff_width or 4 * self.width)
+        self._check_ranges()
+
+    def _check_ranges(self) -> None:
+        for name, most in LIMITS.items():
+            value = getattr(self, name)
+            _require(1 <= value <= most, f"{name} must be from 1 to {most:,}, not {value:,}")
+        _require(
+            self.heads % self.kv_heads == 0,
+            f"heads ({self.heads}) must be a multiple of kv_heads ({self.kv_heads})",
+        )
+        _require(
+            self.positions != "rotary" or self.head_width % 2 == 0,
+            f"rotary positions turn pairs of numbers, so head_width ({self.head_width}) must be even",
+        )
+        if self.architecture == "encoder-decoder":
+            most = LIMITS["layers"]
+            _require(1 <= self.encoder_layers <= most, f"encoder_layers must be from 1 to {most}")
+        else:
+            _require(self.encoder_layers == 0, "only an encoder-decoder has encoder_layers")
+        _require(0 <= self.segments <= 256, "segments must be from 0 to 256")
+        _require(0 <= self.dropout < 1, "dropout must be at least 0 and below 1")
+        for name in ("norm_eps", "rotary_base", "embedding_scale"):
+            _require(getattr(self, name) > 0, f"{name} must be above 0")
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "ModelConfig":
+        known = {field.name: field for field in dataclasses.fields(cls)}
+        for name in values.keys() - known.keys():
+            raise TfmError(f"Unknown model setting '{name}'. {did_you_mean(name, known)}")
+        for name, field in known.items():
+            _require(
+                name in values or field.default is not dataclasses.MISSING, f"{name} is missing"
+            )
+        scaling = values.get("rotary_scaling")
+        if isinstance(scaling, dict):
+            names = [field.name for field in dataclasses.fields(RotaryScaling)]
+            _require(set(scaling) == set(names), f"rotary_scaling needs {', '.join(names)}")
+            values = values | {"rotary_scaling": RotaryScaling(**scaling)}
+        return cls(**values)
+
+
+def _check_type(name: str, value: Any, expected: Any) -> None:
+    if get_origin(expected) is Literal:
+        choices = get_args(expected)
+        _require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    elif expected is float:
+        number = type(value) in (int, float) and abs(value) < math.inf
+        _require(number, f"{name} must be a number, not {value!r}")
+    elif expected in (int, bool):
+        kind = "a whole number" if expected is int else "true or false"
+        _require(type(value) is expected, f"{name} must be {kind}, not {value!r}")
+    else:
+        _require(isinstance(value, expected), f"{name} cannot be {value!r}")
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise TfmError(f"Invalid model setting: {problem}.")

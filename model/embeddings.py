@@ -1,0 +1,55 @@
+"""The two ends of the network: from token ids to vectors, and from vectors to token scores."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tfm.model.config import ModelConfig
+from tfm.model.layers import ACTIVATIONS, make_norm
+from tfm.model.positions import sinusoidal
+from tfm.model.probe import Tap
+
+
+class Embedding(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.tokens = nn.Embedding(config.vocab_size, config.width)
+        if config.positions == "learned":
+            self.positions = nn.Embedding(config.context, config.width)
+        if config.segments:
+            self.segments = nn.Embedding(config.segments, config.width)
+        self.norm = make_norm(config) if config.embedding_norm else nn.Identity()
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, ids: Tensor, positions: Tensor, tap: Tap) -> Tensor:
+        """(batch, tokens) → (batch, tokens, width)"""
+        x = tap("tokens", self.tokens(ids) * self.config.embedding_scale)
+        if self.config.positions == "learned":
+            x = x + tap("positions", self.positions(positions))
+        elif self.config.positions == "sinusoidal":
+            x = x + tap("positions", sinusoidal(positions, self.config.width).to(x.dtype))
+        if self.config.segments:
+            x = x + self.segments.weight[0]  # BERT can tell two texts apart; tfm gives it one
+        return tap("embedded", self.dropout(self.norm(x)))
+
+
+class Head(nn.Module):
+    """Scores every token of the vocabulary by the dot product with its vector."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+        if config.prediction_layer:
+            self.transform = nn.Linear(config.width, config.width)
+            self.norm = make_norm(config)
+            self.bias = nn.Parameter(self.transform.bias.new_zeros(config.vocab_size))
+        if not config.tie_embeddings:
+            self.tokens = nn.Linear(config.width, config.vocab_size, bias=False)
+
+    def forward(self, x: Tensor, embedding: Embedding) -> Tensor:
+        """(…, width) → (…, vocab_size)"""
+        table = embedding.tokens if self.config.tie_embeddings else self.tokens
+        if not self.config.prediction_layer:
+            return F.linear(x, table.weight)
+        x = self.norm(ACTIVATIONS[self.config.activation](self.transform(x)))
+        return F.linear(x, table.weight, self.bias)

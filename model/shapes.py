@@ -1,0 +1,71 @@
+"""The name and shape of every weight, by arithmetic alone, so sizes are known before building."""
+
+import math
+
+from tfm.model.config import ModelConfig
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def weight_shapes(config: ModelConfig) -> Shapes:
+    """The keys and shapes of `Transformer(config).state_dict()`."""
+    width = config.width
+    shapes: Shapes = {"embedding.tokens.weight": (config.vocab_size, width)}
+    if config.positions == "learned":
+        shapes["embedding.positions.weight"] = (config.context, width)
+    if config.segments:
+        shapes["embedding.segments.weight"] = (config.segments, width)
+    if config.embedding_norm:
+        shapes |= _norm("embedding.norm", config)
+    if config.architecture != "decoder":
+        shapes |= _stack("encoder", config.encoder_layers or config.layers, config)
+    if config.architecture != "encoder":
+        shapes |= _stack("decoder", config.layers, config)
+    if config.prediction_layer:
+        shapes["head.bias"] = (config.vocab_size,)
+        shapes |= _linear("head.transform", width, width, True) | _norm("head.norm", config)
+    if not config.tie_embeddings:
+        shapes["head.tokens.weight"] = (config.vocab_size, width)
+    return shapes
+
+
+def count_parameters(config: ModelConfig) -> int:
+    return sum(math.prod(shape) for shape in weight_shapes(config).values())
+
+
+def _stack(kind: str, layers: int, config: ModelConfig) -> Shapes:
+    shapes: Shapes = {}
+    for layer in range(layers):
+        block = f"{kind}.blocks.{layer}"
+        shapes |= _attention(f"{block}.attention", config)
+        if kind == "decoder" and config.architecture == "encoder-decoder":
+            shapes |= _attention(f"{block}.cross_attention", config)
+        shapes |= _feed_forward(f"{block}.feed_forward", config)
+    return shapes | (_norm(f"{kind}.norm", config) if config.norm_position == "pre" else {})
+
+
+def _attention(name: str, config: ModelConfig) -> Shapes:
+    query_width, kv_width = config.heads * config.head_width, config.kv_heads * config.head_width
+    shapes = _norm(f"{name}_norm", config)
+    for part, outputs in (("query", query_width), ("key", kv_width), ("value", kv_width)):
+        shapes |= _linear(f"{name}.{part}", config.width, outputs, config.qkv_bias)
+    shapes |= _linear(f"{name}.output", query_width, config.width, config.bias)
+    if config.qk_norm:
+        shapes |= {f"{name}.{part}_norm.weight": (config.head_width,) for part in ("query", "key")}
+    return shapes
+
+
+def _feed_forward(name: str, config: ModelConfig) -> Shapes:
+    shapes = _norm(f"{name}_norm", config)
+    for part in ("up", "gate") if config.gated else ("up",):
+        shapes |= _linear(f"{name}.{part}", config.width, config.ff_width, config.bias)
+    return shapes | _linear(f"{name}.down", config.ff_width, config.width, config.bias)
+
+
+def _linear(name: str, inputs: int, outputs: int, bias: bool) -> Shapes:
+    return {f"{name}.weight": (outputs, inputs)} | ({f"{name}.bias": (outputs,)} if bias else {})
+
+
+def _norm(name: str, config: ModelConfig) -> Shapes:
+    parts = ("weight", "bias") if config.norm == "layer" else ("weight",)
+    return {f"{name}.{part}": (config.width,) for part in parts}

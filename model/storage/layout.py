@@ -1,0 +1,101 @@
+"""The files of a run folder and its config.json. No torch, so that looking at a run is quick."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tfm.model.config import ModelConfig
+from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.files import read_json, write_file
+from tfm.tokenizer.tokenizer import SpecialTokens, Tokenizer
+
+FORMAT = "tfm-run"
+VERSION = 1
+
+CONFIG = "config.json"
+TOKENIZER = "tokenizer.json"
+BEST = "model.safetensors"
+LAST = "checkpoint.safetensors"
+METRICS = "metrics.jsonl"
+DATA = "data"  # train.tokens and valid.tokens
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    model: ModelConfig
+    special_tokens: SpecialTokens
+    chat_template: str | None = None
+    training: dict[str, Any] = field(default_factory=dict)  # every choice; see docs/formats.md
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / CONFIG).is_file() and read_json(folder / CONFIG).get("format") == FORMAT
+
+
+def write_config(folder: Path, config: RunConfig) -> None:
+    stored = {"format": FORMAT, "version": VERSION} | dataclasses.asdict(config)
+    write_file(folder / CONFIG, json.dumps(stored, indent=2) + "\n")
+
+
+def read_config(folder: Path) -> RunConfig:
+    path = member(folder, CONFIG)
+    stored = read_json(path)
+    check_version(stored.get("version"), path)
+    try:
+        specials = stored["special_tokens"]
+        config = RunConfig(
+            ModelConfig.from_dict(stored["model"]),
+            SpecialTokens(**specials | {"extra_eos": tuple(specials.get("extra_eos", ()))}),
+            stored.get("chat_template"),
+            dict(stored.get("training", {})),
+        )
+    except TfmError as error:
+        raise TfmError(f"{path}: {error} Restore the file from a copy.") from error
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise TfmError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
+    return config
+
+
+def check_version(version: object, path: Path) -> None:
+    if type(version) is not int or version < 1:
+        raise TfmError(f"{path} has no valid format version. Restore it from a copy.")
+    if version > VERSION:
+        raise TfmError(
+            f"{path} is in format {version}, from a newer tfm; this one reads up to {VERSION}. "
+            "Upgrade tfm to open it."
+        )
+
+
+def read_tokenizer(folder: Path, config: RunConfig) -> Tokenizer:
+    path = member(folder, TOKENIZER)
+    tokenizer = Tokenizer.from_file(path, config.special_tokens)
+    if tokenizer.vocab_size > config.model.vocab_size:
+        raise TfmError(
+            f"{path} has {tokenizer.vocab_size:,} tokens and the model knows "
+            f"{config.model.vocab_size:,}. Restore the tokenizer that it was trained with."
+        )
+    return tokenizer
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """The rows of the log, in order. A line that a crash cut short is left out."""
+    path = member(folder, METRICS)
+    rows = []
+    for line in path.read_bytes().splitlines() if path.is_file() else []:
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(row, dict) and type(row.get("step")) is int:
+            rows.append(row)
+    return rows
+
+
+def member(folder: Path, name: str) -> Path:
+    """The path of one of the run's files. A link may not lead out of the folder."""
+    path = folder / name
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise TfmError(f"{path} is a link that leads out of {folder}. Replace it with the file.")
+    return path

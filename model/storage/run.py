@@ -1,0 +1,87 @@
+"""A model with its tokenizer, and how it is saved to and loaded from a run folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tfm.model.config import ModelConfig
+from tfm.model.shapes import weight_shapes
+from tfm.model.storage import layout
+from tfm.model.storage.weights import (
+    build_network,
+    check_memory,
+    check_shapes,
+    open_tensors,
+    write_tensors,
+)
+from tfm.model.transformer import Transformer
+from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.tokenizer import Tokenizer
+
+# In a checkpoint, the tensors under this prefix are a plain model; the others are for resuming.
+MODEL_PREFIX = "model/"
+
+
+@dataclass
+class Model:
+    """All that it takes to go from text to text."""
+
+    network: Transformer
+    tokenizer: Tokenizer
+    name: str = "model"  # as the user gave it
+    chat_template: str | None = None
+    training: dict[str, Any] = field(default_factory=dict)  # empty unless tfm trained it
+
+    @property
+    def config(self) -> ModelConfig:
+        return self.network.config
+
+
+def save_model(model: Model, folder: Path) -> None:
+    """Write a run folder that can be loaded, though not resumed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    model.tokenizer.save(folder / layout.TOKENIZER)
+    save_weights(folder, model.network.state_dict())
+    layout.write_config(
+        folder,
+        layout.RunConfig(
+            model.config, model.tokenizer.specials, model.chat_template, model.training
+        ),
+    )
+
+
+def save_weights(folder: Path, weights: Mapping[str, Tensor]) -> None:
+    write_tensors(folder / layout.BEST, weights, {"format": "pt"})
+
+
+def load_run(folder: Path, *, last: bool = False) -> Model:
+    """The run's best weights, or those of its last checkpoint, on the CPU and in eval mode."""
+    config = layout.read_config(folder)
+    tokenizer = layout.read_tokenizer(folder, config)
+    path = layout.member(folder, layout.LAST if last else layout.BEST)
+    if not path.exists():
+        raise TfmError(
+            f"{folder} has no {path.name}. If it is training, wait for its first checkpoint; "
+            f"if it was stopped, run: tfm train --resume {folder}"
+        )
+    weights = _read_weights(path, config.model, MODEL_PREFIX if last else "")
+    network = build_network(config.model, weights)
+    return Model(network, tokenizer, str(folder), config.chat_template, config.training)
+
+
+def _read_weights(path: Path, config: ModelConfig, prefix: str) -> dict[str, Tensor]:
+    with open_tensors(path) as file:
+        stored = file.keys()
+        names = {name.removeprefix(prefix): name for name in stored if name.startswith(prefix)}
+        found = {name: tuple(file.get_slice(key).get_shape()) for name, key in names.items()}
+        check_shapes(found, weight_shapes(config), path)
+        check_memory(config, path)
+        weights = {name: file.get_tensor(key).to(torch.float32) for name, key in names.items()}
+    for name, tensor in weights.items():
+        if not tensor.sum().isfinite():
+            raise TfmError(f"{path} has NaN or infinite values in {name}. Restore it from a copy.")
+    return weights
