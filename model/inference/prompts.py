@@ -1,0 +1,122 @@
+"""From a prompt to the ids that a decoder starts from.
+
+In training text a space belongs to the word after it, and a common word is one token. A prompt
+that ends in " " or "Fran" therefore ends in tokens that the model has hardly seen, and it answers
+with nonsense. The cure is to back up: take that ending off, and allow only first tokens that begin
+with it, such as " France".
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tfm.model.inference.decoding import Decoding
+from tfm.model.storage.run import Model
+from tfm.model.transformer import Transformer
+from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.settings import Notify
+from tfm.tokenizer.tokenizer import Tokenizer
+
+# Spelling cannot tell whether "the" is a word or the start of "theatre", so the model is asked.
+# Only a longer token this many times likelier overrules the prompt; whole words stay as typed.
+OVERRULING_ODDS = 30
+MAX_TOKENS_BACKED_UP = 4
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: list[int]
+    owed: str = ""  # the ending that was taken off, which the first token must begin with
+    may_back_up: bool = False  # it ends in a letter or digit, perhaps inside a word
+
+    def constrain(self, logits: Tensor, tokenizer: Tokenizer) -> Tensor:
+        """The first token's logits, without the tokens that would alter what was typed."""
+        if not self.owed:
+            return logits
+        allowed = torch.tensor(_starting_with(tokenizer, self.owed), device=logits.device)
+        return torch.full_like(logits, -math.inf).index_put((allowed,), logits[allowed])
+
+
+def read_prompt(model: Model, prompt: str | Sequence[int], back_up: bool, notify: Notify) -> Prompt:
+    """Encode a prompt, unless it is ids already, and fit it to the context."""
+    tokenizer, owed, may_back_up = model.tokenizer, "", False
+    if isinstance(prompt, str):
+        if back_up and len(prompt) > 1 and prompt[-1] == " " and _starting_with(tokenizer, " "):
+            prompt, owed = prompt[:-1], " "
+        may_back_up = back_up and not owed and prompt[-1:].isalnum()
+        ids = tokenizer.frame(tokenizer.encode(prompt))
+        if ids and ids[-1] in tokenizer.special_ids and ids[-1] != tokenizer.specials.bos:
+            ids.pop()  # a frame may close the text, and this one is to go on
+    else:
+        ids = list(prompt)
+    context = model.config.context
+    if len(ids) > context:
+        notify(
+            f"The prompt has {len(ids):,} tokens and the model sees {context:,} at once, "
+            "so its beginning was cut."
+        )
+    return Prompt(ids[-context:] or _opening(model), owed, may_back_up)
+
+
+def prefill(
+    network: Transformer, tokenizer: Tokenizer, prompts: Sequence[Prompt]
+) -> tuple[Decoding, list[Prompt]]:
+    """Run the prompts through the network, and again if some turn out to end inside a word."""
+    decoding = Decoding(network, [prompt.ids for prompt in prompts])
+    settled = [
+        _back_up(prompt, tokenizer, network, hidden) if prompt.may_back_up else prompt
+        for prompt, hidden in zip(prompts, decoding.hidden, strict=True)
+    ]
+    if settled != list(prompts):
+        decoding = Decoding(network, [prompt.ids for prompt in settled])
+    return decoding, settled
+
+
+def _back_up(prompt: Prompt, tokenizer: Tokenizer, network: Transformer, hidden: Tensor) -> Prompt:
+    """Take off the last word's ending if one longer token is far likelier than those typed."""
+    ids = prompt.ids
+    last_word = tokenizer.words(ids[-MAX_TOKENS_BACKED_UP:])[-1]
+    most = min(len(last_word), len(ids) - 1)
+    if most < 1:
+        return prompt
+    log_probs = network.logits(hidden[-most - 1 : -1]).float().log_softmax(dim=-1).cpu()
+    best, to_beat = prompt, math.log(OVERRULING_ODDS)
+    for count in range(1, most + 1):
+        to_beat += log_probs[-count, ids[-count]].item()
+        ending = tokenizer.decode(ids[-count:], continues=True)
+        rival = _likeliest_extension(tokenizer, ending, log_probs[-count], to_beat)
+        if rival is not None:
+            best, to_beat = Prompt(ids[:-count], ending), rival
+    return best
+
+
+def _likeliest_extension(
+    tokenizer: Tokenizer, ending: str, log_probs: Tensor, floor: float
+) -> float | None:
+    """The log-probability of the best token that begins with `ending`, if it is above `floor`."""
+    start = ending.encode()
+    likely = (log_probs > floor).nonzero().flatten().tolist()
+    rivals = [id for id in likely if tokenizer.token_bytes(id).startswith(start)]
+    return log_probs[rivals].max().item() if rivals else None
+
+
+@functools.lru_cache(maxsize=64)
+def _starting_with(tokenizer: Tokenizer, text: str) -> list[int]:
+    start = text.encode()
+    return [id for id in range(tokenizer.vocab_size) if tokenizer.token_bytes(id).startswith(start)]
+
+
+def _opening(model: Model) -> list[int]:
+    """What stands for an empty prompt, since a network needs one token to go on from."""
+    specials = model.tokenizer.specials
+    marks = [[id] for id in (specials.bos, specials.eos) if id is not None]
+    new_line = model.tokenizer.encode("\n")
+    # A model trained on one long text has never seen the mark between documents.
+    for ids in [new_line, *marks] if model.training else [*marks, new_line]:
+        if ids:
+            return ids[-model.config.context :]
+    raise UsageError(f"{model.name} has no token to begin a text with. Give it a prompt.")

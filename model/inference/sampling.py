@@ -1,0 +1,81 @@
+"""From the model's scores to one token. Each filter takes and returns one row of logits."""
+
+import hashlib
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tfm.model.inference.settings import DEFAULT_TEMPERATURE, Sampling
+
+COLDEST = 1e-6  # any lower temperature is as good as greedy, and dividing by it could overflow
+
+
+def penalise_repeats(logits: Tensor, seen: Collection[int], penalty: float) -> Tensor:
+    """Lower the score of each token seen so far, whatever its sign (Keskar et al. 2019)."""
+    if penalty == 1:
+        return logits
+    ids = torch.tensor(list(seen), dtype=torch.long, device=logits.device)
+    scores = logits[ids]
+    return logits.index_put((ids,), torch.where(scores > 0, scores / penalty, scores * penalty))
+
+
+def keep_top_k(logits: Tensor, k: int) -> Tensor:
+    if not 0 < k < len(logits):
+        return logits
+    best = logits.topk(k)
+    return torch.full_like(logits, -math.inf).index_put((best.indices,), best.values)
+
+
+def keep_top_p(logits: Tensor, p: float) -> Tensor:
+    """Keep the fewest tokens whose probabilities reach `p`: with 0.7, two of 0.5, 0.3, 0.2."""
+    if p >= 1:
+        return logits
+    probabilities = logits.softmax(dim=0)
+    # Sorting a vocabulary is slow. Tokens this rare add up to under 1 − p, so none can be needed.
+    count = int((probabilities >= (1 - p) / (2 * len(logits))).sum())
+    ranked = probabilities.topk(count).values
+    return keep_top_k(logits, 1 + int((ranked.cumsum(dim=0) < p).sum()))
+
+
+def keep_min_p(logits: Tensor, p: float) -> Tensor:
+    """Keep the tokens that are at least `p` times as likely as the likeliest."""
+    return logits if p <= 0 else logits.masked_fill(logits < logits.max() + math.log(p), -math.inf)
+
+
+class Sampler:
+    """Draws the tokens of one text, with random numbers that no other text in a batch shares."""
+
+    def __init__(self, sampling: Sampling, prompt: Sequence[int], sample: int = 0) -> None:
+        self.sampling = sampling
+        self.seen = set(prompt)
+        seed = None
+        if sampling.seed is not None:
+            digest = hashlib.sha256(repr((sampling.seed, sample, list(prompt))).encode()).digest()
+            seed = int.from_bytes(digest)
+        self.random = np.random.default_rng(seed)
+
+    def draw(self, logits: Tensor) -> int:
+        """Choose from logits (vocab_size,) on the CPU."""
+        settings = self.sampling
+        temperature = DEFAULT_TEMPERATURE if settings.temperature is None else settings.temperature
+        logits = penalise_repeats(logits, self.seen, settings.repetition_penalty)
+        if temperature < COLDEST:
+            scores = logits.numpy()
+        else:
+            logits = keep_top_k((logits - logits.max()) / min(temperature, 1e30), settings.top_k)
+            logits = keep_min_p(keep_top_p(logits, settings.top_p), settings.min_p)
+            scores = logits.numpy() + self._gumbel_noise(len(logits))
+        token = int(scores.argmax())
+        self.seen.add(token)
+        return token
+
+    def _gumbel_noise(self, count: int) -> np.ndarray:
+        """The largest of logits + this noise is an exact draw from their softmax.
+
+        Unlike a walk along summed probabilities, it is not upset by rounding in other tokens.
+        """
+        waits = self.random.standard_exponential(count, dtype=np.float32)
+        return -np.log(waits + np.finfo(np.float32).tiny)
