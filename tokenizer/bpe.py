@@ -64,7 +64,7 @@ def train_bpe(
     check_vocab_size(vocab_size, specials)
     progress = progress or (lambda stage, done, total: None)
     sample, total = _sample(texts, progress)
-    if not sample:
+    if all(piece.isspace() for piece in sample):
         raise TfmError("There is no text to learn from. Give a file that is not empty.")
     backend = tokenizers.Tokenizer(models.BPE())
     # Exactly GPT-2's way of splitting words, which transformers and llama.cpp both know.

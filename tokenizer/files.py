@@ -96,11 +96,11 @@ def read_json(path: Path | str, max_bytes: int = MAX_JSON_BYTES) -> dict[str, An
     return value
 
 
-def parse_json(text: str | bytes) -> Any:
+def parse_json(text: str | bytes, **options: Any) -> Any:
     """`json.loads`, raising ValueError also for nesting that could overflow a later reader."""
     too_deep = ValueError(f"its JSON is nested more than {MAX_JSON_DEPTH} levels deep")
     try:
-        value = json.loads(text)
+        value = json.loads(text, **options)
     except RecursionError:
         raise too_deep from None
     level = [value]
