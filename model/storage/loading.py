@@ -1,0 +1,32 @@
+"""Open any MODEL: a run folder, a Hugging Face folder or a hub name."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfm.model.device import check_device_name, choose_device
+from tfm.model.storage.locate import is_run, locate, split_checkpoint
+from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.settings import Notify
+
+if TYPE_CHECKING:
+    from tfm.model.storage.run import Model
+
+
+def load_model(name: str | Path, device: str = "auto", notify: Notify | None = None) -> "Model":
+    """The model in float32 and in eval mode. `RUN@last` is a run's last checkpoint."""
+    check_device_name(device)
+    folder = locate(name, notify)
+    base, last = split_checkpoint(name)
+    run = is_run(folder)
+    if last and not run:
+        raise UsageError(f"{base} is not a run, so it has no last checkpoint. Leave off @last.")
+
+    # Only now is torch imported, so that a mistyped name is refused at once.
+    from tfm.model.storage.hf_import import load_hf
+    from tfm.model.storage.run import load_run
+
+    target = choose_device(device)
+    model = load_run(folder, last=last) if run else load_hf(folder, base)
+    model.name = str(name)
+    model.network.to(target)
+    return model

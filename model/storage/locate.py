@@ -1,0 +1,84 @@
+"""From what the user typed as MODEL to a folder on this machine. No torch."""
+
+import difflib
+import os
+from pathlib import Path
+
+from tfm.model.storage import hf_folder, hub, layout
+from tfm.tokenizer.errors import TfmError, UsageError
+from tfm.tokenizer.settings import Notify, ignore
+from tfm.tokenizer.tokenizer import Tokenizer
+
+_WHAT = "a run folder, a Hugging Face folder or a hub name such as openai-community/gpt2"
+
+
+def split_checkpoint(name: str | Path) -> tuple[str, bool]:
+    """The name without `@best` or `@last`, and whether it asked for the last checkpoint.
+
+    >>> split_checkpoint("runs/book@last")
+    ('runs/book', True)
+    """
+    base, at, which = str(name).rpartition("@")
+    if at and which in ("best", "last") and not os.path.lexists(name):
+        return base, which == "last"
+    return str(name), False
+
+
+def locate(name: str | Path, notify: Notify | None = None, *, weights: bool = True) -> Path:
+    """The model's folder. A hub model is downloaded if need be, without `weights` if so asked."""
+    name, _ = split_checkpoint(name)
+    if not name:
+        raise UsageError(f"MODEL is empty. Give {_WHAT}.")
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's own fails on an unknown ~user
+    if os.path.lexists(path):
+        return _check_folder(path)
+    if hub.is_hub_name(name):
+        if folder := hub.cached(name, weights):
+            return folder
+        # "runs/bok" is a slip of the finger if there is a folder "runs", and is kept off the net.
+        if name in hub.SHORT_NAMES or not path.parent.is_dir():
+            return hub.download(name, weights, notify or ignore)
+    raise TfmError(f"{name} does not exist. {_suggest(path)}")
+
+
+def is_run(folder: Path) -> bool:
+    """`layout.is_run`, once it is certain that config.json does not lead out of the folder."""
+    hf_folder.member(folder, layout.CONFIG)
+    return layout.is_run(folder)
+
+
+def load_tokenizer(name: str | Path, notify: Notify | None = None) -> Tokenizer:
+    """The tokenizer of any MODEL, or the one in a tokenizer.json."""
+    path = Path(name)
+    if os.path.isfile(path) or (path.suffix == ".json" and not path.is_dir()):  # noqa: PTH113
+        return Tokenizer.from_file(path)
+    only_tokenizer = os.path.isfile(path / layout.TOKENIZER)  # noqa: PTH113 - never raises
+    folder = path if only_tokenizer else locate(name, notify, weights=False)
+    if is_run(folder):
+        return layout.read_tokenizer(folder, layout.read_config(folder))
+    return hf_folder.read_tokenizer(folder)
+
+
+def _check_folder(path: Path) -> Path:
+    if path.suffix == ".gguf" and not path.is_dir():
+        raise TfmError(f"{path} is for llama.cpp; tfm only writes GGUF. Give {_WHAT}.")
+    if not path.is_dir():
+        beside_model = (path.parent / layout.CONFIG).exists()
+        raise TfmError(
+            f"{path} is not a folder. Give {f'its folder, {path.parent}' if beside_model else _WHAT}."
+        )
+    if not os.path.lexists(path / layout.CONFIG):
+        inside = next(iter(sorted(path.glob(f"*/{layout.CONFIG}"))), None)
+        remedy = f"Did you mean '{inside.parent}'?" if inside else f"Give {_WHAT}."
+        raise TfmError(f"{path} has no {layout.CONFIG}, so it is not a model. {remedy}")
+    return path
+
+
+def _suggest(path: Path) -> str:
+    try:
+        known = [entry.name for entry in path.parent.iterdir() if entry.is_dir()]
+    except OSError:
+        known = []
+    known += list(hub.SHORT_NAMES) if path.parent == Path() else []
+    nearest = difflib.get_close_matches(path.name, known, n=1, cutoff=0.7)
+    return f"Did you mean '{path.with_name(nearest[0])}'?" if nearest else f"Give {_WHAT}."

@@ -1,0 +1,54 @@
+"""Public models for tests. A test that needs one which cannot be had is skipped, visibly."""
+
+import functools
+
+import pytest
+
+from tfm.model.storage.loading import load_model
+from tfm.model.storage.locate import locate
+from tfm.tokenizer.errors import TfmError
+
+GPT2 = "openai-community/gpt2"
+SMOL = "HuggingFaceTB/SmolLM2-135M"
+SMOL_INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BERT = "google-bert/bert-base-uncased"
+
+
+def pretrained_folder(name, *, weights=True):
+    """The model's folder in the standard cache. Call this before giving `name` to a command."""
+    found = _locate(name, weights)
+    if isinstance(found, str):
+        pytest.skip(f"{name} cannot be had: {found}")
+    return found
+
+
+@functools.cache
+def pretrained_model(name):
+    """Loaded once for all tests, so do not change it; `copy.deepcopy` its network first."""
+    pretrained_folder(name)
+    return load_model(name, "cpu")
+
+
+@functools.lru_cache(maxsize=1)
+def reference_model(name):
+    """The same model in transformers, in float32 and able to return its attention weights."""
+    return load_reference(pretrained_folder(name), masked=name == BERT)
+
+
+def load_reference(folder, *, masked=False):
+    import torch
+
+    transformers = pytest.importorskip("transformers")
+    kind = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
+    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
+
+
+@functools.cache
+def _locate(name, weights):
+    """The folder, or why the hub did not give it. A model that tfm refuses is a failure."""
+    try:
+        return locate(name, weights=weights)
+    except TfmError as error:
+        if error.__cause__ is None or isinstance(error.__cause__, TfmError):
+            raise
+        return str(error)
