@@ -92,7 +92,7 @@ def _sample(texts: Iterable[str], progress: Progress) -> tuple[list[str], int]:
     """
     draw = random.Random(0).random
     kept: list[tuple[float, str]] = []
-    bar, size, total = 1.0, 0, 0
+    bar, size, total, reported = 1.0, 0, 0, -CHUNK_SIZE
     for text in texts:
         for piece in [text] if 0 < len(text) <= CHUNK_SIZE else cut([text]):
             total += len(piece)
@@ -103,7 +103,8 @@ def _sample(texts: Iterable[str], progress: Progress) -> tuple[list[str], int]:
                 bar *= 0.9
                 kept = [entry for entry in kept if entry[0] < bar]
                 size = sum(len(piece) for _, piece in kept)
-        progress("reading", total, None)
+        if total >= reported + CHUNK_SIZE:
+            progress("reading", reported := total, None)
     return [piece for _, piece in sorted(kept)], total
 
 
@@ -123,11 +124,12 @@ def _within_memory(sample: list[str]) -> list[str]:
 
 
 def _feed(sample: list[str], progress: Progress) -> Iterator[str]:
-    done, total = 0, sum(map(len, sample))
+    done, total, reported = 0, sum(map(len, sample)), -CHUNK_SIZE
     for piece in sample:
         yield from _LONG_WORD.split(piece) if _has_long_word(piece) else [piece]
         done += len(piece)
-        progress("counting", done, total)
+        if done >= reported + CHUNK_SIZE:
+            progress("counting", reported := done, total)
     progress("merging", 0, None)
 
 

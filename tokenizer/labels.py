@@ -11,8 +11,11 @@ def label_pieces(pieces: Sequence[bytes]) -> list[str]:
     >>> label_pieces([b"caf", b"\xc3", b"\xa9!"])
     ['caf', 'é', 'é!']
     """
-    text, spans = _spans(pieces)
-    return [text[start:end] for start, end in spans]
+    try:
+        return [piece.decode() for piece in pieces]
+    except UnicodeDecodeError:
+        text, spans = _spans(pieces)
+        return [text[start:end] for start, end in spans]
 
 
 def group_words(pieces: Sequence[bytes], alone: Sequence[bool]) -> list[list[int]]:

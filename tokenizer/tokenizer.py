@@ -126,11 +126,11 @@ class Tokenizer:
             pieces[0] = self._spell(ids[0], first=True)
         return pieces
 
-    def labels(self, ids: Sequence[int]) -> list[str]:
+    def labels(self, ids: Sequence[int], *, continues: bool = False) -> list[str]:
         """A name for each id. Tokens that share a character are each named after all of it."""
         if isinstance(self.backend.model, tokenizers.models.WordPiece):
             return [self.backend.id_to_token(id) or "" for id in ids]  # whole already: "##ing"
-        return label_pieces(self.pieces(ids))
+        return label_pieces(self.pieces(ids, continues=continues))
 
     def words(self, ids: Sequence[int]) -> list[list[int]]:
         """The positions in `ids`, grouped into words. Punctuation and specials stand alone."""

@@ -1,0 +1,208 @@
+"""What `tfm tokenize` does once its arguments are checked; kept apart so that help is quick."""
+
+import dataclasses
+import json
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rich.console import RenderableType
+
+from tfm.cli.console import command_line, console, note, show, warn, write, write_json
+from tfm.cli.tokenize import Questions
+from tfm.cli.views import tokenizer as views
+from tfm.tokenizer.batches import stream_ids
+from tfm.tokenizer.bpe import check_vocab_size, train_bpe
+from tfm.tokenizer.corpus import Corpus
+from tfm.tokenizer.errors import TfmError, UsageError
+from tfm.tokenizer.files import require_free
+from tfm.tokenizer.limits import MB
+from tfm.tokenizer.merges import build_word, first_merges
+from tfm.tokenizer.settings import ReadSettings
+from tfm.tokenizer.source import Source
+from tfm.tokenizer.stream import TextStream
+from tfm.tokenizer.tokenizer import Tokenizer
+
+_MEASURED = 4 * MB  # characters on which a new tokenizer's bytes per token are measured
+_SHOWN_TOKENS = 400  # of a file, on a terminal
+_SHOWN_MERGES = 8  # after training
+
+
+def train(
+    files: list[str],
+    output: Path,
+    vocab_size: int,
+    questions: Questions,
+    reading: ReadSettings,
+    *,
+    force: bool,
+    as_json: bool,
+) -> None:
+    check_vocab_size(vocab_size)
+    _check_output(output, files, force)
+    corpus = Corpus(files, reading, note)
+    started = time.perf_counter()
+    with views.training_progress(console(stderr=True)) as progress:
+        texts = (chunk.text for chunk in corpus.chunks())
+        tokenizer = train_bpe(texts, vocab_size, progress=progress, notify=note)
+    tokenizer.save(output)
+    seconds = time.perf_counter() - started
+    if tokenizer.vocab_size < vocab_size:
+        warn(
+            f"The text ran out of pairs to merge, so the vocabulary has {tokenizer.vocab_size:,} "
+            f"tokens and not {vocab_size:,}. More text would give more."
+        )
+    size, count, whole = _measure(tokenizer, corpus)
+    if not (as_json or questions.about_merges or questions.text is not None):
+        questions = dataclasses.replace(questions, merges=_SHOWN_MERGES)
+    facts, drawings = _answer(tokenizer, questions)
+    if as_json:
+        report = {"output": str(output), "vocab_size": tokenizer.vocab_size}
+        write_json(report | {"bytes_per_token": size / count} | facts)
+        return
+    console().print(views.saved(str(output), seconds), soft_wrap=True)
+    show(views.report(tokenizer.vocab_size, size, count, whole))
+    show(*(part for drawing in drawings for part in ("", drawing)))
+    note("\nNext: " + command_line("tokenize", "--tokenizer", output, "--text", "Any text at all"))
+
+
+def use(
+    name: str, files: list[str], questions: Questions, reading: ReadSettings, *, as_json: bool
+) -> None:
+    from tfm.model.storage.locate import load_tokenizer
+
+    tokenizer = load_tokenizer(name, note)
+    if questions.decode is not None:
+        _decode(tokenizer, questions.decode, as_json)
+    elif files:
+        batches = stream_ids(tokenizer, Corpus(files, reading, note).chunks())
+        if as_json:
+            _write_json_in_parts(tokenizer, batches)
+        elif questions.ids or not sys.stdout.isatty():
+            _write_ids(batches)
+        else:
+            _preview(tokenizer, batches)
+    else:
+        facts, drawings = _answer(tokenizer, questions)
+        if as_json:
+            write_json(facts)
+        elif questions.ids:
+            _write_ids([facts["ids"]])
+        else:
+            show(*[part for drawing in drawings for part in ("", drawing)][1:])
+
+
+def _check_output(output: Path, files: list[str], force: bool) -> None:
+    if output.is_dir():
+        raise TfmError(f"{output} is a folder. Give a file, such as {output / 'tokenizer.json'}.")
+    if output.exists() and any(Path(file).exists() and output.samefile(file) for file in files):
+        raise UsageError(f"{output} is the text to learn from. Give -o another name.")
+    require_free(output, force)
+
+
+def _measure(tokenizer: Tokenizer, corpus: Corpus) -> tuple[int, int, bool]:
+    """The bytes and tokens at the start of the corpus, and whether that was all of it."""
+    texts, length, whole = [], 0, True
+    for chunk in corpus.chunks():
+        if length >= _MEASURED:
+            whole = False
+            break
+        texts.append(chunk)
+        length += len(chunk.text)
+    count = sum(map(len, stream_ids(tokenizer, texts))) - sum(c.ends_document for c in texts)
+    return sum(len(chunk.text.encode()) for chunk in texts), count, whole
+
+
+def _answer(tokenizer: Tokenizer, asked: Questions) -> tuple[dict[str, Any], list[RenderableType]]:
+    """The answers to --text, --merges and --word, both as JSON and as drawings."""
+    facts: dict[str, Any] = {}
+    drawings: list[RenderableType] = []
+    if asked.text is not None:
+        ids = tokenizer.encode(asked.text, allow_special=asked.allow_special)
+        facts |= {"ids": ids, "tokens": tokenizer.labels(ids)}
+        drawings.append(_draw(tokenizer, ids, len(ids), len(asked.text.encode())))
+    if asked.merges is not None:
+        merges = first_merges(tokenizer, asked.merges)
+        facts["merges"] = [dataclasses.asdict(merge) for merge in merges]
+        drawings.append(views.merge_list(merges))
+    if asked.word is not None:
+        steps = build_word(tokenizer, asked.word)
+        ids = tokenizer.encode(asked.word)
+        facts = {"ids": ids, "tokens": tokenizer.labels(ids)} | facts
+        facts["steps"] = [dataclasses.asdict(step) for step in steps]
+        drawings.append(views.word_steps(asked.word, steps, ids))
+    return facts, drawings
+
+
+def _draw(tokenizer: Tokenizer, ids: list[int], count: int, size: int) -> RenderableType:
+    return views.TokenView(ids, tokenizer.labels(ids), tokenizer.pieces(ids), count, size)
+
+
+def _preview(tokenizer: Tokenizer, batches: Iterable[list[int]]) -> None:
+    shown: list[int] = []
+    count = size = 0
+    for ids in batches:
+        shown += ids[: _SHOWN_TOKENS - len(shown)]
+        count += len(ids)
+        size += sum(len(tokenizer.token_bytes(id)) for id in ids if id not in tokenizer.special_ids)
+    show(_draw(tokenizer, shown, count, size))
+
+
+def _write_ids(batches: Iterable[list[int]]) -> None:
+    for number, ids in enumerate(filter(None, batches)):
+        write(" " * (number > 0) + " ".join(map(str, ids)))
+    write("\n")
+
+
+def _write_json_in_parts(tokenizer: Tokenizer, batches: Iterable[list[int]]) -> None:
+    """One JSON object, without ever holding all of it: the labels wait on disk for their turn."""
+    with tempfile.SpooledTemporaryFile(16 * MB, mode="w+", encoding="ascii") as labels:
+        start = '{"ids": ['
+        for number, ids in enumerate(filter(None, batches)):
+            comma = ", " * (number > 0)
+            write(start + comma + json.dumps(ids)[1:-1])
+            labels.write(comma + json.dumps(tokenizer.labels(ids, continues=number > 0))[1:-1])
+            start = ""
+        write(start + '], "tokens": [')
+        labels.seek(0)
+        while part := labels.read(MB):
+            write(part)
+        write("]}\n")
+
+
+def _decode(tokenizer: Tokenizer, typed: str, as_json: bool) -> None:
+    ids = _parse_ids(Source("-").blocks() if typed == "-" else [typed + " "], tokenizer.vocab_size)
+    if as_json:
+        every = [id for part in ids for id in part]
+        write_json(
+            {"ids": every, "tokens": tokenizer.labels(every), "text": tokenizer.decode(every)}
+        )
+        return
+    stream = TextStream(tokenizer)
+    for part in ids:
+        write("".join(map(stream.push, part)))
+    write(stream.flush() + "\n" * sys.stdout.isatty())  # a pipe gets exactly the text
+
+
+def _parse_ids(blocks: Iterable[str], vocab_size: int) -> Iterator[list[int]]:
+    """Ids between spaces or commas, so that a pasted "[1, 2, 3]" works too."""
+
+    def to_id(word: str) -> int:
+        if word.isdecimal() and len(word) < 10 and int(word) < vocab_size:
+            return int(word)
+        raise UsageError(
+            f"'{word[:40]}' is not an id of this tokenizer. Give whole numbers from 0 to "
+            f"{vocab_size - 1}, separated by spaces."
+        )
+
+    rest = ""
+    for block in blocks:
+        *words, rest = re.split(r"[\s,\[\]]+", rest + block)
+        if len(rest) > 10:  # no id is that long, so refuse it before it can grow
+            words.append(rest)
+        yield [to_id(word) for word in words if word]
+    yield [to_id(rest)] if rest else []
