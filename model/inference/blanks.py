@@ -1,10 +1,12 @@
 """Filling in blanks: an encoder reads both sides of a [MASK], and scores what may stand there."""
 
+import time
 from dataclasses import dataclass
 
 import torch
 
-from tfm.model.inference.decoding import evaluating, known_only
+from tfm.model.inference.decoding import known_only
+from tfm.model.inference.fast import quickened
 from tfm.model.inference.generation import require_architecture
 from tfm.model.storage.run import Model
 from tfm.tokenizer.errors import TfmError, UsageError
@@ -25,6 +27,7 @@ class Guess:
 class Filled:
     text: str  # with the best guess in each blank
     blanks: list[list[Guess]]  # for each blank, the likeliest first
+    tokens_per_second: float  # of those filled in
 
 
 def encode_blanks(tokenizer: Tokenizer, text: str) -> list[int]:
@@ -50,8 +53,8 @@ def fill_blanks(model: Model, text: str, top: int = 5, notify: Notify = ignore) 
             f"{model.name} fills in blanks, and this text has none. Write {BLANK} for the missing "
             f'word, as in "She wore a beautiful {BLANK} to the party."'
         )
-    tokenizer, network = model.tokenizer, model.network
-    ids = encode_blanks(tokenizer, text)
+    tokenizer, network = model.tokenizer, quickened(model.network)
+    began, ids = time.perf_counter(), encode_blanks(tokenizer, text)
     room = model.config.context - len(tokenizer.frame([]))
     if len(ids) > room:
         notify(f"The text has {len(ids):,} tokens, so each blank sees the {room:,} around it.")
@@ -61,14 +64,13 @@ def fill_blanks(model: Model, text: str, top: int = 5, notify: Notify = ignore) 
         windows.setdefault(start, []).append(position - start)
     opening = tokenizer.frame([-1]).index(-1)
     blanks = []
-    with evaluating(network):
-        for start, positions in windows.items():
-            window = torch.tensor([tokenizer.frame(ids[start : start + room])])
-            hidden = network.hidden(window.to(network.device))[0, opening:][positions]
-            blanks += [_guesses(tokenizer, row, top) for row in network.logits(hidden).float()]
+    for start, positions in windows.items():
+        window = torch.tensor([tokenizer.frame(ids[start : start + room])])
+        hidden = network.hidden(window.to(network.device))[0, opening:][positions]
+        blanks += [_guesses(tokenizer, row, top) for row in network.logits(hidden).float()]
     parts = text.split(BLANK)
     filled = (part + guesses[0].word for part, guesses in zip(parts, blanks, strict=False))
-    return Filled("".join(filled) + parts[-1], blanks)
+    return Filled("".join(filled) + parts[-1], blanks, len(blanks) / (time.perf_counter() - began))
 
 
 def _guesses(tokenizer: Tokenizer, logits: torch.Tensor, top: int) -> list[Guess]:

@@ -100,7 +100,7 @@ class Draft:
 
 
 class Pace:
-    """Tokens a second after the prompt. The first token comes with the prompt, so it is left out."""
+    """Tokens a second after the prompt. The first comes with the prompt, and is left out."""
 
     def __init__(self) -> None:
         self._steps = 0

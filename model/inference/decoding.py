@@ -1,8 +1,7 @@
 """A batch of texts that grow a token at a time, over one KV cache. Sampling and search share it."""
 
-import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -84,19 +83,6 @@ def pad(
     padded = [[*gap, *row] if left else [*row, *gap] for gap, row in zip(gaps, rows, strict=True)]
     ids = torch.tensor(padded, dtype=torch.long).to(device)
     return ids.clamp(min=0), ids >= 0 if any(gaps) else None
-
-
-@contextlib.contextmanager
-def evaluating(network: Transformer) -> Iterator[None]:
-    """Switch dropout off for a while, since the network may be in the middle of training."""
-    if not network.training:
-        yield
-        return
-    network.eval()
-    try:
-        yield
-    finally:
-        network.train()
 
 
 def end_ids(tokenizer: Tokenizer) -> frozenset[int]:

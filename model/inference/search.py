@@ -9,7 +9,8 @@ from torch import Tensor
 
 from tfm.model.inference.beam import Beam, run_search
 from tfm.model.inference.completion import Completion, Draft, Pace
-from tfm.model.inference.decoding import end_ids, evaluating, known_only
+from tfm.model.inference.decoding import end_ids, known_only
+from tfm.model.inference.fast import quickened
 from tfm.model.inference.generation import DEFAULTS, batches, require_architecture
 from tfm.model.inference.prompts import Prompt, prefill, read_prompt
 from tfm.model.inference.sampling import penalise_repeats
@@ -32,17 +33,16 @@ def search_many(
     require_architecture(model, "decoder")
     starts = (read_prompt(model, prompt, sampling.back_up, notify) for prompt in prompts)
     for batch in batches(starts, max(1, batch_size // search.width)):
-        with torch.inference_mode(), evaluating(model.network):
-            found = _search(model, batch, search, sampling)
-        yield from found
+        yield from _search(model, batch, search, sampling)
 
 
+@torch.inference_mode()
 def _search(
     model: Model, prompts: list[Prompt], search: Search, sampling: Sampling
 ) -> list[Completion]:
     tokenizer, pace = model.tokenizer, Pace()
     limit = sampling.max_tokens or DEFAULT_MAX_TOKENS
-    decoding, prompts = prefill(model.network, tokenizer, prompts)
+    decoding, prompts = prefill(quickened(model.network), tokenizer, prompts)
     drafts = [partial(Draft, tokenizer, limit, sampling.stop, owed=p.owed) for p in prompts]
     beams = [Beam(search, ending_rule(tokenizer, limit, sampling, draft)) for draft in drafts]
 

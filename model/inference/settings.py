@@ -9,6 +9,7 @@ from tfm.tokenizer.errors import UsageError
 
 DEFAULT_TEMPERATURE = 0.8
 DEFAULT_MAX_TOKENS = 200
+CHAT_MAX_TOKENS = 1_000
 DEFAULT_BEAM = 4
 DEFAULT_LENGTH_PENALTY = 1.0
 DEFAULT_BATCH_SIZE = 16
@@ -24,18 +25,23 @@ class Sampling:
     """Choosing tokens."""
 
     max_tokens: int | None = _option(
-        None, "N", f"The most new tokens. Default: {DEFAULT_MAX_TOKENS}, or a whole translation."
+        None,
+        "N",
+        f"The most new tokens. Default: {DEFAULT_MAX_TOKENS}; {CHAT_MAX_TOKENS:,} with --chat; "
+        "a whole translation.",
     )
     temperature: float | None = _option(
         None,
         "T",
         f"0 always takes the likeliest token; higher is wilder. Default: {DEFAULT_TEMPERATURE}.",
     )
-    top_k: int = _option(0, "K", "Choose among the K likeliest tokens only. 0 keeps all.")
+    top_k: int = _option(0, "K", "Choose among the K likeliest tokens, or list K for a blank.")
     top_p: float = _option(1.0, "P", "Keep the fewest tokens whose probabilities add up to P.")
     min_p: float = _option(0.0, "P", "Drop tokens below P times the likeliest's probability.")
     repetition_penalty: float = _option(1.0, "R", "Above 1 discourages tokens already used.")
-    stop: list[str] | None = _option(None, "TEXT", "End before this text. May be repeated.")
+    stop: list[str] | None = dataclasses.field(
+        default=None, metadata={"help": "End before this text. May be repeated.", "metavar": "TEXT"}
+    )
     seed: int | None = _option(None, "N", "The same seed gives the same text.")
     samples: int = _option(1, "N", "How many texts to draw for each prompt.")
     back_up: bool = _option(

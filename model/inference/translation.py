@@ -9,7 +9,8 @@ from torch import Tensor
 
 from tfm.model.inference.beam import Beam, run_search
 from tfm.model.inference.completion import Completion, Draft, Pace
-from tfm.model.inference.decoding import Decoding, evaluating, known_only, pad
+from tfm.model.inference.decoding import Decoding, known_only, pad
+from tfm.model.inference.fast import quickened
 from tfm.model.inference.generation import DEFAULTS, draw_texts, require_architecture
 from tfm.model.inference.prompts import Prompt
 from tfm.model.inference.sampling import Sampler, penalise_repeats
@@ -59,16 +60,16 @@ def translate_with(
     results = [Translation("", [], "eos") for _ in sources]
     report = progress or (lambda count: None)
     report(sources.count([]))
-    with evaluating(model.network):
-        for batch in _by_length(sources, search.width if search else 1, batch_size):
-            chosen = [sources[index] for index in batch]
-            if search:
-                found = _search(model, chosen, search, sampling)
-            else:
-                found = _draw(model, chosen, [index % copies for index in batch], sampling)
-            for index, translation in zip(batch, found, strict=True):
-                results[index] = _on_one_line(translation)
-            report(len(batch))
+    model = dataclasses.replace(model, network=quickened(model.network))
+    for batch in _by_length(sources, search.width if search else 1, batch_size):
+        chosen = [sources[index] for index in batch]
+        if search:
+            found = _search(model, chosen, search, sampling)
+        else:
+            found = _draw(model, chosen, [index % copies for index in batch], sampling)
+        for index, translation in zip(batch, found, strict=True):
+            results[index] = _on_one_line(translation)
+        report(len(batch))
     return results
 
 
