@@ -20,7 +20,7 @@ MASK = "[MASK]"  # takes the place of a token together with the space before it
 SAMPLE_SIZE = 64 * MB
 # The trainer's memory grows with the bytes of *different* words, by about 100 times. In DNA,
 # and in scripts without spaces, nearly every "word" is different.
-DISTINCT_BYTES = 6 * MB
+DISTINCT_BYTES = 4 * MB
 # Its time grows with the length of a word, so longer ones are counted in parts.
 LONGEST_WORD = 128
 _LONG_WORD = re.compile(rf"(\S{{{LONGEST_WORD}}}(?=\S)|\s{{{LONGEST_WORD}}}(?=\s))")

@@ -81,17 +81,18 @@ def find_encoding(
     if legacy and (census.bad or not census.good):
         return legacy, "strict"
     if census.bad:
-        return _settle_bad_utf8(name, census, given, notify)
+        return _settle_bad_utf8(name, census, bool(marked), given, notify)
     if legacy:
         notify(f"{name} is valid UTF-8, so it is read as that and not as {legacy}.")
     return "utf-8-sig", "strict"
 
 
 def _settle_bad_utf8(
-    name: str, census: _Census, given: str | None, notify: Notify
+    name: str, census: _Census, marked: bool, given: str | None, notify: Notify
 ) -> tuple[str, str]:
     where = f"line {census.first_bad_line:,}"
-    if census.good * 4 >= census.bad:  # an older encoding seldom forms UTF-8 by chance
+    text = census.sample.decode("cp1252", errors="replace")
+    if marked or census.good >= census.bad:  # older encodings seldom form UTF-8 by chance
         if given in ("utf-8", "utf-8-sig"):
             notify(f"{name}: replaced {census.bad:,} bytes that are not UTF-8, from {where} on.")
             return "utf-8-sig", "replace"
@@ -99,7 +100,7 @@ def _settle_bad_utf8(
         remedy = "Mend it, give --encoding utf-8 to replace those bytes, or name its --encoding"
     elif given:
         cause, remedy = f"is not {given} (see {where})", "Name another --encoding, or leave it out"
-    elif _looks_western(text := census.sample.decode("cp1252", errors="replace")):
+    elif census.good * 4 < census.bad and _looks_western(text):
         example = re.findall(r"[!-~]{0,12}[^\x00-\x7f]\S{0,12}", text)[0]
         notify(
             f"{name} is not UTF-8, so it is read as Windows-1252, which gives '{example}'. "

@@ -24,7 +24,7 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
 class Dialect:
     mark: str
     quoted: bool = True
-    padded: bool = False  # spaces follow each mark, for the eye only
+    padded: bool = False  # most rows have spaces around their cells, for the eye only
 
     def parse(self, lines: Iterable[str], *, strict: bool = True) -> Iterator[Row]:
         """The rows that are not empty. Raises ValueError with the line of a broken one."""
@@ -68,11 +68,12 @@ def find_dialect(source: Source, is_header: IsHeader, columns: int) -> Dialect:
     hint = _EXCEL_HINT.fullmatch(next(source.lines(), ""))
     mark = source.settings.column_mark or (hint and hint[1])
     mark = mark or _find_mark(source, head, is_header, columns)
-    dialect = Dialect(mark)
+    rows = _lenient(Dialect(mark), head)
+    spaced = sum(any(cell.startswith(" ") for cell in cells) for _, cells in rows)
+    dialect = Dialect(mark, padded=spaced > len(rows) / 2)
     if mark == "\t" or (mark == _NO_MARK and source.suffix != ".csv"):
         return replace(dialect, quoted=_quotes_wrap_cells(source, dialect))
-    rows = [cells for _, cells in _lenient(dialect, head) if len(cells) > 1]
-    return replace(dialect, padded=bool(rows) and all(row[1][:1] == " " for row in rows[:3]))
+    return dialect
 
 
 def find_header_mark(head: list[str], is_header: IsHeader) -> str | None:

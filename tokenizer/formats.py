@@ -1,5 +1,6 @@
 """Whether a file is plain text, JSON Lines or a table, and the reader for each."""
 
+import re
 from collections.abc import Iterator
 
 from tfm.tokenizer.dialects import Dialect, find_header_mark
@@ -7,6 +8,7 @@ from tfm.tokenizer.records import is_record, read_records
 from tfm.tokenizer.source import Source
 from tfm.tokenizer.tables import header_test, read_table
 
+_LIST_OF_RECORDS = re.compile(r'\s*\[\s*\{\s*"')
 _BY_SUFFIX = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
@@ -28,14 +30,14 @@ def find_format(source: Source, pair: bool = False) -> str:
         return stated
     # Not `lines()`: plain text may be one endless line.
     head = [line for line in next(source.blocks()).split("\n", 20)[:20] if line.strip()]
-    if head and all(map(is_record, head[:2])):
+    if head and (all(map(is_record, head[:2])) or _LIST_OF_RECORDS.match("".join(head[:3]))):
         found = "jsonl"
     elif pair or source.settings.delimiter or _starts_as_a_table(source, head):
         found = "csv"
     else:
         return "text"
     if not pair:
-        kind = "JSON Lines" if found == "jsonl" else "a table"
+        kind = "JSON records" if found == "jsonl" else "a table"
         source.notify(f"{source.name} is read as {kind}. If it is not, give --input-format text.")
     return found
 

@@ -49,7 +49,7 @@ def _values(source: Source) -> Iterator[tuple[str, Any]]:
     lines = ((number, line) for number, line in enumerate(source.lines(), 1) if line.strip())
     start = next(source.blocks()).lstrip()
     first, _, rest = start.partition("\n")
-    one_value = first.strip() in ("[", "{") or first.rstrip().endswith((",", "[", "{"))
+    one_value = first.startswith("[{") or first.rstrip().endswith((",", "[", "{"))
     if one_value or (source.suffix == ".json" and not (is_record(first) and rest.strip())):
         text = source.text(MAX_JSON_BYTES, "Save it as JSON Lines, with one record on each line")
         items = _items(_parse(source, text, 1)) if text.strip() else []

@@ -81,7 +81,9 @@ def _find_header(
     wanted = source.settings.header
     if wanted is not False:
         for index, cells in enumerate(rows[:HEADER_DEPTH]):
-            if is_header(cells):
+            # Further down, a usual name may be just a value: the "article" in a column of kinds.
+            in_table = any(_filled(above) >= _filled(cells) for above in rows[:index])
+            if is_header(cells) and (not in_table or all(map(_NAME.fullmatch, cells))):
                 return cells, index + 1
     # A title fills one cell, where the table's rows fill more.
     is_title = functools.partial(_is_title, width=_usual_width(rows))
@@ -107,8 +109,12 @@ def _stands_out(source: Source, first: list[str], rest: list[list[str]]) -> bool
 
 
 def _is_title(cells: list[str], width: int) -> bool:
-    filled = sum(bool(cell.strip()) for cell in cells)
+    filled = _filled(cells)
     return width > 1 and (filled == 1 or (cells[0].startswith("#") and filled != width))
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
 
 
 def _usual_width(rows: list[list[str]]) -> int:
