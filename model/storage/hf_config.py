@@ -1,6 +1,5 @@
 """Between a Hugging Face config.json and our settings, in both directions. No torch."""
 
-import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,9 +36,32 @@ def from_hf(stored: dict[str, Any], source: Path | str) -> HfConfig:
         for key, supported in family.only.items():
             if stored.get(key) not in (None, supported):
                 raise _unsupported(key, stored[key], [supported])
-        return _translate(family, stored)
+        return translate(family, stored)
     except TfmError as error:
         raise TfmError(f"{source}: {error}") from error
+
+
+def translate(family: Family, stored: dict[str, Any]) -> HfConfig:
+    """`from_hf` once the family is known: the inverse of `to_hf`."""
+    settings = dict(family.layout)
+    for ours, (key, default) in family.keys.items():
+        settings[ours] = default if stored.get(key) is None else stored[key]
+        if settings[ours] is REQUIRED:
+            raise TfmError(f"{key} is missing. Copy or download the model again.")
+    activation = settings["activation"]
+    if not isinstance(activation, str) or activation not in ACTIVATIONS:
+        raise _unsupported(family.keys["activation"][0], activation, list(ACTIVATIONS))
+    settings["activation"] = ACTIVATIONS[activation]
+    attention, mlp = (
+        key in family.bias_keys and bool(stored.get(key)) for key in ("attention_bias", "mlp_bias")
+    )
+    zero_biases: tuple[str, ...] = ()
+    if attention or mlp:
+        settings |= {"qkv_bias": attention, "bias": True}
+        zero_biases = ("attention.",) if not attention else () if mlp else ("feed_forward.",)
+    if settings["positions"] == "rotary":
+        settings |= _rotary(stored)
+    return HfConfig(family, _validated(family, settings), zero_biases)
 
 
 def to_hf(family: Family, config: ModelConfig) -> dict[str, Any]:
@@ -56,17 +78,6 @@ def to_hf(family: Family, config: ModelConfig) -> dict[str, Any]:
             theirs = {key: scaling[ours] for ours, key in _SCALING_KEYS.items()}
             stored["rope_scaling"] = {"rope_type": "llama3"} | theirs
     return stored
-
-
-def misfits(family: Family, config: ModelConfig) -> list[str]:
-    """The settings that would change on a trip through the family's config.json."""
-    try:
-        back = _translate(family, to_hf(family, config)).model
-    except TfmError:  # a family with no key for it splits the width evenly among the heads
-        return ["head_width"]
-    unused = {"dropout"} | (set() if config.positions == "rotary" else {"rotary_base"})
-    names = [field.name for field in dataclasses.fields(config) if field.name not in unused]
-    return [name for name in names if getattr(back, name) != getattr(config, name)]
 
 
 def _check_version(version: object) -> None:
@@ -102,28 +113,6 @@ def _family(stored: dict[str, Any]) -> Family:
         if kind != "full_attention":
             raise _unsupported("layer_types", kind, ["full_attention"])
     return family
-
-
-def _translate(family: Family, stored: dict[str, Any]) -> HfConfig:
-    settings = dict(family.layout)
-    for ours, (key, default) in family.keys.items():
-        settings[ours] = default if stored.get(key) is None else stored[key]
-        if settings[ours] is REQUIRED:
-            raise TfmError(f"{key} is missing. Copy or download the model again.")
-    activation = settings["activation"]
-    if not isinstance(activation, str) or activation not in ACTIVATIONS:
-        raise _unsupported(family.keys["activation"][0], activation, list(ACTIVATIONS))
-    settings["activation"] = ACTIVATIONS[activation]
-    attention, mlp = (
-        key in family.bias_keys and bool(stored.get(key)) for key in ("attention_bias", "mlp_bias")
-    )
-    zero_biases: tuple[str, ...] = ()
-    if attention or mlp:
-        settings |= {"qkv_bias": attention, "bias": True}
-        zero_biases = ("attention.",) if not attention else () if mlp else ("feed_forward.",)
-    if settings["positions"] == "rotary":
-        settings |= _rotary(stored)
-    return HfConfig(family, _validated(family, settings), zero_biases)
 
 
 def _rotary(stored: dict[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """The files of a Hugging Face folder: config, tokenizer, chat template and shards. No torch."""
 
 import dataclasses
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from tfm.model.config import ModelConfig
 from tfm.model.shapes import Shapes
-from tfm.model.storage import layout
 from tfm.model.storage.checks import open_tensors, stored_shapes
 from tfm.model.storage.hf_config import HfConfig, from_hf
 from tfm.tokenizer.errors import TfmError
@@ -31,12 +31,13 @@ MAX_SHARDS = 1_000
 def member(folder: Path, name: str) -> Path:
     """The path of one of the model's files. A link may lead out only to the cache's own store."""
     path, home = folder / name, folder.resolve()
-    repository = home.parent.parent
+    allowed, repository = [home], home.parent.parent
     if home.parent.name == "snapshots" and repository.name.startswith("models--"):
-        stores = (repository / "blobs", repository.parent / "blobs")
-        if any(path.resolve().is_relative_to(store) for store in stores):
-            return path
-    return layout.member(folder, name)
+        allowed += [repository / "blobs", repository.parent / "blobs"]
+    target = Path(os.path.realpath(path))  # `resolve` fails on links that form a circle
+    if not any(target.is_relative_to(place) for place in allowed):
+        raise TfmError(f"{path} is a link that leads out of {folder}. Replace it with the file.")
+    return path
 
 
 def read_config(folder: Path, name: str | None = None) -> HfConfig:

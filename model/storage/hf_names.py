@@ -74,7 +74,11 @@ def match_slots(config: HfConfig, found: Shapes, source: Path) -> dict[str, Slot
 
 
 def _usual_spelling(name: str, family: Family, known: dict[str, Slot]) -> str:
-    """Older checkpoints leave off the prefix, and call a norm's weights gamma and beta."""
+    """Older checkpoints leave off the prefix, and call a norm's weights gamma and beta.
+
+    One that was saved while compiled or distributed has the wrapper's name in front.
+    """
+    name = re.sub(r"^(module\.)+", "", name.replace("_orig_mod.", ""))
     name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
     return name if name in known else family.prefix + name
 

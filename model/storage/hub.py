@@ -97,9 +97,20 @@ def _fetch(repository: str, folder: Path, file: str) -> bool:
 
     try:
         hub.hf_hub_download(repository, file, revision=folder.name)
-    except hub.errors.RemoteEntryNotFoundError:
+    except Exception as error:
+        if _status(error) != 404:  # by number, since a mirror may not say what kind of 404 it is
+            raise
         return False
     return True
+
+
+def _status(error: BaseException | None) -> int | None:
+    """The HTTP status behind a failure, if the hub answered at all."""
+    if error is None:
+        return None
+    return getattr(getattr(error, "response", None), "status_code", None) or _status(
+        error.__cause__
+    )
 
 
 def _explain(error: BaseException, name: str) -> str | None:
@@ -108,7 +119,7 @@ def _explain(error: BaseException, name: str) -> str | None:
 
     if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
         error = error.__cause__
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    status = _status(error)
     if isinstance(error, errors.GatedRepoError):
         return (
             f"{name} is gated. Accept its terms at https://huggingface.co/{name}, then sign in "

@@ -63,10 +63,8 @@ def _check_folder(path: Path) -> Path:
     if path.suffix == ".gguf" and not path.is_dir():
         raise TfmError(f"{path} is for llama.cpp; tfm only writes GGUF. Give {_WHAT}.")
     if not path.is_dir():
-        beside_model = (path.parent / layout.CONFIG).exists()
-        raise TfmError(
-            f"{path} is not a folder. Give {f'its folder, {path.parent}' if beside_model else _WHAT}."
-        )
+        wanted = f"its folder, {path.parent}" if (path.parent / layout.CONFIG).exists() else _WHAT
+        raise TfmError(f"{path} is not a folder. Give {wanted}.")
     if not os.path.lexists(path / layout.CONFIG):
         inside = next(iter(sorted(path.glob(f"*/{layout.CONFIG}"))), None)
         remedy = f"Did you mean '{inside.parent}'?" if inside else f"Give {_WHAT}."

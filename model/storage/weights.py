@@ -1,6 +1,8 @@
 """Named tensors: written to a safetensors file, and built into a network."""
 
 import errno
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,17 @@ from torch.overrides import TorchFunctionMode
 from tfm.model.config import ModelConfig
 from tfm.model.storage.checks import check_memory, check_shapes, open_tensors
 from tfm.model.transformer import Transformer
+from tfm.tokenizer.errors import TfmError
 from tfm.tokenizer.files import atomic_path
 
-__all__ = ["build_network", "check_memory", "check_shapes", "open_tensors", "write_tensors"]
+__all__ = [
+    "build_network",
+    "check_memory",
+    "check_shapes",
+    "narrow",
+    "open_tensors",
+    "write_tensors",
+]
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
@@ -26,8 +36,17 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
         try:
             save_file(on_cpu, temporary, metadata)
         except SafetensorError as error:  # it wraps the system's error in text
-            code = errno.ENOSPC if "No space" in str(error) else errno.EIO
-            raise OSError(code, str(error), str(path)) from error
+            number = re.search(r"os error (\d+)", str(error))
+            code = int(number[1]) if number else errno.EIO
+            raise OSError(code, os.strerror(code), str(path)) from error
+
+
+def narrow(tensor: Tensor, dtype: torch.dtype, name: str) -> Tensor:
+    """The tensor in a smaller number type, unless a value would overflow."""
+    narrowed = tensor.to(dtype)
+    if dtype != tensor.dtype and not narrowed.isfinite().all():
+        raise TfmError(f"{name} has values too large for {dtype}. Export it with --dtype f32.")
+    return narrowed
 
 
 def build_network(config: ModelConfig, weights: Mapping[str, Tensor]) -> Transformer:
