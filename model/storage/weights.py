@@ -1,5 +1,6 @@
 """Named tensors: written to a safetensors file, and built into a network."""
 
+import contextlib
 import errno
 import os
 import re
@@ -33,12 +34,21 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
     """Replace `path` whole, or not at all."""
     on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with atomic_path(path) as temporary:
+        # safetensors makes a temporary file of its own, which only its owner may read and which
+        # a kill would leave behind. It is given a folder that is swept up like ours.
+        temporary.mkdir()
+        inside, beside = temporary / path.name, temporary.with_name(f"{temporary.name}~")
         try:
-            save_file(on_cpu, temporary, metadata)
+            save_file(on_cpu, inside, metadata)
         except SafetensorError as error:  # it wraps the system's error in text
             number = re.search(r"os error (\d+)", str(error))
             code = int(number[1]) if number else errno.EIO
             raise OSError(code, os.strerror(code), str(path)) from error
+        with contextlib.suppress(OSError):  # not every file system has permissions
+            inside.chmod(temporary.stat().st_mode & 0o666)
+        inside.rename(beside)
+        temporary.rmdir()
+        beside.rename(temporary)
 
 
 def narrow(tensor: Tensor, dtype: torch.dtype, name: str) -> Tensor:

@@ -190,3 +190,8 @@ def test_a_killed_export_keeps_the_earlier_one_and_is_swept_up(tfm, run, tmp_pat
     assert contents(out) == before and len(list(out.parent.iterdir())) == 2
     assert tfm(*arguments).code == 0
     assert list(out.parent.iterdir()) == [out]
+
+
+def test_weights_are_as_readable_as_any_other_file(tfm, run, tmp_path):
+    tfm("export", run, "-o", tmp_path / "out")
+    assert len({file.stat().st_mode for file in (tmp_path / "out").iterdir()}) == 1
