@@ -1,0 +1,156 @@
+"""The flags of `tfm explain-attention`, checked without loading anything."""
+
+# ruff: noqa: RUF009 - `_flag` only makes a dataclass field
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from tfm.model.inspection.heads import Head, Kind, Measure, parse_heads
+from tfm.model.inspection.limits import MAX_TOKENS
+from tfm.tokenizer.errors import UsageError
+
+View = Literal["overview", "map", "text", "steps", "heads", "positions", "embeddings"]
+Theme = Literal["auto", "dark", "light"]
+
+VIEWS: tuple[View, ...] = get_args(View)
+FORMATS = (".svg", ".html", ".json", ".csv", ".npz")
+# The views that each flag means something in. The others are refused, not ignored.
+APPLIES: dict[str, tuple[View, ...]] = {
+    "head": ("overview", "map", "text", "steps", "heads"),
+    "layer": ("map", "text", "steps", "embeddings"),
+    "token": ("text", "steps", "embeddings"),
+    "to": ("text",),
+    "words": ("map", "text"),
+    "window": ("map", "steps", "embeddings"),
+    "measure": ("overview", "map", "text"),
+    "simple": ("steps",),
+}
+
+
+def _flag(help: str, metavar: str | None = None, default: Any = None) -> Any:
+    return dataclasses.field(default=default, metadata={"help": help, "metavar": metavar})
+
+
+@dataclass(frozen=True)
+class Focus:
+    """What to show."""
+
+    view: View | None = _flag(
+        "overview, map, text, steps, heads, positions or embeddings. The other flags imply one.",
+        "VIEW",
+    )
+    head: list[str] | None = _flag("A head to draw, such as 5.5. Repeat it for more.", "L.H")
+    layer: int | None = _flag("All the heads of a layer; for embeddings, its output.", "L")
+    token: str | None = _flag(
+        "The word whose attention is shown. it#2 is the second 'it'; #7 is position 7.", "WORD"
+    )
+    to: str | None = _flag(
+        "Show who looks at this word. With --token, rank the heads that link the two.", "WORD"
+    )
+    kind: Kind | None = _flag("In an encoder-decoder: cross (default), encoder or decoder.", "KIND")
+    measure: Measure = _flag(
+        "raw weights, norm (weighted by what is passed on) or rollout (through the layers).",
+        "NAME",
+        "raw",
+    )
+    words: bool = _flag("Merge sub-word tokens into words.", default=False)
+    window: str | None = _flag("Draw only these positions, such as 20:40.", "FROM:TO")
+    simple: bool = _flag("The lesson with Q = K = V = the embeddings.", default=False)
+
+    def __post_init__(self) -> None:
+        if self.head and not self.heads:
+            raise UsageError("--head is empty. Write LAYER.HEAD, such as 0.1.")
+        if self.head and self.layer is not None:
+            raise UsageError("--head names its layer already. Use --head or --layer, not both.")
+        if self.layer is not None and self.layer < 0:
+            raise UsageError("Layers count from 0. Give --layer 0 or more.")
+        if self.window is not None and not self.positions:
+            raise UsageError("--window is FROM:TO with TO above FROM, such as 20:40.")
+        view = self.implied_view
+        for name, views in APPLIES.items():
+            if view is not None and view not in views and self._is_set(name):
+                raise UsageError(
+                    f"--{name} does nothing in the {view} view. Leave it out, or use --view "
+                    f"{' or '.join(views)}."
+                )
+        if self.measure == "rollout" and (view == "overview" or (self.token and self.to)):
+            raise UsageError("Rollout mixes the heads, so it cannot rank them. Use --measure raw.")
+        if view == "steps" and len(self.heads) > 1:
+            raise UsageError("The lesson follows one head. Give --head once.")
+
+    @property
+    def heads(self) -> list[Head]:
+        return parse_heads(self.head or [])
+
+    @property
+    def positions(self) -> range | None:
+        match = re.fullmatch(r"([0-9]{0,9}):([0-9]{0,9})", self.window or "")
+        return range(int(match[1] or 0), int(match[2] or MAX_TOKENS)) if match else None
+
+    @property
+    def implied_view(self) -> View | None:
+        """None if no flag says; the model and the text then decide."""
+        if self.view is not None:
+            return self.view
+        if self.simple:
+            return "steps"
+        if self.token is not None or self.to is not None:
+            return "text"
+        for_maps = any(map(self._is_set, ("head", "layer", "words", "window")))
+        return "map" if for_maps or self.measure == "rollout" else None
+
+    def arguments(self) -> list[str]:
+        """The flags that give this focus, without a --view that the others imply."""
+        arguments = []
+        for name in filter(self._is_set, (field.name for field in dataclasses.fields(self))):
+            value = getattr(self, name)
+            text = ",".join(value) if isinstance(value, list) else str(value)
+            arguments += [f"--{name}"] if value is True else [f"--{name}", text]
+        implied = {"text": self.token or self.to, "steps": self.simple, "map": self.head}
+        return arguments[2:] if implied.get(self.view or "") else arguments
+
+    def _is_set(self, name: str) -> bool:
+        value = getattr(self, name)
+        return value is not None and value is not False and (name, value) != ("measure", "raw")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The text."""
+
+    input: str | None = _flag("Read the text from a file, or from stdin with -.", "FILE")
+    encoding: str | None = _flag("That file's encoding, if it cannot be told.", "NAME")
+    target: str | None = _flag("A translation to explain, in place of the model's own.", "TEXT")
+    generate: int = _flag("Let a decoder add its N likeliest tokens first.", "N", 0)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.generate < MAX_TOKENS:
+            raise UsageError(f"--generate must be from 0 to {MAX_TOKENS - 1:,}.")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Experiments."""
+
+    ablate: list[str] | None = _flag(
+        "Switch these heads off and show the harm, beside random ones.", "L.H,L.H"
+    )
+    compare: str | None = _flag("A second text, drawn beside the first.", "TEXT")
+    compare_model: str | None = _flag("A second model or checkpoint, such as RUN@last.", "MODEL")
+    seed: int = _flag("For the random tokens and the random heads.", "N", 0)
+
+    def __post_init__(self) -> None:
+        if self.ablate and not self.ablated:
+            raise UsageError("--ablate is empty. Write heads such as 5.5,6.9.")
+        if self.ablate and self.compares:
+            raise UsageError("--ablate is a comparison already. Use it or --compare, not both.")
+
+    @property
+    def ablated(self) -> list[Head]:
+        return parse_heads(self.ablate or [])
+
+    @property
+    def compares(self) -> bool:
+        return self.compare is not None or self.compare_model is not None

@@ -1,0 +1,130 @@
+"""A model's position vectors as a heat map and as waves, and why it needs them."""
+
+import math
+
+import numpy as np
+from rich.text import Text
+
+from tfm.cli.views import theme
+from tfm.cli.views.heatmap import framed, legend, pixels
+from tfm.cli.views.ramps import Scale
+from tfm.cli.views.screen import Lines, Screen, paragraphs
+from tfm.model.inspection.positions import TRIAL_POSITIONS, PositionFacts
+
+MARGIN = 8
+DIMENSIONS = 20
+SIMILARITY_CELLS = 32
+HEIGHTS = "▁▂▃▄▅▆▇█"
+FORMULA = "PE(p, 2i) = sin(p / 10000^(2i/d)), and PE(p, 2i+1) is the cosine of the same angle."
+SCHEMES = {
+    "learned": "This model adds a learned vector for each position.",
+    "sinusoidal": f"This model adds the 2017 paper's waves. {FORMULA}",
+    "rotary": "This model adds nothing. It rotates each pair of numbers in a query or key by the "
+    "position times that pair's frequency. These are the sines and cosines of the angles.",
+    "none": f"This model has no positions, so these are the 2017 paper's. {FORMULA}",
+}
+
+
+def draw_positions(facts: PositionFacts, screen: Screen) -> Lines:
+    count = len(facts.vectors)
+    room = screen.width - MARGIN
+    step = math.ceil(count / room) if facts.scheme == "learned" else 1
+    positions = np.arange(0, count, step)[:room]
+    dimensions = _dimensions(facts)
+    values = facts.vectors[np.ix_(positions, dimensions)].T
+    # A learned table has a few huge entries, which would leave all the others one colour.
+    scale = Scale.covering(np.quantile(np.abs(values), [0.97]), signed=True)
+    header = [_ticks(positions)]
+    names = [f"dim {i}" for i in dimensions]
+    which = "that vary most" if facts.scheme == "learned" else "from fast to slow, sines only"
+    caption = (
+        f"Positions run across{f', one in {step}' if step > 1 else ''}. Shown: {len(dimensions)} "
+        f"of {facts.vectors.shape[1]} dimensions, {which}."
+    )
+    if np.abs(values).max() > scale.top:
+        caption += " A few values lie beyond the scale."
+    picked = np.unique(np.linspace(0, len(dimensions) // 3, 4).round().astype(int))
+    waves = [_wave(values[i]) for i in picked]
+    return paragraphs(
+        screen.heading("Position vectors", facts.scheme)
+        + screen.prose(SCHEMES[facts.scheme])
+        + framed(header, names[::2], pixels(values, scale, screen, pool=False), MARGIN)
+        + legend(scale, screen)
+        + screen.caption(caption),
+        screen.heading("Some of those rows as waves")
+        + framed([], [names[i] for i in picked], waves, MARGIN),
+        _similarity(facts, screen),
+        _why_waves(facts, screen),
+        _why_at_all(facts, screen),
+    )
+
+
+def _dimensions(facts: PositionFacts) -> np.ndarray:
+    if facts.scheme == "learned":
+        return np.argsort(-facts.vectors[len(facts.vectors) // 8 :].std(axis=0))[:DIMENSIONS]
+    # Beyond two thirds of the way, the waves are too slow to move within these positions.
+    last_pair = (facts.vectors.shape[1] - 1) // 3
+    return 2 * np.unique(np.linspace(0, last_pair, DIMENSIONS).round().astype(int))
+
+
+def _ticks(positions: np.ndarray) -> Text:
+    marks = "".join(str(position).ljust(8) for position in positions[: -3 or None : 8])
+    return Text(marks.rstrip(), theme.MUTED)
+
+
+def _wave(values: np.ndarray) -> Text:
+    top = max(float(np.quantile(np.abs(values), 0.97)), 1e-12)
+    heights = np.rint(((values / top).clip(-1, 1) + 1) / 2 * (len(HEIGHTS) - 2)).astype(int)
+    return Text("".join(HEIGHTS[height] for height in heights), theme.ACCENT)
+
+
+def _similarity(facts: PositionFacts, screen: Screen) -> Lines:
+    step = math.ceil(len(facts.similarity) / SIMILARITY_CELLS)
+    values = facts.similarity[::step, ::step]
+    positions = np.arange(0, len(facts.similarity), step)
+    scale = Scale(signed=bool(values.min() < 0))
+    names = [str(p) if i % 4 == 0 else " " for i, p in enumerate(positions[::2])]
+    body = pixels(values, scale, screen, pool=False)
+    rows = [
+        Text.assemble((f"{name:>{MARGIN - 1}} ", theme.MUTED), line)
+        for name, line in zip(names, body, strict=True)
+    ]
+    detail = "cosine" + (f", one position in {step}" if step > 1 else "")
+    header = [Text(" " * MARGIN) + _ticks(positions)]
+    title = screen.heading("How alike two positions are", detail)
+    return title + header + rows + legend(scale, screen)
+
+
+def _why_waves(facts: PositionFacts, screen: Screen) -> Lines:
+    names = {"nothing": "nothing", "index": "the index", "waves": "sin and cos"}
+    rows = [
+        [Text(names[name]), *(Text(f"{x:.2f}", screen.fill(x, Scale())) for x in values)]
+        for name, values in facts.likeness.items()
+    ]
+    text = (
+        "How alike 'dog' and 'man' are (cosine) when they stand side by side at a position. A raw "
+        "index grows until it drowns the word, and all words look the same. Waves stay between −1 "
+        "and 1 wherever they are."
+    )
+    table = screen.table(["adding", *map(str, TRIAL_POSITIONS)], rows, right=" >>>>")
+    return screen.heading("Why not just add the position's number?") + screen.prose(text) + table
+
+
+def _why_at_all(facts: PositionFacts, screen: Screen) -> Lines:
+    names = {"nothing": "neither", "positions": "positions", "mask": "causal mask"}
+    rows = [
+        [
+            Text(names[name]),
+            Text(f"{change:.2%}"),
+            Text("cannot tell", theme.SECOND) if change < 5e-5 else Text("can tell", theme.GOOD),
+        ]
+        for name, change in facts.order.items()
+    ]
+    text = (
+        "The model's first attention layer reads 'dog bites man', then 'man bites dog', with "
+        "positions, with a mask or with neither. How much does its output for 'dog' change?"
+    )
+    if not rows:
+        return []
+    table = screen.table(["given", "change", ""], rows, right=" >")
+    return screen.heading("Why positions at all?") + screen.prose(text) + table

@@ -1,0 +1,222 @@
+"""The lesson: one head's arithmetic on the user's own text, a small matrix at each step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from rich.text import Text
+
+from tfm.cli.views import theme
+from tfm.cli.views.heatmap import Format, Matrix, cells, framed, legend, margin_width, numbered
+from tfm.cli.views.ramps import Scale
+from tfm.cli.views.screen import Lines, Screen, fitted, label, paragraphs, plural
+from tfm.model.config import ModelConfig
+from tfm.model.inspection.heads import Head, Kind
+from tfm.model.inspection.steps import Lesson
+from tfm.model.inspection.tokens import Tokens
+
+CELL = 6
+MAX_TOKENS = 8
+SQUARE = ("dot_products", "scaled", "masked", "weights")
+
+
+def stage_matrices(lesson: Lesson, queries: Tokens, keys: Tokens) -> dict[str, Matrix]:
+    matrices = {}
+    for name, values in lesson.stages.items():
+        rows = keys if name in ("keys", "values") else queries
+        columns = keys.labels if name in SQUARE else numbered(values.shape[1])
+        hides = name in ("masked", "weights")
+        allowed = np.isfinite(lesson.stages["masked"]) if hides else None
+        values = values if allowed is None else np.where(allowed, values, 0)
+        matrices[name] = Matrix(name, values, rows.labels, columns, allowed, name != "weights")
+    return matrices
+
+
+@dataclass
+class Steps:
+    lesson: Lesson
+    config: ModelConfig
+    kind: Kind
+    head: Head | None  # None in the simple lesson
+    queries: Tokens
+    keys: Tokens
+    followed: int  # the query whose row is worked through
+    window: range | None
+    screen: Screen
+
+    def __post_init__(self) -> None:
+        self.matrices = stage_matrices(self.lesson, self.queries, self.keys)
+        self.margin = margin_width(self.queries.labels + self.keys.labels, self.screen)
+        most = (self.screen.width - self.margin) // CELL
+        count = min(most, len(self.window) if self.window else MAX_TOKENS)
+        start = self.window.start if self.window else max(0, self.followed + 1 - count)
+        self.rows = list(range(len(self.queries)))[start : start + count]
+        self.columns = list(range(len(self.keys)))[:most] if self.kind == "cross" else self.rows
+        if not self.screen.pool and not self.window:
+            self.rows, self.columns = list(range(len(self.queries))), list(range(len(self.keys)))
+
+    def draw(self) -> Lines:
+        start = self._simple_start() if self.head is None else self._full_start()
+        steps = [self._tokens(), *start, *self._attention()]
+        if self.head is not None:
+            steps.append(self._join())
+        blocks = [
+            self.screen.prose(Text(f"{number}. {title}", f"bold {theme.ACCENT}"))
+            + self.screen.prose(explanation)
+            + body
+            for number, (title, explanation, body) in enumerate(steps, 1)
+        ]
+        return paragraphs(*blocks, self._check() + self._footnote())
+
+    def _tokens(self) -> tuple[str, str, Lines]:
+        names = [(label(self.queries.labels[i]), self.queries.ids[i]) for i in self.rows]
+        blocks = [[Text(name, "bold"), Text(str(id), theme.MUTED)] for name, id in names]
+        text = f"The text becomes {plural(len(self.queries), 'token')}, each with an id."
+        if self.kind == "cross":
+            text = (
+                f"The decoder reads the translation so far: {plural(len(self.queries), 'token')}."
+            )
+        return "Tokens", text, self.screen.beside(blocks, gap=2)
+
+    def _simple_start(self) -> list[tuple[str, str, Lines]]:
+        text = (
+            f"Each id picks a row of {self.config.width} numbers from a table. To begin with, that "
+            "one vector is the token's query, key and value: Q = K = V, with nothing else learned."
+        )
+        return [("Embeddings", text, self._panels(tokens="Q = K = V"))]
+
+    def _full_start(self) -> list[tuple[str, str, Lines]]:
+        assert self.head is not None
+        text = f"Each id picks a row of {self.config.width} numbers from a learned table. "
+        if "positions" in self.matrices:
+            text += f"A {self.config.positions} vector for its position is added"
+            text += ", and the sum is normalised." if self.config.embedding_norm else "."
+            embedded = self._panels(tokens="embedding", positions="+ position", embedded="= input")
+        else:
+            rotary = self.config.positions == "rotary"
+            text += "Position comes in at the next step." if rotary else "No position is added."
+            embedded = self._panels(embedded="embedding")
+        before = f", after {plural(self.head.layer, 'layer')}," if self.head.layer else ""
+        projected = (
+            f"Head {self.head} multiplies each vector{before} by three learned matrices, to get "
+            f"{self.config.head_width} numbers each: a query (what am I looking for?), a key (what "
+            "do I offer?) and a value (what do I pass on?)."
+        )
+        if self.kind == "cross":
+            projected += " Keys and values come from the encoder's reading of the source."
+        elif self.config.positions == "rotary":
+            projected += " Queries and keys are then rotated by an angle set by their position."
+        return [
+            ("Embeddings and positions", text, embedded),
+            ("Q, K and V", projected, self._panels(queries="Q", keys="K", values="V")),
+        ]
+
+    def _attention(self) -> list[tuple[str, str, Lines]]:
+        size = self.lesson.stages["queries"].shape[1]
+        dot = "Every query (row) meets every key (column). A large dot product is a good match."
+        scale = (
+            f"A sum of {size} products tends to be large, and would let softmax give one key "
+            f"everything. So divide by √{size} = {size**0.5:.3g}."
+        )
+        steps = [
+            ("Q·Kᵀ", dot, self._panels(dot_products="")),
+            ("Scale by √d", scale, self._panels(scaled="")),
+        ]
+        if self.head is not None and self.kind == "decoder":
+            mask = "A token may not see those after it, which it must predict. They are set to −∞."
+            steps.append(("Mask", mask, self._panels(masked="")))
+        elif self.head is not None:
+            steps.append(("Mask", "None here: every token may see all of the keys.", []))
+        softmax = (
+            "Take e to the power of each score and divide by the row's sum. These are the "
+            "attention weights: none is negative, and each row sums to 1."
+        )
+        return [
+            *steps,
+            ("Softmax", softmax, self._panels(weights="") + self._rest()),
+            ("Weighted sum of V", self._mixture(), self._panels(mixed="")),
+        ]
+
+    def _rest(self) -> Lines:
+        outside = 1 - self.lesson.stages["weights"][np.ix_(self.rows, self.columns)].sum(axis=1)
+        text = f"Up to {outside.max():.2f} of a row goes to tokens that are not shown."
+        return self.screen.caption(text) if outside.max() >= 0.005 else []
+
+    def _mixture(self) -> str:
+        weights = self.lesson.stages["weights"][self.followed]
+        top = [i for i in np.argsort(-weights)[:3] if weights[i] > 0]
+        terms = [f"{weights[i]:.2f} × V({label(self.keys.labels[i])})" for i in top]
+        more = ["…"] * bool((weights > 0).sum() > len(top))
+        name = label(self.queries.labels[self.followed])
+        return f"Each token takes that mix of the values. For '{name}': {' + '.join(terms + more)}"
+
+    def _join(self) -> tuple[str, str, Lines]:
+        text = (
+            f"The results of the layer's {plural(self.config.heads, 'head')} are set end to end, "
+            "and one more learned matrix mixes them. The outcome is added to the token's vector."
+        )
+        return "Join the heads", text, self._panels(joined="joined", output="projected")
+
+    def _panels(self, **titles: str) -> Lines:
+        """Stages side by side. Vectors show as many of their first dimensions as fit."""
+        shared = self.kind != "cross" or "keys" not in titles  # one margin serves them all
+        room = self.screen.width - self.margin * (1 if shared else len(titles))
+        dimensions = min(8, (room - 2 * (len(titles) - 1)) // len(titles) // CELL)
+        if dimensions < 2:
+            shared, dimensions = False, min(4, (self.screen.width - self.margin) // CELL)
+        blocks = []
+        for name, title in titles.items():
+            matrix = self.matrices[name]
+            rows = self.columns if name in ("keys", "values") else self.rows
+            columns = self.columns if name in SQUARE else range(len(matrix.columns))[:dimensions]
+            block = self._panel(matrix.part(rows, columns), title, labelled=not (shared and blocks))
+            blocks.append(block)
+        return self.screen.beside(blocks, gap=2)
+
+    def _panel(self, matrix: Matrix, title: str, labelled: bool) -> Lines:
+        scale = Scale.covering(matrix.shown(), signed=True) if matrix.signed else Scale()
+        body = cells(matrix.shown(), scale, self.screen, CELL, _formatter(scale.top))
+        if matrix.name == "masked":
+            body = [_with_infinities(line, len(matrix.columns)) for line in body]
+        header = [Text(title, "bold")] if title else []
+        if matrix.name in SQUARE:
+            header = [_names(matrix.columns, self.screen)]
+        return framed(header, matrix.rows, body, self.margin) if labelled else header + body
+
+    def _check(self) -> Lines:
+        truth = "the model's own output" if self.head else "the model's attention function"
+        error = f"largest difference {self.lesson.error:.1g}"
+        if self.lesson.agrees:
+            return self.screen.prose(
+                f"✓ Worked out again, this equals {truth} ({error}).", theme.GOOD
+            )
+        return self.screen.prose(f"✗ This differs from {truth} ({error}).", theme.ERROR)
+
+    def _footnote(self) -> Lines:
+        text = "Vectors show their first few numbers."
+        if len(self.rows) < len(self.queries) or len(self.columns) < len(self.keys):
+            text += (
+                f" A window: positions {self.rows[0]} to {self.rows[-1]} of {len(self.queries)}; "
+                "--window moves it."
+            )
+        if self.screen.palette is None:
+            return self.screen.caption(text)
+        text += " Blue is negative and orange positive, scaled to each matrix. Weights:"
+        return self.screen.caption(text) + legend(Scale(), self.screen)
+
+
+def _formatter(top: float) -> Format:
+    decimals = 2 if top <= 9 else 1 if top <= 90 else 0
+    return lambda x: f"{x:.{decimals}f}" if abs(x) < 9999 else f"{x:.0e}".replace("+0", "")[:CELL]
+
+
+def _names(names: Sequence[str], screen: Screen) -> Text:
+    padding = " " if screen.palette else ""
+    line = Text().join(fitted(Text(label(name, CELL - 1)), CELL, right=True) for name in names)
+    return line[len(padding) :]
+
+
+def _with_infinities(line: Text, count: int) -> Text:
+    """Masked cells are all at the end of a row, and have been left empty."""
+    kept = -(-len(line.plain.rstrip()) // CELL)
+    return Text.assemble(line[: kept * CELL], ("−∞ ".rjust(CELL) * (count - kept), theme.MUTED))

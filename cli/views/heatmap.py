@@ -1,0 +1,181 @@
+"""A matrix as coloured cells: with labels and numbers if there is room, max-pooled if not."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from rich.cells import cell_len
+from rich.style import Style
+from rich.text import Text
+
+from tfm.cli.views import theme
+from tfm.cli.views.ramps import SHADE_EDGES, SHADES, Scale, filled, halves
+from tfm.cli.views.screen import Lines, Screen, fitted, label
+
+Format = Callable[[float], str]
+MAX_HEADER_LINES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Labelled numbers, as views draw them and files hold them."""
+
+    name: str
+    values: np.ndarray
+    rows: Sequence[str]
+    columns: Sequence[str]
+    allowed: np.ndarray | None = None  # False where a cell is masked, which is not the same as 0
+    signed: bool = False
+
+    def part(self, rows: Sequence[int], columns: Sequence[int]) -> "Matrix":
+        cells = np.ix_(np.array(rows, dtype=int), np.array(columns, dtype=int))
+        return Matrix(
+            self.name,
+            self.values[cells],
+            [self.rows[i] for i in rows],
+            [self.columns[i] for i in columns],
+            None if self.allowed is None else self.allowed[cells],
+            self.signed,
+        )
+
+    def shown(self) -> np.ndarray:
+        """The values, with NaN where they are masked."""
+        return self.values if self.allowed is None else np.where(self.allowed, self.values, np.nan)
+
+
+def percent(value: float) -> str:
+    return f"{value * 100:.0f}" if abs(value) >= 0.005 else "·"
+
+
+def numbered(count: int) -> list[str]:
+    return [str(i) for i in range(count)]
+
+
+def max_pool(values: np.ndarray, down: int, across: int) -> np.ndarray:
+    """The largest of each block, so that one strong link survives. A mean would wash it out."""
+    values = np.fmax.reduceat(values, range(0, values.shape[0], down), axis=0)
+    return np.fmax.reduceat(values, range(0, values.shape[1], across), axis=1)
+
+
+def cells(
+    values: np.ndarray, scale: Scale, screen: Screen, width: int, number: Format | None = None
+) -> Lines:
+    """A line for each row, and `width` characters for each value. NaN is left empty."""
+    ramp = screen.colours(scale) if screen.palette else None
+
+    def cell(value: float, level: int) -> tuple[str, Style | None]:
+        if value != value:
+            return " " * width, None
+        digits = number(value) if number else ""
+        if ramp is None:
+            shade = scale.shade(value)
+            faint = shade == SHADES[0]
+            return (digits or (shade if faint else shade * min(width, 2))).rjust(width), None
+        digits = "" if digits == "·" else digits
+        return (digits + " " * (len(digits) < width)).rjust(width), filled(ramp[level])
+
+    rows = zip(values.tolist(), scale.levels(values).tolist(), strict=True)
+    return [_runs(list(map(cell, row, levels))) for row, levels in rows]
+
+
+def pixels(values: np.ndarray, scale: Scale, screen: Screen, pool: bool = True) -> Lines:
+    """One character across and half a line down for each value, which comes out square.
+
+    Without colour a character holds one value: the larger of the two, or without `pool` the upper.
+    """
+    if screen.palette is None:
+        return cells(max_pool(values, 2, 1) if pool else values[::2], scale, screen, 1)
+    ramp = np.array([*screen.colours(scale), None])
+    rows = ramp[np.where(np.isnan(values), -1, scale.levels(values))].tolist()
+    rows += [[None] * values.shape[1]] * (len(rows) % 2)
+    pairs = zip(rows[::2], rows[1::2], strict=True)
+    return [_runs(list(map(halves, upper, lower))) for upper, lower in pairs]
+
+
+def column_labels(names: Sequence[str], cell: int, room: int) -> Lines:
+    """Each name starts above its column. Names that would collide move to another line."""
+    lines: list[str] = []
+    for column, name in enumerate(names):
+        start = column * cell
+        text = label(name, max(1, min(10, room - start)))
+        start += (cell - cell_len(text)) // 2 if cell_len(text) < cell else 0
+        free = [i for i, line in enumerate(lines) if cell_len(line) < start]
+        if not free and len(lines) < MAX_HEADER_LINES:
+            lines.append("")
+            free = [len(lines) - 1]
+        if free:
+            lines[free[0]] += " " * (start - cell_len(lines[free[0]])) + text
+    return [Text(line) for line in lines]
+
+
+def margin_width(names: Sequence[str], screen: Screen) -> int:
+    most = 12 if screen.width >= 60 else 8
+    return 1 + max((cell_len(label(name, most)) for name in names), default=0)
+
+
+def framed(header: Lines, names: Sequence[str], body: Lines, margin: int) -> Lines:
+    """Put the column labels above a body, and each row's name on its left."""
+    left = [fitted(Text(label(name, margin - 1)), margin - 1, right=True) + " " for name in names]
+    return [Text(" " * margin) + line for line in header] + [
+        Text.assemble(name, line) for name, line in zip(left, body, strict=True)
+    ]
+
+
+def heat_map(
+    matrix: Matrix, scale: Scale, screen: Screen, number: Format = percent, cell: int = 4
+) -> tuple[Lines, int]:
+    """The labelled map, and how many columns went into each cell (1 unless it was pooled).
+
+    Cells are `cell` wide and hold their `number`, or narrower and without if that is too wide.
+    """
+    margin = margin_width(matrix.rows, screen)
+    room, count = screen.width - margin, len(matrix.columns)
+    if not screen.pool:
+        room = max(room, 2 * count + 8)
+    width = min(cell, room // count)
+    if width == 0:
+        return _pooled(matrix, scale, screen)
+    fits = width >= (3 if number is percent else cell)
+    body = cells(matrix.shown(), scale, screen, width, number if fits else None)
+    header = column_labels(matrix.columns, width, min(room, width * count + 6))
+    return framed(header, matrix.rows, body, margin), 1
+
+
+def _pooled(matrix: Matrix, scale: Scale, screen: Screen) -> tuple[Lines, int]:
+    margin = margin_width(matrix.rows, screen)
+    room = screen.width - margin
+    step = math.ceil(len(matrix.columns) / room)
+    body = pixels(max_pool(matrix.shown(), step, step), scale, screen)
+    header = column_labels(matrix.columns[:: step * 12], 12, room)
+    header = [Text(line.plain, theme.MUTED) for line in header]
+    return framed(header, matrix.rows[:: 2 * step], body, margin), step
+
+
+def legend(scale: Scale, screen: Screen, masked: bool = False, shades: bool = True) -> Lines:
+    """What the colours or the characters stand for. `shades` is False if cells hold numbers."""
+    low = -scale.top if scale.signed else 0
+    if screen.palette is not None:
+        ramp = screen.colours(scale)
+        half = len(ramp) // 2
+        first, second = (
+            _runs([(" ", filled(colour)) for colour in part]) for part in (ramp[:half], ramp[half:])
+        )
+        middle = f" {(low + scale.top) / 2:g} "
+        items = [Text.assemble(f"{low:g} ", first, middle, second, f" {scale.top:g}")]
+    elif shades:
+        edges = [f"{edge * scale.top:.2g}" for edge in SHADE_EDGES]
+        items = [Text(f"{SHADES[0]} under {edges[0]}")]
+        items += [Text(f"{s} {edge}+") for s, edge in zip(SHADES[1:], edges, strict=True)]
+        items += [Text(f"- below −{edges[0]}"), Text(f"= below −{edges[2]}")] * scale.signed
+    else:
+        items = []
+    return screen.flow(items + [Text("empty: masked", theme.MUTED)] * masked)
+
+
+def _runs(pieces: Sequence[tuple[str, Style | None]]) -> Text:
+    line = Text()
+    for style, run in itertools.groupby(pieces, key=lambda piece: piece[1]):
+        line.append("".join(text for text, _ in run), style)
+    return line

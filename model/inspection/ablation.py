@@ -1,0 +1,160 @@
+"""What a model loses when some heads are switched off, beside what it loses to random ones."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tfm.model.inspection.heads import Head, Kind, check_heads
+from tfm.model.inspection.induction import repeat_probe
+from tfm.model.inspection.passage import Passage, run
+from tfm.model.probe import Probe, Tap
+from tfm.model.storage.run import Model
+from tfm.tokenizer.errors import TfmError
+
+CONTROLS = 3
+TOP = 5
+HIDDEN_IN_TURN = 16  # an encoder's loss is measured on at most this many tokens
+TOKENS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class Outcome:
+    heads: list[Head]  # those switched off
+    loss: float | None  # in nats a token; None if the text is too short to have one
+    repeat_loss: float | None  # a decoder's, on the second copy of a run of random tokens
+    top: list[tuple[str, float]]  # the likeliest tokens at one place
+
+
+@dataclass(frozen=True)
+class Ablation:
+    intact: Outcome
+    ablated: Outcome
+    controls: list[Outcome]  # as many other heads, from the same layers
+    place: str  # what `top` predicts, in words
+
+
+@dataclass(frozen=True)
+class _Task:
+    states: Callable[[Probe], Tensor]  # (places, width)
+    answers: list[int]  # for the first places; any others have none
+    places: list[str]
+
+
+def silencing(kind: Kind, heads: Sequence[Head]) -> Probe:
+    """A probe under which these heads pass on nothing."""
+
+    def probe(at: Kind, layer: int) -> Tap | None:
+        off = [head.head for head in heads if (at, layer) == (kind, head.layer)]
+
+        def tap(name: str, value: Tensor) -> Tensor:
+            if name != "mixed":
+                return value
+            return value.index_fill(1, torch.tensor(off, device=value.device), 0)
+
+        return tap if off else None
+
+    return probe
+
+
+def random_heads(heads: Sequence[Head], per_layer: int, seed: int) -> list[list[Head]]:
+    """Different sets like `heads` but sharing none with it; none if a layer has too few left."""
+    chance, draws = random.Random(seed), []
+    counts = sorted(Counter(head.layer for head in heads).items())
+    if any(2 * count > per_layer for _, count in counts):
+        return []
+    for _ in range(10 * CONTROLS):
+        draw = []
+        for layer, count in counts:
+            others = [Head(layer, h) for h in range(per_layer) if (layer, h) not in heads]
+            draw += sorted(chance.sample(others, count))
+        if draw not in draws:
+            draws.append(draw)
+    return draws[:CONTROLS]
+
+
+@torch.inference_mode()
+def ablate(
+    model: Model, passage: Passage, kind: Kind, heads: Sequence[Head], seed: int = 0
+) -> Ablation:
+    check_heads(model.config, kind, heads)
+    sets = [[], list(heads), *random_heads(heads, model.config.heads, seed)]
+    task = _task(model, passage)
+    states = [task.states(silencing(kind, off)) for off in sets]
+    losses = [_losses(model, state, task.answers) for state in states]
+    # The place with no answer, if there is one; or else where the ablation hurts most.
+    open_ended = len(task.places) > len(task.answers)
+    place = len(task.answers) if open_ended else int((losses[1] - losses[0]).argmax())
+    outcomes = [
+        Outcome(
+            heads=off,
+            loss=float(loss.mean()) if task.answers else None,
+            repeat_loss=_repeat_loss(model, silencing(kind, off), seed),
+            top=_top(model, state[place]),
+        )
+        for off, state, loss in zip(sets, states, losses, strict=True)
+    ]
+    return Ablation(outcomes[0], outcomes[1], outcomes[2:], task.places[place])
+
+
+def _task(model: Model, passage: Passage) -> _Task:
+    if model.config.architecture == "encoder":
+        return _masked_task(model, passage)
+
+    def states(probe: Probe) -> Tensor:
+        return run(model.network, passage, probe)
+
+    if passage.written is not None:
+        places = [f"where the translation has '{x.strip()}'" for x in passage.written.labels]
+        return _Task(states, passage.written.ids, places)
+    places = [f"after '{label.strip()}'" for label in passage.text.labels]
+    return _Task(states, passage.text.ids[1:], places)
+
+
+def _masked_task(model: Model, passage: Passage) -> _Task:
+    """An encoder can see every token, so each one that it is asked about is hidden in turn."""
+    text, mask = passage.text, model.tokenizer.specials.mask
+    if mask is None:
+        raise TfmError(f"{model.name} has no mask token, so it has no loss. Leave out --ablate.")
+    known = [i for i in range(len(text)) if i not in text.markers + text.blanks]
+    most = max(1, min(HIDDEN_IN_TURN, TOKENS_AT_ONCE // len(text)))
+    hidden = known[:: max(1, -(-len(known) // most))]
+    asked = hidden + text.blanks[:1]
+    copies = torch.tensor([text.ids] * len(asked), device=model.network.device)
+    copies[range(len(asked)), asked] = mask
+
+    def states(probe: Probe) -> Tensor:
+        return model.network.hidden(copies, probe=probe)[range(len(asked)), asked]
+
+    places = [f"with '{text.labels[i].strip()}' hidden" for i in hidden]
+    places += ["for the blank"] * bool(text.blanks)
+    return _Task(states, [text.ids[i] for i in hidden], places)
+
+
+def _losses(model: Model, states: Tensor, answers: list[int]) -> Tensor:
+    wanted = torch.tensor(answers, dtype=torch.long, device=states.device)
+    parts = zip(states[: len(answers)].split(128), wanted.split(128), strict=True)
+    return torch.cat(
+        [F.cross_entropy(model.network.logits(x), y, reduction="none") for x, y in parts]
+    )
+
+
+def _repeat_loss(model: Model, probe: Probe, seed: int) -> float | None:
+    repeat = repeat_probe(model, seed)
+    if model.config.architecture != "decoder" or repeat.length < 2:
+        return None
+    first, last = int(repeat.second[0]), int(repeat.second[-1])  # nothing foretells the first
+    states = run(model.network, Passage(repeat.tokens), probe)[first:last]
+    return float(_losses(model, states, repeat.tokens.ids[first + 1 : last + 1]).mean())
+
+
+def _top(model: Model, state: Tensor) -> list[tuple[str, float]]:
+    tokenizer = model.tokenizer
+    probabilities = model.network.logits(state)[: tokenizer.vocab_size].softmax(dim=0)
+    best = probabilities.topk(min(TOP, len(probabilities)))
+    pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
+    return [(tokenizer.decode([id], continues=True), probability) for id, probability in pairs]

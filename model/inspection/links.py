@@ -1,0 +1,147 @@
+"""Single links from one word to another: the telling ones, and the heads that make a given one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfm.model.inspection.heads import Head
+from tfm.model.inspection.measures import merge_words
+from tfm.model.inspection.patterns import Role, pattern_cells
+from tfm.model.inspection.record import AttentionRecord
+from tfm.model.inspection.tokens import Span, Tokens
+
+
+@dataclass(frozen=True)
+class Link:
+    head: Head
+    query: Span
+    key: Span
+    weight: float  # the mean over the query's tokens, summed over the key's
+
+
+def attention_of(matrix: np.ndarray, span: Span, *, reverse: bool = False) -> np.ndarray:
+    """What a word gives to each key or, in `reverse`, what each query gives to it."""
+    return matrix[:, span].sum(axis=1) if reverse else matrix[span].mean(axis=0)
+
+
+def rank_heads(record: AttentionRecord, query: Span, key: Span) -> list[Link]:
+    """Every recorded head's weight from one word to another, the strongest first."""
+    links = [
+        Link(head, query, key, float(attention_of(matrix, query)[key].sum()))
+        for head, matrix in record.weights.items()
+    ]
+    return sorted(links, key=lambda link: -link.weight)
+
+
+def informative_links(record: AttentionRecord, roles: dict[Head, Role], count: int) -> list[Link]:
+    """The strongest link of each of a few heads, no two alike.
+
+    First come heads that join different words at a distance, then the clearest head of each habit.
+    """
+    words = merge_words(record)
+    cells = _telling_cells(words)
+    choices = words.allowed.sum(axis=1)
+
+    def surprise(link: Link) -> float:  # a weight of 0.5 means more among 20 words than among 2
+        return link.weight * float(np.log(1e-9 + link.weight * choices[link.query[0]]))
+
+    distant = [link for head in words.weights if (link := _strongest(words, head, cells))]
+    distant = sorted((x for x in distant if surprise(x) > 0), key=surprise, reverse=True)
+    chosen = _varied(distant, count)
+    typical = _typical_links(record, roles)
+    return _varied(
+        [
+            Link(x.head, record.rows.words[x.query[0]], record.columns.words[x.key[0]], x.weight)
+            for x in chosen[: max(count - len(typical), (count + 1) // 2)]
+        ]
+        + typical,
+        count,
+    )
+
+
+def heads_for_word(
+    record: AttentionRecord, spans: list[Span], *, reverse: bool = False
+) -> list[Head]:
+    """All heads, led by those that tie this word most strongly to one other word."""
+    others = record.rows if reverse else record.columns
+    starts = [word[0] for word in others.words]
+    sizes = np.array([len(word) if reverse else 1 for word in others.words])
+    is_word = _are_words(others, [] if reverse else record.sinks)
+
+    def strength(head: Head) -> float:
+        total = 0.0
+        for span in spans:
+            weights = attention_of(record.weights[head], span, reverse=reverse)
+            by_word = np.add.reduceat(weights, starts) / sizes * is_word
+            total += float((by_word * interest[span[0]]).max())
+        return total
+
+    interest = {span[0]: _interest(record, others, span) for span in spans}
+    return sorted(record.weights, key=strength, reverse=True)
+
+
+def _interest(record: AttentionRecord, others: Tokens, span: Span) -> np.ndarray:
+    """Every model has heads that look next door or at a copy, so those links count for less."""
+    if record.kind == "cross":
+        return np.ones(len(others.words))
+    own = next(i for i, word in enumerate(others.words) if span[0] in word)
+    ids = np.array(others.merged().ids)
+    dull = (np.abs(np.arange(len(ids)) - own) <= 1) | (ids == ids[own])
+    return np.where(dull, 0.1, 1.0)
+
+
+def _are_words(tokens: Tokens, sinks: list[int]) -> np.ndarray:
+    """For each word: False for punctuation, special tokens and sinks."""
+    excluded = {*sinks, *tokens.markers}
+    return np.array(
+        [
+            word[0] not in excluded and any(c.isalnum() for i in word for c in tokens.labels[i])
+            for word in tokens.words
+        ]
+    )
+
+
+def _telling_cells(words: AttentionRecord) -> np.ndarray:
+    cells = words.allowed & _are_words(words.columns, words.sinks)
+    cells = cells & _are_words(words.rows, [])[:, None]
+    if words.kind != "cross":
+        for pattern in pattern_cells(words).values():
+            cells &= ~pattern
+    return cells
+
+
+def _strongest(record: AttentionRecord, head: Head, cells: np.ndarray) -> Link | None:
+    if not cells.any():
+        return None
+    matrix = record.weights[head]
+    query, key = np.unravel_index(np.where(cells, matrix, -1).argmax(), matrix.shape)
+    return Link(head, [int(query)], [int(key)], float(matrix[query, key]))
+
+
+def _typical_links(record: AttentionRecord, roles: dict[Head, Role]) -> list[Link]:
+    if record.kind == "cross":
+        return []
+    links = []
+    cells = pattern_cells(record)
+    whole_rows = np.isin(
+        np.arange(len(record.rows)),
+        [w[0] for w, ok in zip(record.rows.words, _are_words(record.rows, []), strict=True) if ok],
+    )
+    for name in ("induction", "previous", "duplicate", "next"):
+        heads = [head for head, role in roles.items() if role.name == name]
+        if heads:
+            head = max(heads, key=lambda head: roles[head].strength)
+            between_words = cells[name] & whole_rows[:, None] & whole_rows
+            link = _strongest(record, head, between_words) or _strongest(record, head, cells[name])
+            links += [link] if link else []
+    return links
+
+
+def _varied(links: list[Link], count: int) -> list[Link]:
+    chosen: list[Link] = []
+    for link in links:
+        if not any(
+            link.head == x.head or (link.query, link.key) == (x.query, x.key) for x in chosen
+        ):
+            chosen.append(link)
+    return chosen[:count]

@@ -1,0 +1,104 @@
+"""How a model knows word order, and two small experiments that show why it must be told."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tfm.model.config import Positions
+from tfm.model.inspection.embeddings import cosines
+from tfm.model.inspection.heads import kinds_of
+from tfm.model.inspection.passage import attention_module, to_numpy
+from tfm.model.masks import Mask
+from tfm.model.positions import Rotation, rotary_frequencies, sinusoidal
+from tfm.model.probe import untapped
+from tfm.model.storage.run import Model
+
+WORDS = ("dog", "bites", "man")
+FIXED_POSITIONS = 64  # a formula's waves are clear by then; a learned table is shown further
+LEARNED_POSITIONS = 1024
+TRIAL_POSITIONS = (0, 10, 100, 1000)
+
+
+@dataclass(frozen=True)
+class PositionFacts:
+    scheme: Positions
+    vectors: np.ndarray  # (positions, dimensions); the paper's, if the model has none
+    similarity: np.ndarray  # (positions, positions)
+    # The cosine of "dog" and "man", at each of TRIAL_POSITIONS and the one after it.
+    likeness: dict[str, list[float]]
+    # How far attention's output for "dog" moves when the sentence is reversed; 0 is not at all.
+    order: dict[str, float]
+
+
+@torch.inference_mode()
+def study_positions(model: Model) -> PositionFacts:
+    vectors = to_numpy(position_vectors(model))
+    return PositionFacts(
+        model.config.positions, vectors, cosines(vectors, vectors), _likeness(model), _order(model)
+    )
+
+
+def position_vectors(model: Model) -> Tensor:
+    config = model.config
+    if config.positions == "learned":
+        return model.network.embedding.positions.weight[:LEARNED_POSITIONS]
+    positions = torch.arange(min(config.context, FIXED_POSITIONS))
+    if config.positions != "rotary":
+        return sinusoidal(positions, config.width)
+    angles = positions[:, None] * rotary_frequencies(config)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
+
+
+def _word_ids(model: Model) -> list[list[int]]:
+    return [model.tokenizer.encode(f" {word}") for word in WORDS]
+
+
+def _likeness(model: Model) -> dict[str, list[float]]:
+    dog, _, man = (model.network.embedding.tokens.weight[ids].mean(0) for ids in _word_ids(model))
+    pair = to_numpy(torch.stack([dog, man]))
+    # Entries of about 1, which is what the paper's scaling by √width is for.
+    pair = pair / np.sqrt((pair**2).mean(axis=1, keepdims=True)).clip(min=1e-12)
+    likeness: dict[str, list[float]] = {"nothing": [], "index": [], "waves": []}
+    for start in TRIAL_POSITIONS:
+        index = np.array([[start], [start + 1]], dtype=np.float32)
+        waves = to_numpy(sinusoidal(torch.tensor([start, start + 1]), model.config.width))
+        for name, x in {"nothing": pair, "index": pair + index, "waves": pair + waves}.items():
+            likeness[name].append(float(cosines(x[:1], x[1:])[0, 0]))
+    return likeness
+
+
+def _order(model: Model) -> dict[str, float]:
+    dog, bites, man = (ids[: max(1, model.config.context // 3)] for ids in _word_ids(model))
+    if len(dog + bites + man) > model.config.context:
+        return {}
+    order = {}
+    for name in ("nothing", "positions", "mask"):
+        first = _first_attention(model, dog + bites + man, name)[: len(dog)]
+        last = _first_attention(model, man + bites + dog, name)[-len(dog) :]
+        order[name] = float((first - last).norm() / first.norm().clamp(min=1e-12))
+    return order
+
+
+def _first_attention(model: Model, ids: list[int], given: str) -> Tensor:
+    """The model's first attention layer, given positions, a causal mask or nothing."""
+    network, config = model.network, model.config
+    tokens = torch.tensor([ids], device=network.device)
+    positions = torch.arange(len(ids), device=network.device)[None]
+
+    def without_positions(name: str, value: Tensor) -> Tensor:
+        return torch.zeros_like(value) if name == "positions" else value
+
+    x = network.embedding(
+        tokens, positions, untapped if given == "positions" else without_positions
+    )
+    if given == "positions" and config.positions == "none":
+        x = x + sinusoidal(positions, config.width)
+    kind = kinds_of(config)[-1]
+    if config.norm_position == "pre":
+        x = network.get_submodule(f"{kind}.blocks.0.attention_norm")(x)
+    rotates = given == "positions" and config.positions == "rotary"
+    mask = Mask(len(ids), len(ids), network.device, causal=given == "mask")
+    rotation = Rotation(positions, config) if rotates else None
+    return attention_module(network, kind, 0)(x, mask, rotation=rotation)[0]

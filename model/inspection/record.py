@@ -1,0 +1,162 @@
+"""Attention weights, copied out of the real forward pass."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from tfm.model.device import free_host_memory
+from tfm.model.inspection.heads import (
+    Head,
+    Kind,
+    Measure,
+    all_heads,
+    check_heads,
+    choose_kind,
+    count_layers,
+    parse_heads,
+)
+from tfm.model.inspection.passage import (
+    Passage,
+    attention_module,
+    read_passage,
+    run,
+    to_numpy,
+)
+from tfm.model.inspection.tokens import Tokens
+from tfm.model.probe import Tap
+from tfm.model.storage.run import Model
+from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.settings import Notify
+
+# The first token counts as a sink when it draws this many times its even share of attention.
+SINK_FACTOR = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class AttentionRecord:
+    """`record.weights[layer, head]` has a row for each query and a column for each key."""
+
+    kind: Kind
+    rows: Tokens
+    columns: Tokens
+    weights: dict[Head, np.ndarray]
+    value_lengths: dict[Head, np.ndarray]  # for each key, ‖v·W_O‖: how much it has to pass on
+    layers: int  # of the model, however few were recorded
+    heads: int
+    measure: Measure = "raw"
+    merged: bool = False  # rows and columns are words, not tokens
+
+    @property
+    def queries(self) -> list[str]:
+        return self.rows.labels
+
+    @property
+    def keys(self) -> list[str]:
+        return self.columns.labels
+
+    @cached_property
+    def allowed(self) -> np.ndarray:
+        """(queries, keys): False where the mask hides the key."""
+        everything = np.ones((len(self.rows), len(self.columns)), dtype=bool)
+        return np.tril(everything) if self.kind == "decoder" else everything
+
+    @property
+    def resting_places(self) -> list[int]:
+        """Where heads tend to park their attention: special tokens and a decoder's first."""
+        return sorted({*self.columns.markers, *([0] if self.kind == "decoder" else [])})
+
+    @cached_property
+    def sinks(self) -> list[int]:
+        """The special tokens, and the first token if it does draw far more than its share."""
+        if self.resting_places == self.columns.markers or len(self.columns) < 3:
+            return self.columns.markers
+        even = (1 / self.allowed[1:].sum(axis=1)).mean()
+        drawn = np.mean([self.share(head, [0]) for head in self.weights])
+        return self.resting_places if drawn > SINK_FACTOR * even else self.columns.markers
+
+    @property
+    def choosing(self) -> slice:
+        """The queries that have a choice: a decoder's first can only look at itself."""
+        return slice(1 if self.kind == "decoder" and len(self.rows) > 1 else 0, None)
+
+    def share(self, head: Head, keys: list[int]) -> float:
+        """The part of a head's attention that goes to these keys."""
+        return float(self.weights[head][self.choosing][:, keys].sum(axis=1).mean())
+
+    def only(self, heads: Iterable[Head]) -> "AttentionRecord":
+        return dataclasses.replace(self, weights={head: self.weights[head] for head in heads})
+
+
+def record_attention(
+    model: Model,
+    text: str,
+    *,
+    kind: Kind | None = None,
+    target: str | None = None,
+    heads: Iterable[str | tuple[int, int]] | None = None,
+    generate: int = 0,
+    notify: Notify | None = None,
+) -> AttentionRecord:
+    """The weights of all heads, or of `heads` such as `["5.5", (6, 9)]`, on a text.
+
+    An encoder-decoder is explained on `target`, or else on its own translation. A decoder first
+    adds `generate` tokens. `notify` hears if the text had to be cut.
+    """
+    chosen = [h for x in heads or () for h in (parse_heads([x]) if isinstance(x, str) else [x])]
+    passage = read_passage(model, text, target=target, generate=generate, notify=notify)
+    return record_passage(model, passage, kind, [Head(*head) for head in chosen])
+
+
+def record_passage(
+    model: Model, passage: Passage, kind: Kind | None = None, heads: Iterable[Head] = ()
+) -> AttentionRecord:
+    """Only layers with a wanted head are tapped, and only those heads' weights are kept."""
+    config = model.config
+    kind = choose_kind(config, kind)
+    wanted = list(heads) or all_heads(config, kind)
+    check_heads(config, kind, wanted)
+    rows, columns = passage.sides(kind)
+    _check_memory(len(wanted), config.heads, len(rows) * len(columns))
+    weights: dict[Head, np.ndarray] = {}
+    lengths: dict[Head, np.ndarray] = {}
+
+    def probe(at: Kind, layer: int) -> Tap | None:
+        here = [head for head in wanted if head.layer == layer]
+        if at != kind or not here:
+            return None
+        # (width, heads × head_width) → (width, heads, head_width)
+        output = attention_module(model.network, at, layer).output.weight
+        output = output.unflatten(1, (config.heads, -1))
+
+        def tap(name: str, value: Tensor) -> Tensor:
+            for head in here:
+                if name == "weights":
+                    weights[head] = to_numpy(value[0, head.head]).copy()  # frees the other heads
+                elif name == "values":
+                    written = value[0, head.head] @ output[:, head.head].T  # (keys, width)
+                    lengths[head] = to_numpy(written.norm(dim=-1))
+            return value
+
+        return tap
+
+    run(model.network, passage, probe)
+    if not all(np.isfinite(matrix.sum()) for matrix in weights.values()):
+        raise TfmError(f"{model.name} overflows on this text. Use an earlier checkpoint.")
+    in_order = {head: weights[head] for head in wanted}
+    return AttentionRecord(
+        kind, rows, columns, in_order, lengths, count_layers(config, kind), config.heads
+    )
+
+
+def _check_memory(kept: int, heads_in_layer: int, cells: int) -> None:
+    # Each kept map may be copied twice, by a measure and into words; a layer at work holds three.
+    needed, free = 4 * cells * 3 * (kept + heads_in_layer), free_host_memory()
+    if needed > free:
+        raise TfmError(
+            f"These attention maps need {needed / 1e9:.1f} GB of memory and {free / 1e9:.1f} GB "
+            "are free. Choose a few heads with --head, or give a shorter text."
+        )
