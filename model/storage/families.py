@@ -106,6 +106,16 @@ QWEN3 = replace(
     bias_keys=("attention_bias",),
 )
 
+EUROBERT = replace(  # Llama without the causal mask, which holds the encoders that tfm trains
+    LLAMA,
+    name="eurobert",
+    title="EuroBERT",
+    classes=("EuroBertForMaskedLM",),
+    layout=LLAMA.layout | {"architecture": "encoder"},
+    keys=LLAMA.keys | {"norm_eps": ("rms_norm_eps", 1e-5)},
+    modules={ours.replace("decoder", "encoder"): theirs for ours, theirs in LLAMA.modules.items()},
+)
+
 _CLASSIC = {"norm": "layer", "positions": "learned", "gated": False, "qkv_bias": True, "bias": True}
 
 GPT2 = Family(
@@ -202,7 +212,7 @@ BERT = Family(
     only={"position_embedding_type": "absolute", "is_decoder": False, "add_cross_attention": False},
 )
 
-FAMILIES = {family.name: family for family in (GPT2, LLAMA, QWEN2, QWEN3, ARCEE, BERT)}
+FAMILIES = {family.name: family for family in (GPT2, LLAMA, QWEN2, QWEN3, ARCEE, BERT, EUROBERT)}
 
 # Theirs → ours. Exports use the first spelling of each.
 ACTIVATIONS = {

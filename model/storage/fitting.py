@@ -18,6 +18,8 @@ from tfm.tokenizer.errors import TfmError
 
 Settings = dict[str, Any]
 
+_GATE = {"activation", "gated"}
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -50,6 +52,8 @@ def fit(
         for family in FAMILIES.values()
         if family.layout.get("architecture", "decoder") == config.architecture
     ]
+    # Advice is given in the model's own terms, so it must not be about a gate that was added.
+    trials = [t for t in trials if t[1].gated == config.gated or not _GATE & t[2].keys()]
     family, twin, changes = min(trials, key=lambda trial: len(trial[2]))
     if changes:
         have = _spell({name: getattr(config, name) for name in changes})
@@ -65,9 +69,13 @@ def _twins(config: ModelConfig) -> list[ModelConfig]:
     plain = replace(config, embedding_scale=1.0, dropout=0.0)
     if config.positions != "rotary":
         plain = replace(plain, rotary_base=ModelConfig.rotary_base, rotary_scaling=None)
-    if config.architecture == "encoder":
+    if config.prediction_layer:  # BERT always looks up a segment
         plain = replace(plain, segments=config.segments or 1)
-    return [plain, replace(plain, qkv_bias=True, bias=True)]
+    twins = [plain, replace(plain, qkv_bias=True, bias=True)]
+    if config.activation == "relu2" and not config.gated:
+        # relu(x)² = relu(x) · x, which is a gated network whose gate is a copy of `up`.
+        twins += [replace(twin, activation="relu", gated=True) for twin in twins]
+    return twins
 
 
 def _changes_needed(family: Family, config: ModelConfig, demands: Settings) -> Settings:
@@ -83,6 +91,8 @@ def _changes_needed(family: Family, config: ModelConfig, demands: Settings) -> S
 
 def _twin_weights(model: Model, twin: ModelConfig) -> dict[str, Tensor]:
     own = {name: w.detach().to("cpu", torch.float32) for name, w in _plain_weights(model).items()}
+    if twin.gated and not model.config.gated:
+        own |= {n.replace(".up.", ".gate."): w.clone() for n, w in own.items() if ".up." in n}
     weights = {
         name: own[name] if name in own else torch.zeros(shape)
         for name, shape in weight_shapes(twin).items()
@@ -91,7 +101,7 @@ def _twin_weights(model: Model, twin: ModelConfig) -> dict[str, Tensor]:
         weights[TABLE] = weights[TABLE] * scale
         if twin.tie_embeddings:
             # The same table scores the tokens. Shrinking what it is multiplied with undoes that.
-            last_norm = "head.norm." if twin.prediction_layer else "decoder.norm."
+            last_norm = "head.norm." if twin.prediction_layer else f"{twin.architecture}.norm."
             weights |= {n: w / scale for n, w in weights.items() if n.startswith(last_norm)}
     return weights
 

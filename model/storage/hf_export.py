@@ -49,6 +49,8 @@ def export_hf(model: Model, path: Path | str, kind: str = "f32") -> str:
     }
     if fitted.config.architecture == "decoder":
         files[hf_folder.GENERATION_CONFIG] = ids
+    elif model.tokenizer.specials.mask is not None:
+        files[hf_folder.CONFIG]["mask_token_id"] = model.tokenizer.specials.mask
     with atomic_path(path) as folder:
         folder.mkdir()
         for name, content in files.items():

@@ -32,6 +32,9 @@ LAYOUTS = [
     ("llama", GATED | {"bias": True}),
     ("qwen2", GATED | {"qkv_bias": True, "kv_heads": 1}),
     ("qwen3", GATED | {"qk_norm": True, "embedding_scale": 4.0}),
+    ("qwen3", {"qk_norm": True}),
+    ("eurobert", {"architecture": "encoder", "embedding_scale": 4.0}),
+    ("eurobert", GATED | {"architecture": "encoder", "tie_embeddings": False}),
     ("gpt2", CLASSIC | {"qkv_bias": True, "bias": True, "embedding_scale": 4.0}),
     ("gpt2", CLASSIC | {"tie_embeddings": False, "ff_width": 24}),
     ("bert", ENCODER | {"embedding_scale": 4.0}),
@@ -52,7 +55,7 @@ def test_same_ids_and_logits(tmp_path, layout, settings):
     assert inputs["input_ids"][0].tolist() == ids
     assert tokenizer.decode(ids) == TEXT
     assert len(tokenizer) == model.config.vocab_size
-    theirs = load_reference(tmp_path / "out", masked=layout == "bert")(**inputs).logits
+    theirs = load_reference(tmp_path / "out", masked="bert" in layout)(**inputs).logits
     torch.testing.assert_close(theirs, expected, atol=1e-4, rtol=0)
 
     back = load_model(tmp_path / "out", "cpu")

@@ -1,0 +1,70 @@
+"""What can be said about a model without loading its weights. No torch, so it is quick."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tfm.model.config import ModelConfig
+from tfm.model.shapes import weight_shapes
+from tfm.model.storage import hf_folder, layout
+from tfm.model.storage.checks import check_shapes, open_tensors, stored_shapes
+from tfm.model.storage.hf_names import match_slots
+from tfm.model.storage.locate import is_run, locate, split_checkpoint
+from tfm.tokenizer.settings import Notify
+
+# A weight belongs to the first part whose mark is in its name.
+_PARTS = {
+    "norms": "norm.",
+    "token_embeddings": "embedding.tokens.",
+    "position_embeddings": "embedding.positions.",
+    "segment_embeddings": "embedding.segments.",
+    "attention": ".attention.",
+    "cross_attention": ".cross_attention.",
+    "feed_forward": ".feed_forward.",
+    "output": "head.",
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    name: str
+    folder: Path
+    config: ModelConfig
+    family: str | None = None  # such as "GPT-2"; None for a run
+    has_chat_template: bool = False
+    training: dict[str, Any] = field(default_factory=dict)
+    metrics: list[dict[str, Any]] = field(default_factory=list)
+
+
+def summarise(name: str | Path, notify: Notify | None = None) -> Summary:
+    """Weights are neither downloaded nor read. If they are there, their header is checked."""
+    folder = locate(name, notify, weights=False)
+    name, _ = split_checkpoint(name)
+    return (_summarise_run if is_run(folder) else _summarise_pretrained)(name, folder)
+
+
+def parameters_by_part(config: ModelConfig) -> dict[str, int]:
+    """In the order that a token meets them. A tied table is counted once, as embeddings."""
+    counts = dict.fromkeys([*list(_PARTS)[1:], "norms"], 0)
+    for name, shape in weight_shapes(config).items():
+        counts[next(part for part, mark in _PARTS.items() if mark in name)] += math.prod(shape)
+    return {part: count for part, count in counts.items() if count}
+
+
+def _summarise_run(name: str, folder: Path) -> Summary:
+    run = layout.read_config(folder)
+    if (path := layout.member(folder, layout.BEST)).exists():  # not before the first checkpoint
+        with open_tensors(path, "numpy") as file:
+            check_shapes(stored_shapes(file), weight_shapes(run.model), path)
+    metrics = layout.read_metrics(folder)
+    return Summary(name, folder, run.model, None, bool(run.chat_template), run.training, metrics)
+
+
+def _summarise_pretrained(name: str, folder: Path) -> Summary:
+    config = hf_folder.read_config(folder)
+    source = hf_folder.weights_source(folder)
+    if source.exists() and all(path.exists() for path in hf_folder.weight_files(folder)):
+        match_slots(config, hf_folder.list_tensors(folder)[0], source)
+    template = hf_folder.read_chat_template(folder)
+    return Summary(name, folder, config.model, config.family.title, bool(template))
