@@ -27,7 +27,7 @@ from tfm.tokenizer.source import Source
 from tfm.tokenizer.stream import TextStream
 from tfm.tokenizer.tokenizer import Tokenizer
 
-_MEASURED = 4 * MB  # characters on which a new tokenizer's bytes per token are measured
+_MEASURED = 4 * MB  # bytes on which a new tokenizer's bytes per token are measured
 _SHOWN_TOKENS = 400  # of a file, on a terminal
 _SHOWN_MERGES = 8  # after training
 
@@ -106,15 +106,15 @@ def _check_output(output: Path, files: list[str], force: bool) -> None:
 
 def _measure(tokenizer: Tokenizer, corpus: Corpus) -> tuple[int, int, bool]:
     """The bytes and tokens at the start of the corpus, and whether that was all of it."""
-    texts, length, whole = [], 0, True
+    texts, size, whole = [], 0, True
     for chunk in corpus.chunks():
-        if length >= _MEASURED:
+        if size >= _MEASURED:
             whole = False
             break
         texts.append(chunk)
-        length += len(chunk.text)
+        size += len(chunk.text.encode())
     count = sum(map(len, stream_ids(tokenizer, texts))) - sum(c.ends_document for c in texts)
-    return sum(len(chunk.text.encode()) for chunk in texts), count, whole
+    return size, count, whole
 
 
 def _answer(tokenizer: Tokenizer, asked: Questions) -> tuple[dict[str, Any], list[RenderableType]]:

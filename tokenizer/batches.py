@@ -115,5 +115,5 @@ def _cut_at_token(tokenizer: Tokenizer, window: str, skip: int) -> tuple[_Piece,
             before = tokenizer.encode(window[start:cut])
             if tokenizer.encode(window[start:]) == before + ids[token:]:
                 return _Piece("", 0, ids[skip:token]), start, len(before)
-    # No token ends here: WordPiece, for one, makes a single [UNK] of a word of any length.
+    # No cut is exact: WordPiece, for one, makes a single [UNK] of a word of any length.
     return _Piece(window[:size], skip, []), size, 0

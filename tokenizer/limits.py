@@ -5,6 +5,7 @@ MB = 1_000_000
 # Characters in one line of a file that is read line by line: prompts, sentences, table rows and
 # JSON records. A record may hold a whole book. Plain text as a corpus has no limit on its lines.
 MAX_LINE = 16 * MB
+MAX_COLUMNS = 20_000  # Excel stops at 16,384
 # Characters on one side of a pair.
 MAX_SENTENCE = 10_000
 # Characters in a file that is held in memory whole: settings, or one file of pairs.

@@ -47,7 +47,7 @@ def build_word(tokenizer: Tokenizer, text: str) -> list[Step]:
     """
     if not 0 < len(text) <= MAX_WORD:
         raise UsageError(f"--word takes 1 to {MAX_WORD} characters. For more, use --text.")
-    real = [tokenizer.backend.id_to_token(id) for id in tokenizer.encode(text)]
+    real = [tokenizer.backend.id_to_token(id) or "" for id in tokenizer.encode(text)]
     numbers = {pair: number for number, pair in enumerate(_learned_pairs(tokenizer), 1)}
     words = [list(word) for word in _split_words(tokenizer.backend, text)]  # no merge spans two
 
@@ -95,7 +95,11 @@ def _split_words(backend: tokenizers.Tokenizer, text: str) -> list[str]:
 
 def _merge(tokenizer: Tokenizer, number: int, pair: tuple[str, str]) -> Merge:
     left, right, joined = (_readable(tokenizer, token) for token in (*pair, "".join(pair)))
-    return Merge(number, left, right, joined, tokenizer.backend.token_to_id("".join(pair)))
+    if (id := tokenizer.backend.token_to_id("".join(pair))) is None:
+        raise TfmError(
+            f"{tokenizer.name} marks the parts of words, so its merges cannot be shown. Use --text."
+        )
+    return Merge(number, left, right, joined, id)
 
 
 def _readable(tokenizer: Tokenizer, token: str) -> str:

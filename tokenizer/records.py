@@ -15,6 +15,7 @@ from tfm.tokenizer.source import Source
 from tfm.tokenizer.tables import announce_fields
 
 _MAX_FIELDS = 1000  # that are offered as choices
+_MAX_PATH = 100  # characters, which every field below repeats
 _fold = functools.lru_cache(maxsize=_MAX_FIELDS)(fields.fold)
 
 
@@ -89,10 +90,12 @@ def _flatten(value: Any, prefix: str = "") -> dict[str, Any]:
     if not isinstance(value, dict):
         items = value[:_MAX_FIELDS] if isinstance(value, list) else [value]
         return {str(number): item for number, item in enumerate(items, 1)}
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, item in value.items():
         flat |= (
-            _flatten(item, f"{prefix}{key}.") if isinstance(item, dict) else {prefix + key: item}
+            _flatten(item, f"{prefix}{key}."[-_MAX_PATH:])
+            if isinstance(item, dict)
+            else {prefix + key: item}
         )
     return flat
 

@@ -91,7 +91,7 @@ class Source:
     def sentences(self) -> Iterator[str]:
         """Like `lines`, but a stray CR in a file of LFs stays in its line, so that none shift."""
         start = next(self._decoded())
-        if len(re.findall(r"(?<!\r)\r(?![\r\n])", start)) > start.count("\n"):
+        if len(re.findall(r"(?<!\r)\r++(?!\n)", start)) > start.count("\n"):
             return self.lines()
         return (line.rstrip("\r") for line in self._split(self._decoded()))
 

@@ -9,15 +9,17 @@ from collections.abc import Iterator
 from tfm.tokenizer import fields
 from tfm.tokenizer.dialects import HEADER_DEPTH, Dialect, IsHeader, Row, find_dialect, table_lines
 from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.limits import MAX_COLUMNS
 from tfm.tokenizer.source import Source
 
-_NAME = re.compile(r"\s*([^\W\d][\w.:/()-]{0,30}( [\w()]{1,20})?(?<!\.))?\s*")
+# What a column's name looks like: one or two words, and no full stop.
+_NAME = re.compile(r"\s*+([^\W\d][\w.:/()-]{0,30}( [\w()]{1,20})?(?<!\.))?\s*")
 
 
 def header_test(source: Source, pair: bool) -> IsHeader:
     """Whether a row names the columns that are wanted."""
     find = fields.pair_columns if pair else fields.text_columns
-    return lambda cells: find(cells, source.settings) is not None
+    return lambda cells: len(cells) <= MAX_COLUMNS and find(cells, source.settings) is not None
 
 
 def read_table(source: Source, pair: bool) -> Iterator[list[str]]:
@@ -66,7 +68,13 @@ def announce_fields(source: Source, names: list[str], columns: list[int]) -> Non
 
 def _rows(source: Source, dialect: Dialect) -> Iterator[Row]:
     try:
-        yield from dialect.parse(table_lines(source))
+        for line, cells in dialect.parse(table_lines(source)):
+            if len(cells) > MAX_COLUMNS:
+                raise TfmError(
+                    f"{source.name}, line {line:,} is over the limit of {MAX_COLUMNS:,} columns. "
+                    "Keep only the columns with text, or name another --delimiter."
+                )
+            yield line, cells
     except ValueError as error:
         raise TfmError(
             f"{source.name}, {error}: a quoted cell is not closed properly. Wrap the whole cell "

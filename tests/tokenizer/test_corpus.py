@@ -1,0 +1,214 @@
+import bz2
+import gzip
+import json
+import lzma
+import os
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.texts import GERMAN, RUSSIAN, table
+from tfm.tokenizer import source
+from tfm.tokenizer.corpus import Corpus, read_lines, read_text
+from tfm.tokenizer.errors import TfmError, UsageError
+from tfm.tokenizer.settings import ReadSettings
+
+
+def documents(corpus):
+    found = [""]
+    for chunk in corpus.chunks(size=7):
+        found[-1] += chunk.text
+        found += [""] * chunk.ends_document
+    return found
+
+
+@pytest.fixture
+def read(tmp_path):
+    """The documents in a file with this content. Its notices gather in `read.notices`."""
+
+    def run(data, name="file.txt", **settings):
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return documents(Corpus([tmp_path / name], ReadSettings(**settings), run.notices.append))
+
+    run.notices = []
+    return run
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+def test_twins_read_alike_wherever_the_blocks_end(read, monkeypatch, encoding, pack):
+    monkeypatch.setattr(source.Source._bytes, "__defaults__", (5,))
+    assert read(pack(GERMAN.replace("\n", "\r\n").encode(encoding))) == [GERMAN]
+    assert len(read.notices) == (encoding in ("cp1252", "utf-16-be"))
+
+
+def test_an_accent_far_into_the_file_is_found(tmp_path):
+    text = "plain text\n" * 200_000 + "café"
+    (tmp_path / "a.txt").write_text(text, "cp1252")
+    assert read_text(tmp_path / "a.txt") == text
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (RUSSIAN, "cp1251"),
+        (RUSSIAN, "koi8-r"),
+        ("Zażółć gęślą jaźń, był mały pies.", "cp1250"),
+        ("Příliš žluťoučký kůň úpěl ďábelské ódy.", "cp1250"),
+        ("Pijamalı hasta yağız şoföre çabucak güvendi.", "cp1254"),
+        ("Le café est très agréable en été.", "mac-roman"),
+        ("Die Tür ist schön und grün.", "cp850"),
+        ("吾輩は猫である。名前はまだ無い。", "shift_jis"),
+        ("天地玄黄，宇宙洪荒。日月盈昃。", "gb18030"),
+    ],
+)
+def test_other_encodings_are_never_guessed(read, text, encoding):
+    with pytest.raises(TfmError, match="--encoding"):
+        read(text.encode(encoding))
+    assert read(text.encode(encoding), encoding=encoding) == [text]
+
+
+def test_a_named_encoding_does_not_spoil_a_utf8_file(read):
+    assert read(RUSSIAN, encoding="cp1251") == [RUSSIAN]
+    assert "valid UTF-8" in read.notices[0]
+
+
+def test_damaged_utf8_is_refused_unless_the_user_insists(read):
+    data = GERMAN.encode() + b"caf\xe9"
+    with pytest.raises(TfmError, match="line 7"):
+        read(data)
+    assert read(data, encoding="utf-8") == [GERMAN + "caf\ufffd"]
+    assert "replaced 1" in read.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (gzip.compress(GERMAN.encode())[:-12], "cut short"),
+        (GERMAN.encode("utf-16")[:-1], "cut short"),
+        (b"PK\x03\x04 and so on", "ZIP"),
+        (b"{\\rtf1 Hello}", "RTF"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (bytes(range(256)), "binary"),
+    ],
+    ids=range(6),
+)
+def test_what_is_not_whole_text_is_refused(read, data, cause):
+    with pytest.raises(TfmError, match=rf"file\.txt.*{cause}"):
+        read(data)
+
+
+@given(text=st.text("ab<>\n", max_size=60), size=st.integers(2, 9))
+def test_separators_are_found_across_blocks(tmp_path_factory, text, size):
+    path = tmp_path_factory.mktemp("separated") / "a.txt"
+    path.write_text("a" + text.replace("\n", "b\n"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(source.Source._bytes, "__defaults__", (size,))
+        found = documents(Corpus([path], ReadSettings(separator="<>")))
+    assert found == [part for part in path.read_text().split("<>") if part]
+
+
+def test_blank_lines_can_separate_documents(read):
+    assert read("one\r\n\r\ntwo\nmore\n\n\n", separator="\\n\\n") == ["one", "two\nmore"]
+
+
+TEXTS = ['One, "two"\nthree.', "Vier; fünf.", "Six | seven."]
+RECORDS = [{"id": number, "text": text} for number, text in enumerate(TEXTS)]
+LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.jsonl", LINES),
+        ("a.JSONL.gz", gzip.compress(LINES.encode())),
+        ("a.json", LINES),
+        ("unnamed", LINES),
+        ("a.jsonl", LINES.replace('"text"', '"Text"', 1) + '\n{"id": 9, "text": null}'),
+        ("a.json", json.dumps(RECORDS, indent=1)),
+        ("unnamed", json.dumps(RECORDS)),
+        ("a.json", json.dumps({"rows": RECORDS})),
+        ("a.json", json.dumps(TEXTS)),
+        ("a.csv", table([["Text"], *zip(TEXTS)])),
+        ("a.csv", table([["id", "review"], *enumerate(TEXTS)], ";")),
+        ("a.csv", table(enumerate(TEXTS))),
+        ("a.csv", 'id,text\n0, "One, ""two""\nthree."\n1, Vier; fünf.\n2, Six | seven.'),
+        ("a.tsv", table([["My notes"], [], ["id", "TEXT"], *enumerate(TEXTS)], "\t")),
+        ("unnamed", table([["id", "text"], *enumerate(TEXTS)])),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_only_the_text_of_records_is_read(read, name, data):
+    assert read(data, name) == TEXTS
+
+
+def test_prose_that_resembles_a_header_stays_prose(read):
+    text = "Text, and more\nof it follows here.\nAnd so, dear reader, on.\nThe end.\n"
+    assert read(text) == [text]
+    assert read(LINES, "a.jsonl", input_format="text") == [LINES]
+
+
+def test_a_value_is_not_taken_for_a_header(read):
+    rows = [["kind", "words"], ["poem", "Roses are red."], ["article", "It rained today."]]
+    with pytest.raises(TfmError, match="'kind', 'words'"):
+        read(table(rows), "a.csv")
+    assert read(table(rows), "a.csv", field="Words") == ["Roses are red.", "It rained today."]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [('{"text": "cut sho', "line 4: it is not valid JSON"), ('{"text": ["a"]}', "line 4: 'text'")],
+)
+def test_a_bad_record_is_refused_with_its_line(read, line, cause):
+    with pytest.raises(TfmError, match=cause):
+        read(LINES + line, "a.jsonl")
+
+
+def test_half_an_emoji_is_replaced_with_notice(read):
+    assert read('{"text": "so \\ud83d"}', "a.jsonl") == ["so \ufffd"]
+    assert "replaced" in read.notices[0]
+
+
+def test_a_pipe_can_be_read_twice(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    writer = threading.Thread(target=pipe.write_bytes, args=[GERMAN.encode()], daemon=True)
+    writer.start()
+    corpus = Corpus([pipe])
+    assert documents(corpus) == documents(corpus) == [GERMAN]
+
+
+def test_a_folder_is_read_in_order_and_a_looping_link_is_left(tmp_path):
+    for name in ["b.txt", "a/z.md", "empty.txt", ".git/config", "settings.json"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text({"empty.txt": "", "settings.json": '{"a": 1}'}.get(name, name))
+    (tmp_path / "loop").symlink_to(tmp_path)
+    notices = []
+    assert documents(Corpus([tmp_path], notify=notices.append)) == ["a/z.md", "b.txt"]
+    assert "skipped 3 " in notices[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "lines"),
+    [
+        ("a.txt", "a\r\n\r\n b \r\n", ["a", "", " b "]),
+        ("a.txt", "a\r\rb", ["a", "", "b"]),
+        ("a.txt", "a\u2028b\x0bc\x85d\re\nf\ng\n", ["a\u2028b\x0bc\x85d\re", "f", "g"]),
+        ("a.txt", '{"text": "a"}\n', ['{"text": "a"}']),
+        ("a.jsonl", '{"prompt": "a"}\n{"prompt": ""}\n', ["a", ""]),
+        ("a.csv", "Prompt\na, b\n", ["a, b"]),
+    ],
+)
+def test_lines_end_only_at_line_ends(tmp_path, name, data, lines):
+    (tmp_path / name).write_bytes(data.encode())
+    assert list(read_lines(tmp_path / name)) == lines
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"encoding": "utf-9"}, {"encoding": "base64"}, {"input_format": "json"}, {"delimiter": ",,"}],
+)
+def test_a_wrong_setting_names_its_flag(setting):
+    with pytest.raises(UsageError, match="--" + next(iter(setting)).replace("_", "-")):
+        ReadSettings(**setting)
