@@ -55,7 +55,6 @@ def command(
     format = format or ("gguf" if output.suffix.lower() == ".gguf" else "hf")
     dtype = (dtype or DTYPES[format][0]).lower()
     _check_arguments(output, format, dtype)
-    _check_kind_of_place(output, format)
     require_free(output, force)
     _check_nothing_lost(output, format, locate(model, note))
     loaded = load_model(model, "cpu", note)
@@ -81,13 +80,10 @@ def _check_arguments(output: Path, format: Format, dtype: str) -> None:
         )
     if str(output) == "-":
         raise UsageError("An export cannot go to stdout. Give -o a path.")
-    if format == "gguf" and importlib.util.find_spec("gguf") is None:
-        raise TfmError("--format gguf needs the gguf package. Install it with: pip install gguf")
-
-
-def _check_kind_of_place(output: Path, format: Format) -> None:
     if format == "gguf" and output.is_dir():
         raise TfmError(f"{output} is a folder. Give a file, such as {output / 'model.gguf'}.")
+    if format == "gguf" and importlib.util.find_spec("gguf") is None:
+        raise TfmError("--format gguf needs the gguf package. Install it with: pip install gguf")
 
 
 def _check_nothing_lost(output: Path, format: Format, source: Path) -> None:
@@ -117,5 +113,7 @@ def _is_run(place: Path) -> bool:
 
 
 def _size(output: Path) -> str:
-    size = (output / "model.safetensors" if output.is_dir() else output).stat().st_size
-    return f"{size / 1e6:,.1f} MB" if size >= 1e5 else f"{size / 1e3:,.0f} kB"
+    from tfm.cli.views.info_words import size_in_words
+
+    files = output.iterdir() if output.is_dir() else [output]
+    return size_in_words(sum(file.stat().st_size for file in files if file.is_file()))

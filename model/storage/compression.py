@@ -5,9 +5,8 @@ that the validation text then adds to their output are counted.
 """
 
 import bz2
-import lzma
+import gzip
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,7 @@ from tfm.tokenizer.tokenizer import Tokenizer
 if TYPE_CHECKING:
     import numpy as np
 
-COMPRESSORS = {"bzip2": bz2.compress, "xz": lzma.compress}
+COMPRESSORS = {"bzip2": bz2.compress, "gzip": gzip.compress}
 
 # bzip2 forgets everything each 900 kB, so both texts are kept within one such block.
 WINDOW = 880_000
@@ -40,14 +39,9 @@ def compression_baseline(
     if not text:
         return None
     primer = _tail(tokenizer, train, WINDOW - len(text))
-    with ThreadPoolExecutor() as pool:  # they let go of Python's lock
-        sizes = {
-            name: [pool.submit(compress, data) for data in (primer, primer + text)]
-            for name, compress in COMPRESSORS.items()
-        }
     figures = {
-        name: 8 * max(0, len(both.result()) - len(alone.result())) / len(text)
-        for name, (alone, both) in sizes.items()
+        name: 8 * max(0, len(compress(primer + text)) - len(compress(primer))) / len(text)
+        for name, compress in COMPRESSORS.items()
     }
     return Baseline(figures, len(text), len(primer), sampled)
 

@@ -35,13 +35,15 @@ class Summary:
     has_chat_template: bool = False
     training: dict[str, Any] = field(default_factory=dict)
     metrics: list[dict[str, Any]] = field(default_factory=list)
+    validation: dict[str, Any] | None = None  # the row of `metrics` for the weights that were named
 
 
 def summarise(name: str | Path, notify: Notify | None = None) -> Summary:
     """Weights are neither downloaded nor read. If they are there, their header is checked."""
     folder = locate(name, notify, weights=False)
-    name, _ = split_checkpoint(name)
-    return (_summarise_run if is_run(folder) else _summarise_pretrained)(name, folder)
+    if is_run(folder):
+        return _summarise_run(str(name), folder, last=split_checkpoint(name)[1])
+    return _summarise_pretrained(str(name), folder)
 
 
 def parameters_by_part(config: ModelConfig) -> dict[str, int]:
@@ -52,13 +54,23 @@ def parameters_by_part(config: ModelConfig) -> dict[str, int]:
     return {part: count for part, count in counts.items() if count}
 
 
-def _summarise_run(name: str, folder: Path) -> Summary:
+def _summarise_run(name: str, folder: Path, last: bool) -> Summary:
     run = layout.read_config(folder)
     if (path := layout.member(folder, layout.BEST)).exists():  # not before the first checkpoint
         with open_tensors(path, "numpy") as file:
             check_shapes(stored_shapes(file), weight_shapes(run.model), path)
-    metrics = layout.read_metrics(folder)
-    return Summary(name, folder, run.model, None, bool(run.chat_template), run.training, metrics)
+    metrics = [row for row in layout.read_metrics(folder) if _is_sound(row)]
+    scored = [row for row in metrics if {"valid_loss", "valid_bits_per_byte"} <= row.keys()]
+    validation = None
+    if scored:
+        validation = scored[-1] if last else min(scored, key=lambda row: row["valid_loss"])
+    return Summary(
+        name, folder, run.model, None, bool(run.chat_template), run.training, metrics, validation
+    )
+
+
+def _is_sound(row: dict[str, Any]) -> bool:
+    return all(type(value) in (int, float) and 0 <= value < 2**63 for value in row.values())
 
 
 def _summarise_pretrained(name: str, folder: Path) -> Summary:

@@ -1,0 +1,176 @@
+"""The page that `tfm info` draws."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from rich.text import Text
+
+from tfm.cli.console import command_line, console
+from tfm.cli.views import theme
+from tfm.cli.views.info_words import PARTS, layout_in_words, size_in_words
+from tfm.cli.views.safe import visible
+from tfm.cli.views.screen import ASCII, BLANK, MIN_WIDTH, Lines, Screen, bar, paragraphs, plural
+from tfm.model.storage.compression import Baseline
+from tfm.model.storage.summary import Summary, parameters_by_part
+
+if TYPE_CHECKING:
+    from tfm.model.training.record import Record
+
+TOPIC_CELLS = 14
+BAR_CELLS = 36
+
+
+def show_info(summary: Summary, record: "Record | None", baseline: Baseline | None) -> None:
+    out = console()
+    screen = Screen(max(out.width, MIN_WIDTH))
+
+    def show(lines: Lines) -> None:
+        for line in lines:
+            if out.options.ascii_only:
+                line.plain = line.plain.translate(ASCII)
+            out.print(line, soft_wrap=True)
+
+    training = _training(summary, record, screen) if record else []
+    show(paragraphs(_layout(summary, screen), _parameters(summary, screen), training))
+    if record and summary.validation:
+        from tfm.cli.views.curves import loss_chart
+
+        show([BLANK, *screen.heading("Loss curves", "lower is better")])
+        out.print(loss_chart(summary.metrics, height=10))
+        show([BLANK, *_verdict(summary, record, baseline, screen)])
+    if record:
+        show([BLANK, *_next_step(summary, record)])
+
+
+def _layout(summary: Summary, screen: Screen) -> Lines:
+    origin = f"{summary.family} family" if summary.family else "a tfm run"
+    chat = ", with a template for --chat" * summary.has_chat_template
+    title = screen.heading(summary.name, origin + chat)
+    return title + _topics(layout_in_words(summary.config), screen)
+
+
+def _parameters(summary: Summary, screen: Screen) -> Lines:
+    parts = parameters_by_part(summary.config)
+    total, most = sum(parts.values()), max(parts.values())
+    cells = min(BAR_CELLS, screen.width - 44)
+    rows = [
+        [Text(PARTS[part], theme.MUTED), Text(f"{count:,}"), Text(f"{count / total:.1%}")]
+        + ([bar(count / most, cells)] if cells > 4 else [])
+        for part, count in parts.items()
+    ]
+    size = f"{size_in_words(4 * total)} in memory"
+    return screen.heading(f"{total:,} parameters", size) + screen.table([], rows, right=" >>")
+
+
+def _training(summary: Summary, record: "Record", screen: Screen) -> Lines:
+    data, recipe, how = record.data, record.recipe, record.execution
+    if recipe.task == "pairs":
+        sizes = plural(data.train_pairs, "pair"), plural(data.valid_pairs, "pair")
+    else:
+        tokens = plural(data.train_tokens, "token")
+        sizes = f"{size_in_words(data.train_bytes)} ({tokens})", size_in_words(data.valid_bytes)
+    topics = {"Data": f"{sizes[0]} to learn from, {sizes[1]} to validate on"}
+    if recipe.start_from:
+        topics["Started from"] = recipe.start_from
+    topics["Done"] = _progress(summary)
+    ranks = f", {how.ranks} processes" if how.ranks > 1 else ""
+    topics["Machine"] = f"{how.device} in {how.precision}, {plural(how.threads, 'thread')}{ranks}"
+    title = screen.heading("Training", "* marks your choices; tfm made the others")
+    return title + _topics(topics, screen) + _choices(summary, record, screen)
+
+
+def _progress(summary: Summary) -> str:
+    if not summary.metrics:
+        return "nothing saved yet"
+    last = summary.metrics[-1]
+    tokens, seconds = plural(int(last.get("tokens", 0)), "token"), last.get("seconds", 0)
+    time = f"{seconds:,.0f} s" if seconds < 600 else f"{seconds / 60:,.0f} minutes"
+    share = f", {last['progress']:.0%} of its budget" if _is_unfinished(summary) else ""
+    return f"{plural(last['step'], 'step')} and {tokens} in {time}{share}"
+
+
+def _is_unfinished(summary: Summary) -> bool:
+    return not summary.metrics or summary.metrics[-1].get("progress", 1) < 1
+
+
+def _next_step(summary: Summary, record: "Record") -> Lines:
+    """Never wrapped, so that it can be pasted."""
+    if _is_unfinished(summary):
+        why, command = "If it has stopped, go on with: ", ["train", "--resume", str(summary.folder)]
+    elif record.recipe.task == "pairs":
+        why, command = "For BLEU: ", ["evaluate", summary.name, "--pairs", "FILE"]
+    else:
+        why, command = "To score it on other text: ", ["evaluate", summary.name, "FILE"]
+    return [Text.assemble((why, theme.MUTED), (visible(command_line(*command)), theme.ACCENT))]
+
+
+def _choices(summary: Summary, record: "Record", screen: Screen) -> Lines:
+    chosen: dict[str, Any] = dataclasses.asdict(record.recipe) | {"dropout": summary.config.dropout}
+    for told in ("task", "seconds", "start_from", "expected_steps"):
+        del chosen[told]
+    if record.recipe.seconds:
+        chosen = {"time": f"{record.recipe.seconds:g}s"} | chosen
+    chosen = {name: value for name, value in chosen.items() if value or name == "seed"}
+    items = [
+        Text.assemble(
+            (visible(name.replace("_", "-")) + " ", theme.MUTED),
+            visible(f"{value:.3g}" if isinstance(value, float) else str(value)),
+            ("*" * (name in record.given), theme.ACCENT),
+        )
+        for name, value in (chosen | record.given).items()
+    ]
+    return _topic("Settings", screen.narrowed(screen.width - TOPIC_CELLS).flow(items))
+
+
+def _verdict(
+    summary: Summary, record: "Record", baseline: Baseline | None, screen: Screen
+) -> Lines:
+    assert summary.validation is not None
+    bits, step = summary.validation["valid_bits_per_byte"], summary.validation["step"]
+    title = screen.heading("Is it any good?", f"on validation text, at step {step:,}")
+    if baseline is None:
+        return title + screen.prose(_without_baseline(summary, record, bits))
+    figures = {"This model": bits} | baseline.bits_per_byte | {"Plain text": 8.0}
+    cells, most = min(BAR_CELLS, screen.width - 20), max(figures.values())
+    colours = {"This model": theme.ACCENT, "Plain text": theme.MUTED}
+    rows = [
+        [
+            Text(name),
+            Text(f"{value:.2f}"),
+            bar(value / most, cells, colours.get(name, theme.SECOND)),
+        ]
+        for name, value in figures.items()
+    ]
+    rival, theirs = min(baseline.bits_per_byte.items(), key=lambda item: item[1])
+    standing = f"It needs {abs(bits / theirs - 1):.0%} {'less' if bits < theirs else 'more'}"
+    sample = f" and scored on {size_in_words(baseline.valid_bytes)} of it" * baseline.sampled
+    caption = (
+        "Bits per byte: the space needed to store text that it has not seen, so lower is better. "
+        + (f"{standing} than {rival}. " if theirs else "")
+        + f"The compressors were first given {size_in_words(baseline.primer_bytes)} of the "
+        f"training text{sample}."
+    )
+    return title + screen.table([], rows, right=" >") + screen.caption(caption)
+
+
+def _without_baseline(summary: Summary, record: "Record", bits: float) -> str:
+    if record.recipe.task == "causal":
+        return f"{bits:.2f} bits per byte, where plain text takes 8."
+    if record.recipe.task == "masked":
+        return (
+            f"{bits:.2f} bits per byte on hidden tokens. It sees both sides of each, so this "
+            "cannot be set beside a decoder or a compressor."
+        )
+    return f"{bits:.2f} bits per byte of the targets, given the sources."
+
+
+def _topics(topics: dict[str, str], screen: Screen) -> Lines:
+    beside = screen.narrowed(screen.width - TOPIC_CELLS)
+    return [line for name, words in topics.items() for line in _topic(name, beside.prose(words))]
+
+
+def _topic(name: str, lines: Lines) -> Lines:
+    return [
+        Text.assemble(((name if number == 0 else "").ljust(TOPIC_CELLS), theme.MUTED), line)
+        for number, line in enumerate(lines)
+    ]
