@@ -23,7 +23,7 @@ def show(*renderables: "RenderableType") -> None:
     """Draw views on stdout, one below the other."""
     out = console()
     for renderable in renderables:
-        out.print(renderable)
+        out.print(renderable, crop=False)  # a command to paste may be wider than the terminal
 
 
 def write(text: str) -> None:

@@ -13,7 +13,7 @@ Model = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="A run folder (RUN@last for its last checkpoint), a Hugging Face folder or a hub name.",
+        help="A run (RUN@last is its last checkpoint), a Hugging Face folder or a hub name.",
         show_default=False,
     ),
 ]
@@ -34,7 +34,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
     A setting's name, type, default, help and checks then stand once, in the library, and serve
     the command line, TOML files and the Python API alike. A field's `metadata` holds its "help"
-    and, optionally, a "metavar"; the first line of the class's docstring titles the panel.
+    and, optionally, a "metavar" and a "flag" to use instead of its name. The first line of the
+    class's docstring titles the panel.
     """
     own = inspect.signature(command, eval_str=True).parameters.values()
     groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
@@ -58,6 +59,8 @@ def _flags(group: Any) -> list[inspect.Parameter]:
     for field in dataclasses.fields(group):
         # A switch that is off by default needs no --no-… twin.
         names = ["--" + field.name.replace("_", "-")] if field.default is False else []
+        if "flag" in field.metadata:
+            names = ["--" + field.metadata["flag"]]
         option = typer.Option(
             *names,
             help=field.metadata["help"],

@@ -42,13 +42,15 @@ class Rotation:
     Dimension i is paired with dimension i + head_width / 2.
     """
 
-    def __init__(self, positions: Tensor, config: ModelConfig) -> None:
+    def __init__(
+        self, positions: Tensor, config: ModelConfig, dtype: torch.dtype = torch.float32
+    ) -> None:
         # (batch, tokens) → (batch, 1, tokens, head_width / 2), to broadcast over the heads
         angles = positions[:, None, :, None] * rotary_frequencies(config, positions.device)
-        self.cos = torch.cat([angles.cos(), angles.cos()], dim=-1)
-        self.sin = torch.cat([-angles.sin(), angles.sin()], dim=-1)
+        self.cos = torch.cat([angles.cos(), angles.cos()], dim=-1).to(dtype)
+        self.sin = torch.cat([-angles.sin(), angles.sin()], dim=-1).to(dtype)
 
     def __call__(self, x: Tensor) -> Tensor:
         """Each pair (a, b) becomes (a·cos − b·sin, b·cos + a·sin)."""
         partners = x.roll(x.size(-1) // 2, dims=-1)
-        return x * self.cos.to(x.dtype) + partners * self.sin.to(x.dtype)
+        return torch.addcmul(x * self.cos, partners, self.sin)

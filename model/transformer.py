@@ -106,9 +106,10 @@ class Transformer(nn.Module):
             positions = torch.arange(total - new, total, device=ids.device)[None]
         else:  # padding takes up no positions
             positions = (real.cumsum(dim=1)[:, -new:] - 1).clamp(min=0)
+        dtype = self.embedding.tokens.weight.dtype
         around = Surroundings(
             mask=Mask(new, total, ids.device, causal=kind == "decoder", real=real),
-            rotation=Rotation(positions, self.config)
+            rotation=Rotation(positions, self.config, dtype)
             if self.config.positions == "rotary"
             else None,
             cache=cache,

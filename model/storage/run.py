@@ -11,11 +11,9 @@ from torch import Tensor
 from tfm.model.config import ModelConfig
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage import layout
+from tfm.model.storage.checks import check_memory, check_shapes, open_tensors
 from tfm.model.storage.weights import (
     build_network,
-    check_memory,
-    check_shapes,
-    open_tensors,
     write_tensors,
 )
 from tfm.model.transformer import Transformer

@@ -1,0 +1,51 @@
+"""What the demos learn from. Neither needs a download."""
+
+import datetime
+import random
+
+_MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
+_DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+EXAMPLE_DATE = datetime.date(1999, 3, 3)
+
+
+def python_documentation() -> str:
+    """The English text behind Python's `help()`, with its lines joined into paragraphs."""
+    from pydoc_data.topics import topics
+
+    paragraphs = (part for topic in topics.values() for part in topic.split("\n\n"))
+    prose = (" ".join(part.split()) for part in paragraphs if _is_prose(part))
+    # Topics quote each other, and a repeated paragraph would leak into the validation text.
+    return "\n\n".join(dict.fromkeys(prose)) + "\n"
+
+
+def _is_prose(paragraph: str) -> bool:
+    letters = sum(map(str.isalpha, paragraph))
+    return letters > 0.55 * len(paragraph) and ">>>" not in paragraph and "::=" not in paragraph
+
+
+def date_pairs(train: int, test: int) -> tuple[str, str]:
+    """Two tables of written dates and their ISO forms. No day is in both."""
+    draw = random.Random(0)
+    days = range(datetime.date(1900, 1, 1).toordinal(), datetime.date(2100, 1, 1).toordinal())
+    dates = (datetime.date.fromordinal(day) for day in draw.sample(days, train + test + 1))
+    rows = [f"{_written(date, draw)}\t{date}\n" for date in dates if date != EXAMPLE_DATE]
+    header = "source\ttarget\n"
+    return header + "".join(rows[:train]), header + "".join(rows[train : train + test])
+
+
+def _written(date: datetime.date, draw: random.Random) -> str:
+    day, month, year = date.day, _MONTHS[date.month - 1], date.year
+    ending = "th" if 10 < day < 14 else {1: "st", 2: "nd", 3: "rd"}.get(day % 10, "th")
+    return draw.choice(
+        [
+            f"{day} {month} {year}",
+            f"{month} {day}, {year}",
+            f"{day} {month[:3]} {year}",
+            f"{_DAYS[date.weekday()]}, {day} {month} {year}",
+            f"the {day}{ending} of {month} {year}",
+            f"{day:02}.{date.month:02}.{year}",
+        ]
+    )

@@ -1,0 +1,104 @@
+"""`tfm evaluate`: its flags, and the checks that need no model. The work is in `evaluating`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from tfm.cli import options
+from tfm.cli.console import note
+from tfm.model.device import check_device_name
+from tfm.model.inference.settings import DEFAULT_BEAM, DEFAULT_LENGTH_PENALTY, Search
+from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.settings import ReadSettings
+
+EXAMPLES = options.examples(
+    "tfm evaluate book another-book.txt",
+    "tfm evaluate openai-community/gpt2 poem.txt --surprise",
+    "tfm evaluate translator --source test.en --target test.de --json",
+)
+
+
+def _flag(default: Any, help: str, metavar: str | None = None) -> Any:
+    return field(default=default, metadata={"help": help, "metavar": metavar})
+
+
+@dataclass(frozen=True)
+class OnText:
+    """On text."""
+
+    surprise: bool = _flag(False, "Also show the text, with each token coloured by its loss.")
+    context: int | None = _flag(None, "Score in windows shorter than the model's context.", "N")
+
+    def __post_init__(self) -> None:
+        if self.context is not None and self.context < 1:
+            raise UsageError(f"--context must be at least 1, not {self.context}.")
+
+
+@dataclass(frozen=True)
+class OnPairs:
+    """On pairs."""
+
+    source: Path | None = _flag(None, "Sentences to translate, one on each line.", "FILE")
+    target: Path | None = _flag(None, "Their right translations, line for line.", "FILE")
+    pairs: Path | None = _flag(None, "Both in one TSV, CSV or JSON Lines file.", "FILE")
+    beam: int = _flag(DEFAULT_BEAM, "Hypotheses to keep; 1 is greedy.", "N")
+    length_penalty: float = _flag(DEFAULT_LENGTH_PENALTY, "Higher favours longer outputs.", "A")
+
+    def __post_init__(self) -> None:
+        if (self.source is None) != (self.target is None):
+            raise UsageError("--source and --target go together. Give both.")
+        Search(self.beam, self.length_penalty)
+
+
+@options.with_settings
+def command(
+    model: options.Model,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE]...", help="Text files or folders; - is stdin.", show_default=False
+        ),
+    ] = None,
+    *,
+    quantize: Annotated[
+        Literal["int8"] | None, typer.Option(help="Score with 8-bit weights, on the CPU.")
+    ] = None,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
+    on_text: OnText,
+    on_pairs: OnPairs,
+    reading: ReadSettings,
+) -> None:
+    """Score a model: bits per byte on a text, or BLEU and chrF on pairs."""
+    check_device_name(device)
+    if sum(map(bool, (files, on_pairs.source, on_pairs.pairs))) != 1:
+        raise UsageError("Give one thing to score on: FILE, --source with --target, or --pairs.")
+    if not files and on_text != OnText():
+        raise UsageError("--surprise and --context are for text. Leave them out with pairs.")
+    if quantize and device not in ("auto", "cpu"):
+        raise UsageError(f"--quantize int8 runs on the CPU. Leave out it or --device {device}.")
+
+    from tfm.tokenizer.corpus import Corpus
+    from tfm.tokenizer.pairs import read_aligned, read_pair_table
+
+    corpus = Corpus(files, reading, note) if files else None
+    pairs = read_pair_table(on_pairs.pairs, reading, note) if on_pairs.pairs else []
+    if on_pairs.source and on_pairs.target:
+        pairs = read_aligned(on_pairs.source, on_pairs.target, reading, note)
+
+    from tfm.model.storage.loading import load_model
+
+    loaded = load_model(model, "cpu" if quantize else device, note)
+
+    from tfm.cli import evaluating
+
+    if quantize:
+        from tfm.model.inference import int8
+
+        loaded = int8.quantize(loaded, note, consume=True)
+    if corpus:
+        evaluating.on_text(loaded, corpus, on_text, as_json)
+    else:
+        evaluating.on_pairs(loaded, pairs, on_pairs, as_json)

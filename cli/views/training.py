@@ -1,0 +1,192 @@
+"""What `tfm train` shows: the plan before, the state during, and the summary after."""
+
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from tfm.cli.console import command_line
+from tfm.cli.views import theme
+from tfm.cli.views.curves import loss_chart
+from tfm.cli.views.facts import Facts, amount, commands, duration, file_size
+from tfm.cli.views.safe import visible
+from tfm.model.shapes import count_parameters
+from tfm.model.training.events import Example, Finished, Planned, Stepped, Validated
+
+_TASKS = {
+    "causal": "a decoder that predicts the next token",
+    "masked": "an encoder that fills in blanks",
+    "pairs": "an encoder-decoder that turns a source into a target",
+}
+
+
+def plan_view(plan: Planned) -> RenderableType:
+    resumed = f"Resuming at step {plan.step:,}" if plan.step else "Plan"
+    title = Text.assemble((resumed, theme.HEADING), (f"  {_TASKS[plan.recipe.task]}", theme.MUTED))
+    rows = [
+        ("Data", _data(plan)),
+        (
+            "Tokens",
+            f"{amount(plan.data.train_tokens)} from a vocabulary of {plan.model.vocab_size:,}",
+        ),
+        ("Model", _model(plan)),
+        ("Learning", _learning(plan)),
+        ("Budget", _budget(plan)),
+    ]
+    return Group(title, Facts(rows), Text())
+
+
+def _data(plan: Planned) -> str:
+    data = plan.data
+    train, valid = file_size(data.train_bytes), file_size(data.valid_bytes)
+    if data.train_pairs:
+        train, valid = f"{data.train_pairs:,} pairs", f"{data.valid_pairs:,}"
+    return f"{train} to train on, {valid} {'held out ' * data.held_out}to validate on"
+
+
+def _model(plan: Planned) -> str:
+    model, recipe = plan.model, plan.recipe
+    layers = f"{model.encoder_layers} + {model.layers}" if model.encoder_layers else model.layers
+    origin = f"{recipe.start_from}, " if recipe.start_from else ""
+    window = f" ({recipe.window:,} in training)" if recipe.window != model.context else ""
+    return (
+        f"{origin}{amount(count_parameters(model))} parameters: {layers} layers, {model.heads} heads, "
+        f"width {model.width}, context {model.context:,}{window}"
+    )
+
+
+def _learning(plan: Planned) -> str:
+    recipe, passes = plan.recipe, plan.execution.accumulate
+    parts = [
+        f"{'Muon and AdamW' if recipe.optimizer == 'muon' else 'AdamW'} at {recipe.lr:.2g}",
+        f"{recipe.batch_tokens:,} tokens a step" + (f" in {passes} passes" if passes > 1 else ""),
+        f"LoRA of rank {recipe.lora}" if recipe.lora else "",
+        f"dropout {plan.model.dropout:g}" if plan.model.dropout else "",
+        f"token noise {recipe.token_noise:g}" if recipe.token_noise else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _budget(plan: Planned) -> str:
+    recipe, how = plan.recipe, plan.execution
+    length = duration(recipe.seconds) if recipe.seconds else f"{recipe.steps:,} steps"
+    parts = [
+        f"{length} on {how.device}",
+        f"{how.threads} thread{'s' * (how.threads > 1)}" if how.device == "cpu" else "",
+        f"{how.ranks} ranks with {'FSDP' if how.fsdp else 'DDP'}" if how.ranks > 1 else "",
+        how.precision,
+        "compiled" if how.compile else "",
+        "recomputing activations" if how.checkpoint_activations else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def live_view(
+    now: Stepped, validated: Validated | None, history: list[dict[str, Any]], height: int
+) -> RenderableType:
+    bar = Table.grid(padding=(0, 2))
+    bar.add_row(
+        ProgressBar(1.0, now.progress, 24, complete_style=theme.ACCENT, finished_style=theme.GOOD),
+        Text(_pace(now)),
+    )
+    end = now.step / max(now.progress, 1e-3)
+    parts: list[RenderableType] = [
+        loss_chart(history, height, end),
+        bar,
+        Text(_losses(now, validated)),
+    ]
+    if validated and validated.examples:
+        parts += [Text(), examples_view(validated.examples, references=False)]
+    return Group(*parts)
+
+
+def progress_line(now: Stepped, validated: Validated | None) -> str:
+    return f"{_pace(now)}  {_losses(now, validated)}"
+
+
+def _pace(now: Stepped) -> str:
+    left, speed = duration(now.seconds_left), amount(now.tokens_per_second)
+    return f"{now.progress:4.0%}  step {now.step:,}  {left} left  {speed} tokens/s"
+
+
+def _losses(now: Stepped, validated: Validated | None) -> str:
+    valid = f"  validation {validated.bits_per_byte:.3f}" if validated else ""
+    return f"training {now.bits_per_byte:.3f}{valid} bits per byte"
+
+
+def examples_view(examples: list[Example], references: bool = True) -> RenderableType:
+    rows: list[tuple[str, str | Text]] = []
+    for example in examples:
+        rows += [("Given", example.prompt), ("Model", Text(visible(example.output), theme.ACCENT))]
+        if references and example.reference is not None:
+            rows.append(("Original", Text(visible(example.reference), theme.MUTED)))
+    return Facts(rows)
+
+
+def summary_view(plan: Planned, end: Finished) -> list[RenderableType]:
+    passes = end.tokens / plan.data.train_tokens
+    title = Text.assemble(
+        ("Trained" if end.complete else "Paused", f"bold {theme.GOOD}"),
+        f" {visible(str(end.folder))}",
+        (
+            f"  {end.step:,} steps in {duration(end.seconds)}, {passes:,.1f} passes over the data",
+            theme.MUTED,
+        ),
+    )
+    rows = [("Result", _result(plan, end)), ("Meaning", _meaning(plan, end))]
+    if scores := end.translation:
+        rows.append(("BLEU", (
+            f"{scores.bleu:.1f}, chrF {scores.chrf:.1f}, {scores.exact:.1%} exact, on "
+            f"{scores.sentences:,} validation pairs"
+        )))  # fmt: skip
+    if end.overfitted:
+        rows.append(("Overfitted", Text(_overfitting(end), theme.WARNING)))
+    parts: list[RenderableType] = [title, Facts(rows)]
+    if end.examples and plan.recipe.task == "causal":
+        prompt, output = (
+            visible(t, keep="\n") for t in (end.examples[0].prompt, end.examples[0].output)
+        )
+        parts += [Text(), Facts([("Sample", Text.assemble((prompt, "bold"), output.rstrip()))])]
+    elif end.examples:
+        parts += [Text(), examples_view(end.examples)]
+    return [*parts, Text(), commands("Next", _next_commands(plan, end))]
+
+
+def _result(plan: Planned, end: Finished) -> Text:
+    what = "the validation text"
+    what = f"{end.validated_share:.0%} of {what}" if end.validated_share < 1 else what
+    start = end.starting_bits_per_byte
+    before = "" if start is None else f" ({start:.3f} before fine-tuning)"
+    figure = (f"{end.bits_per_byte:.3f} bits per byte", f"bold {theme.ACCENT}")
+    return Text.assemble(figure, f" on {what}{before}")
+
+
+def _meaning(plan: Planned, end: Finished) -> str:
+    if plan.recipe.task == "masked":
+        return (
+            "How many yes-or-no questions it needs to guess each byte of a blank. Lower is better."
+        )
+    given = "Given its source, a target" if plan.recipe.task == "pairs" else "Text"
+    return (
+        f"{given} that the model has never seen could be stored in {end.bits_per_byte / 8:.0%} "
+        "of its size by using the model's guesses. Lower is better; 8 bits is blind guessing."
+    )
+
+
+def _overfitting(end: Finished) -> str:
+    kept = f"The best weights, from step {end.best_step:,}, are kept. " * (end.best_step < end.step)
+    return (
+        f"It is learning its data by heart: {end.train_bits_per_byte:.2f} bits per byte there, "
+        f"but {end.last_bits_per_byte:.2f} on validation. {kept}More data will help; more time will not."
+    )
+
+
+def _next_commands(plan: Planned, end: Finished) -> list[str]:
+    if not end.complete:
+        return [command_line("train", "--resume", end.folder)]
+    prompt = " ".join(end.examples[0].prompt.split()) if end.examples else ""
+    if not prompt or prompt.startswith("-") or not prompt.isprintable():
+        prompt = "The [MASK] is here." if plan.recipe.task == "masked" else "The"
+    return [command_line(name, end.folder, prompt) for name in ("generate", "explain-attention")]

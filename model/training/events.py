@@ -1,0 +1,98 @@
+"""What training reports as it goes. The command line draws these; a program may read them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tfm.model.config import ModelConfig
+from tfm.model.training.recipe import Execution, Recipe
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    """For pairs, bytes are those of the targets, and tokens those of both sides."""
+
+    train_tokens: int
+    train_bytes: int
+    valid_tokens: int
+    valid_bytes: int
+    held_out: bool  # the validation text was taken from the end of the training text
+    train_pairs: int = 0
+    valid_pairs: int = 0
+    sources: dict[str, str] = field(default_factory=dict)  # a checksum for each path read
+    checksum: str = ""  # of the token files
+
+
+@dataclass(frozen=True)
+class Planned:
+    folder: Path
+    model: ModelConfig
+    recipe: Recipe
+    execution: Execution
+    data: DataSummary
+    step: int  # above 0 when resuming
+    history: list[dict[str, Any]]  # the rows of metrics.jsonl so far
+
+
+@dataclass(frozen=True)
+class Stepped:
+    step: int
+    progress: float  # from 0 to 1
+    seconds_left: float
+    tokens_per_second: float
+    loss: float
+    bits_per_byte: float
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: str
+    output: str
+    reference: str | None = None
+
+
+@dataclass(frozen=True)
+class Validated:
+    step: int
+    loss: float
+    bits_per_byte: float
+    is_best: bool
+    examples: list[Example]  # translations, for pairs
+
+
+@dataclass(frozen=True)
+class TranslationScores:
+    bleu: float
+    chrf: float
+    exact: float  # the share of outputs that equal their reference
+    signature: str
+    chrf_signature: str
+    sentences: int
+
+
+@dataclass(frozen=True)
+class Finished:
+    folder: Path
+    complete: bool  # False if it was paused or interrupted, and can be resumed
+    step: int
+    seconds: float
+    tokens: int
+    best_step: int
+    loss: float  # these two are on the validation text, with the best weights
+    bits_per_byte: float
+    last_bits_per_byte: float
+    train_bits_per_byte: float
+    starting_bits_per_byte: float | None  # before fine-tuning
+    validated_share: float  # below 1 if scoring all the validation text would have cost too much
+    examples: list[Example] = field(default_factory=list)
+    translation: TranslationScores | None = None
+    signal: int | None = None
+
+    @property
+    def overfitted(self) -> bool:
+        """Validation got worse again, or the training text is predicted far better than it."""
+        worsened = self.last_bits_per_byte > 1.01 * self.bits_per_byte
+        return worsened or self.train_bits_per_byte < 0.6 * self.last_bits_per_byte
+
+
+Event = Planned | Stepped | Validated | Finished

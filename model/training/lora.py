@@ -1,0 +1,42 @@
+"""LoRA (Hu et al. 2021): freeze a matrix, and learn a thin correction to it instead."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tfm.model.transformer import Transformer
+
+
+class Adapted(nn.Module):
+    """A linear layer with the weight `weight + lora_up · lora_down`."""
+
+    def __init__(self, linear: nn.Linear, rank: int) -> None:
+        super().__init__()
+        self.weight, self.bias = linear.weight, linear.bias
+        inputs, outputs = linear.in_features, linear.out_features
+        # The scale makes a step move the sum about equally far whatever the rank.
+        self.lora_down = nn.Parameter(torch.randn(rank, inputs) / (inputs * rank / 8) ** 0.5)
+        self.lora_up = nn.Parameter(torch.zeros(outputs, rank))  # so it starts as no change
+
+    def forward(self, x: Tensor) -> Tensor:
+        correction = F.linear(F.linear(x, self.lora_down), self.lora_up)
+        return F.linear(x, self.weight, self.bias) + correction
+
+
+def add_adapters(network: Transformer, rank: int) -> None:
+    """Freeze the network, and adapt every matrix in its blocks."""
+    network.requires_grad_(False)
+    for name, module in list(network.named_modules()):
+        if isinstance(module, nn.Linear) and ".blocks." in name:
+            network.set_submodule(name, Adapted(module, rank))
+
+
+def merged(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The weights of an ordinary network that computes the same. Unadapted ones are not copied."""
+    plain = {name: weight for name, weight in weights.items() if ".lora_" not in name}
+    for name in plain:
+        layer = name.removesuffix("weight")
+        if f"{layer}lora_up" in weights:
+            up, down = weights[f"{layer}lora_up"], weights[f"{layer}lora_down"]
+            plain[name] = torch.addmm(plain[name], up, down)
+    return plain

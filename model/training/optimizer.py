@@ -1,0 +1,148 @@
+"""How gradients change weights: Muon for the blocks' matrices, AdamW for all else.
+
+These are not `torch.optim` classes because making one of those imports torch's compiler, which
+takes as long as a short run's training, and its Muon handles one matrix at a time.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from tfm.model.training.shards import local, own_rows, whole
+
+# Each round maps every singular value s to a·s + b·s³ + c·s⁵. Steep rounds lift the small
+# values, and a gentler one gathers them all near 1. More rounds trained no better.
+NEWTON_SCHULZ = ((4.0848, -6.8946, 2.9270), (3.7418, -5.5913, 2.3037), (2.8769, -3.1427, 1.2046))
+
+Weights = dict[str, Tensor]
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Keep each matrix's directions, and make all about equally strong. (n, rows, columns)"""
+    tall = matrices.size(1) > matrices.size(2)
+    x = matrices.mT if tall else matrices
+    for index, (a, b, c) in enumerate(NEWTON_SCHULZ):
+        gram = x @ x.mT
+        if index == 0:  # the rounds need singular values of at most 1
+            scale = (torch.linalg.vector_norm(gram, dim=(1, 2), keepdim=True) + 1e-20).rsqrt()
+            x, gram = x * scale, gram * scale.square()
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        polynomial.diagonal(dim1=1, dim2=2).add_(a)
+        x = polynomial @ x
+    return x.mT if tall else x
+
+
+def _zeros_like(weights: Weights) -> Weights:
+    return {name: torch.zeros_like(local(weight)) for name, weight in weights.items()}
+
+
+def _gradients(weights: Weights) -> list[Tensor]:
+    return [local(weight.grad) for weight in weights.values() if weight.grad is not None]
+
+
+@dataclass
+class Muon:
+    """Momentum, orthogonalised, so that rare directions learn as fast as common ones.
+
+    Jordan et al. (2024), with each row's step evened out over time as in NorMuon. One instance
+    takes matrices of one shape, and handles them as one batch.
+    """
+
+    weights: Weights
+    rate: float
+    decay: float
+    dtype: torch.dtype = torch.float32
+    momentum: float = 0.9
+    row_beta: float = 0.95
+
+    def __post_init__(self) -> None:
+        self._like = next(iter(self.weights.values()))
+        self._velocity = torch.stack(list(_zeros_like(self.weights).values()))
+        self._row_power = torch.zeros_like(self._velocity[:, :, :1])
+        self.state = {
+            "velocity": dict(zip(self.weights, self._velocity, strict=True)),
+            "row_power": dict(zip(self.weights, self._row_power, strict=True)),
+        }
+
+    def step(self, number: int, rate_share: float) -> None:
+        gradients = torch.stack(_gradients(self.weights))
+        self._velocity.lerp_(gradients, 1 - self.momentum)
+        ahead = gradients.lerp_(self._velocity, self.momentum).to(self.dtype)  # Nesterov
+        update = orthogonalise(whole(ahead, self._like, dim=1))
+        update = own_rows(update, self._like, dim=1).float()
+
+        self._row_power.lerp_((update * update).sum(dim=2, keepdim=True), 1 - self.row_beta)
+        update *= (self._row_power / (1 - self.row_beta**number) + 1e-12).rsqrt()
+
+        rate, weights = self.rate * rate_share, [local(w) for w in self.weights.values()]
+        torch._foreach_mul_(weights, 1 - rate * self.decay)
+        torch._foreach_add_(weights, update.unbind(), alpha=-rate)
+
+
+@dataclass
+class AdamW:
+    """Each weight moves by its mean gradient over its gradient's typical size."""
+
+    weights: Weights
+    rate: float
+    decay: float
+    betas: tuple[float, float] = (0.9, 0.98)
+
+    def __post_init__(self) -> None:
+        self.state = {"mean": _zeros_like(self.weights), "power": _zeros_like(self.weights)}
+
+    def step(self, number: int, rate_share: float) -> None:
+        weights = [local(weight) for weight in self.weights.values()]
+        steps_so_far = torch.full((len(weights),), number - 1.0, device=weights[0].device)
+        adamw(
+            weights,
+            _gradients(self.weights),
+            list(self.state["mean"].values()),
+            list(self.state["power"].values()),
+            [],
+            list(steps_so_far),
+            fused=True,
+            amsgrad=False,
+            beta1=self.betas[0],
+            beta2=self.betas[1],
+            lr=self.rate * rate_share,
+            weight_decay=self.decay,
+            eps=1e-9,
+            maximize=False,
+        )
+
+
+def make_optimizers(
+    weights: Weights, muon: bool, rate: float, other_rate: float, decay: float, dtype: torch.dtype
+) -> list[Muon | AdamW]:
+    """`rate` is for the blocks' matrices, and `other_rate` for embeddings, norms and biases."""
+    matrices: dict[torch.Size | None, Weights] = defaultdict(dict)
+    tables: Weights = {}
+    vectors: Weights = {}
+    for name, weight in weights.items():
+        if weight.ndim == 1:
+            vectors[name] = weight
+        elif ".blocks." in name:
+            matrices[weight.shape if muon else None][name] = weight
+        else:
+            tables[name] = weight
+    optimizers: list[Muon | AdamW] = [
+        Muon(group, rate, decay, dtype) if muon else AdamW(group, rate, decay)
+        for group in matrices.values()
+    ]
+    optimizers += [AdamW(tables, other_rate, decay), AdamW(vectors, other_rate, 0.0)]
+    return [optimizer for optimizer in optimizers if optimizer.weights]
+
+
+def rate_share(schedule: str, number: int, warmup: int, progress: float) -> float:
+    """The share of the highest rate that step `number` (from 1) takes, `progress` into the run."""
+    rising = min(1.0, number / max(warmup, 1))
+    if schedule == "inverse-root":  # the 2017 paper's
+        return min(rising, math.sqrt(max(warmup, 1) / number))
+    if schedule == "linear":  # flat for the first 30% of the run, then down to zero
+        return rising * min(1.0, (1 - progress) / 0.7)
+    return rising

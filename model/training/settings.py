@@ -1,0 +1,255 @@
+"""What a user may choose about a training run, by flag, TOML file or keyword.
+
+None means "choose for me": `recipe` fills those in from the data, the budget and the device.
+"""
+
+import dataclasses
+import math
+import re
+import tomllib
+import typing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from tfm.model import config
+from tfm.model.device import Precision, check_device_name
+from tfm.model.training.presets import PRESETS
+from tfm.tokenizer.errors import UsageError, did_you_mean
+from tfm.tokenizer.settings import Notify, ReadSettings, ignore
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_LARGEST = 2**62
+
+
+def parse_duration(text: str) -> float:
+    """
+    >>> parse_duration("1m30s"), parse_duration("45")
+    (90.0, 45.0)
+    """
+    part = r"(\d+\.?\d*|\.\d+)\s*(s(?:ec)?|m(?:in)?|h|d|$)\s*"
+    spelled = text.strip().lower()
+    if len(spelled) < 40 and re.fullmatch(f"({part})+", spelled):
+        seconds = sum(float(n) * _UNITS[unit[:1] or "s"] for n, unit in re.findall(part, spelled))
+        if seconds > 0:
+            return seconds
+    raise UsageError(f"--time '{text}' is not a length of time. Write it like 90s, 10m or 1h30m.")
+
+
+def _setting(help: str, metavar: str | None = None, **rules: Any) -> Any:
+    """`rules` may hold `choices`, the bounds `least` and `below`, and a `flag` to go by."""
+    if "choices" in rules:
+        help += f" One of: {', '.join(rules['choices'])}."
+    metadata = {"help": help, "metavar": metavar, **rules}
+    return dataclasses.field(default=None, metadata=metadata)
+
+
+def _count(help: str, least: int = 1, below: int = _LARGEST) -> Any:
+    return _setting(help, "N", least=least, below=below)
+
+
+def _share(help: str) -> Any:
+    return _setting(help, "SHARE", least=0, below=1)
+
+
+def _choice(help: str, choices: typing.Iterable[str]) -> Any:
+    return _setting(help, "NAME", choices=tuple(choices))
+
+
+def flag_name(field: dataclasses.Field[Any]) -> str:
+    return field.metadata.get("flag", field.name).replace("_", "-")
+
+
+class _Group:
+    def __post_init__(self: Any) -> None:
+        for field in dataclasses.fields(self):
+            value, rules, flag = getattr(self, field.name), field.metadata, flag_name(field)
+            if value is None:
+                continue
+            if "choices" in rules and value not in rules["choices"]:
+                hint = did_you_mean(value, rules["choices"])
+                raise UsageError(f"--{flag} '{value}' is unknown. {hint}")
+            least, below = rules.get("least"), rules.get("below", math.inf)
+            if least is not None and not least <= value < below:
+                upper = f" and below {below:,}" if below < _LARGEST or value >= least else ""
+                raise UsageError(f"--{flag} must be at least {least}{upper}, not {value}.")
+
+
+@dataclass(frozen=True)
+class DataSettings(_Group):
+    """Data."""
+
+    valid: Path | None = _setting("Validation text, or pairs. Default: a held-out part.", "FILE")
+    source: Path | None = _setting("Source sentences, one on each line.", "FILE")
+    target: Path | None = _setting("Their translations, line for line.", "FILE")
+    pairs: Path | None = _setting("Sources and targets in one TSV, CSV or JSON Lines file.", "FILE")
+    valid_source: Path | None = _setting("Validation sources.", "FILE")
+    valid_target: Path | None = _setting("Validation targets.", "FILE")
+    tokenizer: str | None = _setting("Use this tokenizer instead of training one.", "FILE_OR_MODEL")
+
+
+@dataclass(frozen=True)
+class RunSettings(_Group):
+    """Budget and starting point."""
+
+    time: str | None = _setting("How long to take in all, such as 90s or 10m. Default: 2m.", "TIME")
+    steps: int | None = _count("Train for this many steps instead, repeatably.")
+    seed: int | None = _count("Seeds the weights and the order of the data. Default: 0.", least=0)
+    objective: str | None = _choice(
+        "Predict the next token, or fill in blanks with an encoder.", ("causal", "masked")
+    )
+    preset: str | None = _choice("A published design and its training settings.", PRESETS)
+    start_from: str | None = _setting("Fine-tune this model.", "MODEL", flag="from")
+    lora: int | None = _setting(
+        "Fine-tune only low-rank adapters, which takes less memory.", "RANK", least=1, below=1025
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.time is not None:
+            parse_duration(self.time)
+            if self.steps is not None:
+                raise UsageError("--time and --steps are two kinds of budget. Give only one.")
+
+
+@dataclass(frozen=True)
+class ModelSettings(_Group):
+    """Model (sized for you unless given)."""
+
+    vocab_size: int | None = _count("Tokens in the new tokenizer; 257 is one for each byte.")
+    context: int | None = _count("The most tokens that the model sees at once.", least=2)
+    width: int | None = _count("The length of each token's vector.", least=2)
+    layers: int | None = _count("Blocks in the stack; for pairs, in the decoder.")
+    encoder_layers: int | None = _count("Blocks in the encoder, for pairs.")
+    heads: int | None = _count("Attention heads in each block.")
+    kv_heads: int | None = _count("Fewer than --heads makes groups share keys and values.")
+    ff_width: int | None = _count("The inner width of the feed-forward networks.")
+    positions: str | None = _choice("How word order is told.", get_args(config.Positions))
+    norm: str | None = _choice("The kind of normalisation.", get_args(config.Norm))
+    norm_position: str | None = _choice(
+        "Normalise before or after each sub-layer.", get_args(config.NormPosition)
+    )
+    activation: str | None = _choice("The feed-forward function.", get_args(config.Activation))
+    gated: bool | None = _setting("Gate the feed-forward networks; with silu this is SwiGLU.")
+    qk_norm: bool | None = _setting("Normalise queries and keys.")
+    bias: bool | None = _setting("Give every projection a bias.")
+    tie_embeddings: bool | None = _setting("Use one table for input and output tokens.")
+    dropout: float | None = _share("The share of activations dropped while training.")
+
+
+@dataclass(frozen=True)
+class LearningSettings(_Group):
+    """Learning (tuned for you unless given)."""
+
+    optimizer: str | None = _choice("Muon with AdamW, or AdamW alone.", ("muon", "adamw"))
+    lr: float | None = _setting("The highest learning rate.", "RATE", least=0)
+    embedding_lr: float | None = _setting("That of embeddings, norms and biases.", "RATE", least=0)
+    weight_decay: float | None = _setting("How hard weights are pulled to zero.", "RATE", least=0)
+    schedule: str | None = _choice("How the rate falls.", ("linear", "inverse-root", "constant"))
+    warmup: int | None = _count("Steps over which the rate rises at first.", least=0)
+    batch_tokens: int | None = _count("Tokens in each step, over all devices.", below=2**28)
+    accumulate: int | None = _count("Split each step into this many passes, to save memory.")
+    clip: float | None = _setting("The longest gradient allowed; 0 is no limit.", "NORM", least=0)
+    short_context: int | None = _count("Early steps mostly use windows this short.", least=2)
+    label_smoothing: float | None = _share("The share of each target spread over all tokens.")
+    token_noise: float | None = _share("The share of input tokens replaced at random.")
+    average: float | None = _share("Keep the mean weights over this last share of the steps.")
+
+
+@dataclass(frozen=True)
+class MachineSettings(_Group):
+    """Machine and logging (these may change on --resume)."""
+
+    device: str | None = _setting("auto, cpu, cuda, cuda:N or mps.", "NAME")
+    precision: str | None = _choice("What to multiply in.", get_args(Precision))
+    threads: int | None = _count("CPU threads. Default: one for each core.", below=1025)
+    compile: bool | None = _setting("Use torch.compile. Default: on CUDA, for long runs.")
+    checkpoint_activations: bool | None = _setting("Recompute activations, to save memory.")
+    fsdp: bool | None = _setting("Under torchrun, shard the model over the devices.")
+    eval_every: int | None = _count("Validate and save every N steps.")
+    stop_after: int | None = _count("Save and pause at this step; --resume goes on.")
+    tensorboard: bool | None = _setting("Also log to RUN/tensorboard.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_device_name(self.device or "auto")
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: DataSettings = dataclasses.field(default_factory=DataSettings)
+    reading: ReadSettings = dataclasses.field(default_factory=ReadSettings)
+    run: RunSettings = dataclasses.field(default_factory=RunSettings)
+    model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
+    learning: LearningSettings = dataclasses.field(default_factory=LearningSettings)
+    machine: MachineSettings = dataclasses.field(default_factory=MachineSettings)
+
+    @classmethod
+    def from_values(cls, values: dict[str, Any]) -> "Settings":
+        """From settings by name, as in `{"time": "90s", "vocab-size": 512}`."""
+        groups = typing.get_type_hints(cls)
+        places = {
+            spelling: (group, field.name, typing.get_type_hints(kind)[field.name])
+            for group, kind in groups.items()
+            for field in dataclasses.fields(kind)
+            for spelling in (field.name.replace("_", "-"), flag_name(field))
+        }
+        chosen: dict[str, dict[str, Any]] = {group: {} for group in groups}
+        for key, value in values.items():
+            name = key.lower().replace("_", "-")
+            if name not in places:
+                raise UsageError(f"Unknown setting '{key}'. {did_you_mean(name, places)}")
+            group, field_name, hint = places[name]
+            if field_name in chosen[group]:
+                raise UsageError(f"The setting '{name}' is given twice. Remove one.")
+            chosen[group][field_name] = _converted(name, value, get_args(hint)[0])
+        return cls(**{group: kind(**chosen[group]) for group, kind in groups.items()})
+
+    @classmethod
+    def from_toml(cls, path: Path, notify: Notify = ignore) -> "Settings":
+        """Tables such as [model] only tidy the file: a name means the same in any of them."""
+        from tfm.tokenizer.corpus import read_text
+
+        try:
+            tables = tomllib.loads(read_text(path, notify=notify))
+            values: dict[str, Any] = {}
+            for key, value in tables.items():
+                inner = value if isinstance(value, dict) else {key: value}
+                for name in inner.keys() & values.keys():
+                    raise UsageError(f"The setting '{name}' is given twice. Remove one.")
+                values |= inner
+            return cls.from_values(values)
+        except (ValueError, RecursionError) as error:
+            raise UsageError(
+                f'{path} is not valid TOML: {error}. Write lines such as time = "10m" or layers = 4.'
+            ) from error
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from error
+
+    def values(self) -> dict[str, Any]:
+        """Those that were given, by name."""
+        groups = (getattr(self, field.name) for field in dataclasses.fields(self))
+        return {name: value for group in groups for name, value in given(group).items()}
+
+    def over(self, lower: dict[str, Any]) -> "Settings":
+        """These settings, with their gaps filled from `lower`."""
+        if self.run.time is not None or self.run.steps is not None:
+            lower = {name: value for name, value in lower.items() if name not in ("time", "steps")}
+        return Settings.from_values(lower | self.values())
+
+
+def given(group: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(group).items() if value is not None}
+
+
+def _converted(name: str, value: Any, kind: type) -> Any:
+    if value is None or type(value) is kind:
+        return value
+    if kind is float and type(value) is int and abs(value) < _LARGEST:
+        return float(value)
+    if kind in (str, Path) and isinstance(value, str | Path):
+        return kind(value)
+    if name == "time" and type(value) in (int, float):
+        return str(value)
+    wanted = {int: "a whole number", float: "a number", bool: "true or false"}.get(kind, "text")
+    raise UsageError(f"The setting '{name}' must be {wanted}, not {value!r:.60}.")

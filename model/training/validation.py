@@ -1,0 +1,108 @@
+"""Looking at a model while it trains: its loss on held-out data, and examples of its work."""
+
+import math
+import time
+from collections.abc import Callable
+
+from tfm.model.inference.blanks import fill_blanks
+from tfm.model.inference.generation import generate
+from tfm.model.inference.settings import Sampling
+from tfm.model.inference.translation import translate
+from tfm.model.storage.run import Model
+from tfm.model.training.batches import Batch, Dataset, spread
+from tfm.model.training.evaluation import score_translations
+from tfm.model.training.events import DataSummary, Example, TranslationScores
+from tfm.model.training.pairs import Pairs
+from tfm.model.training.recipe import Recipe
+
+MOST_VALIDATIONS = 20
+_MOST_TRANSLATED = 2048
+
+
+class Validation:
+    """One fixed sample of the validation data, sized to take a few percent of the budget."""
+
+    def __init__(self, data: Dataset, summary: DataSummary, recipe: Recipe) -> None:
+        self.data, self.recipe = data, recipe
+        trained = recipe.expected_steps * recipe.batch_tokens
+        least = 2048 if recipe.start_from and recipe.seconds else 8192
+        limit = min(500_000, max(least, trained // 25))
+        limit = len(data.tokens) if len(data.tokens) < 1.5 * limit else limit
+        self.share = min(1.0, limit / len(data.tokens))
+        sample = None if self.share == 1 else limit
+        self.batches: list[Batch] = list(
+            data.in_order(max(recipe.batch_tokens, recipe.window), sample)
+        )
+        self.count = sum(batch.count for batch in self.batches)
+        self.size = sum(batch.size for batch in self.batches)
+        # Scoring a token costs a third of training on it.
+        self.rounds = max(2, min(MOST_VALIDATIONS, int(0.12 * trained / self.size)))
+        self.bits_per_nat = bits_per_nat(data, summary.valid_bytes)
+
+    def translations(self, model: Model) -> list[Example]:
+        """The same few sentences each time, so that one can watch them improve."""
+        if not isinstance(self.data, Pairs):
+            return []
+        typical = self.data.lengths[:, 0].argsort(kind="stable")[len(self.data) // 4 :][:3]
+        sources, references = self._sentences(model, self.data, typical.tolist())
+        outputs = translate(model, sources, beam=1)
+        return [Example(s, o.text, r) for s, o, r in zip(sources, outputs, references, strict=True)]
+
+    def closing_examples(self, model: Model) -> list[Example]:
+        if isinstance(self.data, Pairs):
+            return self.translations(model)
+        # The first line of the validation text that has a few words in it.
+        text = model.tokenizer.decode(self.data.tokens[1:2000].tolist(), skip_special=True)
+        lines = [line.split() for line in text.splitlines()] or [[]]
+        words = next((line for line in lines[1:] if len(line) >= 6), max(lines, key=len))
+        if model.config.architecture == "encoder":
+            return _blank_example(model, words[:12])
+        prompt = " ".join(words[:4])[:40]
+        length = 80 if model.config.width < 512 else 32
+        sampling = Sampling(max_tokens=length, temperature=0.8, seed=self.recipe.seed)
+        return [Example(prompt, generate(model, prompt, sampling).text)]
+
+    def scores(self, model: Model, spare: Callable[[], float]) -> TranslationScores | None:
+        """BLEU and chrF, on as many of the sentences as the `spare` seconds allow."""
+        if not isinstance(self.data, Pairs):
+            return None
+        chosen = spread(
+            len(self.data), min(_MOST_TRANSLATED, max(32, round(len(self.data) * self.share)))
+        )
+        rounds = math.ceil(len(chosen) / 128)
+        outputs: list[str] = []
+        references: list[str] = []
+        for first in range(rounds):
+            began = time.monotonic()
+            sources, wanted = self._sentences(model, self.data, chosen[first::rounds].tolist())
+            outputs += [translation.text for translation in translate(model, sources)]
+            references += wanted
+            if time.monotonic() - began > spare():
+                break
+        return score_translations(outputs, references)
+
+    @staticmethod
+    def _sentences(model: Model, data: Pairs, numbers: list[int]) -> list[list[str]]:
+        sides = zip(*map(data.pair, numbers), strict=True)
+        return [[model.tokenizer.decode(ids) for ids in side] for side in sides]
+
+
+def bits_per_nat(data: Dataset, size: int) -> float:
+    """Turns a loss in nats a token into bits per byte, for `size` bytes of text or of targets."""
+    tokens = int(data.lengths[:, 1].sum()) if isinstance(data, Pairs) else len(data.tokens) - 1
+    return tokens / size / math.log(2)
+
+
+def _blank_example(model: Model, words: list[str]) -> list[Example]:
+    places = [i for i, word in enumerate(words) if word.isalpha()]
+    if not places:
+        return []
+    at = min(
+        places,
+        key=lambda i: (len(model.tokenizer.encode(" " + words[i])), abs(i - len(words) // 2)),
+    )
+    text = " ".join([*words[:at], "[MASK]", *words[at + 1 :]])
+    if len(model.tokenizer.encode(text)) + 2 > model.config.context:
+        return []
+    guesses = fill_blanks(model, text, top=3).blanks[0]
+    return [Example(text, ", ".join(guess.word for guess in guesses), words[at])]
