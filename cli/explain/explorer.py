@@ -119,7 +119,7 @@ class Explorer(App[Focus]):
         self.exit(self.cursor.focus())
 
     def redraw(self) -> None:
-        screen = Screen(max(MIN_WIDTH - 1, self.size.width - 1), self.palette)
+        screen = Screen(max(MIN_WIDTH - 1, self.size.width - 1), self.palette, self.size.height)
         focus = self.cursor.focus()
         try:
             self.lines = (

@@ -78,8 +78,10 @@ def compared(first: Study, second: Study, focus: Focus) -> Report:
         half = (screen.width - 3) // 2
         each = screen.narrowed(half) if half >= max(SIDE_BY_SIDE, 18 + 2 * longest) else screen
         blocks = [report.draw(each) for report in reports]
+        footer = _shared_ending(*blocks)
+        blocks = [block[: len(block) - len(footer)] for block in blocks]
         both = screen.beside(blocks) if each is not screen else paragraphs(*blocks)
-        return paragraphs(both, _most_different(ranked, moved, cellwise, screen))
+        return paragraphs(both + footer, _most_different(ranked, moved, cellwise, screen))
 
     other = document(second, focus, reports[1])
     return Report(
@@ -124,16 +126,18 @@ def _title(study: Study, focus: Focus, screen: Screen) -> Lines:
     lines = screen.heading(
         study.model.name, f"{which}, {size}, {plural(len(passage.text), 'token')}"
     )
-    if focus.view == "positions":
-        return lines
+    if focus.view == "positions":  # which is the same for any text
+        return screen.heading(study.model.name, f"a context of {config.context:,} tokens")
     known = len(passage.text) - passage.generated
     sentence = Text(_spelled(passage.text, range(known)))
     new = _spelled(passage.text, range(known, len(passage.text)), strip=False)
     if passage.written is not None:
         new = " → " + _spelled(passage.written, range(len(passage.written)))
     text = screen.prose(Text.assemble(sentence, (new, theme.ACCENT)))
-    if len(text) > 2:
-        text = [text[0], fitted(text[1] + " " + text[2] + "…", min(screen.width, 100))]
+    most = 1 if view_of(study, focus) in ("overview", "text") and not new else 3
+    if len(text) > most:
+        text = [*text[: most - 1], fitted(text[most - 1] + " " + text[most] + "…", screen.width)]
+        text[-1].rstrip()
     generated = f"The model wrote the last {plural(passage.generated, 'token')}."
     return lines + text + screen.caption(generated) * bool(passage.generated)
 
@@ -141,6 +145,12 @@ def _title(study: Study, focus: Focus, screen: Screen) -> Lines:
 def _spelled(tokens: Tokens, positions: range, strip: bool = True) -> str:
     text = "".join(tokens.spellings[i] for i in positions if i not in tokens.markers)
     return visible(text.strip(" ") if strip else text)
+
+
+def _shared_ending(first: Lines, second: Lines) -> Lines:
+    """The last paragraph, if it is the same in both: their legend and caption."""
+    start = max(i for i, line in enumerate(first) if not line)
+    return first[start:] if first[start:] == second[start - len(first) :] else []
 
 
 def _most_different(

@@ -76,8 +76,11 @@ class Request:
 
 def print_view(request: Request) -> None:
     report, out = request.report(request.first_study()), console()
-    screen = Screen(max(out.width, MIN_WIDTH), _terminal_palette(out, request.theme))
+    height = out.height if out.is_terminal else Screen.height
+    screen = Screen(max(out.width, MIN_WIDTH), _terminal_palette(out, request.theme), height)
     lines = report.draw(screen) + _suggestion(request, report.next, screen)
+    if report.summary and out.is_terminal and len(lines) >= out.height:
+        lines = [line for line in lines if line]  # so that it still fits on one screen
     for line in lines:
         if out.options.ascii_only:
             line.plain = line.plain.translate(ASCII)

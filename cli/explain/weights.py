@@ -12,6 +12,7 @@ from tfm.cli.views.attention_map import draw_grid, draw_maps, head_matrix, head_
 from tfm.cli.views.attention_overview import LOOKS, draw_overview
 from tfm.cli.views.attention_text import MAX_OCCURRENCES, draw_ranking, draw_text
 from tfm.cli.views.heatmap import Matrix
+from tfm.cli.views.screen import label, plural
 from tfm.model.inspection import links, patterns
 from tfm.model.inspection.heads import WHOLE_LAYER, Head
 from tfm.model.inspection.measures import measured, merge_words
@@ -19,7 +20,7 @@ from tfm.model.inspection.record import AttentionRecord
 from tfm.model.inspection.tokens import Span, Tokens
 from tfm.tokenizer.errors import UsageError
 
-LINKS = 5
+LINKS = 4
 MAX_LARGE_MAPS = 4  # a whole layer with more heads is drawn as thumbnails
 
 
@@ -95,10 +96,12 @@ def text(study: Study, focus: Focus) -> Report:
     if record.measure == "rollout" and not study.asked(focus):
         notes = dict([notes.popitem()])
     elif not study.asked(focus):
-        mean = np.asarray(sum(record.weights.values())) / len(record.weights)
-        panels.append(("All heads", f"the mean of {len(record.weights)}", mean))
-        best = links.heads_for_word(record, spans[:MAX_OCCURRENCES], reverse=reverse)[0]
-        notes = {best: f"the strongest link, picked from {len(record.weights)} heads"}
+        if any(span[0] in record.rows.blanks for span in spans):
+            mean = np.asarray(sum(record.weights.values())) / len(record.weights)
+            panels.append(("All heads", f"the mean of {len(record.weights)}", mean))
+        best, *rest = links.heads_for_word(record, spans[:MAX_OCCURRENCES], reverse=reverse)
+        then = f"; then {', '.join(map(str, rest[:3]))}" if rest else ""
+        notes = {best: f"has the strongest link of {plural(len(record.weights), 'head')}{then}"}
     panels += [(head_name(head), note, record.weights[head]) for head, note in notes.items()]
     data = {"shown": [str(head) for head in notes], "positions": spans, "reverse": reverse}
     return Report(
@@ -160,10 +163,16 @@ def _notes(record: AttentionRecord) -> dict[Head, str]:
     roles = patterns.roles(record)
     if len(roles) > MAX_LARGE_MAPS:
         return {head: role.name for head, role in roles.items()}
-    return {
-        head: f"{'' if role.name == 'sink' else 'looks at '}{LOOKS[role.name].meaning}"
-        for head, role in roles.items()
-    }
+    return {head: _note(record.only([head]), role) for head, role in roles.items()}
+
+
+def _note(record: AttentionRecord, role: patterns.Role) -> str:
+    habit = f"mostly on {LOOKS[role.name].meaning}"
+    found = links.informative_links(record, {}, 1) if role.name in ("sink", "mixed") else []
+    if not found or found[0].weight < patterns.HABIT:
+        return habit
+    query, key = record.rows.spell(found[0].query), record.columns.spell(found[0].key)
+    return f"strongest link: {label(query)} → {label(key)}"
 
 
 def _matrices(record: AttentionRecord) -> Callable[[], list[Matrix]]:

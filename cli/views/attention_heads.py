@@ -6,7 +6,7 @@ import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.heatmap import Matrix, cells, framed, legend, numbered
+from tfm.cli.views.heatmap import Matrix, cells, legend, numbered
 from tfm.cli.views.ramps import Scale
 from tfm.cli.views.screen import Lines, Screen, bar, label, paragraphs
 from tfm.model.inspection.ablation import Ablation, Outcome
@@ -15,15 +15,16 @@ from tfm.model.inspection.induction import CLEAR
 from tfm.model.inspection.patterns import Scores
 
 MAX_TABLE_ROWS = 32
+MAX_LEADERS = 8
 KINDS = {"induction": "Induction", "previous": "Previous token", "duplicate": "Duplicate token"}
 MEANINGS = {
-    "induction": "weight on what followed the earlier copy",
-    "previous": "on the token before",
-    "duplicate": "on the earlier copy",
-    "entropy": "spread, in bits",
+    "induction": "weight on what followed the token's earlier copy",
+    "previous": "weight on the token before",
+    "duplicate": "weight on the earlier copy",
+    "entropy": "how widely attention is spread, in bits",
     "distance": "how far it looks, in tokens",
-    "sink": "share on special tokens and a decoder's first",
-    "alignment": "one source token for each target token",
+    "sink": "weight on special tokens, and on a decoder's first token",
+    "alignment": "how well each target token picks its own source token",
 }
 
 
@@ -40,39 +41,36 @@ def draw_scores(scores: Scores, chosen: Sequence[Head], screen: Screen) -> Lines
     small = len(everyone) <= MAX_TABLE_ROWS
     grids = [_grid(name, values, screen) for name, values in scores.items() if not small]
     listed = chosen or everyone * small
-    sources = {"On random tokens given twice": KINDS.keys(), "On the text": MEANINGS.keys() - KINDS}
-    captions = [
-        f"{source}: " + "; ".join(f"{n}, {MEANINGS[n]}" for n in scores if n in names) + "."
-        for source, names in sources.items()
-        if names & scores.keys()
+    meanings = [
+        line
+        for name in scores
+        for line in screen.prose(f"{name}: {MEANINGS[name]}", theme.MUTED, indent=2)
     ]
-    if grids:
-        captions.append("In each grid, layers run down and heads across.")
-    key = legend(Scale(), screen) if grids else []
+    probed = "The first three are measured on random tokens given twice, the rest on the text. "
+    caption = probed * bool(
+        leaders
+    ) + "Layers run down and heads across; the legend is a share of each grid's range." * bool(
+        grids
+    )
     return paragraphs(
         screen.beside(leaders),
         _table(scores, listed, screen) if listed else [],
-        screen.beside(grids, gap=1),
-        key + screen.caption(" ".join(captions)),
+        screen.beside(grids, gap=1) + (legend(Scale(), screen) if grids else []),
+        meanings + (screen.caption(caption.strip()) if caption else []),
     )
 
 
 def _leaders(name: str, scores: dict[Head, float]) -> Lines:
+    """The heads of this kind, if any, then in grey those that come nearest."""
     ranked = sorted(scores, key=lambda head: -scores[head])
-    clear = [head for head in ranked if scores[head] >= CLEAR]
-    lines = [Text(f"{KINDS[name]} heads", theme.HEADING)]
-    for head in clear[:6]:
-        figures = (f"{head!s:>5}", f"bold {theme.ACCENT}"), f" {scores[head]:.2f} "
-        lines.append(Text.assemble(*figures, bar(scores[head], 12)))
-    if not clear:
-        lines.append(Text(f"none reaches {CLEAR}"))
-    if len(clear) > 6:
-        lines.append(Text(f"and {len(clear) - 6} more", theme.MUTED))
-    elif len(ranked) > len(clear):
-        best = ranked[len(clear)]
-        lines.append(
-            Text(f"{'next' if clear else 'best'}: {best} at {scores[best]:.2f}", theme.MUTED)
-        )
+    clear = sum(score >= CLEAR for score in scores.values())
+    lines = [Text.assemble((f"{KINDS[name]} heads", theme.HEADING), f": {clear or 'none'}")]
+    for place, head in enumerate(ranked[: min(max(3, clear + 1), MAX_LEADERS)]):
+        colour = theme.ACCENT if place < clear else theme.MUTED
+        if place == clear:
+            lines.append(Text(f"  under {CLEAR}:", theme.MUTED))
+        figures = f"{head!s:>5} {scores[head]:.2f} "
+        lines.append(Text.assemble((figures, colour), bar(scores[head], 12, colour)))
     return lines
 
 
@@ -103,9 +101,13 @@ def _grid(name: str, scores: dict[Head, float], screen: Screen) -> Lines:
     shown = min(heads, screen.width - 4)
     ticks = "".join(str(i).ljust(4 * width) for i in range(0, shown - 1, 4)).rstrip()
     body = cells(matrix.values[:, :shown], scale, screen, width)
-    detail = f"scale × {scale.top:g}" * (scale.top != 1) + f" first {shown}" * (shown < heads)
-    margin = 1 + len(matrix.rows[-1])
-    return screen.heading(name, detail) + framed([Text(ticks)], matrix.rows, body, margin)
+    detail = f"0 to {scale.top:g}" + f", first {shown}" * (shown < heads)
+    margin = len(matrix.rows[-1])
+    rows = [
+        Text.assemble((layer.rjust(margin), theme.MUTED), line)
+        for layer, line in zip(matrix.rows, body, strict=True)
+    ]
+    return [*screen.heading(name, detail), Text(" " * margin + ticks, theme.MUTED), *rows]
 
 
 def draw_ablation(ablation: Ablation, screen: Screen) -> Lines:

@@ -89,7 +89,7 @@ def _how_to_read(record: AttentionRecord) -> str:
         what = f"Each row is a target {unit}, and shows which source {unit}s were read to write it."
     else:
         what = f"Each row is a {unit}, and shows which {unit}s it looks at."
-    return f"{what} A row sums to 1; numbers in cells are percentages."
+    return f"{what} A row sums to 1; numbers are percentages."
 
 
 def _with_sink(body: Lines, name: str, weights: np.ndarray, step: int, screen: Screen) -> Lines:
@@ -134,7 +134,7 @@ def draw_grid(
 
     rows = [screen.beside(map(thumbnail, layer), gap, spaced=False) for layer in layers]
     down = step if screen.palette or large else 2 * step
-    text = "In each map, rows look at columns, in the order of the text."
+    text = "Rows look at columns."
     if down > 1:
         text += f" Max-pooled: a cell is the largest of {down} × {step} weights."
     key = legend(Scale(), screen, masked=record.kind == "decoder")

@@ -1,6 +1,5 @@
 """One screen for a whole model: what each head does on this text, and which to look at first."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from tfm.model.inspection.patterns import Role
 from tfm.model.inspection.record import AttentionRecord
 
 MAX_THUMBNAILS = 24
-GRID_LINES = 18
+OTHER_LINES = 13  # what the title, the links and the next command take of the screen
 
 
 class Look(NamedTuple):
@@ -35,9 +34,9 @@ LOOKS = {
     "duplicate": Look("dup", "d", "a copy of itself", "#6cc070", "#a5dfa0"),
     "induction": Look("ind", "i", "what followed a copy", "#f5c242", "#f9d56e"),
     "alignment": Look("algn", "a", "one source token each", "#f5c242", "#f9d56e"),
-    "mixed": Look("mix", "m", "a few chosen tokens", "#8f4a62", "#f2bccb"),
-    "broad": Look("wide", "w", "everything a little", "#364360", "#d5ddea"),
-    "sink": Look("·", "·", "rests on the sink", "#222a3f", "#eef2f6"),
+    "mixed": Look("mix", "m", "a few tokens", "#5d4560", "#f5e4ea"),
+    "broad": Look("wide", "w", "many tokens", "#364360", "#d5ddea"),
+    "sink": Look("·", "·", "the sink", "#222a3f", "#eef2f6"),
 }
 
 
@@ -48,15 +47,21 @@ def draw_overview(
     screen: Screen,
     marked: Head | None = None,
 ) -> Lines:
-    if len(roles) <= MAX_THUMBNAILS and record.layers <= GRID_LINES // 3:  # room for the maps
-        notes = {head: role.name + " ←" * (head == marked) for head, role in roles.items()}
-        if screen.width // record.heads < 16:
-            notes = {h: LOOKS[r.name].word + "←" * (h == marked) for h, r in roles.items()}
-        grid = draw_grid(record, notes, screen, GRID_LINES // record.layers - 1)
+    each_layer = (max(25, min(screen.height, 48)) - OTHER_LINES) // record.layers
+    if len(roles) <= MAX_THUMBNAILS and each_layer >= 3:  # there is room for the maps themselves
+        short = screen.width // record.heads < 18
+        names = {name: look.word if short else name for name, look in LOOKS.items()}
+        names["sink"] = "sink"
+        notes = {head: names[role.name] + "←" * (head == marked) for head, role in roles.items()}
+        grid = draw_grid(record, notes, screen, each_layer - 1)
+        grid += screen.flow(
+            Text(meaning if name == "sink" else f"{names[name]}: {meaning}", theme.MUTED)
+            for name, meaning in _present(record, roles).items()
+        )
     else:
         grid = _role_grid(record, roles, screen, marked) + screen.caption(MEASURES[record.measure])
     found = _links(record, roles, links, screen)
-    return paragraphs(grid if grid[-1] else grid[:-1], found + _sinks(record, screen))
+    return paragraphs(grid if grid[-1] else grid[:-1], found)
 
 
 def _role_grid(
@@ -88,19 +93,31 @@ def _role_grid(
             name = f"{names[0]} {row}" if row == down[0] else str(row)
             cells = (cell(row, column) for column in part)
             lines.append(Text.assemble((f"{name:>8} ", theme.MUTED), *cells))
-    return lines + _key(roles, screen, words=width >= 5)
+    return lines + _key(record, roles, screen, words=width >= 5)
 
 
-def _key(roles: Mapping[Head, Role], screen: Screen, words: bool) -> Lines:
-    present = Counter(role.name for role in roles.values())
-    return screen.flow(
-        Text.assemble(
-            (f" {look.word if words else look.letter} ", _style(look, screen)),
-            (f" {look.meaning}" if screen.palette else look.meaning, theme.MUTED),
-        )
-        for name, look in LOOKS.items()
-        if present[name]
-    )
+def _key(record: AttentionRecord, roles: Mapping[Head, Role], screen: Screen, words: bool) -> Lines:
+    items = []
+    for name, meaning in _present(record, roles).items():
+        look = LOOKS[name]
+        sign = look.word if words else look.letter
+        swatch = (f" {sign} ", _style(look, screen)) if screen.palette else f"{sign} ="
+        items.append(Text.assemble(swatch, (f" {meaning}", theme.MUTED)))
+    return screen.flow(items)
+
+
+def _present(record: AttentionRecord, roles: Mapping[Head, Role]) -> dict[str, str]:
+    """What the roles that occur mean, and how much the main sink takes."""
+    names = {role.name for role in roles.values()}
+    meanings = {name: look.meaning for name, look in LOOKS.items() if name in names}
+    shares = {
+        sink: sum(record.share(head, [sink]) for head in record.weights) / len(record.weights)
+        for sink in record.sinks
+    }
+    if shares:
+        main = max(shares, key=lambda sink: shares[sink])
+        meanings["sink"] = f"sink: '{label(record.keys[main])}' takes {shares[main]:.0%} of all"
+    return meanings
 
 
 def _style(look: Look, screen: Screen) -> Style:
@@ -143,15 +160,3 @@ def _remark(record: AttentionRecord, link: Link, role: Role) -> str:
     if fits.get(role.name):
         return LOOKS[role.name].meaning
     return f"{abs(distance)} tokens {'back' if distance < 0 else 'ahead'}"
-
-
-def _sinks(record: AttentionRecord, screen: Screen) -> Lines:
-    shares = [
-        (sum(record.share(head, [sink]) for head in record.weights) / len(record.weights), sink)
-        for sink in record.sinks
-    ]
-    parts = [
-        f"'{label(record.keys[sink])}' takes {share:.0%}"
-        for share, sink in sorted(shares, reverse=True)[:2]
-    ]
-    return screen.caption(f"Sink: {' and '.join(parts)} of all attention.") if parts else []

@@ -11,10 +11,10 @@ from tfm.cli.views.ramps import Scale
 from tfm.cli.views.screen import Lines, Screen, paragraphs
 from tfm.model.inspection.positions import TRIAL_POSITIONS, PositionFacts
 
-MARGIN = 8
+MARGIN = 9
 DIMENSIONS = 20
 SIMILARITY_CELLS = 32
-HEIGHTS = "▁▂▃▄▅▆▇█"
+HEIGHTS = " ▁▂▃▄▅▆▇█"
 FORMULA = "PE(p, 2i) = sin(p / 10000^(2i/d)), and PE(p, 2i+1) is the cosine of the same angle."
 SCHEMES = {
     "learned": "This model adds a learned vector for each position.",
@@ -36,23 +36,22 @@ def draw_positions(facts: PositionFacts, screen: Screen) -> Lines:
     scale = Scale.covering(np.quantile(np.abs(values), [0.97]), signed=True)
     header = [_ticks(positions)]
     names = [f"dim {i}" for i in dimensions]
-    which = "that vary most" if facts.scheme == "learned" else "from fast to slow, sines only"
+    which = "those that vary most" if facts.scheme == "learned" else "from fast to slow, sines only"
     caption = (
         f"Positions run across{f', one in {step}' if step > 1 else ''}. Shown: {len(dimensions)} "
         f"of {facts.vectors.shape[1]} dimensions, {which}."
     )
     if np.abs(values).max() > scale.top:
         caption += " A few values lie beyond the scale."
-    picked = np.unique(np.linspace(0, len(dimensions) // 3, 4).round().astype(int))
-    waves = [_wave(values[i]) for i in picked]
+    picked = np.unique(np.linspace(0, len(dimensions) // 2, 3).round().astype(int))
+    waves = [line for i in picked for line in _wave(names[i], values[i])]
     return paragraphs(
         screen.heading("Position vectors", facts.scheme)
         + screen.prose(SCHEMES[facts.scheme])
         + framed(header, names[::2], pixels(values, scale, screen, pool=False), MARGIN)
         + legend(scale, screen)
         + screen.caption(caption),
-        screen.heading("Some of those rows as waves")
-        + framed([], [names[i] for i in picked], waves, MARGIN),
+        screen.heading("Some of those rows as waves") + waves,
         _similarity(facts, screen),
         _why_waves(facts, screen),
         _why_at_all(facts, screen),
@@ -61,7 +60,9 @@ def draw_positions(facts: PositionFacts, screen: Screen) -> Lines:
 
 def _dimensions(facts: PositionFacts) -> np.ndarray:
     if facts.scheme == "learned":
-        return np.argsort(-facts.vectors[len(facts.vectors) // 8 :].std(axis=0))[:DIMENSIONS]
+        lively = np.argsort(-facts.vectors[len(facts.vectors) // 8 :].std(axis=0))[:DIMENSIONS]
+        frequency = np.abs(np.fft.rfft(facts.vectors[:, lively], axis=0)).argmax(axis=0)
+        return lively[np.argsort(-frequency, kind="stable")]
     # Beyond two thirds of the way, the waves are too slow to move within these positions.
     last_pair = (facts.vectors.shape[1] - 1) // 3
     return 2 * np.unique(np.linspace(0, last_pair, DIMENSIONS).round().astype(int))
@@ -72,14 +73,19 @@ def _ticks(positions: np.ndarray) -> Text:
     return Text(marks.rstrip(), theme.MUTED)
 
 
-def _wave(values: np.ndarray) -> Text:
+def _wave(name: str, values: np.ndarray) -> Lines:
+    """Two lines tall, which gives sixteen heights."""
     top = max(float(np.quantile(np.abs(values), 0.97)), 1e-12)
-    heights = np.rint(((values / top).clip(-1, 1) + 1) / 2 * (len(HEIGHTS) - 2)).astype(int)
-    return Text("".join(HEIGHTS[height] for height in heights), theme.ACCENT)
+    heights = 1 + np.rint(((values / top).clip(-1, 1) + 1) / 2 * 12).astype(int)
+    halves = ((heights - 8).clip(0, 8), heights.clip(0, 8))
+    return [
+        Text.assemble(f"{left:>{MARGIN - 1}} ", ("".join(HEIGHTS[h] for h in half), theme.ACCENT))
+        for left, half in zip(("", name[: MARGIN - 1]), halves, strict=True)
+    ]
 
 
 def _similarity(facts: PositionFacts, screen: Screen) -> Lines:
-    step = math.ceil(len(facts.similarity) / SIMILARITY_CELLS)
+    step = math.ceil(len(facts.similarity) / min(SIMILARITY_CELLS, screen.width - MARGIN))
     values = facts.similarity[::step, ::step]
     positions = np.arange(0, len(facts.similarity), step)
     scale = Scale(signed=bool(values.min() < 0))
@@ -98,7 +104,7 @@ def _similarity(facts: PositionFacts, screen: Screen) -> Lines:
 def _why_waves(facts: PositionFacts, screen: Screen) -> Lines:
     names = {"nothing": "nothing", "index": "the index", "waves": "sin and cos"}
     rows = [
-        [Text(names[name]), *(Text(f"{x:.2f}", screen.fill(x, Scale())) for x in values)]
+        [Text(names[name]), *(Text(f" {x:.2f} ", screen.fill(x, Scale())) for x in values)]
         for name, values in facts.likeness.items()
     ]
     text = (
@@ -106,7 +112,7 @@ def _why_waves(facts: PositionFacts, screen: Screen) -> Lines:
         "index grows until it drowns the word, and all words look the same. Waves stay between −1 "
         "and 1 wherever they are."
     )
-    table = screen.table(["adding", *map(str, TRIAL_POSITIONS)], rows, right=" >>>>")
+    table = screen.table(["adding", *(f"{p} " for p in TRIAL_POSITIONS)], rows, right=" >>>>")
     return screen.heading("Why not just add the position's number?") + screen.prose(text) + table
 
 

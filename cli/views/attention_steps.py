@@ -207,7 +207,7 @@ class Steps:
 
 def _formatter(top: float) -> Format:
     decimals = 2 if top <= 9 else 1 if top <= 90 else 0
-    return lambda x: f"{x:.{decimals}f}" if abs(x) < 9999 else f"{x:.0e}".replace("+0", "")[:CELL]
+    return lambda x: f"{x:z.{decimals}f}" if abs(x) < 9999 else f"{x:.0e}".replace("+0", "")[:CELL]
 
 
 def _names(names: Sequence[str], screen: Screen) -> Text:

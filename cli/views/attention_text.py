@@ -44,6 +44,7 @@ def draw_text(
         blocks.append(screen.heading(title, note) + paragraphs(*parts) + key)
     captions = [
         "Shading shows the weight." if screen.palette else "Weights from 0.05 follow their word.",
+        "Bars are whole words." * (len(record.columns.words) < len(record.columns)),
         "Unshaded words are masked." * (record.kind == "decoder" and screen.palette is not None),
         "A sink stays off the scale; its bar is its true weight." * bool(sinks),
         f"Only the first {len(shown)} of {len(spans)} occurrences are shown; WORD#N picks another."
@@ -162,8 +163,9 @@ def _bars(
             [
                 Text("  " + label(name, 14), colour if sunk else ""),
                 Text(f"{weight:.2f}"),
-                bar(weight, min(30, screen.width - 30), colour),
-                Text("sink" if sunk else "", theme.SECOND),
+                Text(
+                    bar(weight, min(40, screen.width - 30)).plain.rstrip() + " sink" * sunk, colour
+                ),
             ]
         )
     return screen.table([], rows, right=">")

@@ -95,18 +95,14 @@ def pixels(values: np.ndarray, scale: Scale, screen: Screen, pool: bool = True) 
 
 
 def column_labels(names: Sequence[str], cell: int, room: int) -> Lines:
-    """Each name starts above its column. Names that would collide move to another line."""
-    lines: list[str] = []
-    for column, name in enumerate(names):
-        start = column * cell
-        text = label(name, max(1, min(10, room - start)))
-        start += (cell - cell_len(text)) // 2 if cell_len(text) < cell else 0
-        free = [i for i, line in enumerate(lines) if cell_len(line) < start]
-        if not free and len(lines) < MAX_HEADER_LINES:
-            lines.append("")
-            free = [len(lines) - 1]
-        if free:
-            lines[free[0]] += " " * (start - cell_len(lines[free[0]])) + text
+    """Each name starts above its column, on a staircase of as few lines as keep them apart."""
+    texts = [label(name, max(1, min(9, room - i * cell))) for i, name in enumerate(names)]
+    depth = math.ceil((1 + max(map(cell_len, texts[:-1]), default=0)) / cell)
+    lines = [""] * min(depth, MAX_HEADER_LINES, len(texts))
+    for column, text in enumerate(texts):
+        start, row = column * cell + max(0, cell - cell_len(text)) // 2, column % len(lines)
+        if not lines[row] or cell_len(lines[row]) < start:  # else there is no room for this one
+            lines[row] += " " * (start - cell_len(lines[row])) + text
     return [Text(line) for line in lines]
 
 

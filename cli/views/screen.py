@@ -32,6 +32,7 @@ ASCII = str.maketrans(
 class Screen:
     width: int = 80
     palette: Palette | None = DARK  # None: characters must carry the values
+    height: int = 40  # only the overview, which is one screen, heeds it
     pool: bool = True  # False: a map grows past `width` rather than lose a value
     fixed_scale: bool = False  # 0 to 1 whatever the values, so that two drawings compare
 
@@ -39,7 +40,8 @@ class Screen:
         return dataclasses.replace(self, width=width)
 
     def weight_scale(self, weights: np.ndarray) -> Scale:
-        return Scale() if self.fixed_scale else Scale.covering(weights.clip(max=1))
+        """Up to the largest weight, but at least to 0.1, lest noise look like a pattern."""
+        return Scale() if self.fixed_scale else Scale.covering(weights.clip(0.1, 1))
 
     def colours(self, scale: Scale) -> list[str]:
         assert self.palette is not None

@@ -39,7 +39,8 @@ def to_svg(lines: Sequence[Text], palette: Palette = DARK, title: str = "") -> s
         for piece in _PIECES.finditer(text):
             at = x + cell_len(text[: piece.start()])
             if piece[1]:
-                top, width, height = BAR if piece[1] == "█" else BLOCKS[piece[1]]
+                in_bar = piece[1] == "█" and not set(lines[y].plain) & set("▁▂▃▄▅▆▇░▒▓")
+                top, width, height = BAR if in_bar else BLOCKS[piece[1]]
                 blocks[ink].append(_box(at, y + top, width * len(piece[0]), height))
             else:
                 texts.append(_text(at, y, piece[0], "" if ink == palette.ink else ink, style))

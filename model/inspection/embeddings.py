@@ -36,7 +36,7 @@ def nearest_tokens(
         found: dict[str, tuple[str, float]] = {}
         for id in np.argsort(-row)[:200].tolist():
             name = tokenizer.token_bytes(id).decode(errors="surrogateescape").strip()
-            if name and name.isprintable() and id not in tokenizer.special_ids:
+            if name.isalnum() and id not in tokenizer.special_ids:
                 found.setdefault(name.casefold(), (name, float(row[id])))
         found.pop(word.strip().casefold(), None)
         nearest.append(list(found.values())[:count])

@@ -42,8 +42,10 @@ def informative_links(record: AttentionRecord, roles: dict[Head, Role], count: i
     cells = _telling_cells(words)
     choices = words.allowed.sum(axis=1)
 
-    def surprise(link: Link) -> float:  # a weight of 0.5 means more among 20 words than among 2
-        return link.weight * float(np.log(1e-9 + link.weight * choices[link.query[0]]))
+    def surprise(link: Link) -> float:
+        # A weight of 0.5 means more among 20 words than among 2; and short words are mostly glue.
+        substance = min(len(words.keys[link.key[0]].strip()), 5) * min(_gap(words, link), 4)
+        return substance * link.weight * float(np.log(1e-9 + link.weight * choices[link.query[0]]))
 
     distant = [link for head in words.weights if (link := _strongest(words, head, cells))]
     distant = sorted((x for x in distant if surprise(x) > 0), key=surprise, reverse=True)
@@ -78,6 +80,10 @@ def heads_for_word(
 
     interest = {span[0]: _interest(record, others, span) for span in spans}
     return sorted(record.weights, key=strength, reverse=True)
+
+
+def _gap(record: AttentionRecord, link: Link) -> int:
+    return 1 if record.kind == "cross" else abs(link.query[0] - link.key[0])
 
 
 def _interest(record: AttentionRecord, others: Tokens, span: Span) -> np.ndarray:

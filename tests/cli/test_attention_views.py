@@ -1,0 +1,118 @@
+"""What holds for every view, at any width, on any text."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from tests.support.explaining import ARCHITECTURES, SENTENCE
+from tests.support.models import tiny_model
+from tfm.cli.explain import reports
+from tfm.cli.explain.settings import VIEWS, Focus
+from tfm.cli.explain.study import Study
+from tfm.cli.views.heatmap import Matrix, heat_map, max_pool
+from tfm.cli.views.ramps import DARK, LIGHT, Scale, brightness, colours
+from tfm.cli.views.safe import visible
+from tfm.cli.views.screen import Screen
+from tfm.model.inspection.heads import Head, kinds_of
+from tfm.model.inspection.passage import read_passage
+
+FOCUSES = [{"view": view} for view in VIEWS] + [
+    {},
+    {"head": ["0.1"]},
+    {"head": ["0.0", "1.1", "1.3"], "words": True, "measure": "norm"},
+    {"layer": 1, "window": "0:5"},
+    {"token": "#0", "head": ["1.0"]},
+    {"to": "#0"},
+    {"token": "#0", "to": "#0"},
+    {"simple": True},
+    {"view": "heads", "head": ["1.1"]},
+]
+PIECES = [
+    " the",
+    " grass",
+    "\n",
+    "  ",
+    " мир",
+    "你好",
+    "👩‍🔬",
+    "\x1b[2J",
+    "e\u0301",
+    "[MASK]",
+    "x" * 45,
+]
+TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), min_size=1, max_size=12).map(
+    "".join
+)
+
+
+@functools.cache
+def model(architecture, **sizes):
+    return tiny_model(architecture=architecture, context=150, **sizes)
+
+
+def study(model, text):
+    target = text[::-1] if model.config.architecture == "encoder-decoder" else None
+    return Study(model, read_passage(model, text, target=target), thrifty=False)
+
+
+def assert_fits(report, screen):
+    for line in report.draw(screen):
+        assert line.cell_len <= screen.width, line.plain
+        assert visible(line.plain) == line.plain
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@settings(max_examples=8)
+@given(text=TEXTS.filter(str.strip), width=st.integers(40, 140), colour=st.booleans())
+@example(text=SENTENCE, width=40, colour=True)
+@example(text=SENTENCE * 9, width=41, colour=False)
+@example(text="a", width=40, colour=False)
+def test_no_line_is_wider_than_the_terminal(architecture, text, width, colour):
+    subject, screen = study(model(architecture), text), Screen(width, DARK if colour else None)
+    kinds = kinds_of(subject.model.config)
+    for flags, kind in zip(FOCUSES * len(kinds), itertools.cycle(kinds)):
+        assert_fits(reports.build(subject, Focus(kind=kind, **flags)), screen)
+    assert_fits(reports.build(subject, Focus(measure="rollout", kind=kinds[-1])), screen)
+    assert_fits(reports.with_ablation(subject, Focus(), [Head(0, 0), Head(1, 1)]), screen)
+    assert_fits(reports.compared(subject, study(subject.model, "The dog"), Focus()), screen)
+
+
+@pytest.mark.parametrize(("layers", "heads"), [(12, 12), (30, 9), (2, 40), (1, 1)])
+def test_models_of_any_shape_fit_too(layers, heads):
+    subject = study(model("decoder", layers=layers, heads=heads, width=2 * heads), SENTENCE)
+    for view, width in itertools.product(("overview", "map", "heads"), (40, 57, 80)):
+        assert_fits(reports.build(subject, Focus(view)), Screen(width))
+
+
+@pytest.mark.parametrize(("palette", "direction"), [(DARK, 1), (LIGHT, -1)])
+def test_brightness_moves_steadily_away_from_the_page(palette, direction):
+    steps = np.diff([brightness(colour) for colour in [palette.page, *colours(palette.weights)]])
+    assert (direction * steps > 0).all()
+
+
+@pytest.mark.parametrize("palette", [DARK, None])
+@pytest.mark.parametrize("cell", [1, 2, 4])
+def test_a_masked_cell_differs_from_a_zero(palette, cell):
+    def drawn(allowed):
+        matrix = Matrix("m", np.zeros((1, 1)), ["a"], ["a"], np.array([[allowed]]))
+        return heat_map(matrix, Scale(), Screen(40, palette), cell=cell)[0]
+
+    assert drawn(True) != drawn(False)
+
+
+def test_pooling_keeps_a_lone_strong_link():
+    values = np.zeros((5, 5))
+    values[0, 1], values[4, 4], values[:3, 3:] = 0.9, 0.2, np.nan
+    np.testing.assert_array_equal(max_pool(values, 3, 3), [[0.9, np.nan], [0, 0.2]])
+
+
+def test_a_sink_is_drawn_apart_at_its_true_value():
+    subject = study(model("decoder"), "The dog bites man")
+    weights = [[1, 0, 0, 0], [0.9, 0.1, 0, 0], [0.8, 0.15, 0.05, 0], [0.7, 0.2, 0.04, 0.06]]
+    subject.record("decoder").weights[Head(0, 0)] = np.array(weights)
+    lines = reports.build(subject, Focus(head=["0.0"])).draw(Screen(80, None))
+    assert ["man", "20", "4", "6", "70"] in [line.plain.split() for line in lines]
