@@ -1,8 +1,11 @@
 """Training a byte-level BPE: start from the 256 bytes, and keep joining the commonest pair."""
 
+import itertools
 import random
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, trainers
@@ -24,6 +27,8 @@ DISTINCT_BYTES = 4 * MB
 # Its time grows with the length of a word, so longer ones are counted in parts.
 LONGEST_WORD = 128
 _LONG_WORD = re.compile(rf"(\S{{{LONGEST_WORD}}}(?=\S)|\s{{{LONGEST_WORD}}}(?=\s))")
+# The trainer takes hundreds of pieces ahead, so only small ones let progress tell the truth.
+_FED_SIZE = 4096
 
 # Called with the stage ("reading", "counting", "merging"), and characters done of a total.
 Progress = Callable[[str, int, int | None], None]
@@ -81,7 +86,7 @@ def train_bpe(
     sample = _within_memory(sample)
     if (used := sum(map(len, sample))) < total:
         notify(f"Learning tokens from a random {used / total:.1%} of the text, which is plenty.")
-    backend.train_from_iterator(_feed(sample, progress), trainer)
+    _interruptibly(lambda fed: backend.train_from_iterator(fed, trainer), _feed(sample, progress))
     return Tokenizer(backend)
 
 
@@ -125,12 +130,22 @@ def _within_memory(sample: list[str]) -> list[str]:
 
 def _feed(sample: list[str], progress: Progress) -> Iterator[str]:
     done, total, reported = 0, sum(map(len, sample)), -CHUNK_SIZE
-    for piece in sample:
+    for piece in (part for whole in sample for part in cut([whole], _FED_SIZE)):
         yield from _LONG_WORD.split(piece) if _has_long_word(piece) else [piece]
         done += len(piece)
         if done >= reported + CHUNK_SIZE:
             progress("counting", reported := done, total)
     progress("merging", 0, None)
+
+
+def _interruptibly(train: Callable[[Iterator[str]], None], texts: Iterator[str]) -> None:
+    """Python cannot notice Ctrl-C during a call into Rust, so wait outside and cut its supply."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as worker:
+        try:
+            worker.submit(train, itertools.takewhile(lambda _: not stop.is_set(), texts)).result()
+        finally:
+            stop.set()
 
 
 def _has_long_word(text: str) -> bool:

@@ -27,6 +27,8 @@ def atomic_path(path: Path | str) -> Iterator[Path]:
     target = Path(os.path.abspath(path))  # noqa: PTH100 - resolve() would follow a link
     if target.exists() and not (target.is_file() or target.is_dir()):
         raise TfmError(f"{path} is not an ordinary file. Choose another place to write to.")
+    if blocker := next((parent for parent in target.parents if parent.is_file()), None):
+        raise TfmError(f"{blocker} is a file, so {path} cannot be in it. Choose another place.")
     prefix = f".tfm-partial-{os.getpid()}-{os.urandom(4).hex()}-"
     temporary = target.parent / (prefix + target.name[-_NAME_KEPT:])
     try:

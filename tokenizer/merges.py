@@ -42,7 +42,7 @@ def build_word(tokenizer: Tokenizer, text: str) -> list[Step]:
     """Encode by hand: from single bytes, apply the earliest merge that fits until none does.
 
     >>> from tfm.tokenizer.bpe import train_bpe
-    >>> [step.parts for step in build_word(train_bpe(["low lower lot"], 259), "slow")]
+    >>> [step.parts for step in build_word(train_bpe(["low lower lowest"], 259), "slow")]
     [['s', 'l', 'o', 'w'], ['s', 'lo', 'w'], ['s', 'low']]
     """
     if not 0 < len(text) <= MAX_WORD:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,7 +70,7 @@ class Tokenizer:
     def from_file(cls, path: Path | str, specials: SpecialTokens | None = None) -> "Tokenizer":
         data = read_bytes(path, MAX_TOKENIZER_BYTES)
         with _blaming(str(path)):
-            backend = tokenizers.Tokenizer.from_str(data.decode("utf-8-sig"))
+            backend = tokenizers.Tokenizer.from_str(data.decode(json.detect_encoding(data)))
         tokenizer = cls(backend, specials, name=str(path))
         if not 0 < tokenizer.vocab_size <= MAX_VOCAB_SIZE:
             raise TfmError(

@@ -108,6 +108,12 @@ def test_more_than_65535_ids_do_not_overflow(tfm):
     Path("a.txt").write_text("zq")
     assert encode(tfm, "a.txt") == [70_000]
     assert decode(tfm, [70_000]) == "zq"
+    Path("a.txt").write_text("zq" * 300)  # cut to 16 bits, its one token would be 4,464
+    small = ["--layers", 1, "--width", 16, "--context", 8, "--batch-tokens", 2, "--steps", 30]
+    trained = tfm("train", "a.txt", "-o", "run", "--tokenizer", "t.json", *small)
+    assert trained.code == 0, trained.err
+    generated = tfm("generate", "run", "zqzq", "--temperature", 0, "--max-tokens", 2, "--json")
+    assert json.loads(generated.out)["ids"] == [70_000, 70_000]
 
 
 TWINS = {

@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from rich.console import Console
 
+from tests.benchmarks.bench_tokenizer import write_dna
 from tests.support.models import tiny_run
 from tests.support.pretrained import GPT2, pretrained_folder
 from tests.support.texts import ENGLISH, GERMAN, small_tokenizer
@@ -131,6 +133,16 @@ def test_merges_and_steps_as_json(tfm):
 def test_wrong_usage(tfm, arguments, cause):
     result = tfm("tokenize", *arguments.split())
     assert (result.code, result.out) == (2, "") and cause in result.err
+
+
+def test_ctrl_c_stops_training_quietly_and_writes_nothing(tmp_path):
+    write_dna(tmp_path / "dna.txt", 600_000)
+    command = [sys.executable, "-m", "tfm.cli", "tokenize", "dna.txt", "-o", "new.json"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any("Counting" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130 and not (tmp_path / "new.json").exists()
 
 
 def test_torch_is_never_imported():
