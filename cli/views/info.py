@@ -142,10 +142,10 @@ def _verdict(
         for name, value in figures.items()
     ]
     rival, theirs = min(baseline.bits_per_byte.items(), key=lambda item: item[1])
-    standing = f"It needs {abs(bits / theirs - 1):.0%} {'less' if bits < theirs else 'more'}"
+    standing = f"The model needs {abs(bits / theirs - 1):.0%} {'less' if bits < theirs else 'more'}"
     sample = f" and scored on {size_in_words(baseline.valid_bytes)} of it" * baseline.sampled
     caption = (
-        "Bits per byte: the space needed to store text that it has not seen, so lower is better. "
+        "Bits per byte: the space needed to store unseen text, so lower is better. "
         + (f"{standing} than {rival}. " if theirs else "")
         + f"The compressors were first given {size_in_words(baseline.primer_bytes)} of the "
         f"training text{sample}."

@@ -6,7 +6,7 @@ that the validation text then adds to their output are counted.
 
 import bz2
 import gzip
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from tfm.tokenizer.tokenizer import Tokenizer
 if TYPE_CHECKING:
     import numpy as np
 
-COMPRESSORS = {"bzip2": bz2.compress, "gzip": gzip.compress}
+COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {"bzip2": bz2.compress, "gzip": gzip.compress}
 
 # bzip2 forgets everything each 900 kB, so both texts are kept within one such block.
 WINDOW = 880_000

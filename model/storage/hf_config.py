@@ -68,7 +68,7 @@ def to_hf(family: Family, config: ModelConfig) -> dict[str, Any]:
     """Their config.json for our settings. What the family has no key for is left out."""
     spelled = next(theirs for theirs, ours in ACTIVATIONS.items() if ours == config.activation)
     values = config.to_dict() | {"activation": spelled}
-    stored = {"architectures": [family.classes[0]], "model_type": family.name}
+    stored: dict[str, Any] = {"architectures": [family.classes[0]], "model_type": family.name}
     stored |= {key: values[ours] for ours, (key, _) in family.keys.items()}
     stored |= dict.fromkeys(family.bias_keys, config.bias)
     if family.layout["positions"] == "rotary":

@@ -136,7 +136,7 @@ def _special_tokens(folder: Path, tokenizer: Tokenizer) -> SpecialTokens:
         name, listed = spelled.get(f"{role}_token"), numbered.get(f"{role}_token_id")
         name = name.get("content") if isinstance(name, dict) else name
         named = isinstance(name, str) and name.isprintable()
-        given = [tokenizer.backend.token_to_id(name) if named else None]
+        given = [tokenizer.backend.token_to_id(str(name)) if named else None]
         given += listed if isinstance(listed, list) else [listed]
         valid = (id for id in given if type(id) is int and 0 <= id < tokenizer.vocab_size)
         return list(dict.fromkeys(valid))
