@@ -13,8 +13,9 @@ from tfm.model.inference.chat import Conversation
 from tfm.model.inference.completion import Completion
 from tfm.model.inference.generation import generate_many, require_architecture, stream
 from tfm.model.inference.int8 import quantize
+from tfm.model.inference.packing import pack, packing_pays
 from tfm.model.inference.search import search_many
-from tfm.model.inference.settings import CHAT_MAX_TOKENS, DEFAULT_BATCH_SIZE
+from tfm.model.inference.settings import CHAT_MAX_TOKENS, DEFAULT_BATCH_SIZE, DEFAULT_MAX_TOKENS
 from tfm.model.inference.translation import translate_with
 from tfm.model.storage.run import Model
 from tfm.tokenizer.corpus import read_lines
@@ -34,6 +35,8 @@ def run(model: Model, request: Request, *, int8: bool) -> None:
     printer = Printer(model, request)
     if int8:
         model = quantize(model, warn, consume=True)
+    elif packing_pays(model, _tokens_one_at_a_time(model, request)):
+        model = pack(model, consume=True)
     if model.config.architecture == "encoder":
         _fill(model, request)
     elif model.config.architecture == "encoder-decoder":
@@ -42,6 +45,16 @@ def run(model: Model, request: Request, *, int8: bool) -> None:
         _converse(model, request, printer)
     else:
         _continue(model, request, printer)
+
+
+def _tokens_one_at_a_time(model: Model, request: Request) -> int:
+    """How many tokens may be written outside a batch."""
+    texts = len(request.texts or [""]) * request.sampling.samples
+    streamed = request.reading.input is None and not request.output.json
+    alone = texts == 1 or streamed or request.reading.batch_size == 1
+    if model.config.architecture != "decoder" or request.search.is_wanted or not alone:
+        return 0
+    return texts * (request.sampling.max_tokens or DEFAULT_MAX_TOKENS)
 
 
 def _continue(model: Model, request: Request, printer: Printer) -> None:

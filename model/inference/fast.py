@@ -2,6 +2,8 @@
 
 `quickened`    any network on a CPU: the same modules, with the fastest matrix products
 `solo`         one text from a decoder on a CPU: each token in a few dozen calls a layer
+
+Both use the weights where they lie. `packing` and `int8` go further, and lay them out anew.
 """
 
 import contextlib
@@ -13,7 +15,7 @@ from torch import Tensor, nn
 
 from tfm.model.embeddings import Head
 from tfm.model.inference.decoding import Decoding
-from tfm.model.inference.int8 import Int8Linear
+from tfm.model.inference.packing import PackedLinear
 from tfm.model.inference.products import multiply
 from tfm.model.inference.solo import SoloDecoding
 from tfm.model.inference.twins import SwappedHead, twin
@@ -82,6 +84,6 @@ def _is_known(part: nn.Module) -> bool:
     """False for what `solo` would overlook: a hook, or a module such as a LoRA adapter."""
     home = type(part).__module__
     ours = home in ("tfm.model.transformer", "tfm.model.layers", "tfm.model.attention")
-    known = (QuickLinear, Int8Linear, nn.RMSNorm, nn.LayerNorm, nn.Identity, nn.Dropout)
+    known = (QuickLinear, PackedLinear, nn.RMSNorm, nn.LayerNorm, nn.Identity, nn.Dropout)
     hooked = part._forward_hooks or part._forward_pre_hooks
     return (ours or type(part) in (*known, nn.ModuleList)) and not hooked

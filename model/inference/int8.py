@@ -1,87 +1,106 @@
-"""`--quantize int8`: the same network, with its large matrices swapped for 8-bit ones."""
+"""`--quantize int8`: a byte for each weight, so that a token reads a quarter of the memory.
 
-import dataclasses
+Only weights are rounded. Activations have a few huge values, which would leave the others no
+precision in 8 bits. Each row of each block has a range of its own:
+
+    | width × uint8 | float32 step | float32 lowest |           weight = lowest + step × byte
+
+Some outputs have far larger weights than their neighbours, and would set that range alone. So each
+output's weights are first divided by their largest, and the product is multiplied by it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from tfm.model.attention import MultiHeadAttention
-from tfm.model.inference.packing import PackedMatrix, kernel_works
-from tfm.model.inference.twins import SwappedHead, twin
-from tfm.model.layers import FeedForward
+from tfm.model.inference.blocks import BlockMatrix
+from tfm.model.inference.packing import pack
+from tfm.model.inference.products import RowProduct, trial, trial_input
 from tfm.model.storage.run import Model
-from tfm.model.transformer import Transformer
 from tfm.tokenizer.settings import Notify, ignore
 
-
-class Int8Linear(nn.Module):
-    """Some columns of a packed matrix. Projections of the same input share one."""
-
-    def __init__(self, matrix: PackedMatrix, columns: range, bias: Tensor | None) -> None:
-        super().__init__()
-        self.matrix, self.columns, self.bias = matrix, columns, bias
-
-    def forward(self, x: Tensor) -> Tensor:
-        out = self.matrix.multiply(x, self.columns)
-        return out.contiguous() if self.bias is None else out + self.bias
+RANGE_BYTES = 8
+TINY = 1e-20  # stands in for 0 as a divisor
+FEW_ROWS = 24  # for more, it is quicker to unpack the weights once and multiply floats
 
 
-class Int8Embedding(nn.Module):
-    def __init__(self, matrix: PackedMatrix) -> None:
-        super().__init__()
-        self.matrix = matrix
-        self.weight = matrix.table  # where `Transformer.device` looks
-
-    def forward(self, ids: Tensor) -> Tensor:
-        return self.matrix.look_up(ids)
-
-
-@torch.no_grad()
 def quantize(model: Model, notify: Notify = ignore, *, consume: bool = False) -> Model:
-    """The model with 8-bit weights, on the CPU. It can be run, but not trained or saved.
-
-    With `consume`, the given model is changed, and each float32 matrix is freed once it is rounded.
-    """
-    if not kernel_works():
-        notify(
-            "This torch has no quick 8-bit kernel, so the weights are rounded to 8 bits but held "
-            "as float32. The results are the same; no time or memory is saved."
-        )
-    network = (model.network if consume else twin(model.network)).cpu().eval()
-    for module in list(network.modules()):
-        if isinstance(module, MultiHeadAttention):
-            _round(module, ["query", "key", "value"])
-            _round(module, ["output"])
-        elif isinstance(module, FeedForward):
-            _round(module, ["up"] if module.gate is None else ["gate", "up"])
-            _round(module, ["down"])
-    _round_vocabulary(network)
-    return dataclasses.replace(model, network=network)
+    """The model with 8-bit weights. See `pack` for what it can do, and for `consume`."""
+    if kernel_works():
+        return pack(model, Int8Matrix, consume=consume)
+    notify(
+        "This torch has no quick 8-bit kernel, so the weights are rounded to 8 bits but held as "
+        "float32. The results are the same, but no time or memory is saved."
+    )
+    return pack(model, lambda weight: BlockMatrix(Int8Matrix(weight).rounded()), consume=consume)
 
 
-def _round(owner: nn.Module, names: list[str]) -> None:
-    linears: list[nn.Linear] = [getattr(owner, name) for name in names]
-    matrix, start = PackedMatrix(torch.cat([linear.weight for linear in linears])), 0
-    for name, linear in zip(names, linears, strict=True):
-        columns = range(start, start + linear.out_features)
-        if kernel_works():
-            setattr(owner, name, Int8Linear(matrix, columns, linear.bias))
-        else:
-            linear.weight = _rounded(matrix, columns)
-        start = columns.stop
+class Int8Matrix(BlockMatrix):
+    def __init__(self, weight: Tensor) -> None:
+        self._sizes: list[Tensor] = []
+        super().__init__(weight, 256 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 96)
+        self.sizes = torch.cat(self._sizes)[: self.outputs]  # each output's largest weight
+
+    def rounded(self) -> Tensor:
+        """The weight as float32 again, (out, in)."""
+        matrix = self._unpack(self.table, torch.empty(self.inputs, len(self.table), self.width))
+        return matrix.flatten(1).T[: self.outputs] * self.sizes[:, None]
+
+    def look_up(self, outputs: Tensor) -> Tensor:
+        step, lowest = _ranges(self.table)[outputs // self.width].unbind(-1)
+        return (lowest + step * super().look_up(outputs)) * self.sizes[outputs][..., None]
+
+    def multiply(self, x: Tensor, columns: range) -> Tensor:
+        return super().multiply(x, columns) * self.sizes[columns.start : columns.stop]
+
+    def row_product(self, scratch: dict[Any, Tensor]) -> RowProduct:
+        product, sizes = super().row_product(scratch), self.sizes.numpy()
+        return lambda vector: product(vector) * sizes
+
+    def _allocate(self, blocks: int) -> Tensor:
+        return torch.empty(blocks, self.inputs, self.width + RANGE_BYTES, dtype=torch.uint8)
+
+    def _pack(self, blocks: Tensor, table: Tensor) -> None:
+        sizes = blocks.abs().amax(dim=2, keepdim=True).clamp(min=TINY)
+        self._sizes.append(sizes.flatten())
+        blocks = blocks / sizes
+        lowest = blocks.amin(dim=1, keepdim=True)  # (blocks, 1, in)
+        step = ((blocks.amax(dim=1, keepdim=True) - lowest) / 255).clamp(min=TINY)
+        table[..., : self.width] = blocks.sub_(lowest).div_(step).round_().mT
+        _ranges(table).copy_(torch.cat([step, lowest], dim=1).mT)
+
+    def _unpack(self, table: Tensor, out: Tensor) -> Tensor:
+        step, lowest = _ranges(table).transpose(0, 1).split(1, dim=-1)
+        return super()._unpack(table[..., : self.width], out).mul_(step).add_(lowest)
+
+    def _bags(
+        self, table: Tensor, indices: Tensor, offsets: Tensor, amounts: Tensor
+    ) -> Callable[[], Tensor]:
+        # After the offsets: no gradient scaling, sum, not pruned, the amounts, no remapping, and
+        # a closing offset.
+        rest = (False, 0, False, amounts, None, True)
+        return functools.partial(_kernel(), table.flatten(0, 1), indices, offsets, *rest)
+
+    def _multiply(self, x: Tensor, table: Tensor) -> Tensor:
+        return self._by_bags(x, table) if len(x) <= FEW_ROWS else self._by_unpacking(x, table)
 
 
-def _round_vocabulary(network: Transformer) -> None:
-    tied = network.config.tie_embeddings
-    table = network.embedding.tokens if tied else network.head.tokens
-    matrix, columns = PackedMatrix(table.weight), range(network.config.vocab_size)
-    if not kernel_works():
-        table.weight = _rounded(matrix, columns)
-        return
-    network.add_module("head", SwappedHead(network.head, Int8Linear(matrix, columns, None)))
-    if tied:
-        network.embedding.add_module("tokens", Int8Embedding(matrix))
+@functools.cache
+def kernel_works() -> bool:
+    """Whether this torch has the kernel, in a form that is right and not a slow stand-in."""
+    matrix, x = Int8Matrix(trial_input(768, 512)), trial_input(1, 512)
+    expected = x @ matrix.rounded().T
+    seconds = trial(lambda: matrix.multiply(x, range(768)), expected)
+    return seconds < trial(lambda: x @ matrix.rounded().T, expected)
 
 
-def _rounded(matrix: PackedMatrix, columns: range) -> nn.Parameter:
-    return nn.Parameter(matrix.unpack().T[columns.start : columns.stop].contiguous())
+def _kernel() -> Callable[..., Tensor]:
+    """It takes plain bytes, and none of the quantised tensor types that torch is removing."""
+    return torch.ops.quantized.embedding_bag_byte_rowwise_offsets.default
+
+
+def _ranges(table: Tensor) -> Tensor:
+    return table.view(torch.float32)[..., -2:]

@@ -32,9 +32,6 @@ def by_onednn(x: Tensor, weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, None, "none", [], "")
 
 
-CANDIDATES: tuple[Product, ...] = (F.linear, by_blocks, by_onednn)
-
-
 def multiply(x: Tensor, weight: Tensor) -> Tensor:
     """`F.linear` without a bias, the fastest way."""
     if weight.numel() < SMALL:
@@ -47,10 +44,12 @@ def fastest_product(rows: int, weight: Tensor) -> Product:
     size = next((size for size in (1, 4, 16) if rows <= size), 64)
     key = (size, torch.get_num_threads())
     if key not in _choices:
-        sample = weight[: max(16, (1 << 19) // weight.size(1) // 16 * 16)]
+        sample = weight[: max(16, (1 << 19) // weight.size(1) // 16 * 16)].contiguous()
         x = trial_input(size, weight.size(1))
         expected = F.linear(x, sample)
-        _choices[key] = min(CANDIDATES, key=lambda way: trial(partial(way, x, sample), expected))
+        # With one row oneDNN wins a trial, whose weight is in the cache, and loses the real race.
+        ways = [F.linear, by_blocks] if size == 1 else [F.linear, by_blocks, by_onednn]
+        _choices[key] = min(ways, key=lambda way: trial(partial(way, x, sample), expected))
     return _choices[key]
 
 
@@ -74,7 +73,7 @@ def trial(run: Callable[[], Tensor], expected: Tensor) -> float:
 
 
 def row_product(weights: list[Tensor]) -> RowProduct:
-    """One vector times several weights side by side, through buffers that numpy and torch share."""
+    """One vector times several weights, through buffers that numpy and torch share."""
     sizes = [len(weight) for weight in weights]
     x, out = torch.empty(weights[0].size(1)), torch.empty(sum(sizes))
     parts = zip(weights, out.split(sizes), strict=True)
@@ -92,11 +91,8 @@ def row_product(weights: list[Tensor]) -> RowProduct:
 
 def _bound(weight: Tensor, x: Tensor, out: Tensor) -> list[Callable[[], object]]:
     """Calls that set `out` to weight · x, with all their views made beforehand."""
-    way = F.linear if weight.numel() < SMALL else fastest_product(1, weight)
-    if way is F.linear:
+    if weight.numel() < SMALL or fastest_product(1, weight) is not by_blocks:
         return [partial(torch.mv, weight, x, out=out)]
-    if way is not by_blocks:
-        return [lambda: out.copy_(way(x[None], weight)[0])]
     blocks, rest = _blocks(weight)
     column, done = x[None].T.expand(len(blocks), -1, -1), len(weight) - len(rest)
     main = partial(torch.bmm, blocks, column, out=out[:done].view(len(blocks), -1, 1))

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from tfm.model.config import ModelConfig
 from tfm.model.inference.decoding import Decoding
-from tfm.model.inference.int8 import Int8Linear
+from tfm.model.inference.packing import PackedLinear
 from tfm.model.inference.products import row_product
 from tfm.model.layers import ACTIVATIONS
 from tfm.model.positions import rotary_frequencies
@@ -153,7 +153,7 @@ class SoloBlock:
 
 def _linear(parts: list[Any], scratch: Scratch) -> Function:
     """The outputs of projections that read the same input, end to end."""
-    if isinstance(parts[0], Int8Linear):
+    if isinstance(parts[0], PackedLinear):
         product = parts[0].matrix.row_product(scratch)
     else:
         product = row_product([part.weight for part in parts])
