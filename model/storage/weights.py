@@ -15,19 +15,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from tfm.model.config import ModelConfig
-from tfm.model.storage.checks import check_memory, check_shapes, open_tensors
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.errors import TfmError
 from tfm.tokenizer.files import atomic_path
-
-__all__ = [
-    "build_network",
-    "check_memory",
-    "check_shapes",
-    "narrow",
-    "open_tensors",
-    "write_tensors",
-]
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
