@@ -67,7 +67,7 @@ def translate(family: Family, stored: dict[str, Any]) -> HfConfig:
 def to_hf(family: Family, config: ModelConfig) -> dict[str, Any]:
     """Their config.json for our settings. What the family has no key for is left out."""
     spelled = next(theirs for theirs, ours in ACTIVATIONS.items() if ours == config.activation)
-    values = config.to_dict() | {"activation": spelled}
+    values: dict[str, Any] = config.to_dict() | {"activation": spelled}
     stored: dict[str, Any] = {"architectures": [family.classes[0]], "model_type": family.name}
     stored |= {key: values[ours] for ours, (key, _) in family.keys.items()}
     stored |= dict.fromkeys(family.bias_keys, config.bias)
