@@ -93,7 +93,7 @@ def command(
     prompt: Annotated[
         str | None,
         typer.Argument(
-            metavar="[PROMPT]",
+            metavar="PROMPT",
             help="A text to continue or translate, or one with a [MASK] to fill in; - is stdin.",
             show_default=False,
         ),

@@ -15,7 +15,7 @@ from tfm.model.inference.generation import generate_many, require_architecture, 
 from tfm.model.inference.int8 import quantize
 from tfm.model.inference.packing import pack, packing_pays
 from tfm.model.inference.search import search_many
-from tfm.model.inference.settings import CHAT_MAX_TOKENS, DEFAULT_BATCH_SIZE, DEFAULT_MAX_TOKENS
+from tfm.model.inference.settings import DEFAULT_BATCH_SIZE, DEFAULT_MAX_TOKENS
 from tfm.model.inference.translation import translate_with
 from tfm.model.storage.run import Model
 from tfm.tokenizer.corpus import read_lines
@@ -29,9 +29,7 @@ def run(model: Model, request: Request, *, int8: bool) -> None:
         require_architecture(model, "decoder")
     if request.chat.chat:
         Conversation(model)  # refuses a model with no template before anything is typed
-        if request.sampling.max_tokens is None:
-            longer = dataclasses.replace(request.sampling, max_tokens=CHAT_MAX_TOKENS)
-            request = dataclasses.replace(request, sampling=longer)
+        request = dataclasses.replace(request, sampling=request.sampling.for_chat())
     printer = Printer(model, request)
     if int8:
         model = quantize(model, warn, consume=True)

@@ -10,6 +10,7 @@ from tfm.tokenizer.errors import UsageError
 DEFAULT_TEMPERATURE = 0.8
 DEFAULT_MAX_TOKENS = 200
 CHAT_MAX_TOKENS = 1_000
+CHAT_TEMPERATURE = 0.3  # an answer should be right, more than surprising
 DEFAULT_BEAM = 4
 DEFAULT_LENGTH_PENALTY = 1.0
 DEFAULT_BATCH_SIZE = 16
@@ -33,7 +34,8 @@ class Sampling:
     temperature: float | None = _option(
         None,
         "T",
-        f"0 always takes the likeliest token; higher is wilder. Default: {DEFAULT_TEMPERATURE}.",
+        f"0 always takes the likeliest token; higher is wilder. Default: {DEFAULT_TEMPERATURE}; "
+        f"{CHAT_TEMPERATURE} with --chat.",
     )
     top_k: int = _option(0, "K", "Choose among the K likeliest tokens, or list K for a blank.")
     top_p: float = _option(1.0, "P", "Keep the fewest tokens whose probabilities add up to P.")
@@ -63,6 +65,14 @@ class Sampling:
         if "" in stops:
             raise UsageError("--stop is empty. Give the text to end before.")
         object.__setattr__(self, "stop", stops or None)
+
+    def for_chat(self) -> "Sampling":
+        """The same settings, with the defaults of a conversation."""
+        return dataclasses.replace(
+            self,
+            max_tokens=self.max_tokens or CHAT_MAX_TOKENS,
+            temperature=CHAT_TEMPERATURE if self.temperature is None else self.temperature,
+        )
 
     @property
     def asks_for_chance(self) -> bool:

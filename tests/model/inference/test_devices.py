@@ -21,19 +21,24 @@ TEXTS = ["The gra", "A man is mowing the ", ""]
 
 
 @pytest.mark.parametrize("architecture", ["decoder", "encoder-decoder"])
-def test_decoding_keeps_every_tensor_on_a_fake_gpu(architecture):
-    """Fake tensors have no values, so this covers the steps but not the choice of tokens."""
+def test_decoding_keeps_every_tensor_on_a_fake_device(architecture):
+    """Fake tensors have no values, so this covers the steps but not the choice of tokens.
+
+    The device is "meta", because a CPU build of torch cannot index a fake CUDA tensor.
+    """
     config = tiny_model(architecture=architecture, context=6).config
     shapes = weight_shapes(config)
-    with FakeTensorMode(), torch.no_grad():
-        weights = {name: torch.empty(shape, device="cuda") for name, shape in shapes.items()}
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+        weights = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
         network = quickened(build_network(config, weights))
         paired = architecture == "encoder-decoder"
         memory = network.encode(*pad([[1, 2], [3]], network.device)) if paired else None
         decoding = solo(Decoding(network, [[1, 2], [3]], memory))
         for _ in range(3 if paired else 8):
             decoding.advance([1, 0, 0], [4, 5, 6])
-        assert decoding.logits().device.type == "cuda"
+        assert decoding.logits().device.type == "meta"
+        with pytest.raises(RuntimeError, match="(?i)device"):  # a mix-up would have been caught
+            decoding.logits() + torch.ones(config.vocab_size)
 
 
 @pytest.mark.gpu
