@@ -16,9 +16,9 @@ from tfm.tokenizer.errors import UsageError
 EXAMPLES = options.examples(
     'tfm explain-attention book "To be, or not to be"',
     'tfm explain-attention book "To be, or not to be" --head 1.0 --head 2.3',
-    'tfm explain-attention google-bert/bert-base-uncased "The dog ran as it rained." --token it',
-    'tfm explain-attention openai-community/gpt2 "The cat sat" --view steps',
-    "tfm explain-attention openai-community/gpt2 --ablate 5.1,5.5,6.9,7.2,7.10",
+    'tfm explain-attention bert-base-uncased "The dog ran as it rained." --token it',
+    'tfm explain-attention gpt2 "The cat sat" --view steps',
+    "tfm explain-attention gpt2 --ablate 5.1,5.5,6.9,7.2,7.10",
     'tfm explain-attention book "To be, or not to be" -i',
 )
 

@@ -89,8 +89,10 @@ def _write_csv(path: Path, matrices: list[Matrix]) -> None:
         )
         for matrix in matrices:
             columns = [spreadsheet_text(name) for name in matrix.columns]
+            # A bare 7.10 would be read as the number 7.1, which is another head.
+            title = f"head {matrix.name}" if matrix.name[0].isdigit() else matrix.name
             for i, (name, row) in enumerate(zip(matrix.rows, matrix.shown(), strict=True)):
-                start = (VERSION, matrix.name, i, spreadsheet_text(name))
+                start = (VERSION, title, i, spreadsheet_text(name))
                 cells = enumerate(row.tolist())
                 writer.writerows((*start, j, columns[j], f"{x:.9g}") for j, x in cells if x == x)
 

@@ -60,12 +60,13 @@ def heads(study: Study, focus: Focus) -> Report:
         ),
     )
     named = {name: {str(h): x for h, x in values.items()} for name, values in scores.items()}
-    leaders = sorted(scores["induction"], key=lambda head: -scores["induction"][head])[:5]
+    kinds = ("previous", "alignment", "induction", "duplicate")
+    clearest = max(((x, h) for k in kinds for h, x in scores.get(k, {}).items()), default=None)
     return Report(
         lambda screen: draw_scores(scores, chosen, screen),
         lambda: [score_matrix(name, values) for name, values in scores.items() if values],
         {"scores": named},
-        next=Focus(view="map", head=[str(leaders[0])], kind=focus.kind) if leaders else None,
+        next=Focus(view="map", head=[str(clearest[1])], kind=focus.kind) if clearest else None,
     )
 
 

@@ -47,6 +47,7 @@ def with_ablation(study: Study, focus: Focus, off: Sequence[Head]) -> Report:
     """The ablation alone or, if a view was asked for, under that view of the intact model."""
     ablation = lessons.ablation(study, focus, off)
     if focus.implied_view is None:
+        ablation.data["view"] = "ablation"
         return _titled(ablation, study, focus)
     view = build(study, focus)
     return Report(
@@ -61,7 +62,7 @@ def compared(first: Study, second: Study, focus: Focus) -> Report:
     kind = first.kind(focus)
     if second.kind(focus) != kind:
         raise UsageError("These models have different kinds of attention. Compare two of a kind.")
-    asked = first.asked(focus)
+    asked, given = first.asked(focus), focus
     moved = differences(first.record(kind, asked), second.record(kind, asked))
     ranked = sorted(moved, key=lambda head: -moved[head])
     if focus.implied_view is None:
@@ -83,7 +84,11 @@ def compared(first: Study, second: Study, focus: Focus) -> Report:
         both = screen.beside(blocks) if each is not screen else paragraphs(*blocks)
         return paragraphs(both + footer, _most_different(ranked, moved, cellwise, screen))
 
-    other = document(second, focus, reports[1])
+    view = {"view": view_of(first, focus)}
+    data = view | {
+        "compared": document(second, given, reports[1]) | view,
+        "differences": {str(head): moved[head] for head in ranked},
+    }
     return Report(
         draw,
         lambda: [
@@ -91,7 +96,7 @@ def compared(first: Study, second: Study, focus: Focus) -> Report:
             for side, report in zip(("first", "second"), reports, strict=True)
             for matrix in report.matrices()
         ],
-        reports[0].data | {"compared": other, "differences": {str(h): moved[h] for h in ranked}},
+        reports[0].data | data,
     )
 
 
@@ -156,6 +161,8 @@ def _shared_ending(first: Lines, second: Lines) -> Lines:
 def _most_different(
     ranked: Sequence[Head], moved: dict[Head, float], cellwise: bool, screen: Screen
 ) -> Lines:
+    if cellwise and not moved[ranked[0]]:
+        return screen.heading("No head differs", "the two have exactly the same attention")
     rows = [
         [Text(str(head), f"bold {theme.ACCENT}"), Text(f"{moved[head]:.2f}"), bar(moved[head], 20)]
         for head in ranked[:5]

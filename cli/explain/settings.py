@@ -1,7 +1,5 @@
 """The flags of `tfm explain-attention`, checked without loading anything."""
 
-# ruff: noqa: RUF009 - `_flag` only makes a dataclass field
-
 import dataclasses
 import re
 from dataclasses import dataclass

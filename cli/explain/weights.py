@@ -68,9 +68,11 @@ def maps(study: Study, focus: Focus) -> Report:
         raise UsageError("A window needs a head to draw. Add --head, such as --head 0.0.")
     shown = record.only(notes) if len(notes) < len(record.weights) else record
     large = bool(focus.head or window) or len(notes) <= (MAX_LARGE_MAPS if chosen else 1)
-    first = next(iter(notes))
     following = None
     if not large:
+        roles = patterns.roles(record)
+        notes = {head: role.name for head, role in roles.items()}
+        first = next((x.head for x in links.informative_links(record, roles, 1)), min(notes))
         following = dataclasses.replace(focus, head=[str(first)], layer=None, view="map")
     elif record.kind == "cross" and not chosen:
         following = Focus(view="map")
@@ -167,7 +169,7 @@ def _notes(record: AttentionRecord) -> dict[Head, str]:
 
 
 def _note(record: AttentionRecord, role: patterns.Role) -> str:
-    habit = f"mostly on {LOOKS[role.name].meaning}"
+    habit = f"{'rests on' if role.name == 'sink' else 'looks at'} {LOOKS[role.name].meaning}"
     found = links.informative_links(record, {}, 1) if role.name in ("sink", "mixed") else []
     if not found or found[0].weight < patterns.HABIT:
         return habit

@@ -58,7 +58,7 @@ def _maps(
     both_fit = 2 * (margin_width(words.labels, screen) + 2 * len(shown)) + 3 <= screen.width
     each = screen.narrowed((screen.width - 3) // 2) if both_fit else screen
     titles = ("At the input", f"After {depth_name(depth)}")
-    maps = [heat_map(matrix, scale, each) for matrix in matrices]
+    maps = [heat_map(matrix, scale, each, shown) for matrix in matrices]
     blocks = [each.heading(title) + body for title, (body, _) in zip(titles, maps, strict=True)]
     text = "The cosine of each pair of words: 1 (100 in a cell) is the same direction."
     if window is not None:

@@ -53,10 +53,12 @@ def draw_scores(scores: Scores, chosen: Sequence[Head], screen: Screen) -> Lines
         grids
     )
     return paragraphs(
-        screen.beside(leaders),
+        screen.beside(leaders, gap=2),
         _table(scores, listed, screen) if listed else [],
-        screen.beside(grids, gap=1) + (legend(Scale(), screen) if grids else []),
-        meanings + (screen.caption(caption.strip()) if caption else []),
+        screen.beside(grids, gap=1),
+        (legend(Scale(), screen) if grids else [])
+        + meanings
+        + (screen.caption(caption.strip()) if caption else []),
     )
 
 

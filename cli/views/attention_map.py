@@ -57,7 +57,8 @@ def draw_maps(
     each = screen.narrowed((screen.width + 3) // across - 3)
     blocks, step = [], 1
     for head, matrix in matrices.items():
-        body, step = heat_map(matrix, scale, each.narrowed(each.width - SINK_COLUMN * len(sinks)))
+        room = each.narrowed(each.width - SINK_COLUMN * len(sinks))
+        body, step = heat_map(matrix, scale, room, keys)
         for sink in sinks:
             body = _with_sink(body, record.keys[sink], record.weights[head][rows, sink], step, each)
         blocks.append(each.heading(head_name(head), notes[head]) + body)
@@ -106,20 +107,27 @@ def _with_sink(body: Lines, name: str, weights: np.ndarray, step: int, screen: S
 
 
 def draw_grid(
-    record: AttentionRecord, notes: Mapping[Head, str], screen: Screen, most_lines: int = 16
+    record: AttentionRecord,
+    notes: Mapping[Head, str],
+    screen: Screen,
+    most_lines: int = 16,
+    by_layer: bool = True,
 ) -> Lines:
     """Thumbnails of the heads in `notes`, a layer to a row, each at most `most_lines` tall."""
     layers = [list(group) for _, group in itertools.groupby(notes, key=lambda head: head.layer)]
-    if record.measure == "rollout":
+    if not by_layer:
         layers = [list(notes)]
     queries, keys = record.allowed.shape
     across = max(len(layer) for layer in layers)
+    if by_layer and len(layers) == 1:  # with no other layer to line up with, it may wrap
+        across = min(across, max(3, screen.width // (keys + 2)))
     gap = 2 if screen.width // across >= 10 else 1
     room = max(5, (screen.width + gap) // across - gap)
     step = max(math.ceil(keys / room), math.ceil(queries / (2 * most_lines)))
     if not screen.pool:
         step, screen = 1, screen.narrowed(max(screen.width, across * (max(keys, 5) + gap)))
     large = step == 1 and 2 * keys <= room and queries <= most_lines
+    longest = max(len(f"{head} {note}") for head, note in notes.items())
 
     def thumbnail(head: Head) -> Lines:
         values = head_matrix(record, head).shown()
@@ -127,10 +135,9 @@ def draw_grid(
             body = cells(values, Scale(), screen, 2)
         else:
             body = pixels(max_pool(values, step, step), Scale(), screen)
-        title = Text(str(head), theme.HEADING)
-        if notes[head] and len(f"{head} {notes[head]}") <= room:
-            title = Text.assemble(title, " ", (notes[head], theme.MUTED))
-        return [fitted(title, max(title.cell_len, min(room, 14))), *body]
+        note = f" {notes[head]}" * (longest <= room)
+        title = Text.assemble((str(head), theme.HEADING), (note, theme.MUTED))
+        return [fitted(title, max(title.cell_len, min(room, longest))), *body]
 
     rows = [screen.beside(map(thumbnail, layer), gap, spaced=False) for layer in layers]
     down = step if screen.palette or large else 2 * step
@@ -139,4 +146,5 @@ def draw_grid(
         text += f" Max-pooled: a cell is the largest of {down} × {step} weights."
     key = legend(Scale(), screen, masked=record.kind == "decoder")
     captions = screen.caption(f"{text} {MEASURES[record.measure]}".strip())
-    return paragraphs([line for row in rows for line in row], key + captions)
+    maps = paragraphs(*rows) if large else [line for row in rows for line in row]
+    return paragraphs(maps, screen.beside([key, captions], gap=2, spaced=False))

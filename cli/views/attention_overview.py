@@ -1,5 +1,6 @@
 """One screen for a whole model: what each head does on this text, and which to look at first."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from tfm.model.inspection.patterns import Role
 from tfm.model.inspection.record import AttentionRecord
 
 MAX_THUMBNAILS = 24
+MAX_SHALLOW = 8  # a deeper model's grid is picture enough
 OTHER_LINES = 13  # what the title, the links and the next command take of the screen
 
 
@@ -47,21 +49,25 @@ def draw_overview(
     screen: Screen,
     marked: Head | None = None,
 ) -> Lines:
-    each_layer = (max(25, min(screen.height, 48)) - OTHER_LINES) // record.layers
-    if len(roles) <= MAX_THUMBNAILS and each_layer >= 3:  # there is room for the maps themselves
-        short = screen.width // record.heads < 18
-        names = {name: look.word if short else name for name, look in LOOKS.items()}
-        names["sink"] = "sink"
-        notes = {head: names[role.name] + "←" * (head == marked) for head, role in roles.items()}
-        grid = draw_grid(record, notes, screen, each_layer - 1)
-        grid += screen.flow(
+    room = max(25, min(screen.height, 50)) - OTHER_LINES
+    unpooled = 1 + math.ceil(len(record.rows) / 2)  # the lines of a thumbnail, with its title
+    short = screen.width // record.heads < 18
+    names = {name: look.word if short else name for name, look in LOOKS.items()} | {"sink": "sink"}
+    notes = {head: names[role.name] + "←" * (head == marked) for head, role in roles.items()}
+    if len(roles) <= MAX_THUMBNAILS and room // record.layers >= min(unpooled, 8):
+        # A small model on a tall screen: the maps themselves are the grid.
+        grid = draw_grid(record, notes, screen, room // record.layers - 1) + screen.flow(
             Text(meaning if name == "sink" else f"{names[name]}: {meaning}", theme.MUTED)
             for name, meaning in _present(record, roles).items()
         )
-    else:
-        grid = _role_grid(record, roles, screen, marked) + screen.caption(MEASURES[record.measure])
-    found = _links(record, roles, links, screen)
-    return paragraphs(grid if grid[-1] else grid[:-1], found)
+        return paragraphs(grid, _links(record, roles, links, screen))
+    grid = _role_grid(record, roles, screen, marked)
+    spare = room + 1 - len(grid) if record.layers <= MAX_SHALLOW else 0
+    best = {link.head: notes[link.head] for link in links}
+    maps = draw_grid(record, best, screen, spare - 1, by_layer=False) if best and spare > 5 else []
+    if not maps and record.measure != "raw":
+        grid += screen.caption(MEASURES[record.measure])
+    return paragraphs(grid, _links(record, roles, links, screen), maps)
 
 
 def _role_grid(

@@ -36,7 +36,7 @@ def draw_positions(facts: PositionFacts, screen: Screen) -> Lines:
     scale = Scale.covering(np.quantile(np.abs(values), [0.97]), signed=True)
     header = [_ticks(positions)]
     names = [f"dim {i}" for i in dimensions]
-    which = "those that vary most" if facts.scheme == "learned" else "from fast to slow, sines only"
+    which = "the liveliest" if facts.scheme == "learned" else "from fast to slow, sines only"
     caption = (
         f"Positions run across{f', one in {step}' if step > 1 else ''}. Shown: {len(dimensions)} "
         f"of {facts.vectors.shape[1]} dimensions, {which}."

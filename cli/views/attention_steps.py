@@ -164,7 +164,7 @@ class Steps:
         dimensions = min(8, (room - 2 * (len(titles) - 1)) // len(titles) // CELL)
         if dimensions < 2:
             shared, dimensions = False, min(4, (self.screen.width - self.margin) // CELL)
-        blocks = []
+        blocks: list[Lines] = []
         for name, title in titles.items():
             matrix = self.matrices[name]
             rows = self.columns if name in ("keys", "values") else self.rows

@@ -16,6 +16,7 @@ from tfm.cli.views.screen import Lines, Screen, fitted, label
 
 Format = Callable[[float], str]
 MAX_HEADER_LINES = 5
+WIDEST_CELL = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,33 +121,25 @@ def framed(header: Lines, names: Sequence[str], body: Lines, margin: int) -> Lin
 
 
 def heat_map(
-    matrix: Matrix, scale: Scale, screen: Screen, number: Format = percent, cell: int = 4
+    matrix: Matrix, scale: Scale, screen: Screen, positions: Sequence[int]
 ) -> tuple[Lines, int]:
     """The labelled map, and how many columns went into each cell (1 unless it was pooled).
 
-    Cells are `cell` wide and hold their `number`, or narrower and without if that is too wide.
+    Wide cells hold percentages. A pooled map is ruled with its columns' `positions`.
     """
     margin = margin_width(matrix.rows, screen)
     room, count = screen.width - margin, len(matrix.columns)
     if not screen.pool:
         room = max(room, 2 * count + 8)
-    width = min(cell, room // count)
-    if width == 0:
-        return _pooled(matrix, scale, screen)
-    fits = width >= (3 if number is percent else cell)
-    body = cells(matrix.shown(), scale, screen, width, number if fits else None)
-    header = column_labels(matrix.columns, width, min(room, width * count + 6))
-    return framed(header, matrix.rows, body, margin), 1
-
-
-def _pooled(matrix: Matrix, scale: Scale, screen: Screen) -> tuple[Lines, int]:
-    margin = margin_width(matrix.rows, screen)
-    room = screen.width - margin
-    step = math.ceil(len(matrix.columns) / room)
+    if width := min(WIDEST_CELL, room // count):
+        body = cells(matrix.shown(), scale, screen, width, percent if width >= 3 else None)
+        header = column_labels(matrix.columns, width, min(room, width * count + 6))
+        return framed(header, matrix.rows, body, margin), 1
+    step = math.ceil(count / room)
     body = pixels(max_pool(matrix.shown(), step, step), scale, screen)
-    header = column_labels(matrix.columns[:: step * 12], 12, room)
-    header = [Text(line.plain, theme.MUTED) for line in header]
-    return framed(header, matrix.rows[:: 2 * step], body, margin), step
+    ruler = "".join(f"#{position}".ljust(10) for position in positions[:: 10 * step])
+    ruler = ruler[: (room - 5) // 10 * 10 + 5].rstrip()  # whole numbers only
+    return framed([Text(ruler, theme.MUTED)], matrix.rows[:: 2 * step], body, margin), step
 
 
 def legend(scale: Scale, screen: Screen, masked: bool = False, shades: bool = True) -> Lines:

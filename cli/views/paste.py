@@ -1,5 +1,6 @@
 """A command that fits the screen and still works when it is pasted into a shell."""
 
+import itertools
 import shlex
 from collections.abc import Sequence
 
@@ -27,9 +28,11 @@ def one_line(arguments: Sequence[str]) -> str:
 def wrapped(arguments: Sequence[str], width: int) -> Lines:
     """Lines end in a backslash, which a shell removes together with the line break."""
     lines = ["tfm"]
-    for argument in arguments:
+    for argument, following in itertools.zip_longest(arguments, arguments[1:], fillvalue=""):
         first, *rest = _pieces(argument, width - 4)
-        if cell_len(f"{lines[-1]} {first}") > width - 2:
+        is_flag = argument.startswith("--") and len(argument + following) < width // 2
+        value = f" {quote(following)}" * is_flag  # which should stay on the flag's line
+        if cell_len(f"{lines[-1]} {first}{value}") > width - 2:
             lines[-1] += " \\"
             lines.append(" ")
         lines[-1] += f" {first}"

@@ -6,7 +6,6 @@ At the second "7", a previous-token head looks at the "kiln" just before it, a d
 at the first "7", and an induction head at the first "oar", which lets the model copy what is next.
 """
 
-import dataclasses
 import random
 from dataclasses import dataclass
 
@@ -55,8 +54,10 @@ def probe_scores(model: Model, passage: Passage, kind: Kind, seed: int = 0) -> S
     repeat = repeat_probe(model, seed)
     if kind == "cross" or repeat.length < 2:
         return {"induction": {}, "previous": {}, "duplicate": {}}
-    side = "read" if kind == "decoder" and passage.read is not None else "text"
-    record = record_passage(model, dataclasses.replace(passage, **{side: repeat.tokens}), kind)
+    probe = Passage(repeat.tokens, passage.read)
+    if kind == "decoder" and passage.read is not None:
+        probe = Passage(passage.text, read=repeat.tokens)
+    record = record_passage(model, probe, kind)
     second, both = repeat.second, np.arange(repeat.start + 1, repeat.start + 2 * repeat.length)
     cells = {
         "induction": (second, second - repeat.length + 1),

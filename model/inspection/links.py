@@ -120,7 +120,8 @@ def _strongest(record: AttentionRecord, head: Head, cells: np.ndarray) -> Link |
     if not cells.any():
         return None
     matrix = record.weights[head]
-    query, key = np.unravel_index(np.where(cells, matrix, -1).argmax(), matrix.shape)
+    even = 1 / record.allowed.sum(axis=1, keepdims=True, dtype=np.float32)
+    query, key = np.unravel_index(np.where(cells, matrix - even, -2).argmax(), matrix.shape)
     return Link(head, [int(query)], [int(key)], float(matrix[query, key]))
 
 

@@ -85,8 +85,11 @@ def _pair(model: Model, ids: list[int], target: str | None, notify: Notify | Non
     else:
         written = tokenizer.encode(check_text(target))
     written = _cut(written, room, notify if target else None)
-    sides = ([*ids, end], [start, *written], [*written, end])
-    return Passage(*(Tokens.of(tokenizer, side) for side in sides))
+    return Passage(
+        text=Tokens.of(tokenizer, [*ids, end]),
+        read=Tokens.of(tokenizer, [start, *written]),
+        written=Tokens.of(tokenizer, [*written, end]),
+    )
 
 
 def _cut(ids: list[int], room: int, notify: Notify | None) -> list[int]:

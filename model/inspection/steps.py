@@ -35,7 +35,8 @@ def work_out(
     """softmax(Q·Kᵀ / √d) · V for one head, with everything on the way."""
     dot_products = queries @ keys.T
     scaled = dot_products / np.float32(np.sqrt(queries.shape[1]))
-    masked = np.where(np.tri(*scaled.shape, dtype=bool), scaled, -np.inf) if causal else scaled
+    future = np.arange(len(keys)) > np.arange(len(queries))[:, None]
+    masked = np.where(future, -np.inf, scaled) if causal else scaled
     powers = np.exp(masked - masked.max(axis=1, keepdims=True))  # the shift keeps exp finite
     weights = powers / powers.sum(axis=1, keepdims=True)
     return {

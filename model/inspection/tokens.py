@@ -25,10 +25,13 @@ class Tokens:
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         pieces = tokenizer.pieces(ids)
         blanks = [i for i, id in enumerate(ids) if id == tokenizer.specials.mask]
+        spellings = [decoder.decode(p, final=i == len(ids) - 1) for i, p in enumerate(pieces)]
+        for i in filter(None, blanks):  # a blank has swallowed the space before it
+            spellings[i] = " " + spellings[i].lstrip(" ")
         return cls(
             ids=list(ids),
             labels=tokenizer.labels(ids),
-            spellings=[decoder.decode(p, final=i == len(ids) - 1) for i, p in enumerate(pieces)],
+            spellings=spellings,
             words=tokenizer.words(ids),
             markers=[
                 i for i, id in enumerate(ids) if id in tokenizer.special_ids and i not in blanks

@@ -39,6 +39,7 @@ def test_json_csv_and_npz_hold_the_same_unpooled_values(tfm, run, tmp_path):
     with (tmp_path / "map.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert len(rows) == 150 * 151 // 2  # masked cells have no row
+    assert rows[0]["matrix"] == "head 1.2"
     assert all(np.float32(r["value"]) == weights[int(r["row"]), int(r["column"])] for r in rows)
 
 
@@ -57,7 +58,7 @@ def test_every_view_can_be_written_in_every_format(tfm, runs, tmp_path, view):
     assert json.loads((tmp_path / "view.json").read_text())["view"] == view
     assert ElementTree.parse(tmp_path / "view.svg").getroot().tag.endswith("svg")
     with (tmp_path / "view.csv").open(newline="", encoding="utf-8") as file:
-        names = {row["matrix"] for row in csv.DictReader(file)}
+        names = {row["matrix"].removeprefix("head ") for row in csv.DictReader(file)}
     with np.load(tmp_path / "view.npz") as arrays:
         assert names == {name for name in arrays if "/" not in name} - {"version"} != set()
     page = (tmp_path / "view.html").read_text(encoding="utf-8")

@@ -95,11 +95,12 @@ def test_brightness_moves_steadily_away_from_the_page(palette, direction):
 
 
 @pytest.mark.parametrize("palette", [DARK, None])
-@pytest.mark.parametrize("cell", [1, 2, 4])
-def test_a_masked_cell_differs_from_a_zero(palette, cell):
+@pytest.mark.parametrize("columns", [5, 30, 100])
+def test_a_masked_cell_differs_from_a_zero(palette, columns):
     def drawn(allowed):
-        matrix = Matrix("m", np.zeros((1, 1)), ["a"], ["a"], np.array([[allowed]]))
-        return heat_map(matrix, Scale(), Screen(40, palette), cell=cell)[0]
+        values = np.zeros((1, columns))
+        matrix = Matrix("m", values, ["a"], ["a"] * columns, np.full(values.shape, allowed))
+        return heat_map(matrix, Scale(), Screen(40, palette), range(columns))[0]
 
     assert drawn(True) != drawn(False)
 

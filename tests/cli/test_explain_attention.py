@@ -16,7 +16,7 @@ from tests.support.explaining import (
     prose,
     widest,
 )
-from tests.support.models import tiny_model, tiny_run
+from tests.support.models import TEXT, tiny_model, tiny_run
 from tfm.cli.explain.settings import VIEWS
 from tfm.model.inspection.limits import MAX_CHARACTERS
 from tfm.model.inspection.record import record_attention
@@ -149,7 +149,16 @@ def test_two_models_or_two_texts_are_compared_on_the_head_that_differs_most(tfm,
     assert data["shown"] == [max(data["differences"], key=data["differences"].get)]
     same = explain_json(tfm, run, SENTENCE, "--compare", SENTENCE)
     assert set(same["differences"].values()) == {0}
+    assert "No head differs" in explain(tfm, run, SENTENCE, "--compare", SENTENCE)
     assert explain(tfm, run, "The dog", "--compare", "The man bites").count("Head ") == 2
+
+
+def test_a_runs_best_and_last_checkpoints_are_compared(tfm, tmp_path):
+    (tmp_path / "text.txt").write_text(TEXT * 20)
+    run = tmp_path / "run"
+    assert tfm("train", tmp_path / "text.txt", "-o", run, "--steps", "3").code == 0
+    shown = explain(tfm, run, "The dog bites", "--compare-model", f"{run}@last", columns=300)
+    assert f"{run}@last" in shown and shown.count("Head ") == 2
 
 
 def test_the_text_can_come_from_a_file_or_stdin(tfm, run, tmp_path):

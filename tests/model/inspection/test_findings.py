@@ -101,8 +101,10 @@ def test_ablation_equals_zeroing_the_heads_columns_of_the_output_matrix():
         cut.decoder.blocks[1].attention.output.weight[:, 12:16] = 0
         for network, outcome in ((model.network, result.intact), (cut, result.ablated)):
             logits = network(ids[None])[0]
-            assert outcome.loss == pytest.approx(F.cross_entropy(logits[:-1], ids[1:]), abs=1e-5)
-            assert outcome.top[0][1] == pytest.approx(logits[-1].softmax(0).max(), abs=1e-5)
+            loss, top = F.cross_entropy(logits[:-1], ids[1:]), logits[-1].softmax(0).max()
+            assert (outcome.loss, outcome.top[0][1]) == pytest.approx(
+                (loss.item(), top.item()), abs=1e-5
+            )
     assert abs(result.ablated.loss - result.intact.loss) > 1e-3
 
 
