@@ -49,7 +49,7 @@ class Conversation:
 def chat_ids(model: Model, messages: list[Message]) -> list[int]:
     """The template's special tokens are special. A message that spells one stays text."""
     tokenizer = model.tokenizer
-    spellings = {tokenizer.backend.id_to_token(id): id for id in tokenizer.special_ids}
+    spellings = {str(tokenizer.backend.id_to_token(id)): id for id in tokenizer.special_ids}
     special = re.compile("|".join(map(re.escape, sorted(spellings, key=len, reverse=True))))
     if not spellings or not any(special.search(message["content"]) for message in messages):
         return tokenizer.encode(_render(model, messages), allow_special=True)
@@ -101,7 +101,7 @@ def _render(model: Model, messages: list[Message]) -> str:
         ) from error
 
 
-def _named_tokens(tokenizer: Tokenizer) -> dict[str, str]:
+def _named_tokens(tokenizer: Tokenizer) -> dict[str, str | None]:
     ids = {role: getattr(tokenizer.specials, role) for role in ("bos", "eos", "pad")}
     return {
         f"{role}_token": tokenizer.backend.id_to_token(id)

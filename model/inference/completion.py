@@ -38,6 +38,8 @@ class StopStrings:
         self.found = False
 
     def push(self, piece: str) -> str:
+        if not self.stops:
+            return piece
         text = self.held + piece
         if starts := [text.index(stop) for stop in self.stops if stop in text]:
             self.found, self.held = True, ""

@@ -1,7 +1,9 @@
 """The same network, with its large matrices swapped for ones in blocks."""
 
+import ctypes
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable
 
 import torch
@@ -56,13 +58,16 @@ def pack(model: Model, packer: Packer = BlockMatrix, *, consume: bool = False) -
     network.add_module("head", SwappedHead(network.head, scores))
     if tied:
         network.embedding.add_module("tokens", PackedEmbedding(matrix))
-    for module in [m for m in network.modules() if isinstance(m, MultiHeadAttention | FeedForward)]:
+    owners = [m for m in network.modules() if isinstance(m, MultiHeadAttention | FeedForward)]
+    for number, module in enumerate(owners, start=1):
         if isinstance(module, MultiHeadAttention):
             groups = [["query", "key", "value"], ["output"]]
         else:
             groups = [["up"] if module.gate is None else ["gate", "up"], ["down"]]
         for names in groups:
             _pack_together(module, names, packer)
+        if consume and (number % 4 == 0 or number == len(owners)):
+            _return_freed_memory()
     return dataclasses.replace(model, network=network)
 
 
@@ -83,6 +88,12 @@ def _kernel_keeps_up() -> bool:
     product, expected = BlockMatrix(weight).row_product({}), multiply(x, weight)
     seconds = trial(lambda: torch.from_numpy(product(x.numpy()[0])), expected)
     return seconds < 1.25 * trial(lambda: multiply(x, weight), expected)
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep the old matrices' memory, in holes that the new ones do not fit."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _pack_together(owner: nn.Module, names: list[str], packer: Packer) -> None:

@@ -47,8 +47,9 @@ def fastest_product(rows: int, weight: Tensor) -> Product:
         sample = weight[: max(16, (1 << 19) // weight.size(1) // 16 * 16)].contiguous()
         x = trial_input(size, weight.size(1))
         expected = F.linear(x, sample)
-        # With one row oneDNN wins a trial, whose weight is in the cache, and loses the real race.
-        ways = [F.linear, by_blocks] if size == 1 else [F.linear, by_blocks, by_onednn]
+        ways: list[Product] = [F.linear, by_blocks]
+        if size > 1:  # for one row it wins a trial, which runs from the cache, and loses for real
+            ways.append(by_onednn)
         _choices[key] = min(ways, key=lambda way: trial(partial(way, x, sample), expected))
     return _choices[key]
 

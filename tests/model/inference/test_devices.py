@@ -37,7 +37,7 @@ def test_decoding_keeps_every_tensor_on_a_fake_device(architecture):
         for _ in range(3 if paired else 8):
             decoding.advance([1, 0, 0], [4, 5, 6])
         assert decoding.logits().device.type == "meta"
-        with pytest.raises(RuntimeError, match="(?i)device"):  # a mix-up would have been caught
+        with pytest.raises(RuntimeError, match=r"(?i)device"):  # a mix-up would have been caught
             decoding.logits() + torch.ones(config.vocab_size)
 
 
