@@ -65,7 +65,7 @@ def draw_scores(scores: Scores, chosen: Sequence[Head], screen: Screen) -> Lines
 def _leaders(name: str, scores: dict[Head, float]) -> Lines:
     """The heads of this kind, if any, then in grey those that come nearest."""
     ranked = sorted(scores, key=lambda head: -scores[head])
-    clear = sum(score >= CLEAR for score in scores.values())
+    clear = sum(round(score, 2) >= CLEAR for score in scores.values())
     lines = [Text.assemble((f"{KINDS[name]} heads", theme.HEADING), f": {clear or 'none'}")]
     for place, head in enumerate(ranked[: min(max(3, clear + 1), MAX_LEADERS)]):
         colour = theme.ACCENT if place < clear else theme.MUTED

@@ -144,7 +144,8 @@ class Steps:
 
     def _mixture(self) -> str:
         weights = self.lesson.stages["weights"][self.followed]
-        top = [i for i in np.argsort(-weights)[:3] if weights[i] > 0]
+        first, *rest = np.argsort(-weights)[:3]
+        top = [first, *(i for i in rest if weights[i] >= 0.005)]
         terms = [f"{weights[i]:.2f} × V({label(self.keys.labels[i])})" for i in top]
         more = ["…"] * bool((weights > 0).sum() > len(top))
         name = label(self.queries.labels[self.followed])
