@@ -29,7 +29,7 @@ def command(
     text: Annotated[
         str | None,
         typer.Argument(
-            metavar="[TEXT]", help="The text, or - for stdin. Without one, a sample sentence."
+            metavar="TEXT", help="The text, or - for stdin. Without one, a sample sentence."
         ),
     ] = None,
     *,
