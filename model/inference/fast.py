@@ -16,9 +16,10 @@ from torch import Tensor, nn
 from tfm.model.embeddings import Head
 from tfm.model.inference.decoding import Decoding
 from tfm.model.inference.packing import PackedLinear
-from tfm.model.inference.products import multiply
+from tfm.model.inference.products import SMALL, multiply
 from tfm.model.inference.solo import SoloDecoding
 from tfm.model.inference.twins import SwappedHead, twin
+from tfm.model.layers import FeedForward
 from tfm.model.transformer import Transformer
 
 _plain = contextvars.ContextVar("plain", default=False)
@@ -35,13 +36,13 @@ def plain_path() -> Iterator[None]:
 
 
 class QuickLinear(nn.Module):
-    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, peers: list[Tensor]) -> None:
         super().__init__()
-        self.weight = weight.detach()
+        self.weight, self.peers = weight.detach(), peers
         self.bias = None if bias is None else bias.detach()
 
     def forward(self, x: Tensor) -> Tensor:
-        out = multiply(x, self.weight)
+        out = multiply(x, self.weight, self.peers)
         return out if self.bias is None else out.add_(self.bias)
 
 
@@ -50,12 +51,17 @@ def quickened(network: Transformer) -> Transformer:
     if _plain.get() or network.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
         return twin(network)
 
+    ups = [part.up for part in network.modules() if isinstance(part, FeedForward)]
+    peers = [up.weight.detach() for up in ups if type(up) is nn.Linear and _is_ordinary(up)]
+    peers = [weight for weight in peers if weight.numel() >= SMALL]
+
     def swap(part: nn.Module) -> nn.Module | None:
         if type(part) is nn.Linear and _is_ordinary(part):
-            return QuickLinear(part.weight, part.bias)
+            return QuickLinear(part.weight, part.bias, peers)
         if type(part) is Head:
             table = network.embedding.tokens if part.config.tie_embeddings else part.tokens
-            return SwappedHead(part, QuickLinear(table.weight)) if _is_ordinary(table) else None
+            if _is_ordinary(table):
+                return SwappedHead(part, QuickLinear(table.weight, None, peers))
         return None
 
     return twin(network, swap)

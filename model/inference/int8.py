@@ -18,7 +18,7 @@ from torch import Tensor
 
 from tfm.model.inference.blocks import BlockMatrix
 from tfm.model.inference.packing import pack
-from tfm.model.inference.products import RowProduct, trial, trial_input
+from tfm.model.inference.products import RowProduct, best_time, is_right, trial_input
 from tfm.model.storage.run import Model
 from tfm.tokenizer.settings import Notify, ignore
 
@@ -92,9 +92,12 @@ class Int8Matrix(BlockMatrix):
 def kernel_works() -> bool:
     """Whether this torch has the kernel, in a form that is right and not a slow stand-in."""
     matrix, x = Int8Matrix(trial_input(768, 512)), trial_input(1, 512)
-    expected = x @ matrix.rounded().T
-    seconds = trial(lambda: matrix.multiply(x, range(768)), expected)
-    return seconds < trial(lambda: x @ matrix.rounded().T, expected)
+
+    def stand_in() -> Tensor:
+        return x @ matrix.rounded().T
+
+    run = functools.partial(matrix.multiply, x, range(768))
+    return is_right(run, stand_in()) and best_time(run) < best_time(stand_in)
 
 
 def _kernel() -> Callable[..., Tensor]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from tfm.model.attention import MultiHeadAttention
 from tfm.model.inference.blocks import BlockMatrix
-from tfm.model.inference.products import multiply, trial, trial_input
+from tfm.model.inference.products import best_time, by_blocks, is_right, trial_input
 from tfm.model.inference.twins import SwappedHead, twin
 from tfm.model.layers import FeedForward
 from tfm.model.storage.run import Model
@@ -85,9 +85,13 @@ def packing_pays(model: Model, tokens: int) -> bool:
 def _kernel_keeps_up() -> bool:
     """A trial runs from the cache, where blocks have least to gain, so a near miss is enough."""
     weight, x = trial_input(1536, 768), trial_input(1, 768)
-    product, expected = BlockMatrix(weight).row_product({}), multiply(x, weight)
-    seconds = trial(lambda: torch.from_numpy(product(x.numpy()[0])), expected)
-    return seconds < 1.25 * trial(lambda: multiply(x, weight), expected)
+    product = BlockMatrix(weight).row_product({})
+
+    def run() -> Tensor:
+        return torch.from_numpy(product(x.numpy()[0]))
+
+    usual = functools.partial(by_blocks, x, weight)
+    return is_right(run, usual()) and best_time(run) < 1.25 * best_time(usual)
 
 
 def _return_freed_memory() -> None:

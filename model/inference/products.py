@@ -1,11 +1,12 @@
 """Matrix products on a CPU. torch has several ways, and the fastest differs between processors.
 
-So each way is checked and timed once, on a real weight, which takes a few milliseconds.
+So each way is checked and timed once, on real weights, which takes a few milliseconds.
 """
 
+import itertools
 import math
-import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,8 @@ Product = Callable[[Tensor, Tensor], Tensor]  # (rows, in), (out, in) → (rows,
 RowProduct = Callable[[np.ndarray], np.ndarray]  # (in,) → (out,), valid until the next call
 
 SMALL = 1 << 16  # weights in a matrix; below this, calling a kernel costs more than running it
-_choices: dict[tuple[int, int], Product] = {}
+TRIAL_SIZE = 1 << 20
+_choices: dict[tuple[int, int, bool], Product] = {}
 
 
 def by_blocks(x: Tensor, weight: Tensor) -> Tensor:
@@ -32,25 +34,29 @@ def by_onednn(x: Tensor, weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, None, "none", [], "")
 
 
-def multiply(x: Tensor, weight: Tensor) -> Tensor:
-    """`F.linear` without a bias, the fastest way."""
+def multiply(x: Tensor, weight: Tensor, peers: Sequence[Tensor] = ()) -> Tensor:
+    """`F.linear` without a bias, the fastest way. `peers` are like weights, to try the ways on."""
     if weight.numel() < SMALL:
         return F.linear(x, weight)
     rows = x.reshape(-1, x.size(-1))
-    return fastest_product(len(rows), weight)(rows, weight).view(*x.shape[:-1], -1)
+    return fastest_product(len(rows), peers or [weight])(rows, weight).view(*x.shape[:-1], -1)
 
 
-def fastest_product(rows: int, weight: Tensor) -> Product:
+def fastest_product(rows: int, weights: Sequence[Tensor]) -> Product:
+    """Each run takes the next weight, as a network does: from the cache, another way would win."""
     size = next((size for size in (1, 4, 16) if rows <= size), 64)
-    key = (size, torch.get_num_threads())
+    key = (size, torch.get_num_threads(), len(weights) > 1)
     if key not in _choices:
-        sample = weight[: max(16, (1 << 19) // weight.size(1) // 16 * 16)].contiguous()
-        x = trial_input(size, weight.size(1))
-        expected = F.linear(x, sample)
-        ways: list[Product] = [F.linear, by_blocks]
-        if size > 1:  # for one row it wins a trial, which runs from the cache, and loses for real
-            ways.append(by_onednn)
-        _choices[key] = min(ways, key=lambda way: trial(partial(way, x, sample), expected))
+        x = trial_input(size, weights[0].size(1))
+        samples = [weight[: max(16, TRIAL_SIZE // x.size(1))].contiguous() for weight in weights]
+        expected, turns = F.linear(x, samples[-1]), itertools.cycle(samples)
+
+        def seconds(way: Product) -> float:
+            right = is_right(lambda: way(x, samples[-1]), expected)
+            return best_time(lambda: way(x, next(turns))) if right else math.inf
+
+        ways: list[Product] = [F.linear, by_blocks, by_onednn]
+        _choices[key] = min(ways if size > 1 else ways[:2], key=seconds)
     return _choices[key]
 
 
@@ -58,27 +64,24 @@ def trial_input(rows: int, width: int) -> Tensor:
     return torch.randn(rows, width, generator=torch.Generator().manual_seed(0))
 
 
-def trial(run: Callable[[], Tensor], expected: Tensor) -> float:
-    """The best of a few runs in seconds: infinite if this torch lacks the kernel or it is wrong."""
+def is_right(run: Callable[[], Tensor], expected: Tensor) -> bool:
+    """False too if this torch lacks the kernel."""
     try:
-        if not (run() - expected).abs().max() <= 1e-4 * expected.abs().max():
-            return math.inf
+        return bool((run() - expected).abs().max() <= 1e-4 * expected.abs().max())
     except (AttributeError, RuntimeError, TypeError):
-        return math.inf
-    best = math.inf
-    for _ in range(5):
-        began = time.perf_counter()
-        run()
-        best = min(best, time.perf_counter() - began)
-    return best
+        return False
 
 
-def row_product(weights: list[Tensor]) -> RowProduct:
+def best_time(run: Callable[[], object]) -> float:
+    return min(timeit.repeat(run, number=1, repeat=4))
+
+
+def row_product(weights: list[Tensor], peers: Sequence[Tensor]) -> RowProduct:
     """One vector times several weights, through buffers that numpy and torch share."""
     sizes = [len(weight) for weight in weights]
     x, out = torch.empty(weights[0].size(1)), torch.empty(sum(sizes))
     parts = zip(weights, out.split(sizes), strict=True)
-    calls = [call for weight, part in parts for call in _bound(weight.detach(), x, part)]
+    calls = [call for weight, part in parts for call in _bound(weight, x, part, peers)]
     x_array, out_array = x.numpy(), out.numpy()
 
     def product(vector: np.ndarray) -> np.ndarray:
@@ -90,9 +93,11 @@ def row_product(weights: list[Tensor]) -> RowProduct:
     return product
 
 
-def _bound(weight: Tensor, x: Tensor, out: Tensor) -> list[Callable[[], object]]:
+def _bound(
+    weight: Tensor, x: Tensor, out: Tensor, peers: Sequence[Tensor]
+) -> list[Callable[[], object]]:
     """Calls that set `out` to weight · x, with all their views made beforehand."""
-    if weight.numel() < SMALL or fastest_product(1, weight) is not by_blocks:
+    if weight.numel() < SMALL or fastest_product(1, peers or [weight]) is not by_blocks:
         return [partial(torch.mv, weight, x, out=out)]
     blocks, rest = _blocks(weight)
     column, done = x[None].T.expand(len(blocks), -1, -1), len(weight) - len(rest)

@@ -156,7 +156,7 @@ def _linear(parts: list[Any], scratch: Scratch) -> Function:
     if isinstance(parts[0], PackedLinear):
         product = parts[0].matrix.row_product(scratch)
     else:
-        product = row_product([part.weight for part in parts])
+        product = row_product([part.weight for part in parts], parts[0].peers)
     if parts[0].bias is None:
         return product
     bias = torch.cat([part.bias for part in parts]).numpy()

@@ -75,7 +75,7 @@ def test_the_chosen_product_is_right(rows):
 def test_a_wrong_or_missing_kernel_is_not_chosen(broken, monkeypatch):
     monkeypatch.setattr(products, "_choices", {})
     monkeypatch.setattr(products, "by_onednn", broken)
-    assert products.fastest_product(64, torch.randn(256, 256)) is not broken
+    assert products.fastest_product(64, [torch.randn(256, 256)]) is not broken
 
 
 @pytest.mark.parametrize("rows", [1, 12, 40])
