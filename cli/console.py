@@ -23,7 +23,8 @@ def show(*renderables: "RenderableType") -> None:
     """Draw views on stdout, one below the other."""
     out = console()
     for renderable in renderables:
-        out.print(renderable, crop=False)  # a command to paste may be wider than the terminal
+        # Nothing is cropped, because a command to paste may be wider than the terminal.
+        out.print(renderable, crop=False, soft_wrap=not out.is_terminal)
 
 
 def write(text: str) -> None:

@@ -65,12 +65,18 @@ def _text_tour(run: Path, data: Path, time: str) -> list[Step]:
     write_file(text, python_documentation())
     sentence = "If the object has no such attribute, it raises an exception."
     return [
-        ("Learn a vocabulary from Python's own manual", ["tokenize", text, "-o", tokenizer, "--vocab-size", 1024]),
+        (
+            "Learn a vocabulary from Python's own manual",
+            ["tokenize", text, "-o", tokenizer, "--vocab-size", 1024],
+        ),
         ("Cut a sentence into tokens", ["tokenize", "--tokenizer", tokenizer, "--text", sentence]),
-        ("Train a Transformer to predict the next token", ["train", text, "-o", run, "--time", time]),
+        (
+            "Train a Transformer to predict the next token",
+            ["train", text, "-o", run, "--time", time],
+        ),
         ("Let it write", ["generate", run, "A function", "--max-tokens", 80, "--seed", 1]),
         ("See where its attention goes", ["explain-attention", run, sentence]),
-    ]  # fmt: skip
+    ]
 
 
 def _dates_tour(run: Path, data: Path, time: str) -> list[Step]:

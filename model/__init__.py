@@ -1,1 +1,1 @@
-"""The Transformer. Start with `attention`, then `layers` and `transformer`; `api` is for programs."""
+"""The Transformer. Read `attention`, `layers`, then `transformer`; `api` is for programs."""

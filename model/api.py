@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tfm.model.inference import generation, translation
+from tfm.model.inference.blanks import Filled, fill_blanks
 from tfm.model.inference.completion import Completion
 from tfm.model.inference.search import search_many
 from tfm.model.inference.settings import Sampling, Search
@@ -25,12 +26,22 @@ from tfm.model.training import sitting
 from tfm.model.training.events import Event, Finished
 from tfm.model.training.request import check_new_run, check_resume
 from tfm.model.training.settings import Settings
-from tfm.tokenizer.errors import UsageError, did_you_mean
+from tfm.tokenizer.errors import TfmError, UsageError, did_you_mean
 from tfm.tokenizer.settings import Notify, ignore
 
 __all__ = [
-    *("AttentionRecord", "Completion", "Filled", "Model", "TfmError", "UsageError"),
-    *("attention", "fill_blanks", "generate", "load", "resume", "train"),
+    "AttentionRecord",
+    "Completion",
+    "Filled",
+    "Model",
+    "TfmError",
+    "UsageError",
+    "attention",
+    "fill_blanks",
+    "generate",
+    "load",
+    "resume",
+    "train",
 ]
 
 Name = str | PathLike[str]

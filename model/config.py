@@ -104,7 +104,7 @@ class ModelConfig:
         )
         _require(
             self.positions != "rotary" or self.head_width % 2 == 0,
-            f"rotary positions turn pairs of numbers, so head_width ({self.head_width}) must be even",
+            f"head_width ({self.head_width}) must be even, because rotary positions turn pairs",
         )
         if self.architecture == "encoder-decoder":
             most = LIMITS["layers"]

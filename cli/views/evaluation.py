@@ -20,11 +20,21 @@ _SCALE = Scale(top=12.0)  # bits
 def text_scores(scores: TextScores, masked: bool) -> RenderableType:
     scored = "hidden token" if masked else "token"
     rows = [
-        ("Bits per byte", _figure(f"{scores.bits_per_byte:.4f}", "lower is better; fair between any tokenizers")),
+        (
+            "Bits per byte",
+            _figure(f"{scores.bits_per_byte:.4f}", "lower is better; fair between any tokenizers"),
+        ),
         ("Loss", _figure(f"{scores.loss:.4f}", f"nats a {scored}", "")),
-        ("Perplexity", _figure(f"{scores.perplexity:,.2f}", f"as unsure of a {scored} as of a choice among this many", "")),
+        (
+            "Perplexity",
+            _figure(
+                f"{scores.perplexity:,.2f}",
+                f"as unsure of a {scored} as of a choice among this many",
+                "",
+            ),
+        ),
         ("Text", Text(f"{scores.tokens:,} tokens, {scores.bytes:,} bytes")),
-    ]  # fmt: skip
+    ]
     return Facts(rows)
 
 

@@ -52,8 +52,8 @@ def _model(plan: Planned) -> str:
     origin = f"{recipe.start_from}, " if recipe.start_from else ""
     window = f" ({recipe.window:,} in training)" if recipe.window != model.context else ""
     return (
-        f"{origin}{amount(count_parameters(model))} parameters: {layers} layers, {model.heads} heads, "
-        f"width {model.width}, context {model.context:,}{window}"
+        f"{origin}{amount(count_parameters(model))} parameters: {layers} layers, "
+        f"{model.heads} heads, width {model.width}, context {model.context:,}{window}"
     )
 
 
@@ -135,7 +135,10 @@ def summary_view(plan: Planned, end: Finished) -> list[RenderableType]:
             theme.MUTED,
         ),
     )
-    rows = [("Result", _result(plan, end)), ("Meaning", _meaning(plan, end))]
+    rows: list[tuple[str, str | Text]] = [
+        ("Result", _result(plan, end)),
+        ("Meaning", _meaning(plan, end)),
+    ]
     if scores := end.translation:
         rows.append(("BLEU", (
             f"{scores.bleu:.1f}, chrF {scores.chrf:.1f}, {scores.exact:.1%} exact, on "
@@ -179,7 +182,8 @@ def _overfitting(end: Finished) -> str:
     kept = f"The best weights, from step {end.best_step:,}, are kept. " * (end.best_step < end.step)
     return (
         f"It is learning its data by heart: {end.train_bits_per_byte:.2f} bits per byte there, "
-        f"but {end.last_bits_per_byte:.2f} on validation. {kept}More data will help; more time will not."
+        f"but {end.last_bits_per_byte:.2f} on validation. {kept}"
+        "More data will help; more time will not."
     )
 
 

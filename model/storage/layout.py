@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,15 @@ class RunConfig:
     special_tokens: SpecialTokens
     chat_template: str | None = None
     training: dict[str, Any] = field(default_factory=dict)  # every choice; see docs/formats.md
+
+    def __post_init__(self) -> None:
+        roles = vars(self.special_tokens).copy()
+        others = [("extra_eos", id) for id in roles.pop("extra_eos")]
+        for role, id in [*roles.items(), *others]:
+            if id is not None and not (type(id) is int and 0 <= id < self.model.vocab_size):
+                raise TfmError(f"The special token {role} is not an id in the vocabulary.")
+        if not isinstance(self.chat_template, str | None):
+            raise TfmError("The chat_template is not text.")
 
 
 def is_run(folder: Path) -> bool:
@@ -88,7 +98,8 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
             row = json.loads(line)
         except (ValueError, RecursionError):
             continue
-        if isinstance(row, dict) and type(row.get("step")) is int:
+        numeric = isinstance(row, dict) and all(type(v) in (int, float) for v in row.values())
+        if numeric and type(row.get("step")) is int:
             rows.append(row)
     return rows
 
@@ -96,6 +107,7 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 def member(folder: Path, name: str) -> Path:
     """The path of one of the run's files. A link may not lead out of the folder."""
     path = folder / name
-    if not path.resolve().is_relative_to(folder.resolve()):
+    # Unlike Path.resolve, realpath does not raise at a link that leads to itself.
+    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
         raise TfmError(f"{path} is a link that leads out of {folder}. Replace it with the file.")
     return path

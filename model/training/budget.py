@@ -15,7 +15,7 @@ def operations_per_token(config: ModelConfig, window: int) -> float:
     total = 6 * count_parameters(config) + attention / (
         2 if config.architecture == "decoder" else 1
     )
-    return total / _sides(config)
+    return total / sides(config)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Budget:
         if self.seconds is None:  # nothing measured may count, or a run could not be repeated
             wanted = max(2048.0, 64 * math.sqrt(self.steps or 1))
         else:
-            wanted = 2 * math.sqrt(self.tokens(config))
+            wanted = 18 * self.tokens(config) ** (1 / 3)
             least *= self.ranks
             if config.width >= 512 and self.device == "cpu":  # each step takes seconds already
                 least = 512
@@ -63,7 +63,7 @@ class Budget:
             return max(products / busy, 1e-3 * (config.layers + 4) / 16_384)
         # Everything else takes a time that follows the number of activations.
         activations = 28 * config.width * _attention_layers(config) + 3 * config.vocab_size
-        return 1.15 * products + 1e-9 * activations / _sides(config) / self.threads**0.7
+        return 1.15 * products + 1e-9 * activations / sides(config) / self.threads**0.7
 
 
 def fixed_bytes(config: ModelConfig, lora: bool) -> float:
@@ -83,6 +83,6 @@ def _attention_layers(config: ModelConfig) -> int:
     return config.layers + (config.encoder_layers and config.encoder_layers + config.layers)
 
 
-def _sides(config: ModelConfig) -> int:
+def sides(config: ModelConfig) -> int:
     """A token of a pair goes through only one of the two stacks."""
     return 2 if config.architecture == "encoder-decoder" else 1

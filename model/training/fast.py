@@ -16,7 +16,13 @@ from tfm.model.config import ModelConfig
 from tfm.model.masks import Mask
 from tfm.model.positions import Rotation
 from tfm.model.training.batches import IGNORED, Batch
-from tfm.model.training.kernels import CrossEntropy, Normalise, SquaredReluNetwork
+from tfm.model.training.kernels import (
+    CrossEntropy,
+    Normalise,
+    SplitHeads,
+    SquaredReluNetwork,
+    padded,
+)
 from tfm.model.transformer import Transformer
 
 _LAYOUT = (
@@ -40,13 +46,13 @@ class Sequences:
         self.causal = causal
         # Padding is on the right, where a causal mask hides it already.
         mask = Mask(self.length, self.length, ids.device, causal, None if causal else real)
-        self.bias = torch.zeros(1, 1, 1, self.length, dtype=fast.dtype)
+        self.bias = torch.zeros(1, 1, 1, self.length, dtype=fast.attention_dtype)
         if mask.allowed is not None:
             self.bias = self.bias.masked_fill(~mask.allowed, -torch.inf)
         if len(self.bias) > 1:
             self.bias = self.bias.expand(-1, fast.config.heads, -1, -1)
         self.bias = self.bias.flatten(0, 1)  # (batch × heads or 1, queries or 1, keys)
-        self.rotation = Rotation(torch.arange(self.length)[None], fast.config, fast.dtype)
+        self.rotation = Rotation(torch.arange(self.length)[None], fast.config, fast.attention_dtype)
 
 
 class FastLoss:
@@ -54,6 +60,8 @@ class FastLoss:
         self.network: Any = network
         self.config = network.config
         self.dtype = dtype
+        # Sentences come in many lengths, and each new bf16 shape is costly; see `padded`.
+        self.attention_dtype = torch.float32 if self.config.encoder_layers else dtype
         self._noise = torch.empty(0)
 
     def __call__(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
@@ -67,7 +75,7 @@ class FastLoss:
         stack = network.decoder if causal else network.encoder
         x = self._stack(stack, batch.ids, Sequences(batch.ids, None, causal, self), memory)
         targets = batch.targets.flatten()
-        if batch.count < len(targets):
+        if batch.count < len(x):
             scored = (targets != IGNORED).nonzero()[:, 0]
             x, targets = x.index_select(0, scored), targets[scored]
         return CrossEntropy.apply(x, table, targets, smoothing)
@@ -76,7 +84,9 @@ class FastLoss:
         self, stack: Any, ids: Tensor, own: Sequences, memory: tuple[Tensor, Sequences] | None
     ) -> Tensor:
         """(batch, tokens) → (batch × tokens, width)"""
-        x = self.network.embedding.tokens.weight.index_select(0, ids.flatten()).to(self.dtype)
+        x = self.network.embedding.tokens.weight.index_select(0, padded(ids.flatten())).to(
+            self.dtype
+        )
         x = x * self.config.embedding_scale
         if self._drops:
             x = x * self._dropout_mask(x)
@@ -107,14 +117,17 @@ class FastLoss:
 
     def _heads(self, x: Tensor, of: Sequences) -> tuple[Tensor, ...]:
         """(batch × tokens, n × width) → n tensors of (batch, heads, tokens, head_width)"""
-        x = x.view(of.batch, of.length, -1, self.config.heads, self.config.head_width)
-        return tuple(part.transpose(1, 2).contiguous() for part in x.unbind(2))
+        shape = (of.batch, of.length, -1, self.config.heads, self.config.head_width)
+        return SplitHeads.apply(x, shape, self.attention_dtype)
+
+    def _rows(self, mixed: Tensor) -> Tensor:
+        """(batch, heads, tokens, head_width) → (batch × tokens, width)"""
+        joined = mixed.transpose(1, 2).to(self.dtype, memory_format=torch.contiguous_format)
+        return padded(joined.flatten(2).flatten(0, 1))
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, of: Sequences) -> Tensor:
-        """(batch, heads, tokens, head_width) → (batch × tokens, width)"""
-        if self.dtype == torch.float32 and of.causal:
-            mixed = F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
-            return mixed.transpose(1, 2).flatten(2).flatten(0, 1)
+        if queries.dtype == torch.float32 and of.causal and of.length >= 64:
+            return self._rows(F.scaled_dot_product_attention(queries, keys, values, is_causal=True))
         # In bf16, torch's fused CPU kernel takes five times as long as these plain products.
         shape, scale = queries.shape, 1 / math.sqrt(self.config.head_width)
         queries, keys, values = (part.flatten(0, 1) for part in (queries, keys, values))
@@ -128,7 +141,7 @@ class FastLoss:
                 scores = torch.baddbmm(bias, block, keys[:, :end].mT, alpha=scale)
                 blocks.append(scores.softmax(-1) @ values[:, :end])
             mixed = torch.cat(blocks, dim=1)
-        return mixed.view(shape).transpose(1, 2).flatten(2).flatten(0, 1)
+        return self._rows(mixed.view(shape))
 
     def _weights(self, layers: list[Any], norm: Any = None) -> Tensor:
         weights = [layer.weight.to(self.dtype) for layer in layers]

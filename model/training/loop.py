@@ -171,8 +171,10 @@ class Loop:
 
     def _finish(self, complete: bool, signal: int | None) -> Finished:
         tally, scale = self.tally, self.validation.bits_per_nat
-        valid = [row for row in self.history if "valid_loss" in row]
-        train = [row["train_bits_per_byte"] for row in self.history if "train_loss" in row][-3:]
+        valid = [row for row in self.history if "valid_bits_per_byte" in row]
+        train = [
+            row["train_bits_per_byte"] for row in self.history if "train_bits_per_byte" in row
+        ][-3:]
         loss = valid[-1]["valid_loss"] if tally.best_loss is None else tally.best_loss
         finished = Finished(
             folder=self.folder,

@@ -44,7 +44,7 @@ def plan_run(
     budget = _budget(settings, team, started)
     with staging(folder) as stage:
         preparation = Preparation(stage, task, settings, budget, tokenizer, notify)
-        context = settings.model.context or (base and base.config.context)
+        context = settings.model.context or (base.config.context if base else None)
         tokenizer, material, data = preparation.text(files) if files else preparation.pairs(context)
         budget = dataclasses.replace(budget, spent=time.monotonic() - started)
         config = _tuned(base, settings) if base else choose_model(material, budget, settings)

@@ -95,7 +95,7 @@ class Preparation:
             valid = Corpus([self.settings.data.valid], self.settings.reading, self.notify).chunks
         else:
             held = min(MOST_HELD_OUT, total // (10 if total < 200_000 else 20))
-            size, end = min(CHUNK_SIZE, max(16, held // 2)), total - held
+            size, end = min(CHUNK_SIZE, max(16, held // 16)), total - held
             kept = [chunk for start, chunk in _numbered(corpus.chunks(size)) if start >= end]
             valid = lambda: kept  # noqa: E731
         share = min(1.0, self._most_characters() / max(1, end))
@@ -155,7 +155,8 @@ class Preparation:
                 yield np.array(ids)
 
         write_tokens(self.folder, split, arrays(), tokenizer.vocab_size)
-        problem = f"{len(pairs) - len(kept):,} of {len(pairs):,} pairs have a side of {context} tokens or more"
+        dropped = len(pairs) - len(kept)
+        problem = f"{dropped:,} of {len(pairs):,} pairs have a side of {context} tokens or more"
         if not kept:
             raise TfmError(f"{problem}. Raise --context.")
         if len(kept) < len(pairs):
@@ -168,7 +169,7 @@ class Preparation:
         asked = self.settings.model.vocab_size
         specials = (END_OF_TEXT, MASK) if self.task == "masked" else (END_OF_TEXT,)
         wanted = asked or choose_vocab_size(size, self.budget)
-        tokenizer = train_bpe(texts, wanted, specials=specials)
+        tokenizer = train_bpe(texts, wanted, specials=specials, notify=self.notify)
         if asked and tokenizer.vocab_size < asked:
             self.notify(f"The text gives only {tokenizer.vocab_size:,} tokens, not {asked:,}.")
         return tokenizer

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from tfm.model.config import ModelConfig
 from tfm.model.device import Precision
 from tfm.model.shapes import count_parameters
-from tfm.model.training.budget import Budget
+from tfm.model.training.budget import Budget, sides
 from tfm.model.training.settings import Settings, given
 from tfm.tokenizer.errors import TfmError, UsageError
 
@@ -92,11 +92,11 @@ def choose_vocab_size(text_bytes: int, budget: Budget) -> int:
 
 
 def choose_model(material: Material, budget: Budget, settings: Settings) -> ModelConfig:
-    """The largest model that the budget can train and the data can fill, then the user's changes."""
+    """The largest model that the budget can train and the data can fill, with any changes."""
     chosen = _rung(LADDER[0], material, budget, {})
     for rung in LADDER[1:]:
         config = _rung(rung, material, budget, {})
-        size, tokens = _block_parameters(config), budget.tokens(config)
+        size, tokens = _block_parameters(config), budget.tokens(config) / sides(config)
         if tokens < size * _tokens_per_parameter(size) or size > 2e5 + 12 * material.tokens:
             break
         chosen = config
@@ -110,7 +110,7 @@ def choose_model(material: Material, budget: Budget, settings: Settings) -> Mode
         raise UsageError(str(error)) from error
     if "dropout" in changes:
         return config
-    return dataclasses.replace(config, dropout=_dropout(material, budget.tokens(config), config))
+    return dataclasses.replace(config, dropout=_dropout(material, budget.tokens(config)))
 
 
 def choose_recipe(
@@ -132,8 +132,8 @@ def choose_recipe(
         "warmup": max(1, min(steps // (40 if optimizer == "muon" else 10), 500)),
         "clip": 1.0,
         "label_smoothing": 0.1 if material.task == "pairs" else 0.0,
-        "token_noise": 0.0 if tuning or material.task == "masked" else _noise(epochs),
-        "average": 0.0 if tuning or steps < 500 else 0.05,
+        "token_noise": _noise(epochs) if material.task == "causal" and not tuning else 0.0,
+        "average": 0.0 if tuning or steps < 500 else 0.1,
         "weight_decay": 0.01 if tuning else 0.1,
     } | chosen
     values.pop("accumulate", None)
@@ -193,15 +193,22 @@ def _block_parameters(config: ModelConfig) -> int:
 
 
 def _tokens_per_parameter(size: int) -> float:
-    """Tiny models are so slow for their size that the next one up is nearly free."""
-    return min(20.0, 3.0 * size / 1e6)
+    """Large models are best at about 20. Tiny ones are slow for their size, so they get fewer."""
+    return min(20.0, 5 * math.sqrt(size / 1e6))
 
 
-def _dropout(material: Material, tokens: float, config: ModelConfig) -> float:
+def _dropout(material: Material, tokens: float) -> float:
     epochs = tokens / material.tokens
+    if material.task == "pairs":
+        return _by_doublings(epochs, start=4, each=0.05, most=0.3)
     if material.task == "masked":  # its blanks are new every time
         epochs /= 8
-    return round(min(0.2, max(0.0, 0.06 * math.log2(epochs / 5 + 1e-9))), 2)
+    return _by_doublings(epochs, start=16, each=0.04, most=0.2)
+
+
+def _by_doublings(epochs: float, start: float, each: float, most: float) -> float:
+    """Nothing up to `start` passes over the data, then more for `each` doubling of them."""
+    return round(min(most, each * math.log2(max(1.0, epochs / start))), 2)
 
 
 def _noise(epochs: float) -> float:

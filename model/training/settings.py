@@ -221,7 +221,7 @@ class Settings:
             return cls.from_values(values)
         except (ValueError, RecursionError) as error:
             raise UsageError(
-                f'{path} is not valid TOML: {error}. Write lines such as time = "10m" or layers = 4.'
+                f'{path} is not valid TOML: {error}. Write lines such as: time = "10m"'
             ) from error
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from error

@@ -1,0 +1,58 @@
+"""Writes docs/commands.md from the same definitions as `--help`. A test fails if they differ."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+import typer
+
+from tfm.cli.app import build_app
+
+PAGE = Path(__file__).with_name("commands.md")
+INTRODUCTION = """\
+# Commands
+
+<!-- Written by docs/commands.py. Change a command's help, then run: make docs -->
+
+MODEL is a run folder, a Hugging Face folder or a hub name. `RUN@last` is a run's last checkpoint
+instead of its best. Layers and heads count from 0, so `7.10` is layer 7, head 10.
+
+Results go to stdout; progress and warnings go to stderr. `-` is stdin. Existing output is replaced
+only with `--force`. The exit code is 0 for success, 2 for wrong usage, 1 for other failures and 130
+for Ctrl-C. `tfm --version` prints the version, and `tfm --install-completion` sets up the shell.
+"""
+
+
+def reference() -> str:
+    group: Any = typer.main.get_command(build_app())
+    return "\n".join([INTRODUCTION, *(_section(*entry) for entry in group.commands.items())])
+
+
+def _section(name: str, command: Any) -> str:
+    examples = command.epilog.split("\n\n")[1:]
+    lines = [f"## tfm {name}", "", command.help, "", "```sh", *examples, "```"]
+    panels: dict[str, list[str]] = {}
+    for parameter in command.params:
+        panel = parameter.rich_help_panel or "Arguments"
+        panels.setdefault(panel, []).append(f"| `{_spelling(parameter)}` | {_meaning(parameter)} |")
+    for panel, rows in panels.items():
+        lines += ["", f"| {panel} | |", "| --- | --- |", *rows]
+    return "\n".join(lines) + "\n"
+
+
+def _spelling(parameter: Any) -> str:
+    if parameter.param_type_name == "argument":
+        return parameter.metavar or parameter.name.upper()
+    names = ", ".join([*parameter.opts, *parameter.secondary_opts])
+    kind = parameter.type_descriptor.annotation
+    value = parameter.metavar or "\\|".join(map(str, get_args(kind))) or "VALUE"
+    return names if parameter.is_flag else f"{names} {value}"
+
+
+def _meaning(parameter: Any) -> str:
+    has_default = parameter.default and not isinstance(parameter.default, bool)
+    text = (parameter.help or "") + (f" Default: {parameter.default}." if has_default else "")
+    return text.replace("|", "\\|").replace("<", "&lt;")
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(), encoding="utf-8")

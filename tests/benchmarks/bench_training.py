@@ -1,0 +1,99 @@
+"""Bits per byte in a given time, beside nanoGPT's CPU recipe, whose whole-process time is T."""
+
+import statistics
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import torch
+
+from tests.benchmarks.measuring import arguments, row, table, tfm_json, timed
+from tfm.cli.demo_data import python_documentation
+from tfm.model.storage import layout
+from tfm.model.training.budget import operations_per_token
+from tfm.model.training.speed import matmul_speed
+
+
+def baseline(name, files):
+    seconds, printed = timed("-m", "tests.benchmarks.nanogpt", *files)
+    row(
+        name,
+        "nanoGPT",
+        "T",
+        f"{seconds:.1f} s",
+        f"{float(printed):.3f}",
+        "4 × 128, characters",
+        "",
+        "",
+    )
+    return seconds
+
+
+def ours(name, files, budget, seconds, seeds=1, flags=()):
+    results = []
+    for seed in range(seeds):
+        with tempfile.TemporaryDirectory() as run:
+            given = (files[0], "--valid", files[1], "--time", f"{seconds:.2f}s", "--seed", seed)
+            took, _ = tfm_json("train", *given, "-o", run, *flags)
+            scores = tfm_json("evaluate", run, files[1])[1]
+            results.append((scores["bits_per_byte"], took, *described(Path(run))))
+    results.sort()
+    figures = ", ".join(f"{result[0]:.3f}" for result in results)
+    median = f"{statistics.median(r[0] for r in results):.3f}" + f" ({figures})" * (seeds > 1)
+    longest = f"{max(result[1] for result in results):.1f} s"
+    row(
+        name, " ".join(["tfm", *map(str, flags)]), budget, longest, median, *results[seeds // 2][2:]
+    )
+
+
+def described(run):
+    """The model's size, its speed, and the share of the peak that its own products reach.
+
+    The optimizer's products, the masked half of attention and the longer late windows do not
+    count as work, though their time does.
+    """
+    config = layout.read_config(run)
+    speed = [r["tokens_per_second"] for r in layout.read_metrics(run) if "train_loss" in r][-1]
+    work = speed * operations_per_token(config.model, config.training["recipe"]["short_context"])
+    precision = config.training["execution"]["precision"]
+    peak = matmul_speed(torch.device("cpu"), precision, seconds=0.5)
+    model = f"{config.model.layers} × {config.model.width}, {config.model.vocab_size:,} tokens"
+    return model, f"{speed:,}", f"{work / peak:.0%} of {peak / 1e9:.0f} GFLOP/s in {precision}"
+
+
+def other_texts(folder):
+    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    code = "".join(path.read_text(encoding="utf-8") for path in modules)[:2_000_000]
+    for name, text in (("Python's manual", python_documentation()), ("Python source", code)):
+        cut, files = len(text) * 9 // 10, [folder / f"{name}.{part}.txt" for part in range(2)]
+        for file, part in zip(files, (text[:cut], text[cut:]), strict=True):
+            file.write_text(part, encoding="utf-8")
+        yield name, files
+
+
+def main():
+    parser = arguments(__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--parts", nargs="+", default=["budgets", "variations", "others"])
+    asked = parser.parse_args()
+    table("Text", "System", "Budget", "Took", "Bits per byte", "Model", "Tokens a second", "Peak")
+    if {"budgets", "variations"} & set(asked.parts):
+        files = [asked.data / "shakespeare" / f"{split}.txt" for split in ("train", "valid")]
+        t = baseline("Shakespeare", files)
+    if "budgets" in asked.parts:
+        for budget, seconds in (("T / 12", t / 12), ("T", t), ("5 T", 5 * t)):
+            ours("Shakespeare", files, budget, seconds, asked.seeds)
+    if "variations" in asked.parts:
+        ours("Shakespeare", files, "120 s", 120)
+        ours("Shakespeare", files, "T", t, flags=("--vocab-size", 257))
+        ours("Shakespeare", files, "T", t, flags=("--precision", "float32"))
+    if "others" in asked.parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, files in other_texts(Path(scratch)):
+                t = baseline(name, files)
+                ours(name, files, "T / 12", t / 12)
+                ours(name, files, "T", t)
+
+
+if __name__ == "__main__":
+    main()
