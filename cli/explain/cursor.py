@@ -40,7 +40,7 @@ class Cursor:
         span = (tokens.find(named) if named else weights.queries(tokens, Focus()))[0]
         if cursor.view == "overview" and (found := weights.findings(study, focus)[1]):
             span = found[0].query
-        cursor.word = next(i for i, word in enumerate(tokens.words) if span[0] in word)
+        cursor.word = tokens.word_at(span[0])
         return cursor
 
     @property
@@ -63,6 +63,16 @@ class Cursor:
         own = self.view == "embeddings" and self.kind == "cross"
         return count_layers(self.study.model.config, "encoder" if own else self.kind)
 
+    @property
+    def measures(self) -> list[Measure]:
+        """Rollout has no heads for the overview to list, and follows self-attention only."""
+        rolls_out = self.view != "overview" and self.kind != "cross"
+        return ["raw", "norm", "rollout"] if rolls_out else ["raw", "norm"]
+
+    @property
+    def shown_measure(self) -> Measure:
+        return self.measure if self.measure in self.measures else "raw"
+
     def focus(self) -> Focus:
         """The flags that draw what the explorer shows."""
         merged = self.words and self.view == "text"
@@ -70,14 +80,13 @@ class Cursor:
         name = tokens.name([self.tokens.words.index(self.span)] if merged else self.span)
         layer = min(self.head.layer, self.layers - 1)
         reverse = self.reverse and self.view == "text"
-        unusable = self.measure == "rollout" and (self.view == "overview" or self.kind == "cross")
         flags: dict[str, Any] = {
             "head": [str(Head(layer, self.head.head))],
             "layer": layer if self.view == "embeddings" else None,
             "to" if reverse else "token": name,
             "words": self.words,
             "window": self.window if self.view == "map" else None,
-            "measure": "raw" if unusable else self.measure,
+            "measure": self.shown_measure,
             "simple": self.simple,
         }
         flags = {name: value for name, value in flags.items() if self.view in APPLIES[name]}
@@ -104,8 +113,7 @@ class Cursor:
         self.view = _after(self.view, list(VIEWS), step)
 
     def next_measure(self) -> None:
-        measures: list[Measure] = ["raw", "norm", "rollout"]
-        self.measure = _after(self.measure, measures)
+        self.measure = _after(self.shown_measure, self.measures)
 
     def next_kind(self) -> None:
         self.kind, self.window = _after(self.kind, kinds_of(self.study.model.config)), None

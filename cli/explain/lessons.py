@@ -97,23 +97,22 @@ def embeddings(study: Study, focus: Focus) -> Report:
     words = tokens.merged()
     vectors = study.once((kind, "words"), lambda: word_vectors(study.internals(kind), tokens))
     depth = len(vectors) // 2 if focus.layer is None else focus.layer + 1
-    chosen = [_telling_word(words)]
+    word = _telling_word(words)
     if focus.token is not None:
-        starts = {span[0] for span in tokens.find(focus.token)}
-        chosen = [i for i, word in enumerate(tokens.words) if starts & set(word)]
-    nearest = nearest_tokens(study.model, vectors[:, chosen[0]], words.labels[chosen[0]])
+        word = tokens.word_at(tokens.find(focus.token)[0][0])
+    nearest = nearest_tokens(study.model, vectors[:, word], words.labels[word])
     window = checked_window(focus, len(words))
     matrices = similarity_matrices(vectors, words, depth)
     data = {
         "words": words.labels,
-        "word": chosen[0],
+        "word": word,
         "layer": depth - 1,
         "cosine": {"input": matrices[0].values, "output": matrices[1].values},
         "dot": {"input": matrices[2].values, "output": matrices[3].values},
         "nearest": {depth_name(at): dict(found) for at, found in enumerate(nearest)},
     }
     return Report(
-        lambda screen: draw_embeddings(vectors, words, chosen, depth, nearest, screen, window),
+        lambda screen: draw_embeddings(vectors, words, word, depth, nearest, screen, window),
         lambda: matrices,
         {"embeddings": data},
     )

@@ -27,6 +27,7 @@ BUILDERS = {
     "embeddings": lessons.embeddings,
 }
 SIDE_BY_SIDE = 36  # the narrowest half of the screen that a view is drawn in
+TALL = 30  # lines
 
 
 def view_of(study: Study, focus: Focus) -> View:
@@ -47,6 +48,8 @@ def with_ablation(study: Study, focus: Focus, off: Sequence[Head]) -> Report:
     """The ablation alone or, if a view was asked for, under that view of the intact model."""
     ablation = lessons.ablation(study, focus, off)
     if focus.implied_view is None:
+        if focus.measure != "raw":
+            raise UsageError("--measure does nothing to --ablate. Leave it out, or add a --view.")
         ablation.data["view"] = "ablation"
         return _titled(ablation, study, focus)
     view = build(study, focus)
@@ -70,7 +73,7 @@ def compared(first: Study, second: Study, focus: Focus) -> Report:
     elif not asked and focus.measure != "rollout" and focus.implied_view in ("map", "text"):
         chosen = build(first, focus).heads
         focus = dataclasses.replace(focus, head=[str(head) for head in chosen] or None)
-    reports = [build(study, focus) for study in (first, second)]
+    reports = [build(first, focus), _second_report(second, focus)]
     cellwise = first.record(kind, asked).allowed.shape == second.record(kind, asked).allowed.shape
 
     def draw(screen: Screen) -> Lines:
@@ -117,6 +120,13 @@ def document(study: Study, focus: Focus, report: Report) -> dict[str, Any]:
     } | report.data
 
 
+def _second_report(study: Study, focus: Focus) -> Report:
+    try:
+        return build(study, focus)
+    except UsageError as error:  # the first had the word or the head, so say which lacks it
+        raise UsageError(f"In the second of the two compared: {error}") from None
+
+
 def _titled(report: Report, study: Study, focus: Focus) -> Report:
     def draw(screen: Screen) -> Lines:
         return paragraphs(_title(study, focus, screen), report.draw(screen))
@@ -139,7 +149,9 @@ def _title(study: Study, focus: Focus, screen: Screen) -> Lines:
     if passage.written is not None:
         new = " → " + _spelled(passage.written, range(len(passage.written)))
     text = screen.prose(Text.assemble(sentence, (new, theme.ACCENT)))
-    most = 1 if view_of(study, focus) in ("overview", "text") and not new else 3
+    # The text view spells it all out again, and the overview has to fit on one screen.
+    brief = {"text": 1, "overview": 1 if screen.height < TALL else 2}
+    most = 3 if new else brief.get(view_of(study, focus), 3)
     if len(text) > most:
         text = [*text[: most - 1], fitted(text[most - 1] + " " + text[most] + "…", screen.width)]
         text[-1].rstrip()

@@ -88,17 +88,12 @@ def print_view(request: Request) -> None:
 
 
 def print_json(request: Request) -> None:
-    from tfm.cli.explain.export import json_pieces
-
     study = request.first_study()
-    sys.stdout.writelines(
-        json_pieces(reports.document(study, request.focus, request.report(study)))
-    )
-    write("\n")
+    _print_document(reports.document(study, request.focus, request.report(study)))
 
 
 def write_view(request: Request, path: Path, also_json: bool) -> None:
-    from tfm.cli.explain.export import export, json_pieces
+    from tfm.cli.explain.export import export
 
     study = request.first_study()
     report = request.report(study)
@@ -110,8 +105,7 @@ def write_view(request: Request, path: Path, also_json: bool) -> None:
     export(path, report, document, LIGHT if request.theme == "light" else DARK, title)
     note(f"Wrote {path}.")
     if also_json:
-        sys.stdout.writelines(json_pieces(document()))
-        write("\n")
+        _print_document(document())
 
 
 def explore(request: Request) -> None:
@@ -125,6 +119,13 @@ def explore(request: Request) -> None:
     if (left_at := explorer.run()) is None:
         sys.exit(explorer.return_code or 1)
     write(paste.one_line(request.arguments(left_at, request.text)) + "\n")
+
+
+def _print_document(document: dict[str, object]) -> None:
+    from tfm.cli.explain.export import json_pieces
+
+    sys.stdout.writelines(json_pieces(document))
+    write("\n")
 
 
 def _suggestion(request: Request, focus: Focus | None, screen: Screen) -> Lines:

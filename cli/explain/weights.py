@@ -89,6 +89,7 @@ def maps(study: Study, focus: Focus) -> Report:
 
 def text(study: Study, focus: Focus) -> Report:
     record = _record(study, focus)
+    _check_sides(record, focus)
     if focus.token is not None and focus.to is not None:
         return _ranking(record, focus, record.rows.find(focus.token), record.columns.find(focus.to))
     reverse = focus.to is not None
@@ -103,7 +104,7 @@ def text(study: Study, focus: Focus) -> Report:
             panels.append(("All heads", f"the mean of {len(record.weights)}", mean))
         best, *rest = links.heads_for_word(record, spans[:MAX_OCCURRENCES], reverse=reverse)
         then = f"; then {', '.join(map(str, rest[:3]))}" if rest else ""
-        notes = {best: f"has the strongest link of {plural(len(record.weights), 'head')}{then}"}
+        notes = {best: f"has the most telling link of {plural(len(record.weights), 'head')}{then}"}
     panels += [(head_name(head), note, record.weights[head]) for head, note in notes.items()]
     data = {"shown": [str(head) for head in notes], "positions": spans, "reverse": reverse}
     return Report(
@@ -128,6 +129,20 @@ def checked_window(focus: Focus, length: int) -> range | None:
     if window and window.start >= length:
         raise UsageError(f"The window starts past the text. Start it from 0 to {length - 1}.")
     return window
+
+
+def _check_sides(record: AttentionRecord, focus: Focus) -> None:
+    """Cross-attention's queries and keys are different texts, and are easily mixed up."""
+    sides = (
+        (focus.token, record.rows, record.columns, "source", "--to"),
+        (focus.to, record.columns, record.rows, "translation", "--token"),
+    )
+    for word, own, other, side, flag in sides:
+        if word is not None and word not in own and word in other:
+            raise UsageError(
+                f"'{word[:60]}' is in the {side}, and cross-attention runs from the translation "
+                f"(--token) to the source (--to). Give it to {flag}."
+            )
 
 
 def _ranking(record: AttentionRecord, focus: Focus, starts: list[Span], ends: list[Span]) -> Report:
@@ -173,8 +188,8 @@ def _note(record: AttentionRecord, role: patterns.Role) -> str:
     found = links.informative_links(record, {}, 1) if role.name in ("sink", "mixed") else []
     if not found or found[0].weight < patterns.HABIT:
         return habit
-    query, key = record.rows.spell(found[0].query), record.columns.spell(found[0].key)
-    return f"strongest link: {label(query)} → {label(key)}"
+    query, key = record.rows.title(found[0].query), record.columns.title(found[0].key)
+    return f"clearest link: {label(query)} → {label(key)}"
 
 
 def _matrices(record: AttentionRecord) -> Callable[[], list[Matrix]]:

@@ -34,18 +34,18 @@ def similarity_matrices(vectors: np.ndarray, words: Tokens, depth: int) -> list[
 def draw_embeddings(
     vectors: np.ndarray,
     words: Tokens,
-    chosen: Sequence[int],
+    word: int,
     depth: int,
     neighbours: Neighbours,
     screen: Screen,
     window: range | None = None,
 ) -> Lines:
-    """`vectors` is (depths, words, width), and `chosen` holds the occurrences of one word."""
+    """`vectors` is (depths, words, width), and `word` is the one that is followed."""
     matrices = similarity_matrices(vectors, words, depth)
     return paragraphs(
         _maps(matrices[:2], words, depth, screen, window),
-        _closest(matrices, words, chosen[0], depth, screen),
-        _journey(vectors, words, chosen, depth, neighbours, screen),
+        _closest(matrices, words, word, depth, screen),
+        _journey(vectors, words, word, depth, neighbours, screen),
     )
 
 
@@ -59,13 +59,15 @@ def _maps(
     each = screen.narrowed((screen.width - 3) // 2) if both_fit else screen
     titles = ("At the input", f"After {depth_name(depth)}")
     maps = [heat_map(matrix, scale, each, shown) for matrix in matrices]
-    blocks = [each.heading(title) + body for title, (body, _) in zip(titles, maps, strict=True)]
-    text = "The cosine of each pair of words: 1 (100 in a cell) is the same direction."
+    blocks = [each.heading(title) + drawn.lines for title, drawn in zip(titles, maps, strict=True)]
+    text = "The cosine of each pair of words: 1 is the same direction."
+    text += " Numbers are hundredths." * maps[0].has_numbers
     if window is not None:
         text += f" A window: words {shown[0]} to {shown[-1]} of {len(words)}."
-    if (step := maps[0][1]) > 1:
+    if (step := maps[0].columns_in_cell) > 1:
         text += f" Max-pooled, {step} words to a column; --window 0:20 shows a part in full."
-    return screen.beside(blocks) + legend(scale, screen) + screen.caption(text)
+    key = legend(scale, screen, shades=not maps[0].has_numbers)
+    return screen.beside(blocks) + key + screen.caption(text)
 
 
 def _closest(matrices: list[Matrix], words: Tokens, word: int, depth: int, screen: Screen) -> Lines:
@@ -89,14 +91,8 @@ def _closest(matrices: list[Matrix], words: Tokens, word: int, depth: int, scree
 
 
 def _journey(
-    vectors: np.ndarray,
-    words: Tokens,
-    chosen: Sequence[int],
-    depth: int,
-    neighbours: Neighbours,
-    screen: Screen,
+    vectors: np.ndarray, words: Tokens, word: int, depth: int, nearest: Neighbours, screen: Screen
 ) -> Lines:
-    word = chosen[0]
     twin = [i for i, id in enumerate(words.ids) if id == words.ids[word] and i != word][:1]
     spread = np.linspace(0, len(vectors) - 1, MAX_DEPTHS).round().astype(int).tolist()
     rows = []
@@ -104,8 +100,8 @@ def _journey(
         compared = np.array([vectors[0, word], *vectors[at, twin]])
         likeness = cosines(vectors[at, word][None], compared)[0]
         figures = [Text(f" {x:.2f} ", screen.fill(x, Scale())) for x in likeness]
-        nearest = ", ".join(label(name) for name, _ in neighbours[at])
-        rows.append([Text(depth_name(at), "bold" if at == depth else ""), *figures, Text(nearest)])
+        names = ", ".join(label(name) for name, _ in nearest[at])
+        rows.append([Text(depth_name(at), "bold" if at == depth else ""), *figures, Text(names)])
     header = ["", "input", *(label(words.name([i]), 10) for i in twin), "nearest tokens"]
     text = "Each row gives the word's cosine with its own input vector"
     text += (

@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
 from tfm.cli.views.heatmap import (
+    HeatMap,
     Matrix,
     cells,
     heat_map,
@@ -55,47 +56,51 @@ def draw_maps(
     needed = margin_width(record.queries, screen) + 2 * len(keys) + SINK_COLUMN * len(sinks)
     across = max(1, min(len(notes), (screen.width + 3) // (max(needed, 30) + 3)))
     each = screen.narrowed((screen.width + 3) // across - 3)
-    blocks, step = [], 1
+    room, blocks = each.narrowed(each.width - SINK_COLUMN * len(sinks)), []
     for head, matrix in matrices.items():
-        room = each.narrowed(each.width - SINK_COLUMN * len(sinks))
-        body, step = heat_map(matrix, scale, room, keys)
+        drawn = heat_map(matrix, scale, room, keys)
+        body = drawn.lines
         for sink in sinks:
-            body = _with_sink(body, record.keys[sink], record.weights[head][rows, sink], step, each)
+            sunk = record.weights[head][rows, sink]
+            body = _with_sink(body, record.keys[sink], sunk, drawn.rows_in_line)
         blocks.append(each.heading(head_name(head), notes[head]) + body)
-    captions = [_how_to_read(record), MEASURES[record.measure]]
+    captions = [_how_to_read(record, drawn.has_numbers or bool(sinks)), MEASURES[record.measure]]
     if sinks:
         names = " and ".join(f"'{label(record.keys[sink])}'" for sink in sinks)
         captions.append(
             f"Attention that rests on {names} (a sink) stands apart, at its true value."
         )
+    if sinks and record.measure == "rollout" and max(notes).layer > 1:
+        captions.append("Rollout drains into a sink with depth, so --layer 0 or 1 may show more.")
     if window is not None:
         captions.append(f"A window: positions {rows[0]} to {rows[-1]} of {len(record.rows)}.")
-    if step > 1:
-        captions.append(
-            f"Max-pooled: a cell is the largest weight among {step} keys and "
-            f"{step if screen.palette else 2 * step} queries. --window 0:20 shows a part in full."
-        )
-    key = legend(scale, screen, masked=record.kind == "decoder", shades=not _numbers(blocks))
+    captions.append(_how_pooled(drawn, screen))
+    key = legend(scale, screen, masked=record.kind == "decoder", shades=not drawn.has_numbers)
     return paragraphs(screen.beside(blocks), key + screen.caption(" ".join(filter(None, captions))))
 
 
-def _numbers(blocks: Sequence[Lines]) -> bool:
-    """Whether the cells hold digits. If not, and without colour, they hold shades."""
-    return not any(shade in line.plain for block in blocks for line in block for shade in "░▒▓█")
-
-
-def _how_to_read(record: AttentionRecord) -> str:
+def _how_to_read(record: AttentionRecord, has_numbers: bool) -> str:
     unit = "word" if record.merged else "token"
     if record.kind == "cross":
         what = f"Each row is a target {unit}, and shows which source {unit}s were read to write it."
     else:
         what = f"Each row is a {unit}, and shows which {unit}s it looks at."
-    return f"{what} A row sums to 1; numbers are percentages."
+    return f"{what} A row sums to 1{'; numbers are percentages' * has_numbers}."
 
 
-def _with_sink(body: Lines, name: str, weights: np.ndarray, step: int, screen: Screen) -> Lines:
+def _how_pooled(drawn: HeatMap, screen: Screen) -> str:
+    if drawn.columns_in_cell == 1:
+        return ""
+    text = f"Max-pooled: a cell is the largest weight among {drawn.columns_in_cell} keys"
+    if drawn.rows_in_line == 1:
+        return f"{text}. An .svg or .html from -o shows them all."
+    queries = drawn.rows_in_line // 2 if screen.palette else drawn.rows_in_line  # half-line cells
+    return f"{text} and {queries} queries. --window 0:20 shows a part in full."
+
+
+def _with_sink(body: Lines, name: str, weights: np.ndarray, rows_in_line: int) -> Lines:
     """Add a column of plain numbers, which stays off the scale so that the rest can be seen."""
-    pooled = max_pool(weights[:, None], 2 * step if step > 1 else 1, 1)[:, 0]
+    pooled = max_pool(weights[:, None], rows_in_line, 1)[:, 0]
     column = [Text(f"{weight * 100:.0f}", theme.SECOND) for weight in pooled]
     column = [Text(label(name, SINK_COLUMN - 1), theme.SECOND), *column]
     column = [BLANK] * (len(body) - len(column)) + column

@@ -139,16 +139,16 @@ def _links(
     for link in links:
         row = [
             Text(str(link.head), f"bold {theme.ACCENT}"),
-            Text(label(record.rows.spell(link.query))),
+            Text(label(record.rows.title(link.query))),
             Text("→", theme.MUTED),
-            Text(label(record.columns.spell(link.key)), "bold"),
+            Text(label(record.columns.title(link.key)), "bold"),
             Text(f"{link.weight:.2f}"),
         ]
         remark = Text(_remark(record, link, roles[link.head]), theme.MUTED)
         rows.append([*row, bar(link.weight, 12), remark] if screen.width >= 72 else row)
     if not rows:
         return screen.caption("No head links two words more than chance would. Try a longer text.")
-    title = screen.heading("Heads worth a look", "and the strongest link of each")
+    title = screen.heading("Heads worth a look", "and the clearest link of each")
     return title + screen.table([], rows, right=">>")
 
 

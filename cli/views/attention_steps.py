@@ -59,7 +59,7 @@ class Steps:
         start = self._simple_start() if self.head is None else self._full_start()
         steps = [self._tokens(), *start, *self._attention()]
         if self.head is not None:
-            steps.append(self._join())
+            steps.append(self._join(self.head))
         blocks = [
             self.screen.prose(Text(f"{number}. {title}", f"bold {theme.ACCENT}"))
             + self.screen.prose(explanation)
@@ -74,7 +74,8 @@ class Steps:
         text = f"The text becomes {plural(len(self.queries), 'token')}, each with an id."
         if self.kind == "cross":
             text = (
-                f"The decoder reads the translation so far: {plural(len(self.queries), 'token')}."
+                f"The decoder reads the translation so far: {plural(len(self.queries), 'token')}. "
+                "Each row is at work on the token after its own, which is its name in the maps."
             )
         return "Tokens", text, self.screen.beside(blocks, gap=2)
 
@@ -87,29 +88,38 @@ class Steps:
 
     def _full_start(self) -> list[tuple[str, str, Lines]]:
         assert self.head is not None
+        rotates = self.config.positions == "rotary" and self.kind != "cross"
         text = f"Each id picks a row of {self.config.width} numbers from a learned table. "
         if "positions" in self.matrices:
             text += f"A {self.config.positions} vector for its position is added"
             text += ", and the sum is normalised." if self.config.embedding_norm else "."
             embedded = self._panels(tokens="embedding", positions="+ position", embedded="= input")
         else:
-            rotary = self.config.positions == "rotary"
-            text += "Position comes in at the next step." if rotary else "No position is added."
+            text += "Position comes in at the next step." if rotates else "No position is added."
             embedded = self._panels(embedded="embedding")
-        before = f", after {plural(self.head.layer, 'layer')}," if self.head.layer else ""
-        projected = (
-            f"Head {self.head} multiplies each vector{before} by three learned matrices, to get "
+        projected = self._on_the_way(self.head) + (
+            f"Head {self.head} multiplies each vector by three learned matrices, to get "
             f"{self.config.head_width} numbers each: a query (what am I looking for?), a key (what "
             "do I offer?) and a value (what do I pass on?)."
         )
+        if (sharing := self.config.heads // self.config.kv_heads) > 1:
+            projected += f" Each group of {sharing} heads shares its keys and values."
         if self.kind == "cross":
             projected += " Keys and values come from the encoder's reading of the source."
-        elif self.config.positions == "rotary":
+        if rotates:
             projected += " Queries and keys are then rotated by an angle set by their position."
         return [
             ("Embeddings and positions", text, embedded),
             ("Q, K and V", projected, self._panels(queries="Q", keys="K", values="V")),
         ]
+
+    def _on_the_way(self, head: Head) -> str:
+        """What happens between the embeddings and this head, so that no step is skipped."""
+        passed = [plural(head.layer, "layer")] * bool(head.layer)
+        passed += ["this layer's self-attention"] * (self.kind == "cross")
+        events = [f"pass through {' and '.join(passed)}"] * bool(passed)
+        events += ["are normalised"] * (self.config.norm_position == "pre")
+        return f"The vectors {', and '.join(events)}. " if events else ""
 
     def _attention(self) -> list[tuple[str, str, Lines]]:
         size = self.lesson.stages["queries"].shape[1]
@@ -151,10 +161,12 @@ class Steps:
         name = label(self.queries.labels[self.followed])
         return f"Each token takes that mix of the values. For '{name}': {' + '.join(terms + more)}"
 
-    def _join(self) -> tuple[str, str, Lines]:
+    def _join(self, head: Head) -> tuple[str, str, Lines]:
+        first, last = head.head * self.config.head_width, (head.head + 1) * self.config.head_width
         text = (
-            f"The results of the layer's {plural(self.config.heads, 'head')} are set end to end, "
-            "and one more learned matrix mixes them. The outcome is added to the token's vector."
+            f"The results of the layer's {plural(self.config.heads, 'head')} are set end to end "
+            f"(this head's are numbers {first} to {last - 1}), and one more learned matrix mixes "
+            "them. The outcome is added to the token's vector."
         )
         return "Join the heads", text, self._panels(joined="joined", output="projected")
 

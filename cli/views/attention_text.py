@@ -85,8 +85,7 @@ def _sentence(
     words, note = tokens.words, []
     if len(words) > MAX_WORDS and screen.pool:
         centre = chosen[0] if chosen else int(np.nanargmax(weights))
-        at = next(i for i, word in enumerate(words) if centre in word)
-        start = min(max(0, at - MAX_WORDS * 3 // 4), len(words) - MAX_WORDS)
+        start = min(max(0, tokens.word_at(centre) - MAX_WORDS * 3 // 4), len(words) - MAX_WORDS)
         words = words[start : start + MAX_WORDS]
         note = screen.caption(
             f"A window: positions {words[0][0]} to {words[-1][-1]} of {len(tokens)}. "
@@ -156,12 +155,10 @@ def _bars(
     rows = []
     for word in top + [[sink] for sink in sinks[:3] if weights[sink] >= 0.005]:
         weight, sunk = _total(weights, word, reverse), word[0] in sinks
-        name = tokens.name(word)
-        name = tokens.spell(word) if name.startswith("#") else name
         colour = theme.SECOND if sunk else theme.ACCENT
         rows.append(
             [
-                Text("  " + label(name, 14), colour if sunk else ""),
+                Text("  " + label(tokens.title(word), 14), colour if sunk else ""),
                 Text(f"{weight:.2f}"),
                 Text(
                     bar(weight, min(40, screen.width - 30)).plain.rstrip() + " sink" * sunk, colour

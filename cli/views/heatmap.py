@@ -46,6 +46,16 @@ class Matrix:
         return self.values if self.allowed is None else np.where(self.allowed, self.values, np.nan)
 
 
+@dataclass(frozen=True)
+class HeatMap:
+    """A labelled map, and what its caption has to say about it."""
+
+    lines: Lines
+    has_numbers: bool = False
+    rows_in_line: int = 1  # both are 1 unless it was pooled
+    columns_in_cell: int = 1
+
+
 def percent(value: float) -> str:
     return f"{value * 100:.0f}" if abs(value) >= 0.005 else "·"
 
@@ -120,26 +130,35 @@ def framed(header: Lines, names: Sequence[str], body: Lines, margin: int) -> Lin
     ]
 
 
-def heat_map(
-    matrix: Matrix, scale: Scale, screen: Screen, positions: Sequence[int]
-) -> tuple[Lines, int]:
-    """The labelled map, and how many columns went into each cell (1 unless it was pooled).
-
-    Wide cells hold percentages. A pooled map is ruled with its columns' `positions`.
-    """
+def heat_map(matrix: Matrix, scale: Scale, screen: Screen, positions: Sequence[int]) -> HeatMap:
+    """Wide cells hold percentages. A map that is too wide is pooled, and ruled with `positions`."""
     margin = margin_width(matrix.rows, screen)
     room, count = screen.width - margin, len(matrix.columns)
     if not screen.pool:
         room = max(room, 2 * count + 8)
-    if width := min(WIDEST_CELL, room // count):
-        body = cells(matrix.shown(), scale, screen, width, percent if width >= 3 else None)
-        header = column_labels(matrix.columns, width, min(room, width * count + 6))
-        return framed(header, matrix.rows, body, margin), 1
-    step = math.ceil(count / room)
-    body = pixels(max_pool(matrix.shown(), step, step), scale, screen)
+    width = min(WIDEST_CELL, room // count)
+    if not width:
+        return _pooled(matrix, scale, screen, positions, margin)
+    if width == 3 and matrix.signed:  # −12 and 100 would fill their cells and run together
+        width = 2
+    body = cells(matrix.shown(), scale, screen, width, percent if width >= 3 else None)
+    header = column_labels(matrix.columns, width, min(room, width * count + 6))
+    return HeatMap(framed(header, matrix.rows, body, margin), has_numbers=width >= 3)
+
+
+def _pooled(
+    matrix: Matrix, scale: Scale, screen: Screen, positions: Sequence[int], margin: int
+) -> HeatMap:
+    room = screen.width - margin
+    step = math.ceil(len(matrix.columns) / room)
+    if len(matrix.rows) <= room:  # a short translation of a long source keeps every row
+        down, body = 1, cells(max_pool(matrix.shown(), 1, step), scale, screen, 1)
+    else:
+        down, body = 2 * step, pixels(max_pool(matrix.shown(), step, step), scale, screen)
     ruler = "".join(f"#{position}".ljust(10) for position in positions[:: 10 * step])
     ruler = ruler[: (room - 5) // 10 * 10 + 5].rstrip()  # whole numbers only
-    return framed([Text(ruler, theme.MUTED)], matrix.rows[:: 2 * step], body, margin), step
+    lines = framed([Text(ruler, theme.MUTED)], matrix.rows[::down], body, margin)
+    return HeatMap(lines, rows_in_line=down, columns_in_cell=step)
 
 
 def legend(scale: Scale, screen: Screen, masked: bool = False, shades: bool = True) -> Lines:

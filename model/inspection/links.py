@@ -90,7 +90,7 @@ def _interest(record: AttentionRecord, others: Tokens, span: Span) -> np.ndarray
     """Every model has heads that look next door or at a copy, so those links count for less."""
     if record.kind == "cross":
         return np.ones(len(others.words))
-    own = next(i for i, word in enumerate(others.words) if span[0] in word)
+    own = others.word_at(span[0])
     ids = np.array(others.merged().ids)
     dull = (np.abs(np.arange(len(ids)) - own) <= 1) | (ids == ids[own])
     return np.where(dull, 0.1, 1.0)

@@ -47,6 +47,10 @@ class Tokens:
             return "".join(self.labels[i] for i in span)
         return "".join(self.spellings[i] for i in span) or self.labels[span[0]]
 
+    def word_at(self, position: int) -> int:
+        """The number of the word that holds this token."""
+        return next(i for i, word in enumerate(self.words) if position in word)
+
     def merged(self) -> "Tokens":
         """One entry for each word. Equal words get equal ids, which are not the tokenizer's."""
         names = [self.spell(word) for word in self.words]
@@ -86,6 +90,14 @@ class Tokens:
         if span not in found:
             return f"#{span[-1]}"
         return word if len(found) == 1 else f"{word}#{found.index(span) + 1}"
+
+    def title(self, span: Span) -> str:
+        """For a reader: `it#2` where "it" occurs twice, but never a bare position."""
+        name = self.name(span)
+        return self.spell(span) if name.startswith("#") else name
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._occurrences(name) or self._occurrences(name.rpartition("#")[0]))
 
     def _occurrences(self, name: str) -> list[Span]:
         wanted = name.strip().casefold()

@@ -100,7 +100,7 @@ def test_a_masked_cell_differs_from_a_zero(palette, columns):
     def drawn(allowed):
         values = np.zeros((1, columns))
         matrix = Matrix("m", values, ["a"], ["a"] * columns, np.full(values.shape, allowed))
-        return heat_map(matrix, Scale(), Screen(40, palette), range(columns))[0]
+        return heat_map(matrix, Scale(), Screen(40, palette), range(columns)).lines
 
     assert drawn(True) != drawn(False)
 
@@ -117,3 +117,59 @@ def test_a_sink_is_drawn_apart_at_its_true_value():
     subject.record("decoder").weights[Head(0, 0)] = np.array(weights)
     lines = reports.build(subject, Focus(head=["0.0"])).draw(Screen(80, None))
     assert ["man", "20", "4", "6", "70"] in [line.plain.split() for line in lines]
+
+
+@pytest.mark.parametrize("width", range(40, 52))
+def test_signed_numbers_never_run_together(width):
+    matrix = Matrix("m", np.full((12, 12), -0.12), ["a"] * 12, ["a"] * 12, signed=True)
+    drawn = heat_map(matrix, Scale(signed=True), Screen(width, None), range(12))
+    assert "-12-12" not in drawn.lines[-1].plain
+    assert drawn.has_numbers == ("-12 -12" in drawn.lines[-1].plain)
+
+
+@pytest.mark.parametrize("palette", [DARK, None])
+def test_a_short_translation_of_a_long_source_keeps_every_row(palette):
+    matrix = Matrix("m", np.full((5, 200), 0.005), list("abcde"), ["x"] * 200)
+    drawn = heat_map(matrix, Scale(), Screen(80, palette), range(200))
+    assert [line.plain[0] for line in drawn.lines[1:]] == list("abcde")
+    assert (drawn.rows_in_line, drawn.columns_in_cell) == (1, 3)
+
+
+@pytest.mark.parametrize(("width", "numbers"), [(40, False), (200, True)])
+def test_a_maps_caption_speaks_of_numbers_only_if_it_has_them(width, numbers):
+    subject = study(model("decoder"), SENTENCE)
+    record = subject.record("decoder")
+    record.weights[Head(0, 0)] = np.eye(len(record.rows))  # which has no sink
+    lines = reports.build(subject, Focus(head=["0.0"])).draw(Screen(width, None))
+    assert any("percentages" in line.plain for line in lines) == numbers
+
+
+def test_the_overview_says_which_occurrence_a_link_joins():
+    subject = study(model("decoder"), "The dog bites the man and the dog")
+    record = subject.record("decoder")
+    (query,), (key,) = record.rows.find("dog#2")[0], record.rows.find("bites")[0][-1:]
+    record.weights[Head(0, 0)][query] = np.eye(len(record.rows))[key]
+    lines = reports.build(subject, Focus()).draw(Screen(80, None))
+    assert ["0.0", "dog#2", "→", "bites", "1.00"] in [line.plain.split()[:5] for line in lines]
+
+
+@pytest.mark.parametrize(("height", "whole"), [(24, False), (40, True)])
+def test_the_overview_cuts_the_sentence_only_on_a_short_screen(height, whole):
+    lines = reports.build(study(model("decoder"), SENTENCE), Focus()).draw(Screen(50, None, height))
+    assert any(line.plain.endswith("not start.") for line in lines) == whole
+
+
+@pytest.mark.parametrize(
+    ("settings", "said", "unsaid"),
+    [
+        ({"norm_position": "pre"}, "through 1 layer, and are normalised", "group"),
+        ({"norm_position": "post", "kv_heads": 2}, "group of 2 heads", "are normalised"),
+        ({"architecture": "encoder-decoder", "positions": "rotary"}, "self-attention", "next step"),
+    ],
+)
+def test_the_lesson_tells_what_this_model_does_before_q_k_and_v(settings, said, unsaid):
+    report = reports.build(study(tiny_model(**settings), "The dog"), Focus("steps", ["1.2"]))
+    lesson = " ".join(line.plain for line in report.draw(Screen(80, None)))
+    assert said in lesson
+    assert unsaid not in lesson
+    assert "numbers 8 to 11" in lesson

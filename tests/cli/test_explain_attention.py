@@ -215,3 +215,18 @@ def test_a_huge_text_is_refused_before_torch_is_imported(run, tmp_path):
         [sys.executable, "-c", program, *arguments], capture_output=True, text=True
     )
     assert (done.returncode, done.stdout) == (2, "False\n")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "flags", "remedy"),
+    [
+        ("encoder-decoder", ["--target", "grass", "--token", "dog"], "Give it to --to."),
+        ("encoder-decoder", ["--target", "grass", "--to", "grass"], "Give it to --token."),
+        ("decoder", ["--compare", "A man", "--token", "dog"], "In the second of the two"),
+        ("decoder", ["--ablate", "0.1", "--measure", "norm"], "--measure does nothing"),
+    ],
+)
+def test_a_flag_in_the_wrong_place_is_told_where_it_belongs(tfm, runs, architecture, flags, remedy):
+    result = tfm("explain-attention", runs[architecture], "The dog", *flags)
+    assert result.code == 2
+    assert remedy in prose(result.err)

@@ -143,3 +143,15 @@ def test_on_a_real_terminal_leaving_prints_the_command(tmp_path):
         os.close(ours)
         os.close(its)
     assert shlex.split(last[last.rindex("tfm explain") :]) == ["tfm", *arguments, "--head", "1.1"]
+
+
+@pytest.mark.parametrize(("architecture", "count"), [("decoder", 3), ("encoder-decoder", 2)])
+def test_every_press_of_m_changes_the_measure(architecture, count):
+    app = explorer(architecture, head=["0.0"])
+
+    async def script(pilot):
+        for measure in ["raw", "norm", "rollout"][:count] * 2:
+            assert app.cursor.focus().measure == measure
+            await pilot.press("m")
+
+    drive(app, script)
