@@ -93,7 +93,10 @@ def _closest(matrices: list[Matrix], words: Tokens, word: int, depth: int, scree
 def _journey(
     vectors: np.ndarray, words: Tokens, word: int, depth: int, nearest: Neighbours, screen: Screen
 ) -> Lines:
-    twin = [i for i, id in enumerate(words.ids) if id == words.ids[word] and i != word][:1]
+    copies = [i for i, id in enumerate(words.ids) if id == words.ids[word] and i != word]
+    # "The" and " the" are one word to a reader, but two rows of the table.
+    equal = [i for i in copies if np.array_equal(vectors[0, i], vectors[0, word])]
+    twin = (equal or copies)[:1]
     spread = np.linspace(0, len(vectors) - 1, MAX_DEPTHS).round().astype(int).tolist()
     rows = []
     for at in sorted({*spread, depth}):
@@ -104,11 +107,11 @@ def _journey(
         rows.append([Text(depth_name(at), "bold" if at == depth else ""), *figures, Text(names)])
     header = ["", "input", *(label(words.name([i]), 10) for i in twin), "nearest tokens"]
     text = "Each row gives the word's cosine with its own input vector"
-    text += (
-        ", and with its other occurrence. They start equal, and part as each takes in its context."
-        if twin
-        else ", which falls as the word takes in its context."
-    )
+    text += ", and with its other occurrence." if twin else ", which falls as it takes in context."
+    if equal:
+        text += " They start equal, and part as each takes in its context."
+    elif twin:
+        text += " A capital or a space makes them different tokens, so they differ from the start."
     title = screen.heading(f"{label(words.name([word]))}, layer by layer")
     caption = screen.caption(f"{text} Nearest tokens are from the whole vocabulary.")
     return title + screen.table(header, rows) + caption

@@ -144,7 +144,7 @@ def draw_ablation(ablation: Ablation, screen: Screen) -> Lines:
 
 
 def _loss(loss: float, intact: float, name: str) -> str:
-    return f"{loss:.2f}" + (f" {loss - intact:+.2f}" if name != "nothing" else "")
+    return f"{loss:.2f}" + (f" {loss - intact:+z.2f}" if name != "nothing" else "")
 
 
 def _guesses(name: str, outcome: Outcome, screen: Screen) -> Lines:

@@ -95,7 +95,10 @@ def _how_pooled(drawn: HeatMap, screen: Screen) -> str:
     if drawn.rows_in_line == 1:
         return f"{text}. An .svg or .html from -o shows them all."
     queries = drawn.rows_in_line // 2 if screen.palette else drawn.rows_in_line  # half-line cells
-    return f"{text} and {queries} queries. --window 0:20 shows a part in full."
+    return (
+        f"{text} and {queries} queries, and a line is named after the first of its "
+        f"{drawn.rows_in_line}. --window 0:20 shows a part in full."
+    )
 
 
 def _with_sink(body: Lines, name: str, weights: np.ndarray, rows_in_line: int) -> Lines:

@@ -187,10 +187,13 @@ def draw_ranking(
         median = float(np.median([link.weight for link in links]))
         rows.append([Text("median", theme.MUTED), Text(f"{median:.2f}", theme.MUTED), Text()])
         blocks.append(screen.heading(title) + screen.table([], rows, right=">"))
-    caution = (
-        f"{len(record.weights)} heads were searched. Among many, some link any two words by "
-        "chance, so try other sentences before you trust one."
-    )
+    caution = "One head was searched. Leave out --head to rank them all."
+    if len(record.weights) > 1:
+        caution = (
+            f"{len(record.weights)} heads were searched. Among many, some link any two words by "
+            "chance, so try other sentences before you trust one."
+        )
     if len(rankings) > MAX_OCCURRENCES:
         caution += f" Only {MAX_OCCURRENCES} of {len(rankings)} pairs are shown; WORD#N picks one."
+    caution = f"{caution} {MEASURES[record.measure]}".strip()
     return paragraphs(screen.beside(blocks), screen.caption(caution))

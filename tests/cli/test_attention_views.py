@@ -173,3 +173,20 @@ def test_the_lesson_tells_what_this_model_does_before_q_k_and_v(settings, said, 
     assert said in lesson
     assert unsaid not in lesson
     assert "numbers 8 to 11" in lesson
+
+
+@pytest.mark.parametrize(
+    ("text", "equal"), [("man, the dog, the man", True), ("The dog and the man", False)]
+)
+def test_two_copies_are_said_to_start_equal_only_if_they_do(text, equal):
+    report = reports.build(study(model("decoder"), text), Focus("embeddings", token="the"))
+    drawn = " ".join(line.plain for line in report.draw(Screen(80, None)))
+    assert ("They start equal" in drawn) == equal
+
+
+@pytest.mark.parametrize(
+    "flags", [{}, {"head": ["0.1"]}, {"view": "map"}, {"to": "#0"}, {"token": "#1", "to": "#0"}]
+)
+def test_every_view_says_when_its_weights_are_rescaled(flags):
+    report = reports.build(study(model("decoder"), SENTENCE), Focus(measure="norm", **flags))
+    assert any("Norm-weighted" in line.plain for line in report.draw(Screen(80, None)))
