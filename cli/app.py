@@ -6,11 +6,12 @@ import importlib
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from tfm.cli.console import report_error, write
+from tfm.cli.help import Command, Program
 from tfm.tokenizer.errors import TfmError, UsageError
 
 # Each is a module of this package with a function `command` and its `EXAMPLES`.
@@ -24,6 +25,8 @@ COMMANDS = (
     "export",
     "info",
 )
+# What the parser raises for a wrong flag. It is click's class or typer's own, by typer's version.
+_ParseError: Any = typer.BadParameter.__base__
 
 
 def _print_version(wanted: bool) -> None:
@@ -47,15 +50,15 @@ def build_app(only: str | None = None) -> typer.Typer:
     """The typer application. Given a command's name, it loads that command alone."""
     app = typer.Typer(
         name="tfm",
+        cls=Program,
         callback=_root,
         epilog="New here? Run: tfm demo",
-        no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in [only] if only in COMMANDS else COMMANDS:
         module = importlib.import_module(f"tfm.cli.{name.replace('-', '_')}")
-        app.command(name, epilog=module.EXAMPLES)(module.command)
+        app.command(name, cls=Command, epilog=module.EXAMPLES)(module.command)
     return app
 
 
@@ -65,7 +68,7 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a terminal that is not UTF-8 must not crash us
     try:
-        build_app(arguments[0] if arguments else None)(arguments, prog_name="tfm")
+        sys.exit(_run(arguments or ["--help"]))
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
@@ -78,6 +81,19 @@ def main(arguments: list[str] | None = None) -> None:
             raise
         report_error(message)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _run(arguments: list[str]) -> int:
+    """The exit code. The parser's complaints become UsageError, so that all errors look alike."""
+    try:
+        return build_app(arguments[0])(arguments, prog_name="tfm", standalone_mode=False) or 0
+    except _ParseError as error:
+        cause = error.format_message().replace("Value error, ", "")
+        cause += "" if cause.endswith((".", "?")) else "."
+        if "extra argument" in cause:
+            cause += " Put quotes around a text or a path that has spaces."
+        command = f"tfm {arguments[0]}" if arguments[0] in COMMANDS else "tfm"
+        raise UsageError(f"{cause} See: {command} --help") from error
 
 
 def _explain(error: Exception) -> str | None:

@@ -1,4 +1,4 @@
-"""tfm export: write a model for transformers or for llama.cpp."""
+"""`tfm export`: write a model for transformers or for llama.cpp."""
 
 import importlib.util
 import shlex
@@ -8,8 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from tfm.cli import options
-from tfm.cli.console import note, write
-from tfm.cli.views.safe import visible
+from tfm.cli.console import note, show
 from tfm.tokenizer.errors import TfmError, UsageError
 
 EXAMPLES = options.examples(
@@ -68,9 +67,8 @@ def command(
 
         layout = export_hf(loaded, output, dtype)
         task = "fill-mask" if loaded.config.architecture == "encoder" else "text-generation"
-        use = f"transformers.pipeline({task!r}, {str(output)!r})"
-    write(visible(f"Wrote {output}: the {layout} layout in {dtype}, {_size(output)}.") + "\n")
-    note(f"Try it: {visible(use)}")
+        use = f"transformers.pipeline({task!r}, {str(output)!r})  # in Python"
+    _report(output, f"the {layout} layout in {dtype}", use)
 
 
 def _check_arguments(output: Path, format: Format, dtype: str) -> None:
@@ -80,6 +78,10 @@ def _check_arguments(output: Path, format: Format, dtype: str) -> None:
         )
     if str(output) == "-":
         raise UsageError("An export cannot go to stdout. Give -o a path.")
+    if format == "hf" and output.is_file():
+        raise TfmError(f"{output} is a file, and --format hf writes a folder. Choose another name.")
+    if format == "hf" and output.suffix.lower() == ".gguf":
+        raise UsageError(f"--format hf writes a folder, not {output}. Use --format gguf.")
     if format == "gguf" and output.is_dir():
         raise TfmError(f"{output} is a folder. Give a file, such as {output / 'model.gguf'}.")
     if format == "gguf" and importlib.util.find_spec("gguf") is None:
@@ -112,8 +114,9 @@ def _is_run(place: Path) -> bool:
         return False
 
 
-def _size(output: Path) -> str:
-    from tfm.cli.views.info_words import size_in_words
+def _report(output: Path, detail: str, use: str) -> None:
+    from tfm.cli.views.facts import commands, file_size, saved
 
     files = output.iterdir() if output.is_dir() else [output]
-    return size_in_words(sum(file.stat().st_size for file in files if file.is_file()))
+    size = file_size(sum(file.stat().st_size for file in files if file.is_file()))
+    show(saved(str(output), f"{detail}, {size}"), "", commands("Next", [use]))

@@ -15,7 +15,7 @@ from tfm.model.inference.generation import generate_many, require_architecture, 
 from tfm.model.inference.int8 import quantize
 from tfm.model.inference.packing import pack, packing_pays
 from tfm.model.inference.search import search_many
-from tfm.model.inference.settings import DEFAULT_BATCH_SIZE, DEFAULT_MAX_TOKENS
+from tfm.model.inference.settings import DEFAULT_BATCH_SIZE, DEFAULT_MAX_TOKENS, Sampling, Search
 from tfm.model.inference.translation import translate_with
 from tfm.model.storage.run import Model
 from tfm.tokenizer.corpus import read_lines
@@ -48,19 +48,23 @@ def run(model: Model, request: Request, *, int8: bool) -> None:
 def _tokens_one_at_a_time(model: Model, request: Request) -> int:
     """How many tokens may be written outside a batch."""
     texts = len(request.texts or [""]) * request.sampling.samples
-    streamed = request.reading.input is None and not request.output.json
-    alone = texts == 1 or streamed or request.reading.batch_size == 1
+    streamed = request.batch.input is None and not request.output.json
+    alone = texts == 1 or streamed or request.batch.batch_size == 1
     if model.config.architecture != "decoder" or request.search.is_wanted or not alone:
         return 0
     return texts * (request.sampling.max_tokens or DEFAULT_MAX_TOKENS)
 
 
 def _continue(model: Model, request: Request, printer: Printer) -> None:
+    if request.texts is None and not sys.stdin.isatty():
+        note("There is no PROMPT, so the model starts afresh. To read one from stdin, give -.")
+    if not request.search.is_wanted:
+        _warn_of_unused(request.search, "without --beam")
     texts = [""] if request.texts is None else request.texts
     prompts: Sequence[str | list[int]] = texts
     if request.chat.chat:
         prompts = [Conversation(model, request.chat.system).ask(text) for text in texts]
-    if request.reading.input is None and not request.output.json:
+    if request.batch.input is None and not request.output.json:
         printer.stream(texts[0], _events(model, prompts[0], request))
         return
     samples = request.sampling.samples
@@ -73,7 +77,7 @@ def _continue(model: Model, request: Request, printer: Printer) -> None:
 def _completions(
     model: Model, prompts: Sequence[str | list[int]], request: Request
 ) -> Iterator[Completion]:
-    size = request.reading.batch_size or DEFAULT_BATCH_SIZE
+    size = request.batch.batch_size or DEFAULT_BATCH_SIZE
     if request.search.is_wanted:
         return search_many(model, prompts, request.search, request.sampling, warn, size)
     return generate_many(model, prompts, request.sampling, warn, size)
@@ -99,7 +103,7 @@ def _converse(model: Model, request: Request, printer: Printer) -> None:
 
 def _questions(request: Request) -> Iterator[str]:
     if not sys.stdin.isatty():
-        yield from read_lines("-", request.reading.settings(), warn)
+        yield from read_lines("-", request.reading, note)
         return
     note("Type a message and press Enter. Ctrl-D ends the conversation.")
     while True:
@@ -124,7 +128,7 @@ def _translate(model: Model, request: Request, printer: Printer) -> None:
             sampling,
             progress=advance,
             notify=warn,
-            batch_size=request.reading.batch_size,
+            batch_size=request.batch.batch_size,
         )
     for index, translation in enumerate(translations):
         line, sample = divmod(index, sampling.samples)
@@ -140,6 +144,7 @@ def _translate(model: Model, request: Request, printer: Printer) -> None:
 def _fill(model: Model, request: Request) -> None:
     if request.search.is_wanted:
         raise UsageError(f"{model.name} fills in blanks without a search. Use --top-k for a list.")
+    _warn_of_unused(dataclasses.replace(request.sampling, top_k=0), "on a blank")
     texts = _lines(request, f"{model.name} fills in blanks. Give it a text with {BLANK} in it")
     for number, text in enumerate(texts, start=1):
         if len(texts) > 1 and text.strip() and BLANK not in text:
@@ -154,12 +159,18 @@ def _fill(model: Model, request: Request) -> None:
             show(views.blanks(text.split(BLANK), filled))
 
 
+def _warn_of_unused(settings: Sampling | Search, where: str) -> None:
+    for field in dataclasses.fields(settings):
+        if getattr(settings, field.name) != field.default:
+            warn(f"--{field.name.replace('_', '-')} has no effect {where}.")
+
+
 def _lines(request: Request, hint: str) -> list[str]:
     """The texts for a model that has nothing to say without one, so that stdin is implied."""
     if request.texts is None and sys.stdin.isatty():
         raise UsageError(f"{hint}, or --input FILE.")
     if request.texts is None:
-        return list(read_lines("-", request.reading.settings(), warn))
-    if request.reading.input is None:
+        return list(read_lines("-", request.reading, note))
+    if request.batch.input is None:
         return request.texts[0].split("\n")
     return request.texts

@@ -1,4 +1,4 @@
-"""tfm info: what a model is made of and, for a run, how its training went."""
+"""`tfm info`: what a model is made of and, for a run, how its training went."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any

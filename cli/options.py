@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+Fields = list[dataclasses.Field[Any]]
+
 Model = Annotated[
     str,
     typer.Argument(
@@ -29,23 +31,30 @@ def examples(*commands: str) -> str:
     return "\n\n".join(["Examples:", *commands])
 
 
+@dataclasses.dataclass(frozen=True)
+class Without:
+    """The fields of a settings dataclass that a command has no use for."""
+
+    names: tuple[str, ...] = ()
+
+
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Turn each dataclass parameter of a command into a panel of flags, one for each field.
 
     A setting's name, type, default, help and checks then stand once, in the library, and serve
-    the command line, TOML files and the Python API alike. A field's `metadata` holds its "help"
-    and, optionally, a "metavar" and a "flag" to use instead of its name. The first line of the
-    class's docstring titles the panel.
+    the command line, TOML files and the Python API alike. A field is made by `flags.flag`, and
+    its metadata may hold a "flag" to use instead of its name. The first line of the class's
+    docstring titles the panel. `Annotated[Settings, Without(...)]` leaves fields out.
     """
     own = inspect.signature(command, eval_str=True).parameters.values()
-    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    groups = {p.name: found for p in own if (found := _group(p.annotation))}
     parameters = [p for p in own if p.name not in groups]
-    parameters += [flag for group in groups.values() for flag in _flags(group)]
+    parameters += [flag for group, fields in groups.values() for flag in _flags(group, fields)]
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
+        for name, (group, fields) in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields})
         command(**values)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -53,10 +62,20 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _flags(group: Any) -> list[inspect.Parameter]:
+def _group(annotation: Any) -> tuple[Any, Fields] | None:
+    """A parameter's dataclass and the fields that become flags, if it is one."""
+    group, without = annotation, Without()
+    if typing.get_origin(annotation) is Annotated:
+        group, without = typing.get_args(annotation)[:2]
+    if not dataclasses.is_dataclass(group):
+        return None
+    return group, [field for field in dataclasses.fields(group) if field.name not in without.names]
+
+
+def _flags(group: Any, fields: Fields) -> list[inspect.Parameter]:
     types = typing.get_type_hints(group)
     flags = []
-    for field in dataclasses.fields(group):
+    for field in fields:
         # A switch that is off by default needs no --no-… twin.
         names = ["--" + field.name.replace("_", "-")] if field.default is False else []
         if "flag" in field.metadata:
@@ -64,10 +83,10 @@ def _flags(group: Any) -> list[inspect.Parameter]:
         option = typer.Option(
             *names,
             help=field.metadata["help"],
-            metavar=field.metadata.get("metavar"),
+            metavar=field.metadata.get("metavar") or None,
             rich_help_panel=group.__doc__.splitlines()[0].rstrip("."),
         )
-        annotation = Annotated[types[field.name], option]  # type: ignore[valid-type]
+        annotation: Any = Annotated[types[field.name], option]
         flags.append(
             inspect.Parameter(
                 field.name,

@@ -1,14 +1,15 @@
 """`tfm tokenize`: train a tokenizer, or use one and look inside it."""
 
-import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from tfm.cli.options import Force, Json, examples, with_settings
+from tfm.cli.options import Force, Json, Without, examples, with_settings
 from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.flags import flag
+from tfm.tokenizer.limits import MAX_WORD
 from tfm.tokenizer.settings import ReadSettings
 
 DEFAULT_VOCAB_SIZE = 4096
@@ -21,24 +22,22 @@ EXAMPLES = examples(
 )
 
 
-def _flag(default: Any, help: str, metavar: str | None = None) -> Any:
-    return dataclasses.field(default=default, metadata={"help": help, "metavar": metavar})
-
-
 @dataclass(frozen=True)
 class Questions:
     """Looking at tokens."""
 
-    text: str | None = _flag(None, "Show this text's tokens and their ids.", "TEXT")
-    decode: str | None = _flag(None, "Turn ids back into text; - reads them from a pipe.", "IDS")
-    merges: int | None = _flag(None, "Show the first N merges that were learned.", "N")
-    word: str | None = _flag(None, "Show how this word is built, merge by merge.", "WORD")
-    ids: bool = _flag(False, "Print only the ids, as is done for files when piped.")
-    allow_special: bool = _flag(False, "Read <|endoftext|> and the like in --text as one token.")
+    text: str | None = flag(None, "Show this text's tokens and their ids.", "TEXT")
+    decode: str | None = flag(None, "Turn ids back into text; - reads them from a pipe.", "IDS")
+    merges: int | None = flag(None, "Show the first N merges that were learned.", "N")
+    word: str | None = flag(None, "Show how this word is built, merge by merge.", "WORD")
+    ids: bool = flag(False, "Print only the ids, as is done for files when piped.")
+    allow_special: bool = flag(False, "Read <|endoftext|> and the like in --text as one token.")
 
     def __post_init__(self) -> None:
         if self.merges is not None and self.merges < 1:
             raise UsageError(f"--merges {self.merges} would show nothing. Give 1 or more.")
+        if self.word is not None and not 0 < len(self.word) <= MAX_WORD:
+            raise UsageError(f"--word takes 1 to {MAX_WORD} characters. For more, use --text.")
         if self.allow_special and self.text is None:
             raise UsageError("--allow-special is for --text. For files, use --separator.")
 
@@ -63,7 +62,7 @@ def command(
     ] = None,
     vocab_size: Annotated[
         int | None,
-        typer.Option(metavar="N", help=f"Tokens to learn; {DEFAULT_VOCAB_SIZE} by default."),
+        typer.Option(metavar="N", help=f"Tokens to learn. Default: {DEFAULT_VOCAB_SIZE:,}."),
     ] = None,
     tokenizer: Annotated[
         str | None,
@@ -73,7 +72,7 @@ def command(
     force: Force = False,
     *,
     questions: Questions,
-    reading: ReadSettings,
+    reading: Annotated[ReadSettings, Without(("source_field", "target_field"))],
 ) -> None:
     """Train a tokenizer, or turn text into tokens and back."""
     if as_json and questions.ids:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from rich.console import RenderableType
 from tfm.cli.console import command_line, console, note, show, warn, write, write_json
 from tfm.cli.tokenize import Questions
 from tfm.cli.views import tokenizer as views
+from tfm.cli.views.facts import commands, saved
 from tfm.tokenizer.batches import stream_ids
 from tfm.tokenizer.bpe import check_vocab_size, train_bpe
 from tfm.tokenizer.corpus import Corpus
@@ -64,10 +66,12 @@ def train(
         report = {"output": str(output), "vocab_size": tokenizer.vocab_size}
         write_json(report | {"bytes_per_token": size / count} | facts)
         return
-    console().print(views.saved(str(output), seconds), soft_wrap=True)
-    show(views.report(tokenizer.vocab_size, size, count, whole))
+    show(
+        saved(str(output), f"in {seconds:.1f}s"),
+        views.report(tokenizer.vocab_size, size, count, whole),
+    )
     show(*(part for drawing in drawings for part in ("", drawing)))
-    note("\nNext: " + command_line("tokenize", "--tokenizer", output, "--text", "Any text at all"))
+    show("", commands("Next", [command_line("tokenize", "--tokenizer", output, "--text", "Hello")]))
 
 
 def use(
@@ -75,6 +79,9 @@ def use(
 ) -> None:
     from tfm.model.storage.locate import load_tokenizer
 
+    for file in files:
+        if file != "-" and not os.path.lexists(file):
+            raise TfmError(f"{file} does not exist. Check the path, or give a text with --text.")
     tokenizer = load_tokenizer(name, note)
     if questions.decode is not None:
         _decode(tokenizer, questions.decode, as_json)

@@ -22,3 +22,4 @@ EXPANSION_ALLOWANCE = 64 * MB
 # The largest vocabularies in public models have about 260,000 tokens, in files of 35 MB.
 MAX_VOCAB_SIZE = 1_000_000
 MAX_TOKENIZER_BYTES = 128 * MB
+MAX_WORD = 100  # characters of a word that is built merge by merge

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import tokenizers
 
 from tfm.tokenizer import spelling
-from tfm.tokenizer.errors import TfmError, UsageError
+from tfm.tokenizer.errors import TfmError
 from tfm.tokenizer.tokenizer import Tokenizer
-
-MAX_WORD = 100  # characters
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,6 @@ def build_word(tokenizer: Tokenizer, text: str) -> list[Step]:
     >>> [step.parts for step in build_word(train_bpe(["low lower lowest"], 259), "slow")]
     [['s', 'l', 'o', 'w'], ['s', 'lo', 'w'], ['s', 'low']]
     """
-    if not 0 < len(text) <= MAX_WORD:
-        raise UsageError(f"--word takes 1 to {MAX_WORD} characters. For more, use --text.")
     real = [tokenizer.backend.id_to_token(id) or "" for id in tokenizer.encode(text)]
     numbers = {pair: number for number, pair in enumerate(_learned_pairs(tokenizer), 1)}
     words = [list(word) for word in _split_words(tokenizer.backend, text)]  # no merge spans two

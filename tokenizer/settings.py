@@ -1,19 +1,14 @@
 """What a user may say about their files when tfm cannot tell by looking."""
 
 import codecs
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from tfm.tokenizer.errors import UsageError, did_you_mean
+from tfm.tokenizer.flags import flag
 
 Notify = Callable[[str], None]
 FORMATS = ("text", "jsonl", "csv")
-
-
-def _option(metavar: str, help: str) -> Any:
-    return dataclasses.field(default=None, metadata={"help": help, "metavar": metavar})
 
 
 @dataclass(frozen=True)
@@ -23,20 +18,20 @@ class ReadSettings:
     Every setting is None unless the user gave it, and is then worked out from the file.
     """
 
-    encoding: str | None = _option(
-        "NAME", "The files' encoding, such as cp1251 or shift_jis, if it cannot be detected."
+    encoding: str | None = flag(
+        None, "The files' encoding, such as cp1251 or shift_jis, if it cannot be detected.", "NAME"
     )
-    input_format: str | None = _option(
-        "KIND", "Read files as text, jsonl or csv, whatever they look like."
+    input_format: str | None = flag(
+        None, "Read files as text, jsonl or csv, whatever they look like.", "KIND"
     )
-    field: str | None = _option("NAME", "The JSON field or table column that holds the text.")
-    separator: str | None = _option(
-        "TEXT", "Text that ends a document, such as '<|endoftext|>'. \\n is a line break."
+    field: str | None = flag(None, "The JSON field or table column that holds the text.", "NAME")
+    separator: str | None = flag(
+        None, "Text that ends a document, such as '<|endoftext|>'. \\n is a line break.", "TEXT"
     )
-    delimiter: str | None = _option("CHAR", "What separates a table's columns: , ; | or tab.")
-    header: bool | None = _option("", "Whether a table has a row that names its columns.")
-    source_field: str | None = _option("NAME", "The field or column of each pair's source.")
-    target_field: str | None = _option("NAME", "The field or column of each pair's target.")
+    delimiter: str | None = flag(None, "What separates a table's columns: , ; | or tab.", "CHAR")
+    header: bool | None = flag(None, "Whether a table has a row that names its columns.")
+    source_field: str | None = flag(None, "The field or column of each pair's source.", "NAME")
+    target_field: str | None = flag(None, "The field or column of each pair's target.", "NAME")
 
     def __post_init__(self) -> None:
         if self.encoding is not None:
@@ -58,10 +53,15 @@ class ReadSettings:
     @property
     def document_mark(self) -> str | None:
         """The separator as it stands in the file."""
-        return self.separator and self.separator.replace("\\n", "\n").replace("\\t", "\t")
+        return self.separator and unescape(self.separator)
 
 
 DETECT = ReadSettings()
+
+
+def unescape(typed: str) -> str:
+    r"""A shell makes line breaks and tabs hard to type, so \n and \t stand for them."""
+    return typed.replace("\\n", "\n").replace("\\t", "\t")
 
 
 def ignore(message: str) -> None:

@@ -33,12 +33,27 @@ class Facts:
                 yield whole
 
 
+def saved(path: str, detail: str) -> Text:
+    """The first line after a file has been written."""
+    return Text.assemble(
+        ("Saved", f"bold {theme.GOOD}"), f" {visible(path)}", (f"  {detail}", theme.MUTED)
+    )
+
+
 def commands(title: str, lines: Iterable[str]) -> Group:
     """Commands to paste, which a line break would spoil."""
     pasteable = (
         Text(f"  {visible(line)}", theme.ACCENT, no_wrap=True, overflow="ignore") for line in lines
     )
     return Group(Text(title, theme.HEADING), *pasteable)
+
+
+def plural(count: int, noun: str) -> str:
+    """
+    >>> plural(1, "token"), plural(2048, "token")
+    ('1 token', '2,048 tokens')
+    """
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def amount(count: float) -> str:
@@ -56,7 +71,7 @@ def file_size(size: int) -> str:
     for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= 0.9995 * factor:
             return f"{size / factor:.3g} {unit}"
-    return f"{size} bytes"
+    return plural(size, "byte")
 
 
 def duration(seconds: float) -> str:

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-from rich.table import Table
 from rich.text import Text
 
 from tfm.cli.console import console, note, write
 from tfm.cli.views import theme
+from tfm.cli.views.facts import plural
 from tfm.cli.views.safe import visible
+from tfm.cli.views.screen import ASCII, MIN_WIDTH, Lines, Screen, bar, label
 
 if TYPE_CHECKING:
     from tfm.model.inference.blanks import Filled, Guess
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from tfm.model.inference.copying import Copied
 
 BAR_CELLS = 36
-EIGHTHS = " ▏▎▍▌▋▊▉"
 ENDINGS = {
     "eos": "the model ended the text",
     "stop": "reached a --stop text",
@@ -44,9 +44,8 @@ def invite() -> None:
 
 
 def summary(completion: "Completion") -> str:
-    count = len(completion.ids)
     parts = [
-        f"{count:,} token{'s' * (count != 1)}",
+        plural(len(completion.ids), "token"),
         f"{completion.tokens_per_second:,.0f} a second",
         ENDINGS[completion.stop_reason],
     ]
@@ -59,8 +58,8 @@ def copying(copied: "Copied") -> str:
     if not copied.tokens:
         return "Nothing here was copied from the training text."
     return (
-        f"The longest passage copied from the training text has {copied.tokens:,} "
-        f'token{"s" * (copied.tokens != 1)} ({copied.share:.0%} of this): "{visible(copied.text)}"'
+        f"The longest passage copied from the training text has {plural(copied.tokens, 'token')} "
+        f'({copied.share:.0%} of this): "{visible(copied.text)}"'
     )
 
 
@@ -70,19 +69,19 @@ def progress(doing: str, total: int, *, shown: bool = True) -> Iterator[Callable
     errors = console(stderr=True)
     live = shown and total > 1 and errors.is_terminal
     columns = (doing, BarColumn(complete_style=theme.ACCENT), MofNCompleteColumn())
-    bar = Progress(
+    meter = Progress(
         *columns, TimeRemainingColumn(), console=errors, transient=True, redirect_stdout=False
     )
-    task = bar.add_task(doing, total=total)
+    task = meter.add_task(doing, total=total)
 
     def advance(count: int) -> None:
-        before = int(bar.tasks[0].completed)
-        bar.advance(task, count)
+        before = int(meter.tasks[0].completed)
+        meter.advance(task, count)
         another_quarter = 4 * (before + count) // max(total, 1) > 4 * before // max(total, 1)
         if shown and not live and total >= MANY and another_quarter:
             note(f"{doing}: {before + count:,} of {total:,}")
 
-    with bar if live else contextlib.nullcontext():
+    with meter if live else contextlib.nullcontext():
         yield advance
 
 
@@ -94,7 +93,7 @@ def blanks(parts: list[str], filled: "Filled") -> RenderableType:
         sentence.append(f"[{visible(guesses[0].word)}]", f"bold {theme.ACCENT}")
         sentence.append(visible(part, "\n"))
         title = [Text(f"Blank {number}", theme.HEADING)] if len(filled.blanks) > 1 else []
-        charts += [Text(), *title, _chart(guesses)]
+        charts += [Text(), *title, *_chart(guesses)]
     return Group(sentence, *charts, Text())
 
 
@@ -108,22 +107,18 @@ def blanks_json(filled: "Filled") -> dict[str, Any]:
     }
 
 
-def _chart(guesses: list["Guess"]) -> Table:
-    table = Table.grid(padding=(0, 2), pad_edge=True)
-    table.add_column(no_wrap=True, max_width=24)
-    table.add_column(justify="right", no_wrap=True)
-    table.add_column(no_wrap=True, overflow="crop")
-    for guess in guesses:
-        word = Text(visible(guess.word).replace(" ", "␣"))
-        table.add_row(word, f"{guess.probability:.1%}", _bar(guess.probability))
-    rest = max(0.0, 1 - math.fsum(guess.probability for guess in guesses))
-    table.add_row("all others", f"{rest:.1%}", _bar(rest, theme.MUTED), style=theme.MUTED)
-    return table
-
-
-def _bar(probability: float, colour: str = theme.ACCENT) -> Text:
+def _chart(guesses: list["Guess"]) -> Lines:
     """A full bar is certainty."""
-    whole, part = divmod(round(probability * BAR_CELLS * 8), 8)
-    if not console().encoding.startswith("utf"):
-        return Text("#" * whole, colour)
-    return Text(("█" * whole + EIGHTHS[part]).rstrip(), colour)
+    out = console()
+    cells = max(1, min(BAR_CELLS, out.width - 30))
+
+    def row(name: Text, probability: float, colour: str) -> list[Text]:
+        drawn = bar(probability, cells, colour)
+        if out.options.ascii_only:
+            drawn.plain = drawn.plain.translate(ASCII)
+        return [Text("  ") + name, Text(f"{probability:.1%}"), drawn]
+
+    rows = [row(Text(label(guess.word, 18)), guess.probability, theme.ACCENT) for guess in guesses]
+    rest = max(0.0, 1 - math.fsum(guess.probability for guess in guesses))
+    rows.append(row(Text("all others", theme.MUTED), rest, theme.MUTED))
+    return Screen(max(out.width, MIN_WIDTH)).table([], rows, right=" >")

@@ -7,9 +7,10 @@ from rich.text import Text
 
 from tfm.cli.console import command_line, console
 from tfm.cli.views import theme
-from tfm.cli.views.info_words import PARTS, layout_in_words, size_in_words
+from tfm.cli.views.facts import commands, duration, file_size, plural
+from tfm.cli.views.info_words import PARTS, layout_in_words
 from tfm.cli.views.safe import visible
-from tfm.cli.views.screen import ASCII, BLANK, MIN_WIDTH, Lines, Screen, bar, paragraphs, plural
+from tfm.cli.views.screen import ASCII, BLANK, MIN_WIDTH, Lines, Screen, bar, paragraphs
 from tfm.model.storage.compression import Baseline
 from tfm.model.storage.summary import Summary, parameters_by_part
 
@@ -39,7 +40,7 @@ def show_info(summary: Summary, record: "Record | None", baseline: Baseline | No
         out.print(loss_chart(summary.metrics, height=10))
         show([BLANK, *_verdict(summary, record, baseline, screen)])
     if record:
-        show([BLANK, *_next_step(summary, record)])
+        out.print(BLANK, commands("Next", [_next_command(summary, record)]), soft_wrap=True)
 
 
 def _layout(summary: Summary, screen: Screen) -> Lines:
@@ -58,7 +59,7 @@ def _parameters(summary: Summary, screen: Screen) -> Lines:
         + ([bar(count / most, cells)] if cells > 4 else [])
         for part, count in parts.items()
     ]
-    size = f"{size_in_words(4 * total)} in memory"
+    size = f"{file_size(4 * total)} in memory"
     return screen.heading(f"{total:,} parameters", size) + screen.table([], rows, right=" >>")
 
 
@@ -68,12 +69,12 @@ def _training(summary: Summary, record: "Record", screen: Screen) -> Lines:
         sizes = plural(data.train_pairs, "pair"), plural(data.valid_pairs, "pair")
     else:
         tokens = plural(data.train_tokens, "token")
-        sizes = f"{size_in_words(data.train_bytes)} ({tokens})", size_in_words(data.valid_bytes)
-    topics = {"Data": f"{sizes[0]} to learn from, {sizes[1]} to validate on"}
+        sizes = f"{file_size(data.train_bytes)} ({tokens})", file_size(data.valid_bytes)
+    topics = {"Data": f"{sizes[0]} to train on, {sizes[1]} to validate on"}
     if recipe.start_from:
         topics["Started from"] = recipe.start_from
     topics["Done"] = _progress(summary)
-    ranks = f", {how.ranks} processes" if how.ranks > 1 else ""
+    ranks = f", {how.ranks} ranks" if how.ranks > 1 else ""
     topics["Machine"] = f"{how.device} in {how.precision}, {plural(how.threads, 'thread')}{ranks}"
     title = screen.heading("Training", "* marks your choices; tfm made the others")
     return title + _topics(topics, screen) + _choices(summary, record, screen)
@@ -84,24 +85,19 @@ def _progress(summary: Summary) -> str:
         return "nothing saved yet"
     last = summary.metrics[-1]
     tokens, seconds = plural(int(last.get("tokens", 0)), "token"), last.get("seconds", 0)
-    time = f"{seconds:,.0f} s" if seconds < 600 else f"{seconds / 60:,.0f} minutes"
     share = f", {last['progress']:.0%} of its budget" if _is_unfinished(summary) else ""
-    return f"{plural(last['step'], 'step')} and {tokens} in {time}{share}"
+    return f"{plural(last['step'], 'step')} and {tokens} in {duration(seconds)}{share}"
 
 
 def _is_unfinished(summary: Summary) -> bool:
     return not summary.metrics or summary.metrics[-1].get("progress", 1) < 1
 
 
-def _next_step(summary: Summary, record: "Record") -> Lines:
-    """Never wrapped, so that it can be pasted."""
+def _next_command(summary: Summary, record: "Record") -> str:
     if _is_unfinished(summary):
-        why, command = "If it has stopped, go on with: ", ["train", "--resume", str(summary.folder)]
-    elif record.recipe.task == "pairs":
-        why, command = "For BLEU: ", ["evaluate", summary.name, "--pairs", "FILE"]
-    else:
-        why, command = "To score it on other text: ", ["evaluate", summary.name, "FILE"]
-    return [Text.assemble((why, theme.MUTED), (visible(command_line(*command)), theme.ACCENT))]
+        return command_line("train", "--resume", summary.folder)
+    files = ["--pairs", "FILE"] if record.recipe.task == "pairs" else ["FILE"]
+    return command_line("evaluate", summary.name, *files)
 
 
 def _choices(summary: Summary, record: "Record", screen: Screen) -> Lines:
@@ -109,7 +105,7 @@ def _choices(summary: Summary, record: "Record", screen: Screen) -> Lines:
     for told in ("task", "seconds", "start_from", "expected_steps"):
         del chosen[told]
     if record.recipe.seconds:
-        chosen = {"time": f"{record.recipe.seconds:g}s"} | chosen
+        chosen = {"time": duration(record.recipe.seconds)} | chosen
     chosen = {name: value for name, value in chosen.items() if value or name == "seed"}
     items = [
         Text.assemble(
@@ -143,11 +139,11 @@ def _verdict(
     ]
     rival, theirs = min(baseline.bits_per_byte.items(), key=lambda item: item[1])
     standing = f"The model needs {abs(bits / theirs - 1):.0%} {'less' if bits < theirs else 'more'}"
-    sample = f" and scored on {size_in_words(baseline.valid_bytes)} of it" * baseline.sampled
+    sample = f" and scored on {file_size(baseline.valid_bytes)} of it" * baseline.sampled
     caption = (
         "Bits per byte: the space needed to store unseen text, so lower is better. "
         + (f"{standing} than {rival}. " if theirs else "")
-        + f"The compressors were first given {size_in_words(baseline.primer_bytes)} of the "
+        + f"The compressors were first given {file_size(baseline.primer_bytes)} of the "
         f"training text{sample}."
     )
     return title + screen.table([], rows, right=" >") + screen.caption(caption)

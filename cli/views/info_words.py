@@ -1,6 +1,6 @@
 """A model's settings, in words."""
 
-from tfm.cli.views.screen import plural
+from tfm.cli.views.facts import plural
 from tfm.model.config import ModelConfig
 
 _PURPOSES = {
@@ -78,14 +78,3 @@ def _positions(config: ModelConfig) -> str:
     scaling = config.rotary_scaling
     stretched = f", stretched {scaling.factor:g} times" if scaling else ""
     return f"rotary: queries and keys are turned (base {config.rotary_base:,.0f}{stretched})"
-
-
-def size_in_words(size: float) -> str:
-    """
-    >>> size_in_words(1_234_567)
-    '1.2 MB'
-    """
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:,.{int(size < 100 * scale)}f} {unit}"
-    return plural(int(size), "byte")

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tfm.cli.views import theme
+from tfm.cli.views.facts import Facts, plural
 from tfm.cli.views.safe import visible
 from tfm.tokenizer import bpe
 from tfm.tokenizer.merges import Merge, Step
@@ -53,7 +54,7 @@ class TokenView:
             yield _caption(self._key(any(marks)))
 
     def _totals(self) -> Text:
-        totals = Text(f"{_number(self.count, 'token')} for {_number(self.size, 'byte')}")
+        totals = Text(f"{plural(self.count, 'token')} for {plural(self.size, 'byte')}")
         if self.count:
             totals.append(": ").append(
                 f"{self.size / self.count:.2f} bytes per token", theme.ACCENT
@@ -69,26 +70,16 @@ class TokenView:
         return key
 
 
-def saved(path: str, seconds: float) -> Text:
-    return Text.assemble(
-        (f"Saved {visible(path)}", theme.HEADING), (f" in {seconds:.1f} s", theme.MUTED)
-    )
-
-
 def report(vocab_size: int, size: int, count: int, whole: bool) -> RenderableType:
     """What training gave. `size` bytes, the `whole` text or its start, became `count` tokens."""
-    measured = f"{'' if whole else 'the first '}{_number(size, 'byte')}"
-    figures = Table.grid(padding=(0, 2))
-    figures.add_row("Vocabulary", Text.assemble((f"{vocab_size:,}", theme.ACCENT), " tokens"))
-    figures.add_row(
-        "Compression",
-        Text.assemble(
-            (f"{size / count:.2f}", theme.ACCENT),
-            " bytes per token",
-            (f" ({measured} in {_number(count, 'token')})", theme.MUTED),
-        ),
+    measured = f"{'' if whole else 'the first '}{plural(size, 'byte')}"
+    vocabulary = Text.assemble((f"{vocab_size:,}", theme.ACCENT), " tokens")
+    compression = Text.assemble(
+        (f"{size / count:.2f}", theme.ACCENT),
+        " bytes per token",
+        (f" ({measured} in {plural(count, 'token')})", theme.MUTED),
     )
-    return figures
+    return Facts([("Vocabulary", vocabulary), ("Compression", compression)])
 
 
 def merge_list(merges: Sequence[Merge]) -> RenderableType:
@@ -108,28 +99,28 @@ def merge_list(merges: Sequence[Merge]) -> RenderableType:
             Text(f" id {merge.id}", theme.MUTED),
         )
     return Group(
-        Text(f"The first {_number(len(merges), 'merge')}", theme.HEADING),
+        Text(
+            f"The first {len(merges):,} merges" if merges[1:] else "The first merge", theme.HEADING
+        ),
         table,
         _caption("Each joined the pair that was then the commonest. · is a space."),
     )
 
 
 def word_steps(word: str, steps: Sequence[Step], ids: Sequence[int]) -> RenderableType:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style=theme.MUTED, no_wrap=True)
-    table.add_column(overflow="fold")
+    rows = []
     for index, step in enumerate(steps):
         made = step.merge.joined if step.merge else None
         chips = [_chip(part, _NEW_CHIP if part == made else "") for part in step.parts]
         name = f"merge {step.merge.number:,}" if step.merge else "looked up" if index else "start"
-        table.add_row(name, Text(" ").join(chips))
-    table.add_row("ids", Text(" ".join(map(str, ids)), theme.ACCENT))
+        rows.append((name, Text(" ").join(chips)))
+    rows.append(("ids", Text(" ".join(map(str, ids)), theme.ACCENT)))
     key = "Each row applies the earliest merge that fits, until none does. "
     if word[0].isspace():
         key += "· is a space."
     else:
         key += "Within a sentence a word begins with a space, and may be built another way."
-    return Group(Text(f"How '{visible(word)}' is built", theme.HEADING), table, _caption(key))
+    return Group(Text(f"How '{visible(word)}' is built", theme.HEADING), Facts(rows), _caption(key))
 
 
 @contextlib.contextmanager
@@ -182,10 +173,6 @@ def _finished(above: Text, below: Text) -> Iterator[Text]:
     above.rstrip()
     below.rstrip()
     yield from (above, below, Text())
-
-
-def _number(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _caption(text: str) -> Text:

@@ -3,9 +3,9 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.flags import flag
 
 DEFAULT_TEMPERATURE = 0.8
 DEFAULT_MAX_TOKENS = 200
@@ -17,37 +17,33 @@ DEFAULT_BATCH_SIZE = 16
 MAX_BEAM = 1_024
 
 
-def _option(default: Any, metavar: str | None, help: str) -> Any:
-    return dataclasses.field(default=default, metadata={"help": help, "metavar": metavar})
-
-
 @dataclass(frozen=True)
 class Sampling:
     """Choosing tokens."""
 
-    max_tokens: int | None = _option(
+    max_tokens: int | None = flag(
         None,
-        "N",
         f"The most new tokens. Default: {DEFAULT_MAX_TOKENS}; {CHAT_MAX_TOKENS:,} with --chat; "
         "a whole translation.",
+        "N",
     )
-    temperature: float | None = _option(
+    temperature: float | None = flag(
         None,
-        "T",
         f"0 always takes the likeliest token; higher is wilder. Default: {DEFAULT_TEMPERATURE}; "
         f"{CHAT_TEMPERATURE} with --chat.",
+        "T",
     )
-    top_k: int = _option(0, "K", "Choose among the K likeliest tokens, or list K for a blank.")
-    top_p: float = _option(1.0, "P", "Keep the fewest tokens whose probabilities add up to P.")
-    min_p: float = _option(0.0, "P", "Drop tokens below P times the likeliest's probability.")
-    repetition_penalty: float = _option(1.0, "R", "Above 1 discourages tokens already used.")
-    stop: list[str] | None = dataclasses.field(
-        default=None, metadata={"help": "End before this text. May be repeated.", "metavar": "TEXT"}
+    top_k: int = flag(0, "Choose among the K likeliest tokens, or list K for a blank.", "K")
+    top_p: float = flag(1.0, "Keep the fewest tokens whose probabilities add up to P.", "P")
+    min_p: float = flag(0.0, "Drop tokens below P times the likeliest's probability.", "P")
+    repetition_penalty: float = flag(1.0, "Above 1 discourages tokens already used.", "R")
+    stop: list[str] | None = flag(
+        None, "End before this text; \\n is a line break. May be repeated.", "TEXT"
     )
-    seed: int | None = _option(None, "N", "The same seed gives the same text.")
-    samples: int = _option(1, "N", "How many texts to draw for each prompt.")
-    back_up: bool = _option(
-        True, None, "Let the model finish the token that a prompt breaks off in."
+    seed: int | None = flag(None, "The same seed gives the same text.", "N")
+    samples: int = flag(1, "How many texts to draw for each prompt.", "N")
+    back_up: bool = flag(
+        True, "Let the model finish the token that a prompt breaks off in. On by default."
     )
 
     def __post_init__(self) -> None:
@@ -85,15 +81,15 @@ class Sampling:
 class Search:
     """Beam search."""
 
-    beam: int | None = _option(
+    beam: int | None = flag(
         None,
-        "N",
         f"Search with N candidates at once, without chance. Default: {DEFAULT_BEAM} to translate.",
+        "N",
     )
-    length_penalty: float = _option(
-        DEFAULT_LENGTH_PENALTY, "A", "Higher favours longer texts; 0 ranks by probability alone."
+    length_penalty: float = flag(
+        DEFAULT_LENGTH_PENALTY, "Higher favours longer texts; 0 ranks by probability alone.", "A"
     )
-    n_best: int = _option(1, "N", "Give the N best texts that the search found.")
+    n_best: int = flag(1, "Give the N best texts that the search found.", "N")
 
     def __post_init__(self) -> None:
         _check("n_best", self.n_best, 1 <= self.n_best <= MAX_BEAM, f"from 1 to {MAX_BEAM:,}")

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from tfm.model.device import check_device_name, choose_device
 from tfm.model.storage.locate import is_run, locate, split_checkpoint
-from tfm.tokenizer.errors import UsageError
 from tfm.tokenizer.settings import Notify
 
 if TYPE_CHECKING:
@@ -18,8 +17,6 @@ def load_model(name: str | Path, device: str = "auto", notify: Notify | None = N
     folder = locate(name, notify)
     base, last = split_checkpoint(name)
     run = is_run(folder)
-    if last and not run:
-        raise UsageError(f"{base} is not a run, so it has no last checkpoint. Leave off @last.")
 
     # Only now is torch imported, so that a mistyped name is refused at once.
     from tfm.model.storage.hf_import import load_hf

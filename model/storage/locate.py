@@ -26,7 +26,14 @@ def split_checkpoint(name: str | Path) -> tuple[str, bool]:
 
 def locate(name: str | Path, notify: Notify | None = None, *, weights: bool = True) -> Path:
     """The model's folder. A hub model is downloaded if need be, without `weights` if so asked."""
-    name, _ = split_checkpoint(name)
+    name, last = split_checkpoint(name)
+    folder = _find(name, notify, weights and not last)  # only a run has a last checkpoint
+    if last and not is_run(folder):
+        raise UsageError(f"{name} is not a run, so it has no last checkpoint. Leave off @last.")
+    return folder
+
+
+def _find(name: str, notify: Notify | None, weights: bool) -> Path:
     if not name:
         raise UsageError(f"MODEL is empty. Give {_WHAT}.")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's own fails on an unknown ~user
@@ -56,7 +63,10 @@ def load_tokenizer(name: str | Path, notify: Notify | None = None) -> Tokenizer:
     folder = path if only_tokenizer else locate(name, notify, weights=False)
     if is_run(folder):
         return layout.read_tokenizer(folder, layout.read_config(folder))
-    return hf_folder.read_tokenizer(folder)
+    tokenizer = hf_folder.read_tokenizer(folder)
+    if not only_tokenizer:
+        tokenizer.name = str(name)  # which says more than a path deep in the cache
+    return tokenizer
 
 
 def _check_folder(path: Path) -> Path:
@@ -73,6 +83,8 @@ def _check_folder(path: Path) -> Path:
 
 
 def _suggest(path: Path) -> str:
+    if "@" in path.name and os.path.lexists(run := str(path).rpartition("@")[0]):
+        return f"A run keeps two checkpoints: {run}@best and {run}@last."
     try:
         known = [entry.name for entry in path.parent.iterdir() if entry.is_dir()]
     except OSError:

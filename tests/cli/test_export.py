@@ -132,6 +132,13 @@ def test_force_does_not_write_through_a_link_in_the_old_folder(tfm, run, tmp_pat
     assert (tmp_path / "notes").read_text() == "mine"
 
 
+def test_a_folder_never_takes_the_place_or_the_name_of_a_file(tfm, run, tmp_path):
+    (tmp_path / "book.txt").write_text("mine")
+    assert "is a file" in refusal(tfm("export", run, "-o", tmp_path / "book.txt", "--force"))
+    assert (tmp_path / "book.txt").read_text() == "mine"
+    assert tfm("export", run, "-o", tmp_path / "a.gguf", "--format", "hf").code == 2
+
+
 def test_force_never_costs_a_run(tfm, run, tmp_path):
     other = tiny_run(tmp_path / "other")
     before = contents(tmp_path)

@@ -33,6 +33,7 @@ def results(done):
     ("arguments", "stdin", "expected"),
     [
         (["1"], "", "12\n3\x1b4\n"),
+        (["1", "--stop", "\\n"], "", "12\n"),
         (["3", "--no-echo"], "", "\x1b4\n"),
         (["-"], "x\n3\n", "x\n3\x1b4\n"),
         (["3", "--samples", 2], "", "3\x1b4\n---\n3\x1b4\n"),
@@ -48,6 +49,20 @@ def results(done):
 def test_what_is_printed(tfm, runs, arguments, stdin, expected):
     done = tfm("generate", runs / "reciter", *arguments, stdin=stdin)
     assert (done.code, done.out) == (0, expected), done.err
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "words"),
+    [
+        ("reciter", [], "To read one from stdin, give -"),
+        ("reciter", [__file__], "To read the file, give --input"),
+        ("reciter", ["1", "--length-penalty", 2], "--length-penalty has no effect"),
+        ("encoder", ["A [MASK].", "--samples", 2], "--samples has no effect"),
+    ],
+)
+def test_what_is_given_and_not_used_is_pointed_out(tfm, runs, model, arguments, words):
+    done = tfm("generate", runs / model, *arguments, "--top-k", 1, stdin="1")
+    assert done.code == 0 and words in done.err and "--top-k" not in done.err
 
 
 def test_a_terminal_is_shown_an_escape_rather_than_sent_it(tfm, runs, monkeypatch):

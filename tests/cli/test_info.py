@@ -113,6 +113,12 @@ def test_damage_is_found_without_loading_the_weights(tfm, run):
     assert "config.json is damaged" in refusal(tfm("info", run))
 
 
+def test_a_checkpoint_that_does_not_exist_is_refused(tfm, trained, tmp_path):
+    assert f"{trained}@last" in refusal(tfm("info", f"{trained}@first"))
+    result = tfm("info", f"{tiny_checkpoint(tmp_path, 'gpt2')}@last")
+    assert result.code == 2 and "is not a run" in result.err
+
+
 def test_a_name_is_shown_as_text(tfm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tiny_run(tmp_path / "[red]\x1b[2J")

@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -31,7 +32,7 @@ def test_training_reports_what_the_file_then_does(tfm):
     ratio = len(text.encode()) / len(Tokenizer.from_file("new.json").encode(text))
     assert "280 tokens" in result.out and f"{ratio:.2f} bytes per token" in result.out
     assert "The first 8 merges" in result.out
-    assert "Merging" in result.err and "Next: tfm tokenize --tokenizer new.json" in result.err
+    assert "Merging" in result.err and "tfm tokenize --tokenizer new.json" in result.out
     again = tfm("tokenize", "-", "-o", "b.json", "--vocab-size", 280, "--json", stdin=text)
     assert json.loads(again.out) == {
         "output": "b.json",
@@ -125,6 +126,8 @@ def test_merges_and_steps_as_json(tfm):
         ("--tokenizer t.json book.txt --text hi", "only one"),
         ("--tokenizer t.json book.txt -o x.json", "Leave one out"),
         ("--tokenizer t.json --merges 0", "1 or more"),
+        (f"book.txt -o new.json --word {'a' * 101}", "1 to 100 characters"),
+        ("book.txt -o new.json --source-field a", "No such option"),
         ("--tokenizer t.json --decode 600", "0 to 599"),
         ("--tokenizer t.json --decode 1,-1", "'-1'"),
         ("--tokenizer t.json --decode 1.5", "'1.5'"),
@@ -133,6 +136,12 @@ def test_merges_and_steps_as_json(tfm):
 def test_wrong_usage(tfm, arguments, cause):
     result = tfm("tokenize", *arguments.split())
     assert (result.code, result.out) == (2, "") and cause in result.err
+    assert not Path("new.json").exists()
+
+
+def test_a_text_given_as_a_file_is_pointed_to_its_flag(tfm):
+    result = tfm("tokenize", "--tokenizer", "t.json", "Hello world")
+    assert result.code == 1 and "--text" in result.err
 
 
 def test_ctrl_c_stops_training_quietly_and_writes_nothing(tmp_path):
