@@ -39,11 +39,13 @@ function bitmap(matrix) {
 function drawMap(matrix) {
   const canvas = byId("map"), pen = canvas.getContext("2d"), ratio = devicePixelRatio;
   const longest = Math.max(matrix.rows.length, matrix.columns.length);
-  cell = Math.max(1, Math.min(36, Math.floor(520 / longest)), longest <= 100 ? 12 : 1);
+  const room = Math.min(520, byId("frame").clientWidth - 1.5 * LABEL_SPACE);
+  cell = Math.max(1, Math.min(36, Math.floor(room / longest)), longest <= 100 ? 12 : 1);
   margin = cell >= 12 ? LABEL_SPACE : 0;
   const [width, height] = [matrix.columns, matrix.rows].map((side) => side.length * cell);
-  [canvas.width, canvas.height] = [(2 * margin + width) * ratio, (margin + height) * ratio];
-  canvas.style.width = `${2 * margin + width}px`;
+  const whole = 1.5 * margin + width; // the last column's name leans out to the right
+  [canvas.width, canvas.height] = [whole * ratio, (margin + height) * ratio];
+  canvas.style.width = `${whole}px`;
   pen.scale(ratio, ratio);
   pen.imageSmoothingEnabled = false;
   pen.drawImage(matrix.bitmap, margin, margin, width, height);
@@ -136,4 +138,5 @@ document.onkeydown = (event) => {
     show(current + step);
   }
 };
+window.onresize = () => drawMap(matrices[current]);
 show(data.first);

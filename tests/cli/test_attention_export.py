@@ -117,3 +117,12 @@ def test_the_page_works_in_a_real_browser_without_a_network(tfm, run, tmp_path):
             event["request"]["url"] for event in browser.heard("Network.requestWillBeSent")
         ]
         assert requested == [page.as_uri()]
+
+
+def test_a_sentences_map_fits_the_room_that_the_page_has(tfm, run, tmp_path):
+    page = tmp_path / "page.html"
+    explain(tfm, run, "The dog bites the man, and the man bites the dog.", "-o", page)
+    with chromium(tmp_path / "profile") as browser:
+        browser.open(page)
+        browser.evaluate("byId('frame').style.width = '480px'; dispatchEvent(new Event('resize'))")
+        assert browser.evaluate("byId('map').clientWidth") <= 480
