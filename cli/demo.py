@@ -72,7 +72,7 @@ def _text_tour(run: Path, data: Path, time: str) -> list[Step]:
         ("Cut a sentence into tokens", ["tokenize", "--tokenizer", tokenizer, "--text", sentence]),
         (
             "Train a Transformer to predict the next token",
-            ["train", text, "-o", run, "--time", time],
+            ["train", text, "--tokenizer", tokenizer, "-o", run, "--time", time],
         ),
         ("Let it write", ["generate", run, "A function", "--max-tokens", 80, "--seed", 1]),
         ("See where its attention goes", ["explain-attention", run, sentence]),

@@ -1,8 +1,8 @@
 """`tfm evaluate`: its flags, and the checks that need no model. The work is in `evaluating`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,6 +11,7 @@ from tfm.cli.console import note
 from tfm.model.device import check_device_name
 from tfm.model.inference.settings import DEFAULT_BEAM, DEFAULT_LENGTH_PENALTY, Search
 from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.flags import flag
 from tfm.tokenizer.settings import ReadSettings
 
 EXAMPLES = options.examples(
@@ -20,16 +21,12 @@ EXAMPLES = options.examples(
 )
 
 
-def _flag(default: Any, help: str, metavar: str | None = None) -> Any:
-    return field(default=default, metadata={"help": help, "metavar": metavar})
-
-
 @dataclass(frozen=True)
 class OnText:
     """On text."""
 
-    surprise: bool = _flag(False, "Also show the text, with each token coloured by its loss.")
-    context: int | None = _flag(None, "Score in windows shorter than the model's context.", "N")
+    surprise: bool = flag(False, "Also show the text, with each token coloured by its loss.")
+    context: int | None = flag(None, "Score in windows shorter than the model's context.", "N")
 
     def __post_init__(self) -> None:
         if self.context is not None and self.context < 1:
@@ -40,11 +37,11 @@ class OnText:
 class OnPairs:
     """On pairs."""
 
-    source: Path | None = _flag(None, "Sentences to translate, one on each line.", "FILE")
-    target: Path | None = _flag(None, "Their right translations, line for line.", "FILE")
-    pairs: Path | None = _flag(None, "Both in one TSV, CSV or JSON Lines file.", "FILE")
-    beam: int = _flag(DEFAULT_BEAM, "Hypotheses to keep; 1 is greedy.", "N")
-    length_penalty: float = _flag(DEFAULT_LENGTH_PENALTY, "Higher favours longer outputs.", "A")
+    source: Path | None = flag(None, "Sentences to translate, one on each line.", "FILE")
+    target: Path | None = flag(None, "Their right translations, line for line.", "FILE")
+    pairs: Path | None = flag(None, "Both in one TSV, CSV or JSON Lines file.", "FILE")
+    beam: int = flag(DEFAULT_BEAM, "Hypotheses to keep; 1 is greedy.", "N")
+    length_penalty: float = flag(DEFAULT_LENGTH_PENALTY, "Higher favours longer outputs.", "A")
 
     def __post_init__(self) -> None:
         if (self.source is None) != (self.target is None):
@@ -77,12 +74,19 @@ def command(
         raise UsageError("Give one thing to score on: FILE, --source with --target, or --pairs.")
     if not files and on_text != OnText():
         raise UsageError("--surprise and --context are for text. Leave them out with pairs.")
+    if files and on_pairs != OnPairs():
+        raise UsageError("--beam and --length-penalty are for pairs. Leave them out with text.")
     if quantize and device not in ("auto", "cpu"):
         raise UsageError(f"--quantize int8 runs on the CPU. Leave out it or --device {device}.")
 
+    from tfm.model.storage.summary import summarise
     from tfm.tokenizer.corpus import Corpus
     from tfm.tokenizer.pairs import read_aligned, read_pair_table
 
+    architecture = summarise(model, note).config.architecture
+    if (architecture == "encoder-decoder") == bool(files):
+        wanted = "--pairs, or --source and --target" if files else "a FILE of text"
+        raise UsageError(f"{model} is a model of the {architecture} kind. Score it on {wanted}.")
     corpus = Corpus(files, reading, note) if files else None
     pairs = read_pair_table(on_pairs.pairs, reading, note) if on_pairs.pairs else []
     if on_pairs.source and on_pairs.target:

@@ -74,7 +74,7 @@ def command(
 
     from tfm.cli import train_display
     from tfm.model.training import sitting
-    from tfm.model.training.team import LeaderFailedError
+    from tfm.model.training.team import AnotherRankError
 
     if resume:
         events = sitting.resume(folder, settings, started=started, notify=notify)
@@ -82,13 +82,15 @@ def command(
         events = sitting.start(
             files or [], folder, settings, force=force, started=started, notify=notify
         )
-    if not leads:
-        try:
+    try:
+        if not leads:
             list(events)
-        except LeaderFailedError:
-            raise typer.Exit(1) from None
-        return
-    end = train_display.Display().follow(events, summarise=not as_json)
+            return
+        end = train_display.Display().follow(events, summarise=not as_json)
+    except AnotherRankError:
+        raise typer.Exit(1) from None
+    finally:
+        events.close()
     if as_json:
         write_json(train_display.as_json(end))
     if end.signal:

@@ -2,19 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from rich.live import Live
 
 from tfm.cli.console import console, show
+from tfm.cli.views import theme
 from tfm.cli.views import training as views
 from tfm.cli.views.curves import loss_chart
 from tfm.cli.views.safe import visible
 from tfm.model.storage.layout import read_metrics
-from tfm.model.training.events import Event, Finished, Planned, Stepped, Validated
+from tfm.model.training.events import Event, Events, Finished, Planned, Stepped, Stopping, Validated
 
-_LINES = 20  # of plain progress
+_LINES = 10  # of plain progress
+_MOST_POINTS = 600  # drawing must not slow down a long run
 
 
 class Display:
@@ -25,22 +27,19 @@ class Display:
         self._now: Stepped | None = None
         self._validated: Validated | None = None
         self._lines = 0
+        self._live = Live(console=self.console, auto_refresh=False, transient=True)
 
-    def follow(self, events: Iterator[Event], summarise: bool = True) -> Finished:
-        with (
-            self.console.status("Reading and tokenizing…")
-            if self._animated
-            else contextlib.nullcontext()
-        ):
+    def follow(self, events: Events, summarise: bool = True) -> Finished:
+        with self._on_a_terminal(self.console.status("Reading and tokenizing…")):
             plan = next(events)
         assert isinstance(plan, Planned)
         self.console.print(views.plan_view(plan), crop=False)
         self._history = plan.history
-        live = Live(console=self.console, auto_refresh=False, transient=True)
-        with live if self._animated else contextlib.nullcontext():
+        with self._on_a_terminal(self._live):
             for event in events:
-                if not isinstance(event, Finished):
-                    self._update(event, live)
+                # A terminal or a pipe that has closed must not keep the run from being saved.
+                with contextlib.suppress(OSError, SystemExit):
+                    self._update(event)
         assert isinstance(event, Finished)
         if self._animated:
             self.console.print(loss_chart(read_metrics(plan.folder)))
@@ -49,40 +48,41 @@ class Display:
             show(*views.summary_view(plan, event))
         return event
 
-    def _update(self, event: Event, live: Live) -> None:
-        if isinstance(event, Stepped):
+    def _on_a_terminal(self, drawing: AbstractContextManager[Any]) -> AbstractContextManager[Any]:
+        return drawing if self._animated else contextlib.nullcontext()
+
+    def _update(self, event: Event) -> None:
+        if isinstance(event, Stopping):
+            self.console.print("Saving. Another Ctrl-C quits without it.", style=theme.MUTED)
+        elif isinstance(event, Stepped):
             self._now = event
             self._history.append({"step": event.step, "train_bits_per_byte": event.bits_per_byte})
         elif isinstance(event, Validated):
             self._validated = event
             self._history.append({"step": event.step, "valid_bits_per_byte": event.bits_per_byte})
-        if len(self._history) > 600:  # drawing must not slow down a long run
-            self._history = [
-                r for i, r in enumerate(self._history) if i % 2 or "valid_bits_per_byte" in r
-            ]
-        if self._now is None:
-            return
-        if self._animated:
-            height = (
-                9
-                if self.console.height >= 30 or not (self._validated and self._validated.examples)
-                else 5
-            )
-            live.update(
-                views.live_view(self._now, self._validated, self._history, height), refresh=True
-            )
-        else:
+        if self._now and self._animated:
+            self._draw(self._now)
+        elif self._now:
             self._print_line(self._now, event)
+
+    def _draw(self, now: Stepped) -> None:
+        if len(self._history) > _MOST_POINTS:
+            rows = enumerate(self._history)
+            self._history = [row for i, row in rows if i % 2 or "valid_bits_per_byte" in row]
+        crowded = self._validated and self._validated.examples and self.console.height < 30
+        view = views.live_view(now, self._validated, self._history, 5 if crowded else 9)
+        self._live.update(view, refresh=True)
 
     def _print_line(self, now: Stepped, event: Event) -> None:
         validated = event if isinstance(event, Validated) else None
-        if validated or self._lines < int(now.progress * _LINES) < _LINES:
-            self._lines = int(now.progress * _LINES)
-            self.console.print(views.progress_line(now, validated), soft_wrap=True)
-        for example in validated.examples[:1] if validated else []:
-            self.console.print(
-                visible(f"      {example.prompt} -> {example.output}"), soft_wrap=True
-            )
+        lines = [views.progress_line(now, validated)]
+        if validated:
+            lines += [f"      {e.prompt} -> {e.output}" for e in validated.examples[:1]]
+        # Halfway between the round percentages, at which validations tend to come.
+        part = int(now.progress * _LINES + 0.5)
+        if validated or (part > self._lines and now.progress < 1):
+            self._lines = part
+            self.console.print("\n".join(map(visible, lines)), soft_wrap=True)
 
 
 def as_json(end: Finished) -> dict[str, Any]:

@@ -6,9 +6,10 @@
 >>> attention(model, "The dog bit the man.").weights[1, 0]           # doctest: +SKIP
 """
 
+import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from tfm.model.probe import Kind
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import Model
 from tfm.model.training import sitting
-from tfm.model.training.events import Event, Finished
+from tfm.model.training.events import Event, Events, Finished
 from tfm.model.training.request import check_new_run, check_resume
 from tfm.model.training.settings import Settings
 from tfm.tokenizer.errors import TfmError, UsageError, did_you_mean
@@ -120,14 +121,15 @@ def attention(
 
 
 def _finish(
-    events: Iterator[Event],
+    events: Events,
     folder: Path,
     settings: Settings,
     on_event: Callable[[Event], None] | None,
 ) -> Model:
-    for event in events:
-        if on_event:
-            on_event(event)
+    with contextlib.closing(events):
+        for event in events:
+            if on_event:
+                on_event(event)
     if isinstance(event, Finished) and event.signal:
         raise KeyboardInterrupt  # the run is saved; now the program gets its turn to stop
     return load(folder, settings.machine.device or "auto")

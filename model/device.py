@@ -1,6 +1,8 @@
 """The one place that chooses a device and a precision. Importing it does not import torch."""
 
+import contextlib
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from tfm.tokenizer.errors import TfmError, UsageError
@@ -66,10 +68,13 @@ def free_memory(device: "torch.device") -> int:
 
 
 def free_host_memory() -> int:
-    """Free main memory, or what is left under `ulimit -v` if that is less."""
+    """Free main memory, or what is left under `ulimit -v` or a container's limit."""
     import psutil
 
     free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # no such files, or a limit of "max"
+        allowed = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        free = min(free, max(0, allowed - psutil.Process().memory_info().rss))
     if hasattr(psutil, "RLIMIT_AS"):
         process = psutil.Process()
         limit = process.rlimit(psutil.RLIMIT_AS)[0]

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.facts import Facts
+from tfm.cli.views.facts import Facts, plural
 from tfm.cli.views.ramps import DARK, Scale, colours, filled
 from tfm.cli.views.safe import visible
 from tfm.model.training.evaluation import TextScores
@@ -19,10 +19,13 @@ _SCALE = Scale(top=12.0)  # bits
 
 def text_scores(scores: TextScores, masked: bool) -> RenderableType:
     scored = "hidden token" if masked else "token"
+    compared = (
+        "estimated from blanks, so unlike a decoder's" if masked else "fair between tokenizers"
+    )
     rows = [
         (
             "Bits per byte",
-            _figure(f"{scores.bits_per_byte:.4f}", "lower is better; fair between any tokenizers"),
+            _figure(f"{scores.bits_per_byte:.4f}", f"lower is better; {compared}"),
         ),
         ("Loss", _figure(f"{scores.loss:.4f}", f"nats a {scored}", "")),
         (
@@ -33,7 +36,7 @@ def text_scores(scores: TextScores, masked: bool) -> RenderableType:
                 "",
             ),
         ),
-        ("Text", Text(f"{scores.tokens:,} tokens, {scores.bytes:,} bytes")),
+        ("Text", Text(f"{plural(scores.tokens, 'token')}, {plural(scores.bytes, 'byte')}")),
     ]
     return Facts(rows)
 

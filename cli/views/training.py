@@ -10,7 +10,7 @@ from rich.text import Text
 from tfm.cli.console import command_line
 from tfm.cli.views import theme
 from tfm.cli.views.curves import loss_chart
-from tfm.cli.views.facts import Facts, amount, commands, duration, file_size
+from tfm.cli.views.facts import Facts, amount, commands, duration, file_size, plural
 from tfm.cli.views.safe import visible
 from tfm.model.shapes import count_parameters
 from tfm.model.training.events import Example, Finished, Planned, Stepped, Validated
@@ -42,7 +42,7 @@ def _data(plan: Planned) -> str:
     data = plan.data
     train, valid = file_size(data.train_bytes), file_size(data.valid_bytes)
     if data.train_pairs:
-        train, valid = f"{data.train_pairs:,} pairs", f"{data.valid_pairs:,}"
+        train, valid = plural(data.train_pairs, "pair"), f"{data.valid_pairs:,}"
     return f"{train} to train on, {valid} {'held out ' * data.held_out}to validate on"
 
 
@@ -64,17 +64,17 @@ def _learning(plan: Planned) -> str:
         f"{recipe.batch_tokens:,} tokens a step" + (f" in {passes} passes" if passes > 1 else ""),
         f"LoRA of rank {recipe.lora}" if recipe.lora else "",
         f"dropout {plan.model.dropout:g}" if plan.model.dropout else "",
-        f"token noise {recipe.token_noise:g}" if recipe.token_noise else "",
+        f"{recipe.split_tokens:.0%} of tokens split" if recipe.split_tokens else "",
     ]
     return ", ".join(filter(None, parts))
 
 
 def _budget(plan: Planned) -> str:
     recipe, how = plan.recipe, plan.execution
-    length = duration(recipe.seconds) if recipe.seconds else f"{recipe.steps:,} steps"
+    length = duration(recipe.seconds) if recipe.seconds else plural(recipe.steps or 0, "step")
     parts = [
         f"{length} on {how.device}",
-        f"{how.threads} thread{'s' * (how.threads > 1)}" if how.device == "cpu" else "",
+        plural(how.threads, "thread") if how.device == "cpu" else "",
         f"{how.ranks} ranks with {'FSDP' if how.fsdp else 'DDP'}" if how.ranks > 1 else "",
         how.precision,
         "compiled" if how.compile else "",
@@ -119,19 +119,22 @@ def _losses(now: Stepped, validated: Validated | None) -> str:
 def examples_view(examples: list[Example], references: bool = True) -> RenderableType:
     rows: list[tuple[str, str | Text]] = []
     for example in examples:
-        rows += [("Given", example.prompt), ("Model", Text(visible(example.output), theme.ACCENT))]
+        rows += [
+            ("Given", example.prompt),
+            ("Model", Text(visible(example.output) or "(nothing yet)", theme.ACCENT)),
+        ]
         if references and example.reference is not None:
-            rows.append(("Original", Text(visible(example.reference), theme.MUTED)))
+            rows.append(("Expected", Text(visible(example.reference), theme.MUTED)))
     return Facts(rows)
 
 
 def summary_view(plan: Planned, end: Finished) -> list[RenderableType]:
-    passes = end.tokens / plan.data.train_tokens
+    seen = f"{end.epochs:,.1f} passes over" if end.epochs > 1 else f"{_percent(end.epochs)} of"
     title = Text.assemble(
         ("Trained" if end.complete else "Paused", f"bold {theme.GOOD}"),
         f" {visible(str(end.folder))}",
         (
-            f"  {end.step:,} steps in {duration(end.seconds)}, {passes:,.1f} passes over the data",
+            f"  {plural(end.step, 'step')} in {duration(end.seconds)}, {seen} the data",
             theme.MUTED,
         ),
     )
@@ -142,10 +145,13 @@ def summary_view(plan: Planned, end: Finished) -> list[RenderableType]:
     if scores := end.translation:
         rows.append(("BLEU", (
             f"{scores.bleu:.1f}, chrF {scores.chrf:.1f}, {scores.exact:.1%} exact, on "
-            f"{scores.sentences:,} validation pairs"
+            f"{plural(scores.sentences, 'validation pair')}"
         )))  # fmt: skip
-    if end.overfitted:
+    if end.overfitted and end.complete:
         rows.append(("Overfitted", Text(_overfitting(end), theme.WARNING)))
+    elif end.worsened and end.complete:
+        advice = f"The best weights, from step {end.best_step:,}, are kept. Try a lower --lr."
+        rows.append(("Worse", Text(f"The last steps did harm. {advice}", theme.WARNING)))
     parts: list[RenderableType] = [title, Facts(rows)]
     if end.examples and plan.recipe.task == "causal":
         prompt, output = (
@@ -159,7 +165,7 @@ def summary_view(plan: Planned, end: Finished) -> list[RenderableType]:
 
 def _result(plan: Planned, end: Finished) -> Text:
     what = "the validation text"
-    what = f"{end.validated_share:.0%} of {what}" if end.validated_share < 1 else what
+    what = f"{_percent(end.validated_share)} of {what}" if end.validated_share < 1 else what
     start = end.starting_bits_per_byte
     before = "" if start is None else f" ({start:.3f} before fine-tuning)"
     figure = (f"{end.bits_per_byte:.3f} bits per byte", f"bold {theme.ACCENT}")
@@ -171,11 +177,17 @@ def _meaning(plan: Planned, end: Finished) -> str:
         return (
             "How many yes-or-no questions it needs to guess each byte of a blank. Lower is better."
         )
+    if end.bits_per_byte >= 8:
+        return "That is no better than blind guessing, which takes 8. It needs more training."
     given = "Given its source, a target" if plan.recipe.task == "pairs" else "Text"
     return (
         f"{given} that the model has never seen could be stored in {end.bits_per_byte / 8:.0%} "
         "of its size by using the model's guesses. Lower is better; 8 bits is blind guessing."
     )
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
 
 
 def _overfitting(end: Finished) -> str:

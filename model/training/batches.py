@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tfm.model.training.splitting import split_some
+
 IGNORED = -100  # a target that is not scored
 
 
@@ -74,8 +76,8 @@ class Batch:
 class Dataset(Protocol):
     tokens: np.ndarray
 
-    def batch(self, seed: int, step: int, size: int, window: int, noise: float) -> Batch:
-        """A training batch of about `size` tokens, with a share `noise` of the inputs replaced."""
+    def batch(self, seed: int, step: int, size: int, window: int, splits: float) -> Batch:
+        """A training batch of about `size` tokens, of which a share `splits` is split in two."""
 
     def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
         """Everything once, for scoring; or about `limit` tokens from evenly spread places."""
@@ -84,29 +86,35 @@ class Dataset(Protocol):
 class Text:
     """Windows on a stream of tokens, in which each token's target is the next."""
 
-    def __init__(self, tokens: np.ndarray, context: int) -> None:
+    def __init__(self, tokens: np.ndarray, context: int, halves: np.ndarray | None = None) -> None:
         self.tokens = tokens
         self.context = context
+        self.halves = halves  # see `splitting`
 
-    def batch(self, seed: int, step: int, size: int, window: int, noise: float) -> Batch:
+    def batch(self, seed: int, step: int, size: int, window: int, splits: float) -> Batch:
+        window = min(window, self.context)
         rows = max(1, size // window)
         numbers = range(step * rows, (step + 1) * rows)
-        starts = np.array([self._start(seed, number, window) for number in numbers])
+        windows = self._read(np.array([self._start(seed, n, window) for n in numbers]), window)
         random = np.random.default_rng([seed, step])
-        batch = self._examples(starts, window, random)
-        return with_noise(batch, self.tokens, noise, random)
+        if splits and self.halves is not None:
+            windows = split_some(windows, self.halves, splits, random)
+        return self._examples(windows, random)
 
     def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
         whole, rest = divmod(len(self.tokens) - 1, self.context)
         starts = spread(whole, None if limit is None else limit // self.context) * self.context
         random, rows = np.random.default_rng(0), max(1, size // self.context)
         for first in range(0, len(starts), rows):
-            yield self._examples(starts[first : first + rows], self.context, random)
+            yield self._examples(self._read(starts[first : first + rows], self.context), random)
         if rest and len(starts) == whole:
-            yield self._examples(np.array([whole * self.context]), rest, random)
+            yield self._examples(self._read(np.array([whole * self.context]), rest), random)
 
-    def _examples(self, starts: np.ndarray, window: int, random: np.random.Generator) -> Batch:
-        windows = self.tokens[starts[:, None] + np.arange(window + 1)].astype(np.int64)
+    def _read(self, starts: np.ndarray, window: int) -> np.ndarray:
+        """(rows, window + 1): one token more, to be the last target."""
+        return self.tokens[starts[:, None] + np.arange(window + 1)].astype(np.int64)
+
+    def _examples(self, windows: np.ndarray, random: np.random.Generator) -> Batch:
         return Batch.of(windows[:, :-1], windows[:, 1:])
 
     def _start(self, seed: int, number: int, window: int) -> int:
@@ -128,11 +136,8 @@ class MaskedText(Text):
         super().__init__(tokens, context - len(frame) + 1)
         self.mask_id, self.frame, self.share = mask_id, frame, share
 
-    def batch(self, seed: int, step: int, size: int, window: int, noise: float) -> Batch:
-        return super().batch(seed, step, size, min(window, self.context), noise)
-
-    def _examples(self, starts: np.ndarray, window: int, random: np.random.Generator) -> Batch:
-        ids = self.tokens[starts[:, None] + 1 + np.arange(window)].astype(np.int64)
+    def _examples(self, windows: np.ndarray, random: np.random.Generator) -> Batch:
+        ids, window = windows[:, 1:], windows.shape[1] - 1
         hidden = random.random(ids.shape).argsort(axis=1) < max(1, round(self.share * window))
         at = self.frame.index(IGNORED)
         margins = ((0, 0), (at, len(self.frame) - at - 1))
@@ -140,17 +145,6 @@ class MaskedText(Text):
         inputs[:, :at], inputs[:, at + window :] = self.frame[:at], self.frame[at + 1 :]
         targets = np.pad(np.where(hidden, ids, IGNORED), margins, constant_values=IGNORED)
         return Batch.of(inputs, targets)
-
-
-def with_noise(
-    batch: Batch, tokens: np.ndarray, share: float, random: np.random.Generator
-) -> Batch:
-    """Replace some inputs with tokens from elsewhere, so that a text is harder to memorise."""
-    if share:
-        ids = batch.ids.numpy()[:, 1:]
-        chosen = random.random(ids.shape) < share
-        ids[chosen] = tokens[random.integers(len(tokens), size=chosen.sum())]
-    return batch
 
 
 def spread(total: int, wanted: int | None) -> np.ndarray:

@@ -27,11 +27,13 @@ class Tally:
     tokens: int = 0
     best_step: int = 0
     best_loss: float | None = None
+    budget_seconds: float | None = None  # what `progress` is a share of, in a timed run
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             kinds = (int,) if name in ("step", "tokens", "best_step") else (int, float)
-            if not (type(value) in kinds and value >= 0) and (name, value) != ("best_loss", None):
+            absent = value is None and name in ("best_loss", "budget_seconds")
+            if not (absent or (type(value) in kinds and value >= 0)):
                 raise ValueError(f"{name} is {value!r}")
 
 

@@ -1,16 +1,13 @@
-"""How far along a run is, when to validate, and when to stop."""
+"""How far along a run is, when to report and save, and when to stop."""
 
-import contextlib
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from types import FrameType
 
 from tfm.model.training.checkpoint import Tally
 from tfm.model.training.recipe import Recipe
 
+_REPORT_EVERY = 0.25  # seconds; reading the loss is the only time that we wait for a GPU
 _SAVE_EVERY = 120.0  # seconds, at the most, unless saving is slow
+_ENDS = 0.8  # seconds for Python to start, for the closing sample, and for Python to exit
 
 
 class Clock:
@@ -18,19 +15,16 @@ class Clock:
 
     def __init__(self, recipe: Recipe, tally: Tally, started: float) -> None:
         self.recipe = recipe
-        self.reserve = 0.0  # seconds kept back for the last validation, the save and the summary
         self._origin = started - tally.seconds  # as if all the sittings had been one
+        self._save_cost = 0.0  # of validating and saving; a guess until it has been done once
+        self._has_saved = False
+        self.begin(tally)
+
+    def begin(self, tally: Tally) -> None:
+        """The first step is about to be taken."""
+        self._began = self._reported = self._saved = time.monotonic()
         self._first_progress = self._progress = tally.progress
-        self._began = self._saved = time.monotonic()
-        self._save_cost = 0.0
-
-    def begin(self) -> None:
-        """Progress counts from here, the first step."""
-        self._began = time.monotonic()
-
-    @property
-    def has_saved(self) -> bool:
-        return self._save_cost > 0
+        self._first_tokens = tally.tokens
 
     @property
     def seconds(self) -> float:
@@ -38,16 +32,17 @@ class Clock:
 
     @property
     def spare_seconds(self) -> float:
-        return float("inf") if self.recipe.seconds is None else self.recipe.seconds - self.seconds
+        if self.recipe.seconds is None:
+            return float("inf")
+        return self.recipe.seconds - self.seconds - _ENDS
 
     def progress(self, step: int) -> float:
         if self.recipe.steps is not None:
             self._progress = step / self.recipe.steps
         else:
             used = time.monotonic() - self._began
-            share = used / max(1e-9, used + max(0.0, self.spare_seconds - self.reserve))
-            reached = 1 - (1 - self._first_progress) * (1 - share)
-            self._progress = max(self._progress, reached)
+            share = used / max(1e-9, used + max(0.0, self.spare_seconds - self._finishing()))
+            self._progress = max(self._progress, 1 - (1 - self._first_progress) * (1 - share))
         return self._progress
 
     def seconds_left(self) -> float:
@@ -56,42 +51,29 @@ class Clock:
         pace = (time.monotonic() - self._began) / max(1e-9, self._progress - self._first_progress)
         return pace * (1 - self._progress)
 
+    def report_is_due(self) -> bool:
+        return time.monotonic() - self._reported > _REPORT_EVERY
+
+    def report(self, tally: Tally, validation_tokens: int) -> float:
+        """Returns the tokens a second of this sitting."""
+        self._reported = time.monotonic()
+        speed = (tally.tokens - self._first_tokens) / max(1e-6, self._reported - self._began)
+        if not self._has_saved:
+            self._save_cost = validation_tokens / speed / 2
+        return speed
+
     def save_is_due(self) -> bool:
-        return time.monotonic() - self._saved > max(_SAVE_EVERY, 50 * self._save_cost)
+        return time.monotonic() - self._saved > max(_SAVE_EVERY, 25 * self._save_cost)
 
-    @contextlib.contextmanager
-    def saving(self) -> Iterator[None]:
-        began = time.monotonic()
-        yield
-        self._saved = time.monotonic()
-        self._save_cost = self._saved - began
+    def saved(self, cost: float) -> None:
+        self._saved, self._save_cost, self._has_saved = time.monotonic(), cost, True
+
+    def _finishing(self) -> float:
+        """One more validation and, for pairs, translating the validation sentences."""
+        translating = min(10 * self._save_cost, 0.03 * (self.recipe.seconds or 0)) + 0.3
+        return 1.3 * self._save_cost + (translating if self.recipe.task == "pairs" else 0.0)
 
 
-@contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM, so that the step can end and be saved. A second Ctrl-C quits."""
-    received: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
-        yield received
-        return
-
-    def remember(number: int, frame: FrameType | None) -> None:
-        # A wrapper such as torchrun passes on a Ctrl-C that the terminal has sent us already.
-        if number == signal.SIGINT and received and time.monotonic() - first[0] > 1:
-            raise KeyboardInterrupt
-        first.append(time.monotonic())
-        received.append(number)
-
-    first: list[float] = []
-    names = [name for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    numbers = [getattr(signal, name) for name in names]
-    before = {
-        number: signal.signal(number, remember)
-        for number in numbers
-        if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN  # as under nohup
-    }
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def crossed(before: float, after: float, parts: int) -> bool:
+    """Whether progress passed from one of `parts` equal stretches into another."""
+    return int(after * parts + 1e-9) > int(before * parts + 1e-9)

@@ -60,8 +60,6 @@ def score_text(
 
     `watch` is given each batch's target ids, their losses, and the number of tokens in all.
     """
-    if model.config.architecture == "encoder-decoder":
-        raise UsageError(f"{model.name} translates. Give --source and --target, or --pairs.")
     if (context or 0) > model.config.context:
         raise UsageError(f"{model.name} has a context of {model.config.context:,}. Ask for less.")
     share = SCORED_MASK_SHARE if model.config.architecture == "encoder" else None

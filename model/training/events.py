@@ -1,5 +1,6 @@
 """What training reports as it goes. The command line draws these; a program may read them."""
 
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,13 @@ class Stepped:
 
 
 @dataclass(frozen=True)
+class Stopping:
+    """A signal has arrived. The run is about to be saved."""
+
+    step: int
+
+
+@dataclass(frozen=True)
 class Example:
     prompt: str
     output: str
@@ -77,6 +85,7 @@ class Finished:
     step: int
     seconds: float
     tokens: int
+    epochs: float
     best_step: int
     loss: float  # these two are on the validation text, with the best weights
     bits_per_byte: float
@@ -90,9 +99,16 @@ class Finished:
 
     @property
     def overfitted(self) -> bool:
-        """Validation got worse again, or the training text is predicted far better than it."""
-        worsened = self.last_bits_per_byte > 1.01 * self.bits_per_byte
-        return worsened or self.train_bits_per_byte < 0.6 * self.last_bits_per_byte
+        """Data that was seen again is predicted far better than validation, or at its cost."""
+        gap = self.train_bits_per_byte / max(self.last_bits_per_byte, 1e-9)
+        hardly_wrong = self.bits_per_byte < 0.05  # where both are near zero, ratios are noise
+        return self.epochs > 1 and not hardly_wrong and gap < (1.0 if self.worsened else 0.6)
+
+    @property
+    def worsened(self) -> bool:
+        """The last weights are clearly worse than the best."""
+        return self.last_bits_per_byte > 1.01 * self.bits_per_byte + 0.001
 
 
-Event = Planned | Stepped | Validated | Finished
+Event = Planned | Stepped | Stopping | Validated | Finished
+Events = Generator[Event, None, None]  # close it to free the run's folder early

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from typing import cast
 
 import torch
@@ -31,7 +32,8 @@ def plan_execution(
 ) -> Execution:
     """Raises if the model cannot fit, before anything of its size is allocated."""
     machine = settings.machine
-    free = 0.85 * free_memory(team.device)
+    sharing = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if team.device.type == "cpu" else 1
+    free = 0.85 * free_memory(team.device) / sharing
     fixed = fixed_bytes(config, bool(recipe.lora))
     fsdp = team.size > 1 and (fixed > free / 2 if machine.fsdp is None else machine.fsdp)
     if machine.fsdp and not fsdp:
@@ -62,7 +64,7 @@ def plan_execution(
 
 def agreed(how: Execution, team: Team) -> Execution:
     """Ranks see different free memory, yet must all split a step in the same way."""
-    accumulate, recomputing, fsdp = team.follow(
+    accumulate, recomputing, fsdp = team.highest(
         how.accumulate, how.checkpoint_activations, how.fsdp
     )
     return dataclasses.replace(

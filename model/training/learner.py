@@ -115,8 +115,9 @@ class Learner:
 
     def _state(self) -> Iterator[tuple[str, str, Tensor]]:
         """This rank's part of everything that training changes, as (kind, weight's name, part)."""
-        yield from (("trained", n, local(w)) for n, w in self.network.named_parameters())
+        # The average comes first: `restore` reads it from memory that the network has adopted.
         yield from (("average", name, mean) for name, mean in self.average.items())
+        yield from (("trained", n, local(w)) for n, w in self.network.named_parameters())
         for optimizer in self.optimizers:
             for kind, tensors in optimizer.state.items():
                 yield from ((kind, name, tensor) for name, tensor in tensors.items())

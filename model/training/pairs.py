@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfm.model.training.batches import IGNORED, Batch, spread, with_noise
+from tfm.model.training.batches import IGNORED, Batch, spread
 
 
 class Pairs:
@@ -29,12 +29,11 @@ class Pairs:
         )
         return source, target
 
-    def batch(self, seed: int, step: int, size: int, window: int, noise: float) -> Batch:
+    def batch(self, seed: int, step: int, size: int, window: int, splits: float) -> Batch:
         # Every epoch has the same lengths in the same order, and so the same number of batches.
         count = len(self._epoch[1] if self._epoch else self._shuffled(seed, 0, size))
         epoch, index = divmod(step, count)
-        batch = self._examples(self._shuffled(seed, epoch, size)[index])
-        return with_noise(batch, self.tokens, noise, np.random.default_rng([seed, step]))
+        return self._examples(self._shuffled(seed, epoch, size)[index])
 
     def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
         wanted = None if limit is None else len(self) * limit // len(self.tokens)

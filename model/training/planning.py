@@ -16,16 +16,17 @@ from tfm.model.training.budget import DEFAULT_SECONDS, Budget
 from tfm.model.training.execution import plan_execution, precision_for
 from tfm.model.training.folder import staging
 from tfm.model.training.prepare import Preparation
-from tfm.model.training.recipe import Material, Task, choose_model, choose_recipe
+from tfm.model.training.recipe import choose_recipe
 from tfm.model.training.record import Record
 from tfm.model.training.settings import Settings, parse_duration
+from tfm.model.training.sizing import ARCHITECTURES, Material, Task, choose_model
 from tfm.model.training.speed import matmul_speed
 from tfm.model.training.team import Team
 from tfm.tokenizer.errors import TfmError, UsageError
 from tfm.tokenizer.settings import Notify
 from tfm.tokenizer.tokenizer import Tokenizer
 
-_TASKS: dict[str, Task] = {"decoder": "causal", "encoder": "masked", "encoder-decoder": "pairs"}
+_TASKS = {architecture: task for task, architecture in ARCHITECTURES.items()}
 
 
 def plan_run(
@@ -46,6 +47,8 @@ def plan_run(
         preparation = Preparation(stage, task, settings, budget, tokenizer, notify)
         context = settings.model.context or (base.config.context if base else None)
         tokenizer, material, data = preparation.text(files) if files else preparation.pairs(context)
+        if settings.data.valid in files:
+            notify(f"{settings.data.valid} is also trained on, so its validation figure flatters.")
         budget = dataclasses.replace(budget, spent=time.monotonic() - started)
         config = _tuned(base, settings) if base else choose_model(material, budget, settings)
         recipe = choose_recipe(material, config, budget, settings)
@@ -107,7 +110,8 @@ def _tuned(base: Model, settings: Settings) -> ModelConfig:
 
 
 def _mention_shrinking(material: Material, window: int, settings: Settings, notify: Notify) -> None:
-    if material.task != "pairs" and window < (settings.model.context or 128):
+    usual = 0 if settings.run.start_from and window < material.tokens - 1 else 128
+    if material.task != "pairs" and window < (settings.model.context or usual):
         notify(
             f"The training text has only {material.tokens - 1:,} tokens, "
             f"so it is read in shorter windows of {window:,}."

@@ -12,8 +12,8 @@ import numpy as np
 
 from tfm.model.training.budget import Budget
 from tfm.model.training.events import DataSummary
-from tfm.model.training.recipe import Material, Task, choose_vocab_size
 from tfm.model.training.settings import Settings
+from tfm.model.training.sizing import Material, Task, choose_vocab_size
 from tfm.model.training.tokens import SPLITS, Split, read_tokens, tokens_name, write_tokens
 from tfm.tokenizer.bpe import END_OF_TEXT, MASK, train_bpe
 from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk
@@ -54,10 +54,12 @@ class Preparation:
         }
         counts = {split: len(read_tokens(self.folder, split)) - 1 for split in SPLITS}
         if any(counts[split] < FEWEST_TOKENS[split] for split in SPLITS):
+            valid = self.settings.data.valid
+            where = f" in {valid}" if valid and counts["train"] >= FEWEST_TOKENS["train"] else ""
             raise TfmError(
                 f"The text is too short: {counts['train']:,} tokens to train on and "
                 f"{counts['valid']:,} to validate on, where at least {FEWEST_TOKENS['train']} and "
-                f"{FEWEST_TOKENS['valid']} are needed. Give more text."
+                f"{FEWEST_TOKENS['valid']} are needed. Give more text{where}."
             )
         held_out = self.settings.data.valid is None
         summary = DataSummary(
@@ -69,7 +71,6 @@ class Preparation:
     def pairs(self, context: int | None) -> tuple[Tokenizer, Material, DataSummary]:
         pairs, held_out = self._split_pairs()
         sentences = [sentence for pair in pairs["train"] for sentence in pair]
-        # Two languages share the vocabulary, so it is made as for twice the text.
         tokenizer = self._tokenizer(sentences, sum(map(len, sentences)))
         kept = {
             s: self._write_pairs(s, tokenizer, pairs[s], context or LONGEST_SENTENCE)
@@ -78,8 +79,13 @@ class Preparation:
         tokens = {split: read_tokens(self.folder, split) for split in SPLITS}
         sizes = {split: sum(len(target.encode()) for _, target in kept[split]) for split in SPLITS}
         summary = DataSummary(
-            *(len(tokens["train"]), sizes["train"], len(tokens["valid"]), sizes["valid"]),
-            *(held_out, len(kept["train"]), len(kept["valid"])),
+            train_tokens=len(tokens["train"]),
+            train_bytes=sizes["train"],
+            valid_tokens=len(tokens["valid"]),
+            valid_bytes=sizes["valid"],
+            held_out=held_out,
+            train_pairs=len(kept["train"]),
+            valid_pairs=len(kept["valid"]),
         )
         ends = np.flatnonzero(np.concatenate(list(tokens.values())) == tokenizer.specials.eos)
         longest = int(np.diff(ends, prepend=-1).max())
@@ -157,10 +163,11 @@ class Preparation:
         write_tokens(self.folder, split, arrays(), tokenizer.vocab_size)
         dropped = len(pairs) - len(kept)
         problem = f"{dropped:,} of {len(pairs):,} pairs have a side of {context} tokens or more"
+        remedy = "Shorten them" if self.settings.run.start_from else "Raise --context"
         if not kept:
-            raise TfmError(f"{problem}. Raise --context.")
+            raise TfmError(f"{problem}. {remedy}.")
         if len(kept) < len(pairs):
-            self.notify(f"{problem}, and were dropped. Raise --context to keep them.")
+            self.notify(f"{problem}, and were dropped. {remedy} to keep them.")
         return kept
 
     def _tokenizer(self, texts: Iterable[str], size: int) -> Tokenizer:

@@ -17,7 +17,6 @@ _PAPER = {
     "batch_tokens": 50_000,  # 25,000 on each side
     "clip": 0.0,
     "label_smoothing": 0.1,
-    "token_noise": 0.0,
     "vocab_size": 37_000,
     "layers": 6,
     "encoder_layers": 6,

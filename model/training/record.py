@@ -1,6 +1,7 @@
 """The `training` part of a run's config.json."""
 
 import dataclasses
+import math
 import typing
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +53,7 @@ def _checked(kind: Any, values: dict[str, Any]) -> Any:
             fits = value in typing.get_args(hint)
         elif type(value) in (int, float):
             typed = isinstance(value, hint) or isinstance(0.0, hint)
-            fits = typed and (value > 0 if name in _POSITIVE else value >= 0) and value < 2**63
+            fits = typed and (value > 0 if name in _POSITIVE else value >= 0) and value < math.inf
         else:
             fits = isinstance(value, dict if origin is dict else hint)
         if not fits:

@@ -66,8 +66,13 @@ def _check_data(files: Sequence[Path], settings: Settings) -> None:
         _require(not settings.model.encoder_layers, "--encoder-layers is for pairs. Use --layers.")
     else:
         _require(not settings.run.objective, "--objective is for text. Leave it out with pairs.")
+    if settings.learning.split_tokens:
+        causal = bool(files) and settings.run.objective != "masked"
+        _require(causal, "--split-tokens is for next-token training on text. Leave it out.")
     paths = [*files, *(value for value in vars(data).values() if isinstance(value, Path))]
     _require(paths.count(Path("-")) < 2, "Standard input can be read only once. Give a file.")
+    if any(path == Path() for path in paths[len(files) :]):  # which is what "" turns into
+        raise UsageError("A file's name is empty, or is the current folder. Name a file.")
     for path in paths:
         if path != Path("-") and not path.exists():
             raise TfmError(f"{path} does not exist. Check the path.")

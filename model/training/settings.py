@@ -16,6 +16,7 @@ from tfm.model import config
 from tfm.model.device import Precision, check_device_name
 from tfm.model.training.presets import PRESETS
 from tfm.tokenizer.errors import UsageError, did_you_mean
+from tfm.tokenizer.flags import flag
 from tfm.tokenizer.settings import Notify, ReadSettings, ignore
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -29,7 +30,8 @@ def parse_duration(text: str) -> float:
     """
     part = r"(\d+\.?\d*|\.\d+)\s*(s(?:ec)?|m(?:in)?|h|d|$)\s*"
     spelled = text.strip().lower()
-    if len(spelled) < 40 and re.fullmatch(f"({part})+", spelled):
+    unclear = re.search(r"[hd]\s*[\d.]+$", spelled)  # 1h30 may or may not mean minutes
+    if len(spelled) < 40 and re.fullmatch(f"({part})+", spelled) and not unclear:
         seconds = sum(float(n) * _UNITS[unit[:1] or "s"] for n, unit in re.findall(part, spelled))
         if seconds > 0:
             return seconds
@@ -40,8 +42,7 @@ def _setting(help: str, metavar: str | None = None, **rules: Any) -> Any:
     """`rules` may hold `choices`, the bounds `least` and `below`, and a `flag` to go by."""
     if "choices" in rules:
         help += f" One of: {', '.join(rules['choices'])}."
-    metadata = {"help": help, "metavar": metavar, **rules}
-    return dataclasses.field(default=None, metadata=metadata)
+    return flag(None, help, metavar, **rules)
 
 
 def _count(help: str, least: int = 1, below: int = _LARGEST) -> Any:
@@ -63,16 +64,19 @@ def flag_name(field: dataclasses.Field[Any]) -> str:
 class _Group:
     def __post_init__(self: Any) -> None:
         for field in dataclasses.fields(self):
-            value, rules, flag = getattr(self, field.name), field.metadata, flag_name(field)
+            value, rules, name = getattr(self, field.name), field.metadata, flag_name(field)
             if value is None:
                 continue
+            if "choices" in rules:
+                value = value.lower()
+                object.__setattr__(self, field.name, value)
             if "choices" in rules and value not in rules["choices"]:
                 hint = did_you_mean(value, rules["choices"])
-                raise UsageError(f"--{flag} '{value}' is unknown. {hint}")
+                raise UsageError(f"--{name} '{value}' is unknown. {hint}")
             least, below = rules.get("least"), rules.get("below", math.inf)
             if least is not None and not least <= value < below:
                 upper = f" and below {below:,}" if below < _LARGEST or value >= least else ""
-                raise UsageError(f"--{flag} must be at least {least}{upper}, not {value}.")
+                raise UsageError(f"--{name} must be at least {least}{upper}, not {value}.")
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,7 @@ class LearningSettings(_Group):
     clip: float | None = _setting("The longest gradient allowed; 0 is no limit.", "NORM", least=0)
     short_context: int | None = _count("Early steps mostly use windows this short.", least=2)
     label_smoothing: float | None = _share("The share of each target spread over all tokens.")
-    token_noise: float | None = _share("The share of input tokens replaced at random.")
+    split_tokens: float | None = _share("The share of a text's tokens shown as their two halves.")
     average: float | None = _share("Keep the mean weights over this last share of the steps.")
 
 
@@ -243,6 +247,8 @@ def given(group: Any) -> dict[str, Any]:
 
 
 def _converted(name: str, value: Any, kind: type) -> Any:
+    if value == "":  # as a path, it would quietly mean the whole current folder
+        raise UsageError(f"The setting '{name}' is empty. Give it a value, or leave it out.")
     if value is None or type(value) is kind:
         return value
     if kind is float and type(value) is int and abs(value) < _LARGEST:

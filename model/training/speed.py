@@ -19,16 +19,16 @@ from tfm.model.training.recipe import Execution
 @contextlib.contextmanager
 def tuned_process(threads: int | None) -> Iterator[None]:
     """Set torch up for training, and put back what a calling program had chosen."""
-    before = torch.get_num_threads(), torch.backends.cuda.matmul.allow_tf32
+    before = torch.get_num_threads(), torch.backends.cuda.matmul.fp32_precision
     torch.set_num_threads(threads or _default_threads())
-    torch.backends.cuda.matmul.allow_tf32 = True
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
     _keep_freed_memory()
     try:
         with torch.random.fork_rng(devices=[]):
             yield
     finally:
         torch.set_num_threads(before[0])
-        torch.backends.cuda.matmul.allow_tf32 = before[1]
+        torch.backends.cuda.matmul.fp32_precision = before[1]
 
 
 def _default_threads() -> int:

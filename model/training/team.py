@@ -16,8 +16,8 @@ from tfm.tokenizer.errors import TfmError
 _PATIENCE = datetime.timedelta(hours=6)  # the others wait while the leader tokenizes a corpus
 
 
-class LeaderFailedError(TfmError):
-    """Raised on the other ranks, which have nothing to add to the leader's message."""
+class AnotherRankError(TfmError):
+    """Raised on ranks that have nothing to add to the message of the one that failed."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,12 @@ class Team:
         """The leader alone prepares, keeps time and writes."""
         return self.rank == 0
 
-    def follow(self, *values: float) -> list[float]:
-        """The leader's values. They travel between CPUs, so no GPU has to catch up first."""
+    def highest(self, *values: float) -> list[float]:
+        """Each value's highest on any rank. They travel between CPUs, so no GPU is waited for."""
         if self.size == 1:
             return list(values)
         message = torch.tensor(values, dtype=torch.float64)
-        dist.broadcast(message, src=0)
+        dist.all_reduce(message, dist.ReduceOp.MAX)
         return message.tolist()
 
     def sum(self, tensor: Tensor) -> Tensor:
@@ -45,15 +45,15 @@ class Team:
         return tensor
 
     @contextlib.contextmanager
-    def waiting_for_leader(self) -> Iterator[None]:
-        """No rank leaves the block before the leader has, and all fail if it fails."""
+    def together(self) -> Iterator[None]:
+        """No rank leaves the block before all have, and if one fails, all do."""
         try:
             yield
         except BaseException:
-            self.follow(0.0)
+            self.highest(1)
             raise
-        if self.follow(1.0) != [1.0]:
-            raise LeaderFailedError("Rank 0 has stopped; see its message.")
+        if self.highest(0) != [0]:
+            raise AnotherRankError("Another rank has stopped; see its message.")
 
     def replicate(self, module: nn.Module) -> nn.Module:
         """DDP: each rank has the whole model, and gradients are averaged as they appear."""

@@ -11,7 +11,7 @@ from tfm.model.inference.translation import translate
 from tfm.model.storage.run import Model
 from tfm.model.training.batches import Batch, Dataset, spread
 from tfm.model.training.evaluation import score_translations
-from tfm.model.training.events import DataSummary, Example, TranslationScores
+from tfm.model.training.events import Example, TranslationScores
 from tfm.model.training.pairs import Pairs
 from tfm.model.training.recipe import Recipe
 
@@ -22,7 +22,7 @@ _MOST_TRANSLATED = 2048
 class Validation:
     """One fixed sample of the validation data, sized to take a few percent of the budget."""
 
-    def __init__(self, data: Dataset, summary: DataSummary, recipe: Recipe) -> None:
+    def __init__(self, data: Dataset, recipe: Recipe) -> None:
         self.data, self.recipe = data, recipe
         trained = recipe.expected_steps * recipe.batch_tokens
         least = 2048 if recipe.start_from and recipe.seconds else 8192
@@ -37,7 +37,6 @@ class Validation:
         self.size = sum(batch.size for batch in self.batches)
         # Scoring a token costs a third of training on it.
         self.rounds = max(2, min(MOST_VALIDATIONS, int(0.12 * trained / self.size)))
-        self.bits_per_nat = bits_per_nat(data, summary.valid_bytes)
 
     def translations(self, model: Model) -> list[Example]:
         """The same few sentences each time, so that one can watch them improve."""
@@ -52,11 +51,14 @@ class Validation:
         if isinstance(self.data, Pairs):
             return self.translations(model)
         # The first line of the validation text that has a few words in it.
-        text = model.tokenizer.decode(self.data.tokens[1:2000].tolist(), skip_special=True)
-        lines = [line.split() for line in text.splitlines()] or [[]]
+        text = model.tokenizer.decode(self.data.tokens[1:2000].tolist())
+        for id in model.tokenizer.special_ids:
+            text = text.replace(model.tokenizer.decode([id]), "\n")
+        lines = [line.split() for line in text.replace("\ufffd", "").splitlines()] or [[]]
         words = next((line for line in lines[1:] if len(line) >= 6), max(lines, key=len))
         if model.config.architecture == "encoder":
-            return _blank_example(model, words[:12])
+            ids = model.tokenizer.encode(" ".join(words[:12]))[: min(24, model.config.context // 2)]
+            return _blank_example(model, ids) if ids else []
         prompt = " ".join(words[:4])[:40]
         length = 80 if model.config.width < 512 else 32
         sampling = Sampling(max_tokens=length, temperature=0.8, seed=self.recipe.seed)
@@ -93,16 +95,13 @@ def bits_per_nat(data: Dataset, size: int) -> float:
     return tokens / size / math.log(2)
 
 
-def _blank_example(model: Model, words: list[str]) -> list[Example]:
-    places = [i for i, word in enumerate(words) if word.isalpha()]
-    if not places:
-        return []
-    at = min(
-        places,
-        key=lambda i: (len(model.tokenizer.encode(" " + words[i])), abs(i - len(words) // 2)),
-    )
-    text = " ".join([*words[:at], "[MASK]", *words[at + 1 :]])
-    if len(model.tokenizer.encode(text)) + 2 > model.config.context:
-        return []
+def _blank_example(model: Model, ids: list[int]) -> list[Example]:
+    """Hide the longest token near the middle, which is the likeliest to be a whole word."""
+    decode = model.tokenizer.decode
+    middle = range(len(ids) // 3, max(len(ids) // 3 + 1, 2 * len(ids) // 3))
+    at = max(middle, key=lambda i: len(decode([ids[i]]).strip().replace("\ufffd", "")))
+    word = decode([ids[at]], continues=True)
+    before, after = decode(ids[:at]), decode(ids[at + 1 :], continues=True)
+    text = f"{before}{' ' * word.startswith(' ')}[MASK]{after}".replace("\ufffd", "").strip()
     guesses = fill_blanks(model, text, top=3).blanks[0]
-    return [Example(text, ", ".join(guess.word for guess in guesses), words[at])]
+    return [Example(text, ", ".join(f"'{guess.word}'" for guess in guesses), word.strip())]

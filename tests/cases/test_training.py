@@ -57,10 +57,11 @@ def test_text_too_short_is_refused_with_both_counts(tfm, tmp_path, text, run, sh
 @pytest.mark.parametrize(
     "kind",
     [
-        (),
+        ("--split-tokens", 0.3),
         ("--precision", "float32", "--optimizer", "adamw", "--positions", "learned"),
         ("--objective", "masked"),
         ("--pairs",),
+        ("--checkpoint-activations",),
         ("--lora", 2),
     ],
     ids=lambda kind: " ".join(map(str, kind)),
@@ -72,7 +73,7 @@ def test_20_steps_equal_7_and_13_resumed(tfm, tmp_path, text, kind):
     elif "--lora" in kind:
         assert tfm("train", text, "-o", tmp_path / "base", "--steps", 3, *TINY_TEXT).code == 0
         data = (text, "--from", tmp_path / "base", "--batch-tokens", 256, *kind)
-    flags = (*data, "--steps", 20, "--dropout", 0.1, "--accumulate", 2, "--average", 0.5)
+    flags = (*data, "--steps", 20, "--dropout", 0.1, "--accumulate", 2, "--average", 0.9)
     whole, split = tmp_path / "whole", tmp_path / "split"
     assert tfm("train", *flags, "-o", whole).code == 0
     assert "--resume" in tfm("train", *flags, "-o", split, "--stop-after", 7).out
@@ -184,6 +185,7 @@ def test_loss_becomes_nan(tfm, text, run):
     step = int(re.search(r"NaN at step (\d+)", done.err)[1])
     assert done.code == 1 and "--lr" in done.err and read_tally(run).step == step - 1
     assert all(weight.isfinite().all() for weight in weights(run, "model").values())
+    assert "NaN at step" in tfm("train", text, "-o", run, "--force", "--lr", 1e30, *flags[2:]).err
 
 
 @pytest.mark.parametrize("layout", [{}, {"norm": "layer"}], ids=["fast", "plain"])
@@ -217,7 +219,9 @@ def test_little_text_for_a_long_time(tfm, tmp_path, run):
         "--dropout",
         0,
     )
-    done = tfm("train", tmp_path / "noise.txt", "-o", run, "--token-noise", 0, *flags)
+    done = tfm(
+        "train", tmp_path / "noise.txt", "-o", run, "--split-tokens", 0, "--weight-decay", 0, *flags
+    )
     assert "Overfitted" in done.out and read_tally(run).best_step < 120
     valid = [
         json.loads(row)

@@ -17,6 +17,7 @@ from tests.support.training import (
     write_text,
 )
 from tfm.model import api
+from tfm.model.training.checkpoint import read_tally
 from tfm.model.training.settings import parse_duration
 from tfm.model.training.tokens import read_tokens
 
@@ -128,6 +129,8 @@ def test_bad_toml_is_named(tfm, tmp_path, text, run, toml, named):
         (("--time", "soon"), "90s"),
         (("--time", "1m", "--steps", 5), "only one"),
         (("--steps", 0), "at least 1"),
+        (("--time", "1h30"), "1h30m"),
+        (("--valid", ""), "empty"),
         (("--dropout", 1), "below 1"),
         (("--positions", "rotery"), "Did you mean 'rotary'?"),
         (("--vocab-size", 100), "257"),
@@ -246,3 +249,47 @@ def test_demo_runs_the_commands_that_it_shows(tfm, tmp_path, monkeypatch, task):
     assert done.code == 0 and {"train", "generate", "explain-attention"} < set(shown)
     assert (tmp_path / "demo-run" / "model.safetensors").exists()
     assert "--force" in tfm("demo", "-o", "demo-run").err
+
+
+@pytest.mark.parametrize(("flag", "count"), [("heads", 3), ("heads", 5), ("kv_heads", 3)])
+def test_sizes_that_tfm_chooses_fit_those_that_were_given(tfm, text, run, flag, count):
+    assert (
+        tfm("train", text, "-o", run, "--steps", 1, f"--{flag.replace('_', '-')}", count).code == 0
+    )
+    assert config(run)["model"][flag] == count
+
+
+def test_a_rate_that_does_harm_is_not_called_overfitting(tfm, tmp_path, text, run):
+    tfm("train", text, "-o", tmp_path / "base", "--steps", 20, *TINY_TEXT)
+    done = tfm(
+        "train",
+        text,
+        "-o",
+        run,
+        "--from",
+        tmp_path / "base",
+        "--lr",
+        0.5,
+        "--steps",
+        2,
+        "--batch-tokens",
+        64,
+    )
+    assert "lower --lr" in done.out and "Overfitted" not in done.out and "only" not in done.err
+    assert same_files(run, tmp_path / "base", ["model"])
+
+
+def test_more_time_for_a_nearly_finished_run_raises_the_rate_again(tfm, text, run):
+    tfm("train", text, "-o", run, "--steps", 20, "--stop-after", 19, *TINY_TEXT)
+    assert "already" in tfm("train", "--resume", run, "--stop-after", 19).err
+    tfm("train", "--resume", run, "--time", "10h", "--stop-after", 20)
+    assert read_tally(run).progress < 0.01
+
+
+def test_a_closed_terminal_does_not_stop_the_saving(tfm, monkeypatch, text, run):
+    def hung_up(*arguments):
+        raise OSError(5, "Input/output error")
+
+    monkeypatch.setattr("tfm.cli.views.training.progress_line", hung_up)
+    tfm("train", text, "-o", run, "--steps", 9, "--stop-after", 2, *TINY_TEXT)
+    assert read_tally(run).step == 2

@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 
@@ -33,3 +35,15 @@ def test_pairs_translate_as_on_the_command_line(tfm, tmp_path):
 def test_a_mistyped_setting_is_refused_with_the_nearest(tmp_path):
     with pytest.raises(api.UsageError, match="Did you mean 'steps'"):
         api.train(write_text(tmp_path), tmp_path / "run", step=5)
+
+
+def test_an_error_in_the_callback_frees_the_folder_and_the_signals(tmp_path):
+    def give_up(event):
+        if event.step:
+            raise ZeroDivisionError
+
+    handler = signal.getsignal(signal.SIGINT)
+    with pytest.raises(ZeroDivisionError) as kept_alive:
+        api.train(write_text(tmp_path), tmp_path / "run", steps=6, on_event=give_up, **TINY)
+    assert kept_alive.traceback and signal.getsignal(signal.SIGINT) == handler
+    assert api.resume(tmp_path / "run").config.width == 16

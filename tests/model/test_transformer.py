@@ -8,8 +8,8 @@ from tfm.model.positions import sinusoidal
 from tfm.model.shapes import count_parameters, weight_shapes
 from tfm.model.training.budget import Budget
 from tfm.model.training.presets import PRESETS
-from tfm.model.training.recipe import Material, choose_model
 from tfm.model.training.settings import Settings
+from tfm.model.training.sizing import Material, choose_model
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.errors import TfmError
 

@@ -22,11 +22,10 @@ def run(tmp_path):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_format_1_run_opens_whole_and_resumes(tfm, tmp_path, name):
     run, expected = shutil.copytree(FIXTURES / name, tmp_path / name), EXPECTED[name]
-    flags = () if name == "masked" else ("--temperature", 0, "--max-tokens", 12)
-    assert (
-        json.loads(tfm("generate", run, expected["prompt"], "--json", *flags).out)["ids"]
-        == expected["ids"]
-    )
+    flags = () if name == "masked" else ("--beam", 2, "--max-tokens", 12)
+    result = json.loads(tfm("generate", run, expected["prompt"], "--json", *flags).out)
+    score = result["blanks"][0][0]["probability"] if name == "masked" else result["score"]
+    assert (result["ids"], score) == (expected["ids"], pytest.approx(expected["score"], rel=1e-4))
     assert "bits per byte" in tfm("info", run).out
     end = json.loads(tfm("train", "--resume", run, "--json").out)
     assert end["step"] == read_tally(run).step == 44

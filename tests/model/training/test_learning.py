@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from tests.support.models import tiny_network
+from tests.support.models import TEXT, tiny_network, tiny_tokenizer
 from tfm.model.training import fast, lora
 from tfm.model.training.batches import IGNORED, Batch, MaskedText, Text
 from tfm.model.training.loss import plain_loss
 from tfm.model.training.optimizer import AdamW, Muon, orthogonalise, rate_share
 from tfm.model.training.pairs import Pairs
+from tfm.model.training.splitting import split_some, token_halves
 
 
 def random_pairs(count, seed=0):
@@ -156,3 +157,11 @@ def test_a_part_without_rows_scores_nothing():
     batch = Batch.of(np.array([[1, 2]]), np.array([[2, 3]]))
     assert [part.count for part in batch.split(3)] == [2, 0, 0]
     assert batch.targets.tolist() == [[2, 3]]
+
+
+def test_splitting_tokens_changes_the_ids_but_not_the_text():
+    tokenizer = tiny_tokenizer()
+    ids = tokenizer.encode(TEXT)
+    (split,) = split_some(np.array([ids]), token_halves(tokenizer), 0.5, np.random.default_rng(0))
+    text = tokenizer.decode(split.tolist())
+    assert TEXT.startswith(text) and 0.5 * len(TEXT) < len(text) < 0.9 * len(TEXT)
