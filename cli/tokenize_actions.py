@@ -1,20 +1,18 @@
 """What `tfm tokenize` does once its arguments are checked; kept apart so that help is quick."""
 
 import dataclasses
-import json
 import os
-import re
 import sys
-import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from rich.console import RenderableType
 
-from tfm.cli.console import command_line, console, note, show, warn, write, write_json
+from tfm.cli.console import command_line, console, note, show, warn, write_json
 from tfm.cli.tokenize import Questions
+from tfm.cli.tokenize_ids import write_decoded, write_ids, write_json_in_parts
 from tfm.cli.views import tokenizer as views
 from tfm.cli.views.facts import commands, saved
 from tfm.tokenizer.batches import stream_ids
@@ -25,8 +23,6 @@ from tfm.tokenizer.files import require_free
 from tfm.tokenizer.limits import MB
 from tfm.tokenizer.merges import build_word, first_merges
 from tfm.tokenizer.settings import ReadSettings
-from tfm.tokenizer.source import Source
-from tfm.tokenizer.stream import TextStream
 from tfm.tokenizer.tokenizer import Tokenizer
 
 _MEASURED = 4 * MB  # bytes on which a new tokenizer's bytes per token are measured
@@ -84,13 +80,13 @@ def use(
             raise TfmError(f"{file} does not exist. Check the path, or give a text with --text.")
     tokenizer = load_tokenizer(name, note)
     if questions.decode is not None:
-        _decode(tokenizer, questions.decode, as_json)
+        write_decoded(tokenizer, questions.decode, as_json)
     elif files:
         batches = stream_ids(tokenizer, Corpus(files, reading, note).chunks())
         if as_json:
-            _write_json_in_parts(tokenizer, batches)
+            write_json_in_parts(tokenizer, batches)
         elif questions.ids or not sys.stdout.isatty():
-            _write_ids(batches)
+            write_ids(batches)
         else:
             _preview(tokenizer, batches)
     else:
@@ -98,7 +94,7 @@ def use(
         if as_json:
             write_json(facts)
         elif questions.ids:
-            _write_ids([facts["ids"]])
+            write_ids([facts["ids"]])
         else:
             show(*[part for drawing in drawings for part in ("", drawing)][1:])
 
@@ -157,59 +153,3 @@ def _preview(tokenizer: Tokenizer, batches: Iterable[list[int]]) -> None:
         count += len(ids)
         size += sum(len(tokenizer.token_bytes(id)) for id in ids if id not in tokenizer.special_ids)
     show(_draw(tokenizer, shown, count, size))
-
-
-def _write_ids(batches: Iterable[list[int]]) -> None:
-    for number, ids in enumerate(filter(None, batches)):
-        write(" " * (number > 0) + " ".join(map(str, ids)))
-    write("\n")
-
-
-def _write_json_in_parts(tokenizer: Tokenizer, batches: Iterable[list[int]]) -> None:
-    """One JSON object, without ever holding all of it: the labels wait on disk for their turn."""
-    with tempfile.SpooledTemporaryFile(16 * MB, mode="w+", encoding="ascii") as labels:
-        start = '{"ids": ['
-        for number, ids in enumerate(filter(None, batches)):
-            comma = ", " * (number > 0)
-            write(start + comma + json.dumps(ids)[1:-1])
-            labels.write(comma + json.dumps(tokenizer.labels(ids, continues=number > 0))[1:-1])
-            start = ""
-        write(start + '], "tokens": [')
-        labels.seek(0)
-        while part := labels.read(MB):
-            write(part)
-        write("]}\n")
-
-
-def _decode(tokenizer: Tokenizer, typed: str, as_json: bool) -> None:
-    ids = _parse_ids(Source("-").blocks() if typed == "-" else [typed + " "], tokenizer.vocab_size)
-    if as_json:
-        every = [id for part in ids for id in part]
-        write_json(
-            {"ids": every, "tokens": tokenizer.labels(every), "text": tokenizer.decode(every)}
-        )
-        return
-    stream = TextStream(tokenizer)
-    for part in ids:
-        write("".join(map(stream.push, part)))
-    write(stream.flush() + "\n" * sys.stdout.isatty())  # a pipe gets exactly the text
-
-
-def _parse_ids(blocks: Iterable[str], vocab_size: int) -> Iterator[list[int]]:
-    """Ids between spaces or commas, so that a pasted "[1, 2, 3]" works too."""
-
-    def to_id(word: str) -> int:
-        if word.isdecimal() and len(word) < 10 and int(word) < vocab_size:
-            return int(word)
-        raise UsageError(
-            f"'{word[:40]}' is not an id of this tokenizer. Give whole numbers from 0 to "
-            f"{vocab_size - 1}, separated by spaces."
-        )
-
-    rest = ""
-    for block in blocks:
-        *words, rest = re.split(r"[\s,\[\]]+", rest + block)
-        if len(rest) > 10:  # no id is that long, so refuse it before it can grow
-            words.append(rest)
-        yield [to_id(word) for word in words if word]
-    yield [to_id(rest)] if rest else []

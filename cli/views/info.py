@@ -1,16 +1,19 @@
 """The page that `tfm info` draws."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from rich.console import RenderableType
 from rich.text import Text
 
 from tfm.cli.console import command_line, console
 from tfm.cli.views import theme
-from tfm.cli.views.facts import commands, duration, file_size, plural
+from tfm.cli.views.curves import loss_chart
+from tfm.cli.views.facts import Facts, commands, duration, file_size, plural
 from tfm.cli.views.info_words import PARTS, layout_in_words
 from tfm.cli.views.safe import visible
-from tfm.cli.views.screen import ASCII, BLANK, MIN_WIDTH, Lines, Screen, bar, paragraphs
+from tfm.cli.views.screen import ASCII, BLANK, MIN_WIDTH, PROSE_WIDTH, Lines, Screen, bar
 from tfm.model.storage.compression import Baseline
 from tfm.model.storage.summary import Summary, parameters_by_part
 
@@ -25,29 +28,28 @@ def show_info(summary: Summary, record: "Record | None", baseline: Baseline | No
     out = console()
     screen = Screen(max(out.width, MIN_WIDTH))
 
-    def show(lines: Lines) -> None:
-        for line in lines:
-            if out.options.ascii_only:
-                line.plain = line.plain.translate(ASCII)
-            out.print(line, soft_wrap=True)
+    def show(parts: Sequence[RenderableType]) -> None:
+        for part in parts:
+            if isinstance(part, Text) and out.options.ascii_only:
+                part.plain = part.plain.translate(ASCII)
+            out.print(part, soft_wrap=True)
 
-    training = _training(summary, record, screen) if record else []
-    show(paragraphs(_layout(summary, screen), _parameters(summary, screen), training))
-    if record and summary.validation:
-        from tfm.cli.views.curves import loss_chart
-
+    show([*_layout(summary, screen), BLANK, *_parameters(summary, screen)])
+    if not record:
+        return
+    show([BLANK, *_training(summary, record, screen)])
+    if summary.validation:
         show([BLANK, *screen.heading("Loss curves", "lower is better")])
         out.print(loss_chart(summary.metrics, height=10))
         show([BLANK, *_verdict(summary, record, baseline, screen)])
-    if record:
-        out.print(BLANK, commands("Next", [_next_command(summary, record)]), soft_wrap=True)
+    show([BLANK, commands("Next", [_next_command(summary, record)])])
 
 
-def _layout(summary: Summary, screen: Screen) -> Lines:
+def _layout(summary: Summary, screen: Screen) -> list[RenderableType]:
     origin = f"{summary.family} family" if summary.family else "a tfm run"
     chat = ", with a template for --chat" * summary.has_chat_template
     title = screen.heading(summary.name, origin + chat)
-    return title + _topics(layout_in_words(summary.config), screen)
+    return [*title, Facts(list(layout_in_words(summary.config).items()))]
 
 
 def _parameters(summary: Summary, screen: Screen) -> Lines:
@@ -63,21 +65,22 @@ def _parameters(summary: Summary, screen: Screen) -> Lines:
     return screen.heading(f"{total:,} parameters", size) + screen.table([], rows, right=" >>")
 
 
-def _training(summary: Summary, record: "Record", screen: Screen) -> Lines:
+def _training(summary: Summary, record: "Record", screen: Screen) -> list[RenderableType]:
     data, recipe, how = record.data, record.recipe, record.execution
     if recipe.task == "pairs":
         sizes = plural(data.train_pairs, "pair"), plural(data.valid_pairs, "pair")
     else:
         tokens = plural(data.train_tokens, "token")
         sizes = f"{file_size(data.train_bytes)} ({tokens})", file_size(data.valid_bytes)
-    topics = {"Data": f"{sizes[0]} to train on, {sizes[1]} to validate on"}
+    topics: dict[str, str | Text] = {"Data": f"{sizes[0]} to train on, {sizes[1]} to validate on"}
     if recipe.start_from:
         topics["Started from"] = recipe.start_from
     topics["Done"] = _progress(summary)
     ranks = f", {how.ranks} ranks" if how.ranks > 1 else ""
     topics["Machine"] = f"{how.device} in {how.precision}, {plural(how.threads, 'thread')}{ranks}"
+    topics["Settings"] = _choices(summary, record, screen)
     title = screen.heading("Training", "* marks your choices; tfm made the others")
-    return title + _topics(topics, screen) + _choices(summary, record, screen)
+    return [*title, Facts(list(topics.items()))]
 
 
 def _progress(summary: Summary) -> str:
@@ -100,7 +103,7 @@ def _next_command(summary: Summary, record: "Record") -> str:
     return command_line("evaluate", summary.name, *files)
 
 
-def _choices(summary: Summary, record: "Record", screen: Screen) -> Lines:
+def _choices(summary: Summary, record: "Record", screen: Screen) -> Text:
     chosen: dict[str, Any] = dataclasses.asdict(record.recipe) | {"dropout": summary.config.dropout}
     for told in ("task", "seconds", "start_from", "expected_steps"):
         del chosen[told]
@@ -115,7 +118,8 @@ def _choices(summary: Summary, record: "Record", screen: Screen) -> Lines:
         )
         for name, value in (chosen | record.given).items()
     ]
-    return _topic("Settings", screen.narrowed(screen.width - TOPIC_CELLS).flow(items))
+    room = min(screen.width, PROSE_WIDTH) - TOPIC_CELLS
+    return Text("\n").join(screen.narrowed(room).flow(items))  # never a break inside an item
 
 
 def _verdict(
@@ -158,15 +162,3 @@ def _without_baseline(summary: Summary, record: "Record", bits: float) -> str:
             "cannot be set beside a decoder or a compressor."
         )
     return f"{bits:.2f} bits per byte of the targets, given the sources."
-
-
-def _topics(topics: dict[str, str], screen: Screen) -> Lines:
-    beside = screen.narrowed(screen.width - TOPIC_CELLS)
-    return [line for name, words in topics.items() for line in _topic(name, beside.prose(words))]
-
-
-def _topic(name: str, lines: Lines) -> Lines:
-    return [
-        Text.assemble(((name if number == 0 else "").ljust(TOPIC_CELLS), theme.MUTED), line)
-        for number, line in enumerate(lines)
-    ]

@@ -184,6 +184,7 @@ def _activation(config: ModelConfig) -> Function:
     in_numpy: dict[str, Function] = {
         "silu": lambda x: x / (np.exp(-x) + 1),
         "relu2": lambda x: np.square(np.maximum(x, 0)),
+        # The constants are √(2/π) × 0.044715 and √(2/π).
         "gelu-tanh": lambda x: (np.tanh((x * x * 0.035677408 + 0.79788456) * x) + 1) * x * 0.5,
     }
     return in_numpy.get(config.activation, lambda x: in_torch(torch.from_numpy(x)).numpy())

@@ -8,6 +8,7 @@ from pydoc_data.topics import topics
 
 import pytest
 from rich.cells import cell_len
+from rich.text import Text
 
 from tests.support.checkpoints import edit_json, refusal, tiny_checkpoint
 from tests.support.models import tiny_run
@@ -74,9 +75,13 @@ def test_a_run_in_words(tfm, trained, monkeypatch, columns):
         "more than",  # twelve steps do not beat a compressor
     ):
         assert expected in words
-    *page, command = result.out.splitlines()
-    assert max(map(cell_len, page)) <= columns and command.endswith("tfm evaluate run FILE")
     assert "\x1b" not in result.out and result.err == ""
+    assert "which predicts each token from those before it" in result.out  # a pipe is not wrapped
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    shown = Text.from_ansi(tfm("info", "run", columns=columns).out).plain
+    *page, command = shown.splitlines()
+    assert max(map(cell_len, page)) <= columns and command.endswith("tfm evaluate run FILE")
 
 
 def test_other_objectives_are_not_set_beside_a_compressor(tfm, texts, tmp_path):
