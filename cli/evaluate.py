@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from tfm.cli import options
 from tfm.cli.console import note
-from tfm.model.device import check_device_name
 from tfm.model.inference.settings import DEFAULT_BEAM, DEFAULT_LENGTH_PENALTY, Search
 from tfm.tokenizer.errors import UsageError
 from tfm.tokenizer.flags import flag
@@ -59,9 +58,7 @@ def command(
         ),
     ] = None,
     *,
-    quantize: Annotated[
-        Literal["int8"] | None, typer.Option(help="Score with 8-bit weights, on the CPU.")
-    ] = None,
+    quantize: options.Quantize = None,
     device: options.Device = "auto",
     as_json: options.Json = False,
     on_text: OnText,
@@ -69,15 +66,13 @@ def command(
     reading: ReadSettings,
 ) -> None:
     """Score a model: bits per byte on a text, or BLEU and chrF on pairs."""
-    check_device_name(device)
+    device = options.device_for(device, quantize)
     if sum(map(bool, (files, on_pairs.source, on_pairs.pairs))) != 1:
         raise UsageError("Give one thing to score on: FILE, --source with --target, or --pairs.")
     if not files and on_text != OnText():
         raise UsageError("--surprise and --context are for text. Leave them out with pairs.")
     if files and on_pairs != OnPairs():
         raise UsageError("--beam and --length-penalty are for pairs. Leave them out with text.")
-    if quantize and device not in ("auto", "cpu"):
-        raise UsageError(f"--quantize int8 runs on the CPU. Leave out it or --device {device}.")
 
     from tfm.model.storage.summary import summarise
     from tfm.tokenizer.corpus import Corpus
@@ -94,7 +89,7 @@ def command(
 
     from tfm.model.storage.loading import load_model
 
-    loaded = load_model(model, "cpu" if quantize else device, note)
+    loaded = load_model(model, device, note)
 
     from tfm.cli import evaluating
 

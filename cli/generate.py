@@ -4,13 +4,12 @@ import dataclasses
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from tfm.cli import options
 from tfm.cli.console import note, warn
-from tfm.model.device import check_device_name
 from tfm.model.inference.settings import DEFAULT_BATCH_SIZE, Sampling, Search
 from tfm.tokenizer.errors import UsageError
 from tfm.tokenizer.flags import flag
@@ -85,10 +84,7 @@ def command(
         ),
     ] = None,
     *,
-    quantize: Annotated[
-        Literal["int8"] | None,
-        typer.Option(help="Run on the CPU with 8-bit weights: much faster, and nearly as good."),
-    ] = None,
+    quantize: options.Quantize = None,
     device: options.Device = "auto",
     sampling: Sampling,
     search: Search,
@@ -100,9 +96,7 @@ def command(
     output: Output,
 ) -> None:
     """Continue a text, hold a conversation, fill in a blank or translate."""
-    check_device_name(device)
-    if quantize and device not in ("auto", "cpu"):
-        raise UsageError("--quantize int8 runs on the CPU. Leave it out, or use --device cpu.")
+    device = options.device_for(device, quantize)
     if search.is_wanted and sampling.asks_for_chance:
         raise UsageError(
             "Beam search leaves nothing to chance, so it cannot take --temperature, --top-k, "
@@ -114,7 +108,7 @@ def command(
 
     from tfm.model.storage.loading import load_model
 
-    loaded = load_model(model, "cpu" if quantize else device, note)
+    loaded = load_model(model, device, note)
 
     from tfm.cli.generating import run
 

@@ -1,11 +1,12 @@
 """Writes docs/commands.md from the same definitions as `--help`. A test fails if they differ."""
 
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import typer
 
 from tfm.cli.app import build_app
+from tfm.cli.help import meaning, spelling
 
 PAGE = Path(__file__).with_name("commands.md")
 INTRODUCTION = """\
@@ -33,24 +34,15 @@ def _section(name: str, command: Any) -> str:
     panels: dict[str, list[str]] = {}
     for parameter in command.params:
         panel = parameter.rich_help_panel or "Arguments"
-        panels.setdefault(panel, []).append(f"| `{_spelling(parameter)}` | {_meaning(parameter)} |")
+        panels.setdefault(panel, []).append(
+            f"| `{_cell(spelling(parameter))}` | {_cell(meaning(parameter))} |"
+        )
     for panel, rows in panels.items():
         lines += ["", f"| {panel} | |", "| --- | --- |", *rows]
     return "\n".join(lines) + "\n"
 
 
-def _spelling(parameter: Any) -> str:
-    if parameter.param_type_name == "argument":
-        return parameter.metavar or parameter.name.upper()
-    names = ", ".join([*parameter.opts, *parameter.secondary_opts])
-    kind = parameter.type_descriptor.annotation
-    value = parameter.metavar or "\\|".join(map(str, get_args(kind))) or "VALUE"
-    return names if parameter.is_flag else f"{names} {value}"
-
-
-def _meaning(parameter: Any) -> str:
-    has_default = parameter.default and not isinstance(parameter.default, bool)
-    text = (parameter.help or "") + (f" Default: {parameter.default}." if has_default else "")
+def _cell(text: str) -> str:
     return text.replace("|", "\\|").replace("<", "&lt;")
 
 

@@ -17,6 +17,9 @@ from tfm.tokenizer.source import Source
 
 __all__ = ["Chunk", "Corpus", "encode_chunks", "read_lines", "read_text"]
 
+# A run, finished or not, may lie inside the folder that it is trained on, and is no part of it.
+_MODEL_SIGNS = ("model.safetensors", ".preparing", ".unsaved")
+
 
 class Corpus:
     """Each file, record and part between separators is one document.
@@ -124,7 +127,8 @@ def _open_folder(folder: Path, settings: ReadSettings, notify: Notify) -> list[t
 def _walk(folder: Path) -> Iterator[Path]:
     """Everything below, in an order that is the same on any system. Links are not entered."""
     for path in sorted(folder.iterdir(), key=lambda path: os.fsencode(path.name)):
-        if path.is_dir() and not path.is_symlink() and not path.name.startswith("."):
+        ordinary = path.is_dir() and not path.is_symlink() and not path.name.startswith(".")
+        if ordinary and not any((path / name).exists() for name in _MODEL_SIGNS):
             yield from _walk(path)
         else:
             yield path

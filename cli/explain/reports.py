@@ -10,8 +10,9 @@ from tfm.cli.explain import lessons, weights
 from tfm.cli.explain.settings import Focus, View
 from tfm.cli.explain.study import Report, Study
 from tfm.cli.views import theme
+from tfm.cli.views.facts import plural
 from tfm.cli.views.safe import visible
-from tfm.cli.views.screen import Lines, Screen, bar, fitted, paragraphs, plural
+from tfm.cli.views.screen import Lines, Screen, bar, fitted, paragraphs
 from tfm.model.inspection.heads import Head, count_layers
 from tfm.model.inspection.patterns import differences
 from tfm.model.inspection.tokens import Tokens

@@ -3,11 +3,12 @@
 import dataclasses
 import re
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from tfm.model.inspection.heads import Head, Kind, Measure, parse_heads
 from tfm.model.inspection.limits import MAX_TOKENS
 from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.flags import flag
 
 View = Literal["overview", "map", "text", "steps", "heads", "positions", "embeddings"]
 Theme = Literal["auto", "dark", "light"]
@@ -27,35 +28,36 @@ APPLIES: dict[str, tuple[View, ...]] = {
 }
 
 
-def _flag(help: str, metavar: str | None = None, default: Any = None) -> Any:
-    return dataclasses.field(default=default, metadata={"help": help, "metavar": metavar})
-
-
 @dataclass(frozen=True)
 class Focus:
     """What to show."""
 
-    view: View | None = _flag(
+    view: View | None = flag(
+        None,
         "overview, map, text, steps, heads, positions or embeddings. The other flags imply one.",
         "VIEW",
     )
-    head: list[str] | None = _flag("A head to draw, such as 5.5. Repeat it for more.", "L.H")
-    layer: int | None = _flag("All the heads of a layer; for embeddings, its output.", "L")
-    token: str | None = _flag(
-        "The word whose attention is shown. it#2 is the second 'it'; #7 is position 7.", "WORD"
+    head: list[str] | None = flag(None, "A head to draw, such as 5.5. Repeat it for more.", "L.H")
+    layer: int | None = flag(None, "All the heads of a layer; for embeddings, its output.", "L")
+    token: str | None = flag(
+        None,
+        "The word whose attention is shown. it#2 is the second 'it'; #7 is position 7.",
+        "WORD",
     )
-    to: str | None = _flag(
-        "Show who looks at this word. With --token, rank the heads that link the two.", "WORD"
+    to: str | None = flag(
+        None, "Show who looks at this word. With --token, rank the heads that link the two.", "WORD"
     )
-    kind: Kind | None = _flag("In an encoder-decoder: cross (default), encoder or decoder.", "KIND")
-    measure: Measure = _flag(
+    kind: Kind | None = flag(
+        None, "In an encoder-decoder: cross (default), encoder or decoder.", "KIND"
+    )
+    measure: Measure = flag(
+        "raw",
         "raw weights, norm (weighted by what is passed on) or rollout (through the layers).",
         "NAME",
-        "raw",
     )
-    words: bool = _flag("Merge sub-word tokens into words.", default=False)
-    window: str | None = _flag("Draw only these positions, such as 20:40.", "FROM:TO")
-    simple: bool = _flag("The lesson with Q = K = V = the embeddings.", default=False)
+    words: bool = flag(False, "Merge sub-word tokens into words.")
+    window: str | None = flag(None, "Draw only these positions, such as 20:40.", "FROM:TO")
+    simple: bool = flag(False, "The lesson with Q = K = V = the embeddings.")
 
     def __post_init__(self) -> None:
         if self.head and not self.heads:
@@ -118,10 +120,12 @@ class Focus:
 class Subject:
     """The text."""
 
-    input: str | None = _flag("Read the text from a file, or from stdin with -.", "FILE")
-    encoding: str | None = _flag("That file's encoding, if it cannot be told.", "NAME")
-    target: str | None = _flag("A translation to explain, in place of the model's own.", "TEXT")
-    generate: int = _flag("Let a decoder add its N likeliest tokens first.", "N", 0)
+    input: str | None = flag(None, "Read the text from a file, or from stdin with -.", "FILE")
+    encoding: str | None = flag(None, "That file's encoding, if it cannot be told.", "NAME")
+    target: str | None = flag(
+        None, "A translation to explain, in place of the model's own.", "TEXT"
+    )
+    generate: int = flag(0, "Let a decoder add its N likeliest tokens first.", "N")
 
     def __post_init__(self) -> None:
         if not 0 <= self.generate < MAX_TOKENS:
@@ -132,12 +136,14 @@ class Subject:
 class Experiment:
     """Experiments."""
 
-    ablate: list[str] | None = _flag(
-        "Switch these heads off and show the harm, beside random ones.", "L.H,L.H"
+    ablate: list[str] | None = flag(
+        None, "Switch these heads off and show the harm, beside random ones.", "L.H,L.H"
     )
-    compare: str | None = _flag("A second text, drawn beside the first.", "TEXT")
-    compare_model: str | None = _flag("A second model or checkpoint, such as RUN@last.", "MODEL")
-    seed: int = _flag("For the random tokens and the random heads.", "N", 0)
+    compare: str | None = flag(None, "A second text, drawn beside the first.", "TEXT")
+    compare_model: str | None = flag(
+        None, "A second model or checkpoint, such as RUN@last.", "MODEL"
+    )
+    seed: int = flag(0, "For the random tokens and the random heads.", "N")
 
     def __post_init__(self) -> None:
         if self.ablate and not self.ablated:

@@ -11,8 +11,9 @@ from tfm.cli.explain.study import Report, Study
 from tfm.cli.views.attention_map import draw_grid, draw_maps, head_matrix, head_name
 from tfm.cli.views.attention_overview import LOOKS, draw_overview
 from tfm.cli.views.attention_text import MAX_OCCURRENCES, draw_ranking, draw_text
+from tfm.cli.views.facts import plural
 from tfm.cli.views.heatmap import Matrix
-from tfm.cli.views.screen import label, plural
+from tfm.cli.views.screen import label
 from tfm.model.inspection import links, patterns
 from tfm.model.inspection.heads import WHOLE_LAYER, Head
 from tfm.model.inspection.measures import measured, merge_words

@@ -7,9 +7,10 @@ import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
+from tfm.cli.views.facts import plural
 from tfm.cli.views.heatmap import Format, Matrix, cells, framed, legend, margin_width, numbered
 from tfm.cli.views.ramps import Scale
-from tfm.cli.views.screen import Lines, Screen, fitted, label, paragraphs, plural
+from tfm.cli.views.screen import Lines, Screen, fitted, label, paragraphs
 from tfm.model.config import ModelConfig
 from tfm.model.inspection.heads import Head, Kind
 from tfm.model.inspection.steps import Lesson

@@ -136,10 +136,6 @@ def bar(share: float, width: int, style: str = theme.ACCENT) -> Text:
     return Text(("█" * whole + " ▏▎▍▌▋▊▉"[part].strip()).ljust(width), style)
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _join(blocks: list[Lines], gap: int) -> Lines:
     widths = [width_of(block) for block in blocks]
     return [

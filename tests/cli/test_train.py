@@ -293,3 +293,9 @@ def test_a_closed_terminal_does_not_stop_the_saving(tfm, monkeypatch, text, run)
     monkeypatch.setattr("tfm.cli.views.training.progress_line", hung_up)
     tfm("train", text, "-o", run, "--steps", 9, "--stop-after", 2, *TINY_TEXT)
     assert read_tally(run).step == 2
+
+
+def test_a_run_inside_its_corpus_is_not_read_as_text(tfm, tmp_path, text):
+    for name in ("first", "second"):
+        assert tfm("train", tmp_path, "-o", tmp_path / name, "--steps", 2, *TINY_TEXT).code == 0
+    assert same_files(tmp_path / "first", tmp_path / "second")
