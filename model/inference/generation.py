@@ -121,5 +121,6 @@ def require_architecture(model: Model, wanted: Architecture) -> None:
     found = model.config.architecture
     if found != wanted:
         raise UsageError(
-            f"{model.name} can {jobs[found]}, but it cannot {jobs[wanted]}. Use a model of the {wanted} kind."
+            f"{model.name} can {jobs[found]}, but it cannot {jobs[wanted]}. "
+            f"Use a model of the {wanted} kind."
         )
