@@ -20,7 +20,7 @@ test-gpu: .venv/.developing
 
 # DATA holds shakespeare/ and multi30k/; docs/performance.md says where to get them.
 # All of them take about two hours. For some: make bench DATA=data ONLY="training generation"
-ONLY ?= startup training recurrent generation attention tokenizer finetuning kills translation gpu
+ONLY ?= startup training recurrent generation attention tokenizer limits finetuning kills translation gpu
 bench: .venv/.developing
 	$(if $(DATA),,$(error Name the data folder: make bench DATA=path))
 	for name in $(ONLY); do $(BIN)/python -m tests.benchmarks.bench_$$name "$(DATA)" || exit 1; done

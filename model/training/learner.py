@@ -84,7 +84,8 @@ class Learner:
         with self._averaged():
             for batch in batches:
                 for part in self._own_parts(batch):
-                    total += self.loss(part)
+                    # A pretrained model's logits can be too large for half precision to compare.
+                    total += self.loss(part, exact=self.recipe.start_from is not None)
         self.loss.train()
         return self.team.sum(total).item()
 

@@ -58,10 +58,11 @@ class Loss(nn.Module):
         usable = may_rearrange and dtype != torch.float16 and fast.supports(network.config)
         self.fast = fast.FastLoss(network, dtype) if usable else None
 
-    def forward(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
-        if self.fast is not None and batch.ids.is_cpu:
+    def forward(self, batch: Batch, smoothing: float = 0.0, exact: bool = False) -> Tensor:
+        """`exact` keeps to float32, whatever the precision of training."""
+        if self.fast is not None and batch.ids.is_cpu and not exact:
             return self.fast(batch, smoothing)
-        if self.dtype == torch.float32:
+        if self.dtype == torch.float32 or exact:
             return plain_loss(self.network, batch, smoothing)
         # torch's fused attention is slow in half precision on a CPU.
         stepwise = batch.ids.is_cpu and batch.ids.size(1) <= _STEPWISE_CONTEXT

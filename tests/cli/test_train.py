@@ -217,7 +217,7 @@ def test_fine_tuning_lowers_the_validation_figure(tfm, tmp_path, text, run, base
     )
     assert end["bits_per_byte"] < end["starting_bits_per_byte"]
     scores = json.loads(tfm("evaluate", run, tmp_path / "valid.txt", "--context", 16, "--json").out)
-    assert scores["bits_per_byte"] == pytest.approx(end["bits_per_byte"], rel=0.03)
+    assert scores["bits_per_byte"] == pytest.approx(end["bits_per_byte"], rel=1e-3)
     assert not any("lora" in name for name in weights(run, "model"))
 
 
