@@ -7,7 +7,7 @@ from tfm.model.training.recipe import Recipe
 
 _REPORT_EVERY = 0.25  # seconds; reading the loss is the only time that we wait for a GPU
 _SAVE_EVERY = 120.0  # seconds, at the most, unless saving is slow
-_ENDS = 0.8  # seconds for Python to start, for the closing sample, and for Python to exit
+_ENDS = 1.1  # seconds for Python to start, for the closing sample, and for Python to exit
 
 
 class Clock:
