@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from tfm.cli import options
 from tfm.cli.console import note
@@ -51,12 +48,7 @@ class OnPairs:
 @options.with_settings
 def command(
     model: options.Model,
-    files: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            metavar="[FILE]...", help="Text files or folders; - is stdin.", show_default=False
-        ),
-    ] = None,
+    files: options.Files = None,
     *,
     quantize: options.Quantize = None,
     device: options.Device = "auto",

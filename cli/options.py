@@ -5,6 +5,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -20,6 +21,12 @@ Model = Annotated[
         metavar="MODEL",
         help="A run (RUN@last is its last checkpoint), a Hugging Face folder or a hub name.",
         show_default=False,
+    ),
+]
+Files = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[FILE]...", help="Text files or folders; - is stdin.", show_default=False
     ),
 ]
 Device = Annotated[

@@ -31,12 +31,7 @@ EXAMPLES = options.examples(
 
 @options.with_settings
 def command(
-    files: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            metavar="[FILE]...", help="Text files or folders; - is stdin.", show_default=False
-        ),
-    ] = None,
+    files: options.Files = None,
     *,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="RUN", help="The folder to train into.")

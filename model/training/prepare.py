@@ -1,7 +1,6 @@
 """From the user's files to a tokenizer and two files of token ids. No torch."""
 
 import dataclasses
-import hashlib
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,10 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from tfm.model.training.budget import Budget
+from tfm.model.training.checksums import source_checksum, tokens_checksum
 from tfm.model.training.events import DataSummary
 from tfm.model.training.settings import Settings
 from tfm.model.training.sizing import Material, Task, choose_vocab_size
-from tfm.model.training.tokens import SPLITS, Split, read_tokens, tokens_name, write_tokens
+from tfm.model.training.tokens import SPLITS, Split, read_tokens, write_tokens
 from tfm.tokenizer.bpe import END_OF_TEXT, MASK, train_bpe
 from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk
 from tfm.tokenizer.corpus import Corpus, encode_chunks
@@ -27,9 +27,7 @@ MOST_HELD_OUT = 1_000_000  # characters
 MOST_HELD_OUT_PAIRS = 1_000
 LONGEST_SENTENCE = 256  # tokens, unless the context is set
 FEWEST_TOKENS = {"train": 16, "valid": 2}
-_READ_PER_SECOND = (
-    400_000  # characters for each second of the budget; tokenizing them takes a fifth
-)
+_READ_PER_SECOND = 400_000  # characters a second of the budget: a fifth of it goes on tokenizing
 
 Texts = Callable[[], Iterable[Chunk]]
 
@@ -184,7 +182,7 @@ class Preparation:
     def _signed(self, summary: DataSummary, files: Sequence[Path]) -> DataSummary:
         named = [path for path in vars(self.settings.data).values() if isinstance(path, Path)]
         sources = {
-            str(path.resolve()): checksum(path, self.folder.parent)
+            str(path.resolve()): source_checksum(path, self.folder.parent)
             for path in [*files, *named]
             if path.is_file() or path.is_dir()  # a pipe can be read only once
         }
@@ -207,22 +205,6 @@ def write_text(folder: Path, split: Split, tokenizer: Tokenizer, chunks: Iterabl
     arrays = itertools.chain([np.array([start])], encode_chunks(tokenizer, counted()))
     write_tokens(folder, split, arrays, tokenizer.vocab_size)
     return size
-
-
-def checksum(path: Path, leave_out: Path | None = None) -> str:
-    """Of a file, or of the files in a folder."""
-    digest = hashlib.sha256()
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-        if file.is_file() and not (
-            leave_out and file.resolve().is_relative_to(leave_out.resolve()) and path.is_dir()
-        ):
-            with file.open("rb") as stream:
-                digest.update(hashlib.file_digest(stream, "sha256").digest())
-    return digest.hexdigest()[:16]
-
-
-def tokens_checksum(folder: Path) -> str:
-    return "".join(checksum(folder / tokens_name(split)) for split in SPLITS)
 
 
 def _numbered(chunks: Iterable[Chunk]) -> Iterator[tuple[int, Chunk]]:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tfm.model.storage import layout
 from tfm.model.training.checkpoint import Tally, read_tally
+from tfm.model.training.checksums import source_checksum, tokens_checksum
 from tfm.model.training.folder import UNSAVED
-from tfm.model.training.prepare import checksum, tokens_checksum
 from tfm.model.training.recipe import Recipe
 from tfm.model.training.record import Record
 from tfm.model.training.settings import Settings, parse_duration
@@ -37,7 +37,7 @@ def check_data(folder: Path, record: Record, notify: Notify) -> None:
             f"Restore them, or fine-tune on the text with --from {folder}."
         )
     for name, before in record.data.sources.items():
-        if Path(name).exists() and checksum(Path(name), folder) != before:
+        if Path(name).exists() and source_checksum(Path(name), folder) != before:
             notify(
                 f"{name} has changed since this run began. Training goes on with the run's own "
                 f"copy of the old text. To learn the new text, start a run with --from {folder}."
