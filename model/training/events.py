@@ -96,6 +96,7 @@ class Finished:
     examples: list[Example] = field(default_factory=list)
     translation: TranslationScores | None = None
     signal: int | None = None
+    floor_bits_per_byte: float = 0.0  # label smoothing teaches even a perfect model to score this
 
     @property
     def overfitted(self) -> bool:
@@ -107,7 +108,8 @@ class Finished:
     @property
     def worsened(self) -> bool:
         """The last weights are clearly worse than the best."""
-        return self.last_bits_per_byte > 1.01 * self.bits_per_byte + 0.001
+        best = max(self.bits_per_byte, self.floor_bits_per_byte)
+        return self.last_bits_per_byte > 1.01 * best + 0.001
 
 
 Event = Planned | Stepped | Stopping | Validated | Finished

@@ -162,6 +162,7 @@ class Loop:
             starting_bits_per_byte=dict(valid).get(0),
             validated_share=self.validation.share,
             signal=signal,
+            floor_bits_per_byte=-math.log1p(-self.recipe.label_smoothing) * scale,
         )
         if not finished.complete:
             return finished

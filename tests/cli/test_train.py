@@ -18,6 +18,7 @@ from tests.support.training import (
 )
 from tfm.model import api
 from tfm.model.training.checkpoint import read_tally
+from tfm.model.training.events import Finished
 from tfm.model.training.settings import parse_duration
 from tfm.model.training.tokens import read_tokens
 
@@ -277,6 +278,16 @@ def test_a_rate_that_does_harm_is_not_called_overfitting(tfm, tmp_path, text, ru
     )
     assert "lower --lr" in done.out and "Overfitted" not in done.out and "only" not in done.err
     assert same_files(run, tmp_path / "base", ["model"])
+
+
+def test_settling_at_the_floor_of_label_smoothing_is_not_called_harm(tfm, text, run):
+    flags = ("--steps", 1, "--label-smoothing", 0.5, "--vocab-size", 257, "--context", 16, *TINY)
+    end = json.loads(tfm("train", text, "-o", run, *flags, "--json").out)
+    assert end["floor_bits_per_byte"] == pytest.approx(1)  # each byte is given half at the most
+    del end["overfitted"]
+    overshot = end | {"bits_per_byte": 0.9}
+    assert not Finished(**overshot | {"last_bits_per_byte": 1.0}).worsened
+    assert Finished(**overshot | {"last_bits_per_byte": 1.1}).worsened
 
 
 def test_more_time_for_a_nearly_finished_run_raises_the_rate_again(tfm, text, run):
