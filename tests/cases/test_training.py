@@ -110,8 +110,7 @@ def test_token_files_edited_before_resuming(tfm, text, run):
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_ctrl_c_and_sigterm_save_and_the_run_is_usable_meanwhile(tfm, text, run, number, code):
     flags = ("--steps", 10**6, "--eval-every", 3, *TINY_TEXT)
-    listening = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    process = spawn("train", text, "-o", run, *flags, **listening)
+    process = spawn("train", text, "-o", run, *flags)
     try:
         wait_for(run / "checkpoint.safetensors", process)
         for name in (run, f"{run}@last") * 3:
