@@ -27,8 +27,10 @@ class BlockMatrix:
 
     table: Tensor
 
-    def __init__(self, weight: Tensor, widest: int = 96) -> None:
-        """Pack a weight of shape (out, in). AVX2's registers hold 96 sums."""
+    def __init__(self, weight: Tensor, widest: int = 288) -> None:
+        """Pack a weight of shape (out, in), in blocks whose sums fit in the registers."""
+        if torch.backends.cpu.get_cpu_capability() != "AVX512":
+            widest = 96
         self.outputs, self.inputs = weight.shape
         even_count = 2 * math.ceil(self.outputs / widest / 2)
         self.width = 16 * math.ceil(self.outputs / even_count / 16)

@@ -41,7 +41,7 @@ def quantize(model: Model, notify: Notify = ignore, *, consume: bool = False) ->
 class Int8Matrix(BlockMatrix):
     def __init__(self, weight: Tensor) -> None:
         self._sizes: list[Tensor] = []
-        super().__init__(weight, 256 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 96)
+        super().__init__(weight, widest=256)  # wider rows would be rounded more coarsely
         self.sizes = torch.cat(self._sizes)[: self.outputs]  # each output's largest weight
 
     def rounded(self) -> Tensor:
