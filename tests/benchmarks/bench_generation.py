@@ -3,26 +3,33 @@
     python -m tests.benchmarks.bench_generation DATA [--models NAME ...] [--threads 2]
 
 DATA holds shakespeare/valid.txt. llama.cpp is looked for on PATH, and CTranslate2 is optional.
-Decoding is greedy and never ends early. Each figure is the best of --repeats runs. Engines other
-than llama.cpp are timed from outside, and a run of one token is subtracted for the prompt.
+Decoding is greedy and never ends early. One text is written at the speed of memory, which drifts
+on a shared machine, so the engines take --turns turns at it and the median counts. The other
+figures are the best of --repeats runs. Engines other than llama.cpp are timed from outside, and a
+run of one token is subtracted for the prompt.
 """
 
 import argparse
 import copy
 import dataclasses
+import functools
 import importlib.util
 import json
 import math
+import multiprocessing
 import shutil
+import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch.nn import functional as F
 
+from tests.benchmarks.measuring import row, table
 from tests.support.pretrained import GPT2, SMOL
 from tfm.model.inference.fast import quickened
 from tfm.model.inference.generation import generate_many
@@ -37,32 +44,69 @@ BATCH, BATCH_TOKENS = 16, 24
 
 
 class Speeds(NamedTuple):
-    alone: float  # tokens a second
     prompt: float  # tokens a second
     first: float  # seconds
     batch: float  # tokens a second
 
 
-def measure(write, ids, repeats):
-    """`write(prompts, count)` makes `count` tokens for each prompt."""
+class Timed:
+    """An engine whose `write(prompts, count)` makes `count` tokens for each prompt."""
 
-    def seconds(prompts, count, runs=repeats):
+    def __init__(self, write, ids):
+        self.write, self.long = write, [ids[:LONG_PROMPT]]
+        self.prompts = [ids[at * SHORT_PROMPT :][:SHORT_PROMPT] for at in range(BATCH)]
+
+    def alone(self):
+        return self._writing(self.prompts[:1], TOKENS, 1)
+
+    def speeds(self, repeats):
+        return Speeds(
+            first=self._seconds(self.prompts[:1], 1, repeats + 2),
+            prompt=LONG_PROMPT / self._seconds(self.long, 1, repeats),
+            batch=self._writing(self.prompts, BATCH_TOKENS, repeats),
+        )
+
+    def _writing(self, prompts, count, runs):
+        seconds = self._seconds(prompts, count, runs) - self._seconds(prompts, 1, runs)
+        return len(prompts) * (count - 1) / seconds
+
+    def _seconds(self, prompts, count, runs):
         times = []
         for _ in range(runs):
             began = time.perf_counter()
-            written = write(prompts, count)
+            written = self.write(prompts, count)
             times.append(time.perf_counter() - began)
             assert [len(text) for text in written] == [count] * len(prompts)
         return min(times)
 
-    prompts = [ids[at * SHORT_PROMPT :][:SHORT_PROMPT] for at in range(BATCH)]
-    first = seconds(prompts[:1], 1, runs=repeats + 2)
-    return Speeds(
-        alone=(TOKENS - 1) / (seconds(prompts[:1], TOKENS) - first),
-        prompt=LONG_PROMPT / seconds([ids[:LONG_PROMPT]], 1),
-        first=first,
-        batch=BATCH * (BATCH_TOKENS - 1) / (seconds(prompts, BATCH_TOKENS) - seconds(prompts, 1)),
-    )
+
+class LlamaCpp:
+    """By its own benchmarks, which leave out the choice of a token."""
+
+    def __init__(self, model, folder, kind, threads):
+        from tfm.model.storage.gguf_export import export_gguf
+
+        self.path, self.threads = folder / f"{kind}.gguf", threads
+        export_gguf(model, self.path, kind)
+
+    def alone(self):
+        return self._bench("-p", 0, "-n", TOKENS, "-r", 1)[0]
+
+    def speeds(self, repeats):
+        short, long = self._bench("-p", f"{SHORT_PROMPT},{LONG_PROMPT}", "-n", 0, "-r", repeats)
+        batches = ",".join([str(BATCH)] * repeats)
+        sizes = ("-c", 4096, "-npp", SHORT_PROMPT, "-ntg", BATCH_TOKENS, "-npl", batches)
+        batched = self._records("llama-batched-bench", *sizes, "--output-format", "jsonl")
+        return Speeds(long, SHORT_PROMPT / short, max(record["speed_tg"] for record in batched))
+
+    def _bench(self, *flags):
+        return [max(r["samples_ts"]) for r in self._records("llama-bench", *flags, "-o", "jsonl")]
+
+    def _records(self, program, *flags):
+        command = map(str, [program, "-m", self.path, "-t", self.threads, *flags])
+        done = subprocess.run(list(command), capture_output=True, text=True, check=True)
+        lines = (done.stdout + done.stderr).splitlines()
+        return [json.loads(line) for line in lines if line.startswith("{")]
 
 
 def tfm_writer(alone, batched):
@@ -91,42 +135,32 @@ def transformers_writer(name):
 
 
 def ctranslate2_writer(model, folder, kind, threads):
+    """In a process of its own: two teams of OpenMP threads in one would slow each other by half."""
     import ctranslate2
 
     if not folder.exists():
         ctranslate2.converters.TransformersConverter(str(locate(model.name))).convert(str(folder))
-    generator = ctranslate2.Generator(str(folder), compute_type=kind, intra_threads=threads)
+    process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
     def write(prompts, count):
         tokens = [list(map(model.tokenizer.backend.id_to_token, prompt)) for prompt in prompts]
-        results = generator.generate_batch(
-            tokens, max_length=count, min_length=count, include_prompt_in_result=False
-        )
-        return [result.sequences_ids[0] for result in results]
+        return process.submit(ctranslate2_write, tokens, count, str(folder), kind, threads).result()
 
     return write
 
 
-def llama_cpp(model, path, kind, options):
-    """By its own benchmarks, which leave out the choice of a token."""
-    from tfm.model.storage.gguf_export import export_gguf
-
-    def records(program, *flags):
-        command = map(str, [program, "-m", path, "-t", options.threads, *flags])
-        done = subprocess.run(list(command), capture_output=True, text=True, check=True)
-        lines = (done.stdout + done.stderr).splitlines()
-        return [json.loads(line) for line in lines if line.startswith("{")]
-
-    export_gguf(model, path, kind)
-    sizes = ("-p", f"{SHORT_PROMPT},{LONG_PROMPT}", "-n", TOKENS, "-r", options.repeats)
-    short, long, alone = (
-        max(r["samples_ts"]) for r in records("llama-bench", *sizes, "-o", "jsonl")
+def ctranslate2_write(tokens, count, *settings):
+    results = ctranslate2_generator(*settings).generate_batch(
+        tokens, max_length=count, min_length=count, include_prompt_in_result=False
     )
-    batches = ",".join([str(BATCH)] * options.repeats)
-    sizes = ("-c", 4096, "-npp", SHORT_PROMPT, "-ntg", BATCH_TOKENS, "-npl", batches)
-    batched = records("llama-batched-bench", *sizes, "--output-format", "jsonl")
-    path.unlink()
-    return Speeds(alone, long, SHORT_PROMPT / short, max(record["speed_tg"] for record in batched))
+    return [result.sequences_ids[0] for result in results]
+
+
+@functools.cache
+def ctranslate2_generator(folder, kind, threads):
+    import ctranslate2
+
+    return ctranslate2.Generator(folder, compute_type=kind, intra_threads=threads)
 
 
 @torch.inference_mode()
@@ -147,45 +181,52 @@ def load_without_end(name):
     return model, dataclasses.replace(model, tokenizer=tokenizer)
 
 
-def compare(name, text, folder, options):
-    model, endless = load_without_end(name)
-    ids, speeds = model.tokenizer.encode(text), {}
+def peers(model, ids, folder, threads):
+    yield "transformers float32", Timed(transformers_writer(model.name), ids)
+    if shutil.which("llama-bench") and importlib.util.find_spec("gguf"):
+        for kind in ("f32", "q8_0"):
+            yield f"llama.cpp {kind}", LlamaCpp(model, folder, kind, threads)
+    else:
+        print("Skipped llama.cpp: it needs llama-bench on PATH, and gguf.")
+    if importlib.util.find_spec("ctranslate2"):
+        for kind in ("float32", "int8"):
+            write = ctranslate2_writer(model, folder / "ct2", kind, threads)
+            yield f"CTranslate2 {kind}", Timed(write, ids)
+    else:
+        print("Skipped CTranslate2: it is not installed.")
 
-    def report(engine, found):
-        speeds[engine] = found.alone
-        cells = (f"{found.alone:.1f}", f"{found.prompt:,.0f}", f"{found.first * 1e3:.0f}")
-        print(f"| {engine} | {' | '.join(cells)} | {found.batch:,.0f} |", flush=True)
 
-    print(f"\n### {name}, {options.threads} threads\n")
-    print(f"| Engine | Tokens/s, one text of {TOKENS} | Prompt of {LONG_PROMPT}, tokens/s ", end="")
-    print(f"| First token after {SHORT_PROMPT}, ms | Batch of {BATCH}, tokens/s |")
-    print("| --- | ---: | ---: | ---: | ---: |")
-    # As in the command, float32 is packed for one text and left as it is for a batch.
-    exact = tfm_writer(pack(endless) if packing_pays(endless, TOKENS) else endless, endless)
-    small = quantize(endless, print)
-    report("tfm float32", measure(exact, ids, options.repeats))
-    report("tfm int8", measure(tfm_writer(small, small), ids, options.repeats))
-    report("transformers float32", measure(transformers_writer(name), ids, options.repeats))
-    for kind in ("f32", "q8_0"):
-        if shutil.which("llama-bench") and importlib.util.find_spec("gguf"):
-            report(f"llama.cpp {kind}", llama_cpp(model, folder / "model.gguf", kind, options))
-        else:
-            print(f"| llama.cpp {kind} | skipped: needs llama-bench on PATH, and gguf | | | |")
-    for kind in ("float32", "int8"):
-        if importlib.util.find_spec("ctranslate2"):
-            write = ctranslate2_writer(model, folder / "ct2", kind, options.threads)
-            report(f"CTranslate2 {kind}", measure(write, ids, options.repeats))
-        else:
-            print(f"| CTranslate2 {kind} | skipped: not installed | | | |")
-
+def race(engines, options):
+    speeds = {name: engine.speeds(options.repeats) for name, engine in engines.items()}
+    turns = [{name: e.alone() for name, e in engines.items()} for _ in range(options.turns)]
+    table(
+        *("Engine", f"Tokens/s, one text of {TOKENS}", f"Prompt of {LONG_PROMPT}, tokens/s"),
+        *(f"First token after {SHORT_PROMPT}, ms", f"Batch of {BATCH}, tokens/s"),
+    )
+    for name, found in speeds.items():
+        alone = f"{statistics.median(turn[name] for turn in turns):.1f}"
+        row(name, alone, f"{found.prompt:,.0f}", f"{found.first * 1e3:.0f}", f"{found.batch:,.0f}")
     print()
     for ours, theirs in [
         ("tfm float32", "transformers float32"),
         ("tfm float32", "llama.cpp f32"),
         ("tfm int8", "llama.cpp q8_0"),
     ]:
-        if theirs in speeds:
-            print(f"- {ours} is {speeds[ours] / speeds[theirs]:.2f} times {theirs}.")
+        if theirs in engines:
+            ratios = [turn[ours] / turn[theirs] for turn in turns]
+            spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+            print(f"- {ours} is {statistics.median(ratios):.2f} times {theirs} ({spread}).")
+
+
+def compare(name, text, folder, options):
+    print(f"\n### {name}, {options.threads} threads")
+    model, endless = load_without_end(name)
+    ids = model.tokenizer.encode(text)
+    # As in the command, float32 is packed for one text and left as it is for a batch.
+    exact = tfm_writer(pack(endless) if packing_pays(endless, TOKENS) else endless, endless)
+    small = quantize(endless, print)
+    ours = {"tfm int8": Timed(tfm_writer(small, small), ids), "tfm float32": Timed(exact, ids)}
+    race(ours | dict(peers(model, ids, folder, options.threads)), options)
     fast = exact([ids[:SHORT_PROMPT]], TOKENS)[0]
     with torch.inference_mode():
         logits = model.network(torch.tensor([ids[:SHORT_PROMPT] + fast[:-1]]))[0, -TOKENS:]
@@ -201,6 +242,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--models", nargs="+", default=[SMOL, GPT2])
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--characters", type=int, default=8_000, help="to score; 0 for all")
     options = parser.parse_args()
