@@ -19,7 +19,7 @@ test-gpu: .venv/.developing
 	$(BIN)/python -m tests.benchmarks.bench_gpu
 
 # DATA holds shakespeare/ and multi30k/; docs/performance.md says where to get them.
-# All of them take about two hours. For some: make bench DATA=data ONLY="training generation"
+# All of them take about three hours. For some: make bench DATA=data ONLY="training generation"
 ONLY ?= startup training recurrent generation attention tokenizer limits finetuning kills translation gpu
 bench: .venv/.developing
 	$(if $(DATA),,$(error Name the data folder: make bench DATA=path))
