@@ -12,9 +12,9 @@ import typer
 
 from tfm.cli.console import report_error, write
 from tfm.cli.help import Command, Program
-from tfm.tokenizer.errors import TfmError, UsageError
+from tfm.tokenizer.common.errors import TfmError, UsageError
 
-# Each is a module of this package with a function `command` and its `EXAMPLES`.
+# Each is a module of `commands` with a function `command` and its `EXAMPLES`.
 COMMANDS = (
     "demo",
     "tokenize",
@@ -57,7 +57,7 @@ def build_app(only: str | None = None) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in [only] if only in COMMANDS else COMMANDS:
-        module = importlib.import_module(f"tfm.cli.{name.replace('-', '_')}")
+        module = importlib.import_module(f"tfm.cli.commands.{name.replace('-', '_')}")
         app.command(name, cls=Command, epilog=module.EXAMPLES)(module.command)
     return app
 

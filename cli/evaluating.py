@@ -5,16 +5,16 @@ import math
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
+from tfm.cli.commands.evaluate import OnPairs, OnText
 from tfm.cli.console import console, note, show, write_json
-from tfm.cli.evaluate import OnPairs, OnText
 from tfm.cli.views import evaluation as views
 from tfm.cli.views import theme
 from tfm.model.inference.translation import translate
 from tfm.model.storage.run import Model
 from tfm.model.training.evaluation import score_text, score_translations
+from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.corpus import Corpus
-from tfm.tokenizer.errors import UsageError
-from tfm.tokenizer.pairs import Pair
+from tfm.tokenizer.readers.pairs import Pair
 from tfm.tokenizer.stream import TextStream
 
 MOST_SHOWN = 20_000  # tokens, for --surprise

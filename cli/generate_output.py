@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tfm.cli.commands.generate import Request
 from tfm.cli.console import note, write, write_json
-from tfm.cli.generate import Request
 from tfm.cli.views import generation as views
 from tfm.model.inference.completion import Completion
 from tfm.model.inference.copying import longest_copied
 from tfm.model.storage.locate import is_run, locate
 from tfm.model.storage.run import Model
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 
 LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")  # all that `splitlines` knows
 
@@ -98,6 +98,6 @@ def _training_tokens(model: Model) -> np.ndarray:
             f"--copied needs the training text, which only a run of tfm train keeps, and "
             f"{model.name} is not one. Leave out --copied."
         )
-    from tfm.model.training.tokens import read_tokens
+    from tfm.model.training.data.tokens import read_tokens
 
     return read_tokens(folder, "train")

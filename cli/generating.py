@@ -4,22 +4,22 @@ import dataclasses
 import sys
 from collections.abc import Iterator, Sequence
 
+from tfm.cli.commands.generate import Request
 from tfm.cli.console import note, show, warn, write_json
-from tfm.cli.generate import Request
 from tfm.cli.generate_output import Printer
 from tfm.cli.views import generation as views
 from tfm.model.inference.blanks import BLANK, fill_blanks
 from tfm.model.inference.chat import Conversation
 from tfm.model.inference.completion import Completion
-from tfm.model.inference.generation import generate_many, require_architecture, stream
+from tfm.model.inference.generate import generate_many, require_architecture, stream
 from tfm.model.inference.int8 import quantize
 from tfm.model.inference.packing import pack, packing_pays
 from tfm.model.inference.search import search_many
 from tfm.model.inference.settings import DEFAULT_BATCH_SIZE, DEFAULT_MAX_TOKENS, Sampling, Search
 from tfm.model.inference.translation import translate_with
 from tfm.model.storage.run import Model
+from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.corpus import read_lines
-from tfm.tokenizer.errors import UsageError
 
 GUESSES = 5
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tfm.model.device import check_device_name
-from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.common.errors import UsageError
 
 Fields = list[dataclasses.Field[Any]]
 

@@ -10,19 +10,19 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from tfm.cli.commands.tokenize import Questions
 from tfm.cli.console import command_line, console, note, show, warn, write_json
-from tfm.cli.tokenize import Questions
 from tfm.cli.tokenize_ids import write_decoded, write_ids, write_json_in_parts
 from tfm.cli.views import tokenizer as views
 from tfm.cli.views.facts import commands, saved
 from tfm.tokenizer.batches import stream_ids
 from tfm.tokenizer.bpe import check_vocab_size, train_bpe
+from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.files import require_free
+from tfm.tokenizer.common.limits import MB
 from tfm.tokenizer.corpus import Corpus
-from tfm.tokenizer.errors import TfmError, UsageError
-from tfm.tokenizer.files import require_free
-from tfm.tokenizer.limits import MB
 from tfm.tokenizer.merges import build_word, first_merges
-from tfm.tokenizer.settings import ReadSettings
+from tfm.tokenizer.readers.settings import ReadSettings
 from tfm.tokenizer.tokenizer import Tokenizer
 
 _MEASURED = 4 * MB  # bytes on which a new tokenizer's bytes per token are measured

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Iterable, Iterator
 
 from tfm.cli.console import write, write_json
-from tfm.tokenizer.errors import UsageError
-from tfm.tokenizer.limits import MB
-from tfm.tokenizer.source import Source
+from tfm.tokenizer.common.errors import UsageError
+from tfm.tokenizer.common.limits import MB
+from tfm.tokenizer.readers.source import Source
 from tfm.tokenizer.stream import TextStream
 from tfm.tokenizer.tokenizer import Tokenizer
 

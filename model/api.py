@@ -14,7 +14,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tfm.model.inference import generation, translation
+from tfm.model.inference import generate as generation
+from tfm.model.inference import translation
 from tfm.model.inference.blanks import Filled, fill_blanks
 from tfm.model.inference.completion import Completion
 from tfm.model.inference.search import search_many
@@ -23,12 +24,12 @@ from tfm.model.inspection.record import AttentionRecord, record_attention
 from tfm.model.probe import Kind
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import Model
-from tfm.model.training import sitting
+from tfm.model.training import train as sitting
 from tfm.model.training.events import Event, Events, Finished
 from tfm.model.training.request import check_new_run, check_resume
 from tfm.model.training.settings import Settings
-from tfm.tokenizer.errors import TfmError, UsageError, did_you_mean
-from tfm.tokenizer.settings import Notify, ignore
+from tfm.tokenizer.common.errors import TfmError, UsageError, did_you_mean
+from tfm.tokenizer.common.notices import Notify, ignore
 
 __all__ = [
     "AttentionRecord",

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
-from tfm.tokenizer.errors import TfmError, did_you_mean
+from tfm.tokenizer.common.errors import TfmError, did_you_mean
 
 Architecture = Literal["decoder", "encoder", "encoder-decoder"]
 Activation = Literal["relu", "relu2", "gelu", "gelu-tanh", "silu"]

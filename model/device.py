@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from tfm.tokenizer.errors import TfmError, UsageError
+from tfm.tokenizer.common.errors import TfmError, UsageError
 
 if TYPE_CHECKING:
     import torch

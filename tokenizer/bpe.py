@@ -11,9 +11,9 @@ import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
 from tfm.tokenizer.chunks import CHUNK_SIZE, cut
-from tfm.tokenizer.errors import TfmError, UsageError
-from tfm.tokenizer.limits import MAX_VOCAB_SIZE, MB
-from tfm.tokenizer.settings import Notify, ignore
+from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.limits import MAX_VOCAB_SIZE, MB
+from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
 
 END_OF_TEXT = "<|endoftext|>"  # begins, ends and pads

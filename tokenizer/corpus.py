@@ -7,13 +7,14 @@ from operator import itemgetter
 from pathlib import Path
 
 from tfm.tokenizer.batches import encode_chunks
-from tfm.tokenizer.charsets import NotTextError
 from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk, cut
-from tfm.tokenizer.errors import TfmError, UsageError
-from tfm.tokenizer.formats import find_format, read_fields, stated_format
-from tfm.tokenizer.limits import MAX_SMALL_FILE
-from tfm.tokenizer.settings import DETECT, Notify, ReadSettings, ignore
-from tfm.tokenizer.source import Source
+from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.limits import MAX_SMALL_FILE
+from tfm.tokenizer.common.notices import Notify, ignore
+from tfm.tokenizer.readers.charsets import NotTextError
+from tfm.tokenizer.readers.formats import find_format, read_fields, stated_format
+from tfm.tokenizer.readers.settings import DETECT, ReadSettings
+from tfm.tokenizer.readers.source import Source
 
 __all__ = ["Chunk", "Corpus", "encode_chunks", "read_lines", "read_text"]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import tokenizers
 
 from tfm.tokenizer import spelling
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.tokenizer import Tokenizer
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import tokenizers
 
 from tfm.tokenizer import spelling
-from tfm.tokenizer.errors import TfmError, UsageError
-from tfm.tokenizer.files import read_bytes, write_file
+from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.files import read_bytes, write_file
+from tfm.tokenizer.common.limits import MAX_TOKENIZER_BYTES, MAX_VOCAB_SIZE
 from tfm.tokenizer.labels import group_words, label_pieces
-from tfm.tokenizer.limits import MAX_TOKENIZER_BYTES, MAX_VOCAB_SIZE
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tfm.cli.explain.settings import VIEWS, Focus
 from tfm.cli.views import paste, theme
 from tfm.cli.views.ramps import DARK, Palette
 from tfm.cli.views.screen import MIN_WIDTH, Lines, Screen, paragraphs
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 
 # Keys, and the method of the cursor that they call, with its arguments.
 MOVES: Sequence[tuple[str, str, tuple[Any, ...]]] = [

@@ -18,8 +18,8 @@ from tfm.cli.views.ramps import DARK, Palette, colours
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import Screen, label
 from tfm.cli.views.svg import to_svg
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.files import atomic_path, write_file
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.files import atomic_path, write_file
 
 VERSION = 1
 PICTURE_WIDTH = 100

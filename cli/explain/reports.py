@@ -16,7 +16,7 @@ from tfm.cli.views.screen import Lines, Screen, bar, fitted, paragraphs
 from tfm.model.inspection.heads import Head, count_layers
 from tfm.model.inspection.patterns import differences
 from tfm.model.inspection.tokens import Tokens
-from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.common.errors import UsageError
 
 BUILDERS = {
     "overview": weights.overview,

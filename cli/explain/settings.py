@@ -7,8 +7,8 @@ from typing import Literal, get_args
 
 from tfm.model.inspection.heads import Head, Kind, Measure, parse_heads
 from tfm.model.inspection.limits import MAX_TOKENS
-from tfm.tokenizer.errors import UsageError
-from tfm.tokenizer.flags import flag
+from tfm.tokenizer.common.errors import UsageError
+from tfm.tokenizer.common.flags import flag
 
 View = Literal["overview", "map", "text", "steps", "heads", "positions", "embeddings"]
 Theme = Literal["auto", "dark", "light"]

@@ -20,7 +20,7 @@ from tfm.model.inspection.passage import Passage
 from tfm.model.inspection.record import AttentionRecord, record_passage
 from tfm.model.inspection.steps import Internals, record_internals
 from tfm.model.storage.run import Model
-from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.common.errors import UsageError
 
 T = TypeVar("T")
 

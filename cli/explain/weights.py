@@ -19,7 +19,7 @@ from tfm.model.inspection.heads import WHOLE_LAYER, Head
 from tfm.model.inspection.measures import measured, merge_words
 from tfm.model.inspection.record import AttentionRecord
 from tfm.model.inspection.tokens import Span, Tokens
-from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.common.errors import UsageError
 
 LINKS = 4
 MAX_LARGE_MAPS = 4  # a whole layer with more heads is drawn as thumbnails

@@ -7,10 +7,10 @@ import torch
 
 from tfm.model.inference.decoding import known_only
 from tfm.model.inference.fast import quickened
-from tfm.model.inference.generation import require_architecture
+from tfm.model.inference.generate import require_architecture
 from tfm.model.storage.run import Model
-from tfm.tokenizer.errors import TfmError, UsageError
-from tfm.tokenizer.settings import Notify, ignore
+from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
 
 BLANK = "[MASK]"

@@ -10,8 +10,8 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tfm.model.storage.run import Model
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.settings import Notify, ignore
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
 
 Message = dict[str, str]  # "role" and "content"

@@ -20,7 +20,7 @@ from tfm.model.inference.blocks import BlockMatrix
 from tfm.model.inference.packing import pack
 from tfm.model.inference.products import RowProduct, best_time, is_right, trial_input
 from tfm.model.storage.run import Model
-from tfm.tokenizer.settings import Notify, ignore
+from tfm.tokenizer.common.notices import Notify, ignore
 
 RANGE_BYTES = 8
 TINY = 1e-20  # stands in for 0 as a divisor

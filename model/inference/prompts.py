@@ -17,8 +17,8 @@ from torch import Tensor
 from tfm.model.inference.decoding import Decoding
 from tfm.model.storage.run import Model
 from tfm.model.transformer import Transformer
-from tfm.tokenizer.errors import UsageError
-from tfm.tokenizer.settings import Notify
+from tfm.tokenizer.common.errors import UsageError
+from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.tokenizer import Tokenizer
 
 # Spelling cannot tell whether "the" is a word or the start of "theatre", so the model is asked.

@@ -11,13 +11,13 @@ from tfm.model.inference.beam import Beam, run_search
 from tfm.model.inference.completion import Completion, Draft, Pace
 from tfm.model.inference.decoding import end_ids, known_only
 from tfm.model.inference.fast import quickened
-from tfm.model.inference.generation import DEFAULTS, batches, require_architecture
+from tfm.model.inference.generate import DEFAULTS, batches, require_architecture
 from tfm.model.inference.prompts import Prompt, prefill, read_prompt
 from tfm.model.inference.sampling import penalise_repeats
 from tfm.model.inference.settings import DEFAULT_BATCH_SIZE, DEFAULT_MAX_TOKENS, Sampling, Search
 from tfm.model.storage.run import Model
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.settings import Notify, ignore
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
 
 

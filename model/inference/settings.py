@@ -4,8 +4,8 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-from tfm.tokenizer.errors import UsageError
-from tfm.tokenizer.flags import flag
+from tfm.tokenizer.common.errors import UsageError
+from tfm.tokenizer.common.flags import flag
 
 DEFAULT_TEMPERATURE = 0.8
 DEFAULT_MAX_TOKENS = 200

@@ -11,14 +11,14 @@ from tfm.model.inference.beam import Beam, run_search
 from tfm.model.inference.completion import Completion, Draft, Pace
 from tfm.model.inference.decoding import Decoding, known_only, pad
 from tfm.model.inference.fast import quickened
-from tfm.model.inference.generation import DEFAULTS, draw_texts, require_architecture
+from tfm.model.inference.generate import DEFAULTS, draw_texts, require_architecture
 from tfm.model.inference.prompts import Prompt
 from tfm.model.inference.sampling import Sampler, penalise_repeats
 from tfm.model.inference.search import best_texts, ending_rule
 from tfm.model.inference.settings import DEFAULT_BEAM, DEFAULT_LENGTH_PENALTY, Sampling, Search
 from tfm.model.storage.run import Model
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.settings import Notify, ignore
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.notices import Notify, ignore
 
 Translation = Completion
 Progress = Callable[[int], None]  # told how many more sentences are done

@@ -14,7 +14,7 @@ from tfm.model.inspection.induction import repeat_probe
 from tfm.model.inspection.passage import Passage, run
 from tfm.model.probe import Probe, Tap
 from tfm.model.storage.run import Model
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 
 CONTROLS = 3
 TOP = 5

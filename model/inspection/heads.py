@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from tfm.model.config import ModelConfig
-from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.common.errors import UsageError
 
 Kind = Literal["encoder", "decoder", "cross"]
 Measure = Literal["raw", "norm", "rollout"]

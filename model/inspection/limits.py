@@ -1,6 +1,6 @@
 """How much text is explained. Attention grows with the square of its length."""
 
-from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.common.errors import UsageError
 
 MAX_CHARACTERS = 50_000  # more is refused before a model is loaded
 MAX_TOKENS = 2_048  # more is cut, with a warning, as is more than the model's context

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfm.model.inspection.heads import WHOLE_LAYER, Head, Measure
 from tfm.model.inspection.record import AttentionRecord
-from tfm.tokenizer.errors import UsageError
+from tfm.tokenizer.common.errors import UsageError
 
 
 def measured(record: AttentionRecord, measure: Measure) -> AttentionRecord:

@@ -16,8 +16,8 @@ from tfm.model.inspection.tokens import Tokens
 from tfm.model.probe import Probe, Tap, unprobed
 from tfm.model.storage.run import Model
 from tfm.model.transformer import Transformer
-from tfm.tokenizer.errors import UsageError
-from tfm.tokenizer.settings import Notify
+from tfm.tokenizer.common.errors import UsageError
+from tfm.tokenizer.common.notices import Notify
 
 
 @dataclass(frozen=True)

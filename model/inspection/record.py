@@ -29,8 +29,8 @@ from tfm.model.inspection.passage import (
 from tfm.model.inspection.tokens import Tokens
 from tfm.model.probe import Tap
 from tfm.model.storage.run import Model
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.settings import Notify
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.notices import Notify
 
 # The first token counts as a sink when it draws this many times its even share of attention.
 SINK_FACTOR = 1.5

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfm.tokenizer.errors import UsageError, did_you_mean
+from tfm.tokenizer.common.errors import UsageError, did_you_mean
 from tfm.tokenizer.tokenizer import Tokenizer
 
 Span = list[int]  # the positions of one word's tokens

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from tfm.model.config import ModelConfig
 from tfm.model.device import free_host_memory
 from tfm.model.shapes import Shapes, count_parameters
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 
 _LFS_POINTER = b"version https://git-lfs"
 

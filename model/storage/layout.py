@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tfm.model.config import ModelConfig
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.files import read_json, write_file
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.files import read_json, write_file
 from tfm.tokenizer.tokenizer import SpecialTokens, Tokenizer
 
 FORMAT = "tfm-run"

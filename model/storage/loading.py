@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from tfm.model.device import check_device_name, choose_device
 from tfm.model.storage.locate import is_run, locate, split_checkpoint
-from tfm.tokenizer.settings import Notify
+from tfm.tokenizer.common.notices import Notify
 
 if TYPE_CHECKING:
     from tfm.model.storage.run import Model
@@ -19,7 +19,7 @@ def load_model(name: str | Path, device: str = "auto", notify: Notify | None = N
     run = is_run(folder)
 
     # Only now is torch imported, so that a mistyped name is refused at once.
-    from tfm.model.storage.hf_import import load_hf
+    from tfm.model.storage.hf.load import load_hf
     from tfm.model.storage.run import load_run
 
     target = choose_device(device)

@@ -4,9 +4,11 @@ import difflib
 import os
 from pathlib import Path
 
-from tfm.model.storage import hf_folder, hub, layout
-from tfm.tokenizer.errors import TfmError, UsageError
-from tfm.tokenizer.settings import Notify, ignore
+from tfm.model.storage import layout
+from tfm.model.storage.hf import folder as hf_folder
+from tfm.model.storage.hf import hub
+from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
 
 _WHAT = "a run folder, a Hugging Face folder or a hub name such as openai-community/gpt2"

@@ -17,7 +17,7 @@ from tfm.model.storage.weights import (
     write_tensors,
 )
 from tfm.model.transformer import Transformer
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.tokenizer import Tokenizer
 
 # In a checkpoint, the tensors under this prefix are a plain model; the others are for resuming.

@@ -7,11 +7,12 @@ from typing import Any
 
 from tfm.model.config import ModelConfig
 from tfm.model.shapes import weight_shapes
-from tfm.model.storage import hf_folder, layout
+from tfm.model.storage import layout
 from tfm.model.storage.checks import check_shapes, open_tensors, stored_shapes
-from tfm.model.storage.hf_names import match_slots
+from tfm.model.storage.hf import folder as hf_folder
+from tfm.model.storage.hf.names import match_slots
 from tfm.model.storage.locate import is_run, locate, split_checkpoint
-from tfm.tokenizer.settings import Notify
+from tfm.tokenizer.common.notices import Notify
 
 # A weight belongs to the first part whose mark is in its name.
 _PARTS = {

@@ -16,8 +16,8 @@ from torch.overrides import TorchFunctionMode
 
 from tfm.model.config import ModelConfig
 from tfm.model.transformer import Transformer
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.files import atomic_path
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.files import atomic_path
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:

@@ -13,8 +13,8 @@ from tfm.model.storage.checks import open_tensors
 from tfm.model.storage.run import MODEL_PREFIX
 from tfm.model.storage.weights import write_tensors
 from tfm.model.training.folder import UNSAVED
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.files import parse_json, write_file
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.files import parse_json, write_file
 
 
 @dataclass

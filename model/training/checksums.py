@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from tfm.model.training.tokens import SPLITS, tokens_name
+from tfm.model.training.data.tokens import SPLITS, tokens_name
 
 
 def source_checksum(path: Path, run: Path) -> str:

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from tfm.model.storage.run import Model
-from tfm.model.training.batches import IGNORED, MaskedText, Text
+from tfm.model.training.data.batches import IGNORED, MaskedText, Text
+from tfm.model.training.data.prepare import write_text
+from tfm.model.training.data.tokens import read_tokens
 from tfm.model.training.events import TranslationScores
 from tfm.model.training.loss import hidden_states, token_losses
-from tfm.model.training.prepare import write_text
-from tfm.model.training.tokens import read_tokens
+from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.corpus import Corpus
-from tfm.tokenizer.errors import UsageError
 from tfm.tokenizer.tokenizer import Tokenizer
 
 SCORED_MASK_SHARE = 0.15

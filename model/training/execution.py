@@ -11,12 +11,12 @@ from tfm.model.config import ModelConfig
 from tfm.model.device import Precision, choose_precision, free_memory
 from tfm.model.shapes import count_parameters
 from tfm.model.training.budget import bytes_per_token, fixed_bytes
+from tfm.model.training.distributed import Team
 from tfm.model.training.recipe import Execution, Recipe
 from tfm.model.training.settings import Settings
 from tfm.model.training.speed import why_not_compile
-from tfm.model.training.team import Team
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.settings import Notify
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.notices import Notify
 
 # Compiling takes about a minute, which a GPU wins back over some ten minutes.
 COMPILE_FROM_SECONDS = 600

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from tfm.model.config import ModelConfig
 from tfm.model.masks import Mask
 from tfm.model.positions import Rotation
-from tfm.model.training.batches import IGNORED, Batch
+from tfm.model.training.data.batches import IGNORED, Batch
 from tfm.model.training.kernels import (
     CrossEntropy,
     Normalise,
@@ -68,7 +68,7 @@ class FastLoss:
         network, memory = self.network, None
         table = network.embedding.tokens.weight.to(self.dtype)
         if batch.source is not None:
-            source = Sequences(batch.source, batch.source_real, False, self)
+            source = Sequences(batch.source, batch.source_mask, False, self)
             states = self._stack(network.encoder, batch.source, source, None)
             memory = (states, source)
         causal = self.config.architecture != "encoder"

@@ -8,9 +8,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tfm.model.storage import layout
-from tfm.model.training.tokens import SPLITS, tokens_name
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.files import remove_leftovers, write_file
+from tfm.model.training.data.tokens import SPLITS, tokens_name
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.files import remove_leftovers, write_file
 
 LOCK = ".lock"
 STAGING = ".preparing"

@@ -14,17 +14,17 @@ from torch import Tensor
 from tfm.model.storage import layout
 from tfm.model.storage.run import Model, load_run, save_weights
 from tfm.model.storage.weights import build_network
-from tfm.model.training.batches import Dataset
 from tfm.model.training.checkpoint import Tally, save_checkpoint
 from tfm.model.training.clock import Clock, crossed
+from tfm.model.training.data.batches import Dataset
+from tfm.model.training.distributed import AnotherRankError
 from tfm.model.training.events import Events, Example, Finished, Stepped, Stopping, Validated
-from tfm.model.training.journal import Journal
-from tfm.model.training.learner import Learner
+from tfm.model.training.metrics import Journal
 from tfm.model.training.settings import MachineSettings
 from tfm.model.training.signals import deferred_signals
-from tfm.model.training.team import AnotherRankError
+from tfm.model.training.trainer import Learner
 from tfm.model.training.validation import Validation
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.tokenizer import Tokenizer
 
 

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from tfm.model.probe import Kind, Probe, Tap, unprobed, untapped
 from tfm.model.training import fast
-from tfm.model.training.batches import IGNORED, Batch
+from tfm.model.training.data.batches import IGNORED, Batch
 from tfm.model.transformer import Transformer
 
 _LOGITS_AT_ONCE = 2**25
@@ -17,7 +17,7 @@ def hidden_states(network: Transformer, batch: Batch, probe: Probe = unprobed) -
     """(rows × tokens, width). Padding on the right needs no mask under a causal one."""
     memory = None
     if batch.source is not None:
-        memory = network.encode(batch.source, batch.source_real, probe=probe)
+        memory = network.encode(batch.source, batch.source_mask, probe=probe)
     return network.hidden(batch.ids, memory=memory, probe=probe).flatten(0, 1)
 
 

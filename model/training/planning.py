@@ -13,17 +13,17 @@ from tfm.model.storage.loading import load_model
 from tfm.model.storage.locate import load_tokenizer
 from tfm.model.storage.run import Model
 from tfm.model.training.budget import DEFAULT_SECONDS, Budget
+from tfm.model.training.data.prepare import Preparation
+from tfm.model.training.distributed import Team
 from tfm.model.training.execution import plan_execution, precision_for
 from tfm.model.training.folder import staging
-from tfm.model.training.prepare import Preparation
 from tfm.model.training.recipe import choose_recipe
 from tfm.model.training.record import Record
 from tfm.model.training.settings import Settings, parse_duration
 from tfm.model.training.sizing import ARCHITECTURES, Material, Task, choose_model
 from tfm.model.training.speed import matmul_speed
-from tfm.model.training.team import Team
-from tfm.tokenizer.errors import TfmError, UsageError
-from tfm.tokenizer.settings import Notify
+from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.tokenizer import Tokenizer
 
 _TASKS = {architecture: task for task, architecture in ARCHITECTURES.items()}

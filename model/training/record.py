@@ -10,7 +10,7 @@ from typing import Any
 from tfm.model.storage import layout
 from tfm.model.training.events import DataSummary
 from tfm.model.training.recipe import Execution, Recipe
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from tfm.model.training.folder import require_unused
 from tfm.model.training.presets import PRESETS, is_for_pairs
 from tfm.model.training.settings import Settings, given
 from tfm.tokenizer.bpe import END_OF_TEXT, MASK, check_vocab_size
-from tfm.tokenizer.errors import TfmError, UsageError
+from tfm.tokenizer.common.errors import TfmError, UsageError
 
 
 def check_new_run(files: Sequence[Path], folder: Path, settings: Settings, force: bool) -> Settings:

@@ -6,13 +6,13 @@ from pathlib import Path
 from tfm.model.storage import layout
 from tfm.model.training.checkpoint import Tally, read_tally
 from tfm.model.training.checksums import source_checksum, tokens_checksum
+from tfm.model.training.data.tokens import SPLITS, read_tokens
 from tfm.model.training.folder import UNSAVED
 from tfm.model.training.recipe import Recipe
 from tfm.model.training.record import Record
 from tfm.model.training.settings import Settings, parse_duration
-from tfm.model.training.tokens import SPLITS, read_tokens
-from tfm.tokenizer.errors import TfmError, UsageError
-from tfm.tokenizer.settings import Notify
+from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.notices import Notify
 
 _KEPT = {"precision", "threads", "accumulate", "eval_every", "tensorboard", "compile"}
 _KEPT |= {"checkpoint_activations"}

@@ -15,9 +15,10 @@ from typing import Any, get_args
 from tfm.model import config
 from tfm.model.device import Precision, check_device_name
 from tfm.model.training.presets import PRESETS
-from tfm.tokenizer.errors import UsageError, did_you_mean
-from tfm.tokenizer.flags import flag
-from tfm.tokenizer.settings import Notify, ReadSettings, ignore
+from tfm.tokenizer.common.errors import UsageError, did_you_mean
+from tfm.tokenizer.common.flags import flag
+from tfm.tokenizer.common.notices import Notify, ignore
+from tfm.tokenizer.readers.settings import ReadSettings
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _LARGEST = 2**62

@@ -9,7 +9,7 @@ from tfm.model.config import Architecture, ModelConfig
 from tfm.model.shapes import count_parameters
 from tfm.model.training.budget import Budget, sides
 from tfm.model.training.settings import Settings, given
-from tfm.tokenizer.errors import TfmError, UsageError
+from tfm.tokenizer.common.errors import TfmError, UsageError
 
 Task = Literal["causal", "masked", "pairs"]
 ARCHITECTURES: dict[Task, Architecture] = {

@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 
 from tfm.model.inference.blanks import fill_blanks
-from tfm.model.inference.generation import generate
+from tfm.model.inference.generate import generate
 from tfm.model.inference.settings import Sampling
 from tfm.model.inference.translation import translate
 from tfm.model.storage.run import Model
-from tfm.model.training.batches import Batch, Dataset, spread
+from tfm.model.training.data.batches import Batch, Dataset, spread
+from tfm.model.training.data.pairs import Pairs
 from tfm.model.training.evaluation import score_translations
 from tfm.model.training.events import Example, TranslationScores
-from tfm.model.training.pairs import Pairs
 from tfm.model.training.recipe import Recipe
 
 MOST_VALIDATIONS = 20

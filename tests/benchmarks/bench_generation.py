@@ -32,7 +32,7 @@ from torch.nn import functional as F
 from tests.benchmarks.measuring import row, table
 from tests.support.pretrained import GPT2, SMOL
 from tfm.model.inference.fast import quickened
-from tfm.model.inference.generation import generate_many
+from tfm.model.inference.generate import generate_many
 from tfm.model.inference.int8 import quantize
 from tfm.model.inference.packing import pack, packing_pays
 from tfm.model.inference.settings import Sampling
@@ -84,7 +84,7 @@ class LlamaCpp:
     """By its own benchmarks, which leave out the choice of a token."""
 
     def __init__(self, model, folder, kind, threads):
-        from tfm.model.storage.gguf_export import export_gguf
+        from tfm.model.storage.gguf.export import export_gguf
 
         self.path, self.threads = folder / f"{kind}.gguf", threads
         export_gguf(model, self.path, kind)

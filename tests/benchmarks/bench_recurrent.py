@@ -14,11 +14,11 @@ from tfm.model.config import ModelConfig
 from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
 from tfm.model.storage.weights import build_network
-from tfm.model.training.batches import Text
+from tfm.model.training.data.batches import Text
+from tfm.model.training.data.tokens import read_tokens
 from tfm.model.training.initialise import initial_weights
 from tfm.model.training.optimizer import make_optimizers, rate_share
 from tfm.model.training.speed import tuned_process
-from tfm.model.training.tokens import read_tokens
 
 SECRETS = 16
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.texts import PAIRS, table
-from tfm.tokenizer.limits import MAX_SENTENCE
+from tfm.tokenizer.common.limits import MAX_SENTENCE
 
 HUNDRED = [(f"{n}. {PAIRS[n % 6][0]}", f"{n}. {PAIRS[n % 6][1]}") for n in range(100)]
 

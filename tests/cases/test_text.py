@@ -12,7 +12,7 @@ import tokenizers
 
 from tests.benchmarks.bench_tokenizer import write_chinese, write_dna
 from tests.support.texts import ENGLISH, GERMAN, PAIRS, RUSSIAN, table
-from tfm.tokenizer.limits import MAX_LINE, MAX_TOKENIZER_BYTES, MB
+from tfm.tokenizer.common.limits import MAX_LINE, MAX_TOKENIZER_BYTES, MB
 
 
 @pytest.fixture(autouse=True)

@@ -26,8 +26,8 @@ from tests.support.training import (
     write_text,
 )
 from tfm.model.training.checkpoint import read_tally
-from tfm.model.training.pairs import Pairs
-from tfm.model.training.tokens import read_tokens, write_tokens
+from tfm.model.training.data.pairs import Pairs
+from tfm.model.training.data.tokens import read_tokens, write_tokens
 
 
 @pytest.fixture

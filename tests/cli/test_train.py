@@ -18,9 +18,9 @@ from tests.support.training import (
 )
 from tfm.model import api
 from tfm.model.training.checkpoint import read_tally
+from tfm.model.training.data.tokens import read_tokens
 from tfm.model.training.events import Finished
 from tfm.model.training.settings import parse_duration
-from tfm.model.training.tokens import read_tokens
 
 
 @pytest.fixture

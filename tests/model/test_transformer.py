@@ -11,7 +11,7 @@ from tfm.model.training.presets import PRESETS
 from tfm.model.training.settings import Settings
 from tfm.model.training.sizing import Material, choose_model
 from tfm.model.transformer import Transformer
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 
 
 def preset_config(name, task="pairs"):
@@ -25,7 +25,7 @@ def test_paper_layout_equals_torch_layers_on_padded_batches():
     small |= {"ff_width": 24, "layers": 2, "encoder_layers": 2, "embedding_scale": 4.0}
     network = tiny_network(**preset_config("paper-base").to_dict() | small)
     source, target = torch.randint(50, (2, 7)), torch.randint(50, (2, 5))
-    source_real = torch.arange(7) < torch.tensor([[7], [4]])
+    source_mask = torch.arange(7) < torch.tensor([[7], [4]])
     target_real = torch.arange(5) < torch.tensor([[3], [5]])
     table = network.embedding.tokens.weight
 
@@ -33,17 +33,17 @@ def test_paper_layout_equals_torch_layers_on_padded_batches():
         table[ids] * 4 + sinusoidal(torch.arange(ids.size(1)), 16) for ids in (source, target)
     )
     for block in network.encoder.blocks:
-        memory = torch_layer(block, network.config)(memory, src_key_padding_mask=~source_real)
+        memory = torch_layer(block, network.config)(memory, src_key_padding_mask=~source_mask)
     for block in network.decoder.blocks:
         x = torch_layer(block, network.config)(
             x,
             memory,
             tgt_mask=torch.ones(5, 5, dtype=torch.bool).triu(1),
             tgt_key_padding_mask=~target_real,
-            memory_key_padding_mask=~source_real,
+            memory_key_padding_mask=~source_mask,
         )
 
-    ours = network(target, target_real, memory=network.encode(source, source_real))
+    ours = network(target, target_real, memory=network.encode(source, source_mask))
     assert torch.allclose(ours[target_real], (x @ table.T)[target_real], atol=1e-5)
 
 

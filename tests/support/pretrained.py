@@ -6,7 +6,7 @@ import pytest
 
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.locate import locate
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 
 GPT2 = "openai-community/gpt2"
 SMOL = "HuggingFaceTB/SmolLM2-135M"

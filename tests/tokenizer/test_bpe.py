@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tests.support.texts import scramble, small_tokenizer
 from tfm.tokenizer import bpe
 from tfm.tokenizer.bpe import train_bpe
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.merges import build_word, first_merges
 
 

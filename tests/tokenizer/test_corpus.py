@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.texts import GERMAN, RUSSIAN, table
-from tfm.tokenizer import source
+from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.corpus import Corpus, read_lines, read_text
-from tfm.tokenizer.errors import TfmError, UsageError
-from tfm.tokenizer.settings import ReadSettings
+from tfm.tokenizer.readers import source
+from tfm.tokenizer.readers.settings import ReadSettings
 
 
 def documents(corpus):

@@ -6,8 +6,14 @@ import sys
 
 import pytest
 
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.files import atomic_path, read_json, remove_leftovers, require_free, write_file
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.files import (
+    atomic_path,
+    read_json,
+    remove_leftovers,
+    require_free,
+    write_file,
+)
 
 
 def names(folder):
@@ -55,7 +61,7 @@ def test_a_file_never_replaces_a_folder_or_a_pipe(tmp_path):
 
 def test_only_a_dead_writers_leftovers_are_removed(tmp_path):
     script = (
-        "import os, sys; from tfm.tokenizer.files import atomic_path\n"
+        "import os, sys; from tfm.tokenizer.common.files import atomic_path\n"
         "with atomic_path(sys.argv[1]) as path: path.write_text('half'); os._exit(9)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "killed"], check=False)

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.texts import ENGLISH, GERMAN, PAIRS, table
-from tfm.tokenizer.errors import TfmError
-from tfm.tokenizer.pairs import read_aligned, read_pair_table
-from tfm.tokenizer.settings import ReadSettings
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.readers.pairs import read_aligned, read_pair_table
+from tfm.tokenizer.readers.settings import ReadSettings
 
 HEADER = ("source", "target")
 CLEAN = table([HEADER, *PAIRS])

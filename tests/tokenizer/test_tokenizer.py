@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support.texts import ENGLISH, FAMILIES, small_tokenizer
 from tfm.tokenizer.bpe import train_bpe
-from tfm.tokenizer.errors import TfmError, UsageError
+from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.stream import TextStream
 from tfm.tokenizer.tokenizer import SpecialTokens, Tokenizer
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.generating import scripted_model
 from tests.support.models import tiny_model, tiny_network, tiny_tokenizer
-from tfm.model.inference.generation import generate
+from tfm.model.inference.generate import generate
 from tfm.model.inference.int8 import quantize
 from tfm.model.inference.search import search_many
 from tfm.model.inference.settings import Sampling, Search

@@ -5,7 +5,7 @@ import pytest
 from tests.support.models import tiny_model
 from tests.support.pretrained import SMOL_INSTRUCT, pretrained_folder, pretrained_model
 from tfm.model.inference.chat import Conversation, chat_ids
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 
 TEMPLATE = """{% for message in messages %}
 {% generation %}{{ message.role[0] }}:{{ message.content + eos_token }}{% endgeneration %}

@@ -9,7 +9,7 @@ from tests.support.models import tiny_model
 from tfm.model.inference.blanks import fill_blanks
 from tfm.model.inference.decoding import Decoding, pad
 from tfm.model.inference.fast import quickened, solo
-from tfm.model.inference.generation import generate_many
+from tfm.model.inference.generate import generate_many
 from tfm.model.inference.int8 import quantize
 from tfm.model.inference.search import search_many
 from tfm.model.inference.settings import Sampling, Search

@@ -11,7 +11,7 @@ from tfm.model.inference import int8, products
 from tfm.model.inference.blocks import BlockMatrix
 from tfm.model.inference.decoding import Decoding
 from tfm.model.inference.fast import plain_path, quickened, solo
-from tfm.model.inference.generation import generate
+from tfm.model.inference.generate import generate
 from tfm.model.inference.packing import pack
 from tfm.model.inference.settings import Sampling
 from tfm.model.inference.solo import SoloDecoding

@@ -11,7 +11,7 @@ from tests.support.pretrained import GPT2, SMOL, pretrained_model, reference_mod
 from tfm.model.inference.completion import StopStrings
 from tfm.model.inference.decoding import Decoding
 from tfm.model.inference.fast import plain_path
-from tfm.model.inference.generation import generate, generate_many, stream
+from tfm.model.inference.generate import generate, generate_many, stream
 from tfm.model.inference.settings import Sampling
 
 PROMPTS = st.lists(st.text("The grass mown. é", max_size=30), min_size=1, max_size=4)

@@ -16,7 +16,7 @@ from tfm.model.inspection.heads import Head, kinds_of, parse_heads
 from tfm.model.inspection.measures import measured, merge_words, norm_weighted, rollout
 from tfm.model.inspection.passage import read_passage, watch
 from tfm.model.inspection.record import record_attention
-from tfm.tokenizer.errors import TfmError, UsageError
+from tfm.tokenizer.common.errors import TfmError, UsageError
 
 MODELS = {name: tiny_model(architecture=name, kv_heads=2, context=64) for name in ARCHITECTURES}
 

@@ -31,7 +31,7 @@ def test_the_gguf_file_opens_in_llama_cpp():
 
 def test_todays_gguf_keeps_every_key_and_tensor_of_format_1(tmp_path):
     gguf = pytest.importorskip("gguf")
-    from tfm.model.storage.gguf_export import export_gguf
+    from tfm.model.storage.gguf.export import export_gguf
 
     export_gguf(load_model(FIXTURE / "hf", "cpu"), tmp_path / "model.gguf", "f32")
     then, now = (gguf.GGUFReader(folder / "model.gguf") for folder in (FIXTURE, tmp_path))

@@ -13,11 +13,11 @@ from tests.support.models import TEXT, tiny_model, tiny_network, tiny_tokenizer
 from tfm.model.config import RotaryScaling
 from tfm.model.storage.run import Model
 from tfm.tokenizer.bpe import train_bpe
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.tokenizer import Tokenizer
 
 gguf = pytest.importorskip("gguf")
-from tfm.model.storage.gguf_export import export_gguf  # noqa: E402
+from tfm.model.storage.gguf.export import export_gguf  # noqa: E402
 
 PROMPT = "The grass was tall and it needed cutting, but the mower was old and it would not"
 AWKWARD = "  It's 12345 DON'T  mow\r\n\r\n\tthe (grass)!\n é 草 🙂 <|endoftext|> \\n  "

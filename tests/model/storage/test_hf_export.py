@@ -8,9 +8,9 @@ import torch
 from tests.support.models import tiny_model
 from tests.support.pretrained import load_reference
 from tfm.model.config import RotaryScaling
-from tfm.model.storage.hf_export import export_hf
+from tfm.model.storage.hf.export import export_hf
 from tfm.model.storage.loading import load_model
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 
 transformers = pytest.importorskip("transformers")
 

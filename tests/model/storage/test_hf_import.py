@@ -9,7 +9,7 @@ from tests.support.checkpoints import edit_json, edit_tensors, tiny_checkpoint
 from tests.support.pretrained import load_reference
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.locate import load_tokenizer
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.tokenizer import SpecialTokens
 
 IDS = torch.randint(1, 300, (2, 40), generator=torch.Generator().manual_seed(0))

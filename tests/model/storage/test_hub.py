@@ -12,7 +12,7 @@ from tests.support import fake_hub
 from tests.support.checkpoints import edit_json, refusal, tiny_checkpoint
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.locate import load_tokenizer, locate
-from tfm.tokenizer.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError
 
 NAME = "someone/tiny"
 

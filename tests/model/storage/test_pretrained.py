@@ -19,8 +19,8 @@ from tests.support.pretrained import (
 )
 from tfm.model.cache import KVCache
 from tfm.model.shapes import count_parameters
-from tfm.model.storage import hf_folder
-from tfm.model.storage.hf_export import export_hf
+from tfm.model.storage.hf import folder as hf_folder
+from tfm.model.storage.hf.export import export_hf
 
 pytestmark = pytest.mark.pretrained
 transformers = pytest.importorskip("transformers")
@@ -100,7 +100,7 @@ def test_exported_again(name, tmp_path):
 def test_llama_cpp_gives_the_same_ids_and_greedy_start(name, tmp_path):
     pytest.importorskip("gguf")
     llama_cpp.program("llama-completion")
-    from tfm.model.storage.gguf_export import export_gguf
+    from tfm.model.storage.gguf.export import export_gguf
 
     model, path = pretrained_model(name), tmp_path / "model.gguf"
     export_gguf(model, path, "f16")

@@ -13,11 +13,11 @@ from tests.support.models import tiny_network
 from tests.support.training import write_pairs, write_text
 from tfm.model.device import choose_precision
 from tfm.model.training.budget import Budget
-from tfm.model.training.learner import Learner
+from tfm.model.training.distributed import Team
 from tfm.model.training.recipe import Execution, choose_recipe
 from tfm.model.training.settings import Settings
 from tfm.model.training.sizing import Material, choose_model
-from tfm.model.training.team import Team
+from tfm.model.training.trainer import Learner
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

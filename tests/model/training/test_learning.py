@@ -9,11 +9,11 @@ from torch.nn import functional as F
 
 from tests.support.models import TEXT, tiny_network, tiny_tokenizer
 from tfm.model.training import fast, lora
-from tfm.model.training.batches import IGNORED, Batch, MaskedText, Text
+from tfm.model.training.data.batches import IGNORED, Batch, MaskedText, Text
+from tfm.model.training.data.pairs import Pairs
+from tfm.model.training.data.splitting import split_some, token_halves
 from tfm.model.training.loss import plain_loss
 from tfm.model.training.optimizer import AdamW, Muon, orthogonalise, rate_share
-from tfm.model.training.pairs import Pairs
-from tfm.model.training.splitting import split_some, token_halves
 
 
 def random_pairs(count, seed=0):
@@ -144,9 +144,9 @@ def test_pair_batches_hold_each_pair_once_with_little_padding():
     while len(seen) < 3000:
         batch, step = data.batch(0, step, 400, 0, 0.0), step + 1
         assert batch.size <= 400
-        real, size = real + batch.count + batch.source_real.sum(), size + batch.size
+        real, size = real + batch.count + batch.source_mask.sum(), size + batch.size
         for source, kept, target in zip(
-            batch.source, batch.source_real, batch.targets, strict=True
+            batch.source, batch.source_mask, batch.targets, strict=True
         ):
             seen.append((source[kept].tolist()[:-1], target[target != IGNORED].tolist()[:-1]))
     assert sorted(seen) == sorted(map(data.pair, range(3000)))

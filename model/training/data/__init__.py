@@ -1,0 +1,1 @@
+"""Token files, the validation split and batches."""

@@ -1,0 +1,167 @@
+"""Tokens become batches. A step's batch follows from the seed and the step's number alone, so
+resuming needs no saved position, and any number of devices can share out the same batch.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tfm.model.training.data.splitting import split_some
+
+IGNORED = -100  # a target that is not scored
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Each tensor is (rows, tokens), padded on the right."""
+
+    ids: Tensor
+    targets: Tensor
+    count: int  # of scored targets; kept here so that a GPU never has to be asked
+    source: Tensor | None = None
+    source_mask: Tensor | None = None
+
+    @classmethod
+    def of(cls, ids: np.ndarray, targets: np.ndarray, source: np.ndarray | None = None) -> "Batch":
+        """From arrays in which padding is IGNORED."""
+        inputs, wanted = torch.tensor(ids).clamp_(min=0), torch.tensor(targets)
+        count = int((targets != IGNORED).sum())
+        if source is None:
+            return cls(inputs, wanted, count)
+        padded = torch.tensor(source)
+        return cls(inputs, wanted, count, padded.clamp(min=0), padded != IGNORED)
+
+    @property
+    def size(self) -> int:
+        """The tokens that go through the network."""
+        return self.ids.numel() + (0 if self.source is None else self.source.numel())
+
+    def split(self, parts: int) -> list["Batch"]:
+        """Into exactly `parts` batches. One without rows of its own borrows a row, unscored."""
+        if parts == 1:
+            return [self]
+        pieces = []
+        for rows in torch.arange(len(self.ids)).tensor_split(parts):
+            taken = {
+                name: tensor[rows if len(rows) else [0]] for name, tensor in self._tensors().items()
+            }
+            if not len(rows):
+                taken["targets"].fill_(IGNORED)
+            pieces.append(Batch(count=int((taken["targets"] != IGNORED).sum()), **taken))
+        return pieces
+
+    def to(self, device: torch.device) -> "Batch":
+        if device.type == "cpu":
+            return self
+        # From pinned memory, the copy does not wait for the GPU to finish its earlier work.
+        pin = device.type == "cuda" and torch.cuda.is_available()
+        moved = {
+            name: (tensor.pin_memory() if pin else tensor).to(device, non_blocking=pin)
+            for name, tensor in self._tensors().items()
+        }
+        return Batch(count=self.count, **moved)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
+
+
+class Dataset(Protocol):
+    tokens: np.ndarray
+
+    def batch(self, seed: int, step: int, size: int, window: int, splits: float) -> Batch:
+        """A training batch of about `size` tokens, of which a share `splits` is split in two."""
+
+    def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
+        """Everything once, for scoring; or about `limit` tokens from evenly spread places."""
+
+
+class Text:
+    """Windows on a stream of tokens, in which each token's target is the next."""
+
+    def __init__(self, tokens: np.ndarray, context: int, halves: np.ndarray | None = None) -> None:
+        self.tokens = tokens
+        self.context = context
+        self.halves = halves  # see `splitting`
+
+    def batch(self, seed: int, step: int, size: int, window: int, splits: float) -> Batch:
+        window = min(window, self.context)
+        rows = max(1, size // window)
+        numbers = range(step * rows, (step + 1) * rows)
+        windows = self._read(np.array([self._start(seed, n, window) for n in numbers]), window)
+        random = np.random.default_rng([seed, step])
+        if splits and self.halves is not None:
+            windows = split_some(windows, self.halves, splits, random)
+        return self._examples(windows, random)
+
+    def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
+        whole, rest = divmod(len(self.tokens) - 1, self.context)
+        starts = spread(whole, None if limit is None else limit // self.context) * self.context
+        random, rows = np.random.default_rng(0), max(1, size // self.context)
+        for first in range(0, len(starts), rows):
+            yield self._examples(self._read(starts[first : first + rows], self.context), random)
+        if rest and len(starts) == whole:
+            yield self._examples(self._read(np.array([whole * self.context]), rest), random)
+
+    def _read(self, starts: np.ndarray, window: int) -> np.ndarray:
+        """(rows, window + 1): one token more, to be the last target."""
+        return self.tokens[starts[:, None] + np.arange(window + 1)].astype(np.int64)
+
+    def _examples(self, windows: np.ndarray, random: np.random.Generator) -> Batch:
+        return Batch.of(windows[:, :-1], windows[:, 1:])
+
+    def _start(self, seed: int, number: int, window: int) -> int:
+        """Each epoch cuts the text at a new offset and visits every window once."""
+        room = len(self.tokens) - 1
+        count = max(1, room // window - 1)
+        epoch, index = divmod(number, count)
+        stride, first, offset = _shuffle(seed, epoch, count, room - count * window)
+        return offset + (first + index * stride) % count * window
+
+
+class MaskedText(Text):
+    """Windows with some tokens hidden, which are the only targets (Devlin et al. 2019)."""
+
+    def __init__(
+        self, tokens: np.ndarray, context: int, mask_id: int, frame: list[int], share: float
+    ) -> None:
+        """`frame` is what the tokenizer makes of [IGNORED]: for BERT, [CLS] IGNORED [SEP]."""
+        super().__init__(tokens, context - len(frame) + 1)
+        self.mask_id, self.frame, self.share = mask_id, frame, share
+
+    def _examples(self, windows: np.ndarray, random: np.random.Generator) -> Batch:
+        ids, window = windows[:, 1:], windows.shape[1] - 1
+        hidden = random.random(ids.shape).argsort(axis=1) < max(1, round(self.share * window))
+        at = self.frame.index(IGNORED)
+        margins = ((0, 0), (at, len(self.frame) - at - 1))
+        inputs = np.pad(np.where(hidden, self.mask_id, ids), margins)
+        inputs[:, :at], inputs[:, at + window :] = self.frame[:at], self.frame[at + 1 :]
+        targets = np.pad(np.where(hidden, ids, IGNORED), margins, constant_values=IGNORED)
+        return Batch.of(inputs, targets)
+
+
+def spread(total: int, wanted: int | None) -> np.ndarray:
+    """Evenly spaced numbers below `total`; all of them, unless fewer are wanted."""
+    if wanted is None or wanted >= total:
+        return np.arange(total)
+    return np.arange(max(1, wanted)) * total // max(1, wanted)
+
+
+@functools.lru_cache(maxsize=8)
+def _shuffle(seed: int, epoch: int, count: int, slack: int) -> tuple[int, int, int]:
+    """An order of `count` things that takes no memory: a start, and a stride that meets them all.
+
+    A stride near the golden section of the whole keeps neighbours in time far apart in the text.
+    """
+    random = np.random.default_rng([seed, epoch, count])
+    stride = int(count * 0.6180339887) + int(random.integers(1, 2 + math.isqrt(count) // 4))
+    while math.gcd(stride, count) != 1:
+        stride += 1
+    return stride, int(random.integers(count)), int(random.integers(slack + 1))

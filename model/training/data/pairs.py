@@ -1,0 +1,71 @@
+"""Pairs become batches of a set number of tokens. Similar lengths go together, to spare padding."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfm.model.training.data.batches import IGNORED, Batch, spread
+
+
+class Pairs:
+    """`tokens` is source, end, target, end, and so on. Lengths here include the end token."""
+
+    def __init__(self, tokens: np.ndarray, bos: int, eos: int) -> None:
+        self.tokens = tokens
+        self.bos = bos
+        ends = np.flatnonzero(tokens == eos) + 1
+        self.lengths = np.diff(ends, prepend=0).reshape(-1, 2)  # (pairs, source and target)
+        self.starts = ends.reshape(-1, 2) - self.lengths
+        self._epoch: tuple[tuple[int, int, int], list[np.ndarray]] | None = None
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def pair(self, number: int) -> tuple[list[int], list[int]]:
+        """The ids of a source and its target, without end tokens."""
+        source, target = (
+            self.tokens[start : start + length - 1].tolist()
+            for start, length in zip(self.starts[number], self.lengths[number], strict=True)
+        )
+        return source, target
+
+    def batch(self, seed: int, step: int, size: int, window: int, splits: float) -> Batch:
+        # Every epoch has the same lengths in the same order, and so the same number of batches.
+        count = len(self._epoch[1] if self._epoch else self._shuffled(seed, 0, size))
+        epoch, index = divmod(step, count)
+        return self._examples(self._shuffled(seed, epoch, size)[index])
+
+    def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
+        wanted = None if limit is None else len(self) * limit // len(self.tokens)
+        return map(self._examples, self._grouped(spread(len(self), wanted), size))
+
+    def _shuffled(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
+        if self._epoch is None or self._epoch[0] != (seed, epoch, size):
+            random = np.random.default_rng([seed, epoch, len(self)])
+            groups = self._grouped(random.permutation(len(self)), size)
+            self._epoch = (seed, epoch, size), [groups[i] for i in random.permutation(len(groups))]
+        return self._epoch[1]
+
+    def _grouped(self, numbers: np.ndarray, size: int) -> list[np.ndarray]:
+        source, target = self.lengths[numbers].T
+        # Up and down in turn, so that a batch that spans two target lengths has similar sources.
+        numbers = numbers[np.lexsort((np.where(target % 2, source, -source), target))]
+        cuts, rows, longest = [], 0, 0
+        for index, (source, target) in enumerate(self.lengths[numbers].tolist()):
+            rows, longest = rows + 1, max(longest, source)
+            if rows > 1 and rows * (longest + target) > size:
+                cuts.append(index)
+                rows, longest = 1, source
+        return np.split(numbers, cuts)
+
+    def _examples(self, numbers: np.ndarray) -> Batch:
+        source, targets = (self._padded(numbers, side) for side in (0, 1))
+        ids = np.roll(targets, 1, axis=1)  # the decoder reads what it should have written so far
+        ids[:, 0] = self.bos
+        return Batch.of(ids, targets, source)
+
+    def _padded(self, numbers: np.ndarray, side: int) -> np.ndarray:
+        starts, lengths = self.starts[numbers, side, None], self.lengths[numbers, side, None]
+        columns = np.arange(lengths.max())
+        ids = self.tokens[starts + np.minimum(columns, lengths - 1)].astype(np.int64)
+        return np.where(columns < lengths, ids, IGNORED)

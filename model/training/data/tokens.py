@@ -1,0 +1,48 @@
+"""Token ids on disk, mapped into memory, so that a corpus may be larger than the memory.
+
+A file is a 16-byte header, then the ids as little-endian unsigned integers. Text begins with the
+end-of-text token, which also parts documents; pairs are source, end, target, end, and so on.
+"""
+
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from tfm.model.storage import layout
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.files import atomic_path
+
+Split = Literal["train", "valid"]
+SPLITS: tuple[Split, ...] = ("train", "valid")
+
+_MAGIC = b"tfm-ids\0"
+_HEADER = struct.Struct("<8sII")  # magic, format version, bytes in each id
+
+
+def tokens_name(split: Split) -> str:
+    return f"{layout.DATA}/{split}.tokens"
+
+
+def write_tokens(folder: Path, split: Split, arrays: Iterable[np.ndarray], vocab_size: int) -> None:
+    size = 2 if vocab_size <= 2**16 else 4
+    with atomic_path(folder / tokens_name(split)) as temporary, temporary.open("wb") as file:
+        file.write(_HEADER.pack(_MAGIC, layout.VERSION, size))
+        for ids in arrays:
+            file.write(ids.astype(f"<u{size}").tobytes())
+
+
+def read_tokens(folder: Path, split: Split) -> np.ndarray:
+    path = layout.member(folder, tokens_name(split))
+    if not path.is_file():
+        raise TfmError(f"{path} is missing, so the run has no copy of its text. Restore it.")
+    with path.open("rb") as file:
+        magic, version, size = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
+    if magic == _MAGIC:
+        layout.check_version(version, path)
+    stored = path.stat().st_size - _HEADER.size
+    if magic != _MAGIC or size not in (2, 4) or stored <= 0 or stored % size:
+        raise TfmError(f"{path} is damaged. Restore it from a copy.")
+    return np.memmap(path, dtype=f"<u{size}", mode="r", offset=_HEADER.size)

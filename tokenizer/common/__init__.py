@@ -1,0 +1,1 @@
+"""Errors, notices, limits and atomic writes, which all three packages use."""
