@@ -1,42 +1,184 @@
-"""An instruct model expects a conversation in one exact layout, which its template describes."""
+"""Chat templates: from a list of messages to the ids that an instruct model reads.
+
+A chat model only continues text. What makes it a conversation is one exact layout, which a jinja
+template that comes with the model describes. SmolLM2's gives:
+
+    <|im_start|>user\\nHi<|im_end|>\\n<|im_start|>assistant\\nHello!<|im_end|>\\n
+
+To chat, the text stops before "Hello!" and the model writes the rest. To train, the loss counts
+only what the model would have to write: "Hello!<|im_end|>".
+"""
 
 import datetime
+import functools
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from tfm.model.inference.decoding import end_ids
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
 
-Message = dict[str, str]  # "role" and "content"
-MAX_REPEATS = 10_000
+Message = Mapping[str, str]  # "role" and "content"
+
+_SIMPLE = (
+    "{% for message in messages %}"
+    "{{ message['role'] | capitalize }}{{ ':\\n' + message['content'] }}"
+    "{% if message['role'] == 'assistant' %}{{ eos_token }}{% endif %}{{ '\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ 'Assistant:\\n' }}{% endif %}"
+)
+# The first line of a template that was given a default system message; the message goes between.
+_SYSTEM_BEFORE = (
+    "{% if messages[0]['role'] != 'system' %}{% set messages = [{'role': 'system', 'content': "
+)
+_SYSTEM_AFTER = "}] + messages %}{% endif %}\n"
+# A lone surrogate cannot be part of a text, so it can mark places in one.
+_MARK = "\ud800"
+_MAX_REPEATS = 10_000  # of a text in a template: real ones repeat a few spaces at most
+
+
+def simple_template(tokenizer: Tokenizer) -> str:
+    """A template for a model that has none. It needs no special token but the end of a text.
+
+    It writes "User:\\nHi\\nAssistant:\\nHello!<|endoftext|>\\n".
+    """
+    if tokenizer.specials.eos is None:
+        raise TfmError(
+            f"{tokenizer.name} has no token that ends a text, so an answer could never end. "
+            "Use a tokenizer that has one, such as <|endoftext|>."
+        )
+    starts_with_bos = tokenizer.frame([])[:1] == [tokenizer.specials.bos]
+    return "{{ bos_token }}" * starts_with_bos + _SIMPLE
+
+
+def with_default_system(template: str, system: str) -> str:
+    """The template, changed to open with `system` whenever a conversation has no system message.
+
+    The message thus travels with the template, into a run and into every export.
+    """
+    literal = json.dumps(system, ensure_ascii=False)
+    return _SYSTEM_BEFORE + literal + _SYSTEM_AFTER + _split_default_system(template)[1]
+
+
+class EncodedChat(NamedTuple):
+    ids: list[int]
+    loss_mask: list[bool]  # for each id: whether the assistant wrote it
+
+
+class ChatTemplate:
+    """A template with the tokenizer that it is for. `name` is the model's, for messages."""
+
+    def __init__(self, source: str, tokenizer: Tokenizer, name: str = "the model") -> None:
+        self.default_system, self._source = _split_default_system(source)
+        self.tokenizer, self.name = tokenizer, name
+        backend = tokenizer.backend
+        self._special_ids = {str(backend.id_to_token(id)): id for id in tokenizer.special_ids}
+        longest_first = sorted(self._special_ids, key=len, reverse=True)
+        self._special = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    @classmethod
+    def of(cls, model: Model) -> "ChatTemplate":
+        if not model.chat_template:
+            raise TfmError(
+                f"{model.name} has no chat template, so it was not trained to converse. Leave "
+                "out --chat, or use an instruct model such as HuggingFaceTB/SmolLM2-135M-Instruct."
+            )
+        return cls(model.chat_template, model.tokenizer, model.name)
+
+    def prompt(self, messages: Sequence[Message]) -> list[int]:
+        """The ids of the messages, and then those that call for the assistant's answer."""
+        return self._tokenize(self._render(messages, add_generation_prompt=True))
+
+    def text(self, messages: Sequence[Message], *, add_generation_prompt: bool = False) -> str:
+        """The conversation as the template lays it out."""
+        return self._render(messages, add_generation_prompt).replace(_MARK, "")
+
+    def encode(self, messages: Sequence[Message]) -> EncodedChat:
+        """A whole conversation. Its mask covers each answer and the token that ends the answer."""
+        text = self._render(messages)
+        ids, ends = self._tokenize(text), end_ids(self.tokenizer)
+        mask = [False] * len(ids)
+        for turn, message in enumerate(messages):
+            if message["role"] != "assistant":
+                continue
+            first = _shared_length(ids, self._tokenize(self._before_answer(messages, turn, text)))
+            end = next((at + 1 for at in range(first, len(ids)) if ids[at] in ends), None)
+            if end is None:  # this template closes an answer with plain text
+                end = _shared_length(ids, self._tokenize(self._render(messages[: turn + 1])))
+            mask[first:end] = [True] * (end - first)
+        return EncodedChat(ids, mask)
+
+    def _before_answer(self, messages: Sequence[Message], turn: int, text: str) -> str:
+        """The part of the whole `text` that comes before the answer `messages[turn]`."""
+        if turn and text.startswith(prompt := self._render(messages[:turn], True)):
+            return prompt
+        # Some templates lay earlier turns out anew as a conversation grows. The answer then
+        # begins where the text changes if the answer does.
+        changed = [*messages[:turn], {"role": "assistant", "content": _MARK}, *messages[turn + 1 :]]
+        return text[: _shared_length(text, self._render(changed))]
+
+    def _render(self, messages: Sequence[Message], add_generation_prompt: bool = False) -> str:
+        """The text, in which a special token that a message spells is broken up by marks."""
+        if self.default_system is not None and (not messages or messages[0]["role"] != "system"):
+            messages = [{"role": "system", "content": self.default_system}, *messages]
+        broken_up = [
+            {**message, "content": self._special.sub(_break_up, message["content"])}
+            for message in messages
+        ]
+        ids = {role: getattr(self.tokenizer.specials, role) for role in ("bos", "eos", "pad")}
+        spell = self.tokenizer.backend.id_to_token
+        try:
+            return _compile(self._source).render(
+                messages=broken_up,
+                add_generation_prompt=add_generation_prompt,
+                tools=None,
+                raise_exception=_refuse,
+                strftime_now=datetime.datetime.now().strftime,
+                **{f"{role}_token": spell(id) for role, id in ids.items() if id is not None},
+            )
+        except Exception as error:  # a template can raise anything that Python can
+            raise TfmError(
+                f"The chat template of {self.name} failed: {str(error)[:300].rstrip('.')}. "
+                "Leave out the system message if it refuses one, and let the user and the "
+                "assistant take turns."
+            ) from error
+
+    def _tokenize(self, text: str) -> list[int]:
+        """The template's special tokens are special. Those that a message spells stay text."""
+        if _MARK not in text:
+            return self.tokenizer.encode(text, allow_special=True)
+        ids: list[int] = []
+        for index, part in enumerate(self._special.split(text)):
+            plain = part.replace(_MARK, "")
+            ids += [self._special_ids[part]] if index % 2 else self.tokenizer.encode(plain)
+        return ids
 
 
 @dataclass
 class Conversation:
+    """The turns so far. The model has no memory, so each question is sent with all of them."""
+
     model: Model
     system: str | None = None
     turns: list[Message] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if not self.model.chat_template:
-            raise TfmError(
-                f"{self.model.name} has no chat template, so it was not trained to converse. Leave "
-                "out --chat, or use an instruct model such as HuggingFaceTB/SmolLM2-135M-Instruct."
-            )
+        self.template = ChatTemplate.of(self.model)
 
     def ask(self, question: str, notify: Notify = ignore) -> list[int]:
-        """The ids that prompt the answer. Old exchanges are forgotten if the context is full."""
+        """The ids that prompt the answer. Old exchanges are forgotten to leave room for it."""
         self.turns.append({"role": "user", "content": question})
         opening = [] if self.system is None else [{"role": "system", "content": self.system}]
         while True:
-            ids = chat_ids(self.model, opening + self.turns)
+            ids = self.template.prompt([*opening, *self.turns])
             if len(self.turns) < 3 or len(ids) <= self.model.config.context * 3 // 4:
                 return ids
             notify("The conversation fills the context, so its oldest exchange was forgotten.")
@@ -46,25 +188,6 @@ class Conversation:
         self.turns.append({"role": "assistant", "content": answer})
 
 
-def chat_ids(model: Model, messages: list[Message]) -> list[int]:
-    """The template's special tokens are special. A message that spells one stays text."""
-    tokenizer = model.tokenizer
-    spellings = {str(tokenizer.backend.id_to_token(id)): id for id in tokenizer.special_ids}
-    special = re.compile("|".join(map(re.escape, sorted(spellings, key=len, reverse=True))))
-    if not spellings or not any(special.search(message["content"]) for message in messages):
-        return tokenizer.encode(_render(model, messages), allow_special=True)
-
-    # A lone surrogate cannot be part of a text, so one breaks each spelling until it is encoded.
-    def disguise(content: str) -> str:
-        return special.sub(lambda found: "\ud800".join(found[0]), content)
-
-    text = _render(model, [{**m, "content": disguise(m["content"])} for m in messages])
-    ids: list[int] = []
-    for index, part in enumerate(re.split(f"({special.pattern})", text)):
-        ids += [spellings[part]] if index % 2 else tokenizer.encode(part.replace("\ud800", ""))
-    return ids
-
-
 class _Sandbox(ImmutableSandboxedEnvironment):
     """A template comes with a download, so it may neither reach Python nor fill the memory."""
 
@@ -72,42 +195,38 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
         sizes = [abs(x) if isinstance(x, int | float) else len(x) for x in (left, right)]
-        if operator == "**" or sizes[0] * sizes[1] > MAX_REPEATS:
+        if operator == "**" or sizes[0] * sizes[1] > _MAX_REPEATS:
             raise jinja2.TemplateError(f"it uses {operator} on too large a scale")
         return super().call_binop(context, operator, left, right)
 
 
-def _render(model: Model, messages: list[Message]) -> str:
+@functools.lru_cache(maxsize=4)
+def _compile(source: str) -> jinja2.Template:
+    """With the options and helpers that transformers gives a template."""
     sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     sandbox.filters["tojson"] = lambda value, **how: json.dumps(
         value, **{"ensure_ascii": False, **how}
     )
     # Some templates mark the answers for training with a tag that is not jinja's own.
-    source = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", model.chat_template or "")
-    source = re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", source)
-    try:
-        return sandbox.from_string(source).render(
-            messages=messages,
-            add_generation_prompt=True,
-            tools=None,
-            raise_exception=_refuse,
-            strftime_now=datetime.datetime.now().strftime,
-            **_named_tokens(model.tokenizer),
-        )
-    except Exception as error:  # a template can raise anything that Python can
-        raise TfmError(
-            f"The chat template of {model.name} failed: {str(error)[:300]}. "
-            "Leave out --system if it refuses one, or leave out --chat."
-        ) from error
+    source = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", source)
+    return sandbox.from_string(re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", source))
 
 
-def _named_tokens(tokenizer: Tokenizer) -> dict[str, str | None]:
-    ids = {role: getattr(tokenizer.specials, role) for role in ("bos", "eos", "pad")}
-    return {
-        f"{role}_token": tokenizer.backend.id_to_token(id)
-        for role, id in ids.items()
-        if id is not None
-    }
+def _split_default_system(template: str) -> tuple[str | None, str]:
+    """Undo `with_default_system`."""
+    literal = r'("(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u[0-9a-f]{4})*")'
+    found = re.match(re.escape(_SYSTEM_BEFORE) + literal + re.escape(_SYSTEM_AFTER), template)
+    return (json.loads(found[1]), template[found.end() :]) if found else (None, template)
+
+
+def _break_up(special: re.Match[str]) -> str:
+    return _MARK.join(special[0])
+
+
+def _shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many items two sequences have in common at their start."""
+    differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
 
 
 def _refuse(message: str) -> NoReturn:

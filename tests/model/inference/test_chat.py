@@ -1,10 +1,16 @@
 import dataclasses
+import itertools
 
 import pytest
 
-from tests.support.models import tiny_model
+from tests.support.models import tiny_model, tiny_tokenizer
 from tests.support.pretrained import SMOL_INSTRUCT, pretrained_folder, pretrained_model
-from tfm.model.inference.chat import Conversation, chat_ids
+from tfm.model.inference.chat import (
+    ChatTemplate,
+    Conversation,
+    simple_template,
+    with_default_system,
+)
 from tfm.tokenizer.common.errors import TfmError
 
 TEMPLATE = """{% for message in messages %}
@@ -34,7 +40,7 @@ def test_a_message_that_spells_a_special_token_stays_text():
     model = chatty()
     encode, eos = model.tokenizer.encode, model.tokenizer.specials.eos
     for content in ("hi", "x<|endoftext|>y"):
-        ids = chat_ids(model, [{"role": "user", "content": content}])
+        ids = ChatTemplate.of(model).prompt([{"role": "user", "content": content}])
         assert ids == [*encode(f"u:{content}"), eos, *encode("a:")]
 
 
@@ -59,3 +65,84 @@ def test_the_oldest_exchange_is_forgotten_and_the_instructions_are_kept():
 def test_a_faulty_template_is_refused(template):
     with pytest.raises(TfmError, match="chat template of model failed"):
         Conversation(chatty(template)).ask("Hi")
+
+
+def talk(*contents, system=None):
+    roles = itertools.cycle(["user", "assistant"])
+    opening = [{"role": "system", "content": system}] * bool(system)
+    return opening + [{"role": next(roles), "content": content} for content in contents]
+
+
+def scored(template, messages):
+    """The text of each stretch that the loss counts."""
+    runs = itertools.groupby(zip(*template.encode(messages), strict=True), lambda pair: pair[1])
+    return [template.tokenizer.decode(id for id, _ in run) for counts, run in runs if counts]
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize("system", [None, "Be brief."])
+def test_the_loss_mask_is_that_of_transformers_with_the_answers_marked(system):
+    transformers = pytest.importorskip("transformers")
+    theirs = transformers.AutoTokenizer.from_pretrained(pretrained_folder(SMOL_INSTRUCT))
+    messages = talk(
+        "Hi 🙂", "Hello!", "{{ 2 + 2 }}?", "It is\n4 {% x %}", "Hi", "Hi", system=system
+    )
+    marked = (
+        "{% if messages[0].role != 'system' %}<|im_start|>system\nYou are a helpful AI assistant "
+        "named SmolLM, trained by Hugging Face<|im_end|>\n{% endif %}"
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.role == 'assistant' %}"
+        "{% generation %}{{ m.content }}<|im_end|>{% endgeneration %}"
+        "{% else %}{{ m.content }}<|im_end|>{% endif %}{{ '\\n' }}{% endfor %}"
+    )
+    right = theirs.apply_chat_template(
+        messages, chat_template=marked, return_assistant_tokens_mask=True
+    )
+    ids, mask = ChatTemplate.of(pretrained_model(SMOL_INSTRUCT)).encode(messages)
+    assert ids == right["input_ids"] == theirs.apply_chat_template(messages)["input_ids"]
+    assert mask == right["assistant_masks"] and any(mask)
+
+
+def test_the_simple_template_scores_each_answer_and_its_end():
+    tokenizer = tiny_tokenizer()
+    template = ChatTemplate(simple_template(tokenizer), tokenizer)
+    messages = talk("Hi", "a<|endoftext|>b", "Hi", "Hi", system="S")
+    assert template.text(messages[:3]) == (
+        "System:\nS\nUser:\nHi\nAssistant:\na<|endoftext|>b<|endoftext|>\n"
+    )
+    assert scored(template, messages) == ["a<|endoftext|>b<|endoftext|>", "Hi<|endoftext|>"]
+    ids, mask = template.encode(messages)
+    assert ids.count(tokenizer.specials.eos) == 2
+    assert ids[: mask.index(True)] == template.prompt(messages[:2])
+
+
+@pytest.mark.parametrize(
+    ("source", "right"),
+    [
+        (  # it moves the system message to the last question, and trims
+            "{% for m in messages[1:] %}{% if m.role == 'user' %}[{{ messages[0].content "
+            "if loop.revindex < 3 }}{{ m.content }}]{% else %}{{ m.content | trim + eos_token }}"
+            "{% endif %}{% endfor %}",
+            ["1<|endoftext|>", "2<|endoftext|>"],
+        ),
+        (  # it has no end token
+            "{% for m in messages %}{{ m.role[0] }}:{{ m.content }};{% endfor %}"
+            "{{ 'a:' if add_generation_prompt }}",
+            ["1 ;", "2;"],
+        ),
+    ],
+)
+def test_answers_are_found_in_unusual_templates(source, right):
+    messages = talk("x", "1 ", "y", "2", system="S")
+    assert scored(ChatTemplate(source, tiny_tokenizer()), messages) == right
+
+
+def test_a_default_system_message_stays_text_and_works_in_transformers():
+    templates = pytest.importorskip("transformers.utils.chat_template_utils")
+    tokenizer, system = tiny_tokenizer(), 'Say "é" \\ {{ 1 }} %}\n<|endoftext|> 🙂'
+    source = with_default_system(with_default_system(simple_template(tokenizer), "old"), system)
+    template = ChatTemplate(source, tokenizer)
+    assert template.text(talk("Hi")) == f"System:\n{system}\nUser:\nHi\n"
+    assert template.text(talk("Hi", system="S")) == "System:\nS\nUser:\nHi\n"
+    assert tokenizer.specials.eos not in template.prompt(talk("Hi"))
+    theirs, _ = templates.render_jinja_template([talk("Hi")], chat_template=source)
+    assert theirs == [template.text(talk("Hi"))]
