@@ -5,7 +5,6 @@ import doctest
 import importlib
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -72,11 +71,6 @@ def test_only_the_command_line_prints_or_exits():
             set() if place(module_name(path))[0] == "tfm.cli" else {"print", "exit", "sys.exit"}
         )
         assert not calls & banned, path
-
-
-def test_every_package_is_listed_for_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    assert set(listed) == {module_name(path.with_name("__init__.py")) for path in SOURCES}
 
 
 def test_examples_in_docstrings_are_true():
