@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 from typing import Any, Literal, get_args, get_origin
 
 from tfm.tokenizer.common.errors import TfmError, did_you_mean
+from tfm.tokenizer.common.flags import flag
 
 Architecture = Literal["decoder", "encoder", "encoder-decoder"]
 Activation = Literal["relu", "relu2", "gelu", "gelu-tanh", "silu"]
@@ -47,39 +48,44 @@ class RotaryScaling:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """The defaults are the layout that transformers and llama.cpp both know as `arcee`."""
+    """The defaults are the layout that transformers and llama.cpp both know as `arcee`.
 
-    vocab_size: int
-    context: int  # the most tokens that the model sees at once
-    width: int  # the length of the vector that stands for a token
-    layers: int  # in an encoder-decoder, those of the decoder
-    heads: int
-    kv_heads: int = 0  # fewer than `heads` makes groups share keys and values; 0: one for each
-    head_width: int = 0  # 0: width / heads
-    ff_width: int = 0  # the inside of the feed-forward network; 0: 4 × width
+    A field that is declared with `flag` is also a flag of `tfm train`.
+    """
+
+    vocab_size: int = flag(MISSING, "Tokens in the new tokenizer; 257 is one for each byte.")
+    context: int = flag(MISSING, "The most tokens that the model sees at once.", least=2)
+    width: int = flag(MISSING, "The length of each token's vector in the residual stream.", least=2)
+    layers: int = flag(MISSING, "Blocks in the stack; for pairs, in the decoder.")
+    heads: int = flag(MISSING, "Attention heads in each block.")
+    # In these three, 0 stands for `heads`, `width / heads` and `4 × width`.
+    kv_heads: int = flag(0, "Key and value heads. Fewer than --heads is grouped-query attention.")
+    head_width: int = 0
+    ff_width: int = flag(0, "The inner width of the feed-forward networks.")
     architecture: Architecture = "decoder"
-    encoder_layers: int = 0  # only in an encoder-decoder
+    encoder_layers: int = flag(0, "Blocks in the encoder, for pairs.")
 
-    activation: Activation = "relu2"
-    gated: bool = False  # with "silu", this is Llama's SwiGLU
-    norm: Norm = "rms"
-    norm_position: NormPosition = "pre"
+    activation: Activation = flag("relu2", "The feed-forward function.")
+    gated: bool = flag(False, "Gate the feed-forward networks; with silu this is SwiGLU.")
+    norm: Norm = flag("rms", "RMSNorm or LayerNorm.")
+    norm_position: NormPosition = flag("pre", "Normalise before or after each sub-layer.")
     norm_eps: float = 1e-5
-    qk_norm: bool = False  # normalise each head's queries and keys, as Qwen3 does
+    qk_norm: bool = flag(False, "Normalise each head's queries and keys.")
     qkv_bias: bool = False
-    bias: bool = False  # on the other projections of a block
+    bias: bool = flag(False, "Give every projection a bias.")  # the flag also sets `qkv_bias`
 
-    positions: Positions = "rotary"
+    positions: Positions = flag("rotary", "The positional encoding; rotary is RoPE.")
     rotary_base: float = 10_000.0
     rotary_scaling: RotaryScaling | None = None
 
-    tie_embeddings: bool = True  # score the next token with the table that embeds it
+    tie_embeddings: bool = flag(True, "Use one table for input and output tokens.")
     embedding_scale: float = 1.0
     embedding_norm: bool = False  # these three are BERT's
     segments: int = 0
     prediction_layer: bool = False
 
-    dropout: float = 0.0  # on the embeddings and on each sub-layer's output
+    # Dropout acts on the embeddings and on each sub-layer's output.
+    dropout: float = flag(0.0, "The share of activations dropped while training.")
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -125,9 +131,7 @@ class ModelConfig:
         for name in values.keys() - known.keys():
             raise TfmError(f"Unknown model setting '{name}'. {did_you_mean(name, known)}")
         for name, field in known.items():
-            _require(
-                name in values or field.default is not dataclasses.MISSING, f"{name} is missing"
-            )
+            _require(name in values or field.default is not MISSING, f"{name} is missing")
         scaling = values.get("rotary_scaling")
         if isinstance(scaling, dict):
             names = [field.name for field in dataclasses.fields(RotaryScaling)]

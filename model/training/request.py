@@ -6,8 +6,7 @@ from pathlib import Path
 
 from tfm.model.storage import layout
 from tfm.model.training.folder import require_unused
-from tfm.model.training.presets import PRESETS, is_for_pairs
-from tfm.model.training.settings import Settings, given
+from tfm.model.training.settings import PRESETS, Settings, given
 from tfm.tokenizer.bpe import END_OF_TEXT, MASK, check_vocab_size
 from tfm.tokenizer.common.errors import TfmError, UsageError
 
@@ -32,8 +31,9 @@ def check_new_run(files: Sequence[Path], folder: Path, settings: Settings, force
         masked = run.objective == "masked"
         check_vocab_size(model["vocab_size"], (END_OF_TEXT, MASK) if masked else (END_OF_TEXT,))
     if run.preset:
-        kind = "pairs (--pairs, or --source and --target)" if is_for_pairs(run.preset) else "text"
-        _require(is_for_pairs(run.preset) != bool(files), f"--preset {run.preset} is for {kind}.")
+        for_pairs = "encoder_layers" in PRESETS[run.preset]
+        kind = "pairs (--pairs, or --source and --target)" if for_pairs else "text"
+        _require(for_pairs != bool(files), f"--preset {run.preset} is for {kind}.")
     _check_extras(settings)
     require_unused(folder, force)
     return settings.over(PRESETS[run.preset]) if run.preset else settings

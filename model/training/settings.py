@@ -1,6 +1,7 @@
 """What a user may choose about a training run, by flag, TOML file or keyword.
 
-None means "choose for me": `recipe` fills those in from the data, the budget and the device.
+None means "choose for me": scaling.py and recipe.py fill those in from the data, the budget and the
+device. The model's settings are declared in model/config.py.
 """
 
 import dataclasses
@@ -12,16 +13,56 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from tfm.model import config
+from tfm.model.config import ModelConfig
 from tfm.model.device import Precision, check_device_name
-from tfm.model.training.presets import PRESETS
 from tfm.tokenizer.common.errors import UsageError, did_you_mean
 from tfm.tokenizer.common.flags import flag
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.settings import ReadSettings
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_LARGEST = 2**62
+_LARGEST = 2**62  # so that every count fits in 64 bits
+
+# Vaswani et al. (2017). The rate follows from the width and the warm-up; see recipe.py.
+_PAPER = {
+    "positions": "sinusoidal",
+    "norm": "layer",
+    "norm_position": "post",
+    "activation": "relu",
+    "bias": True,
+    "dropout": 0.1,
+    "optimizer": "adamw",
+    "weight_decay": 0.0,  # which makes it plain Adam
+    "schedule": "inverse-root",
+    "warmup": 4000,
+    "batch_tokens": 50_000,  # 25,000 on each side
+    "clip": 0.0,
+    "label_smoothing": 0.1,
+    "vocab_size": 37_000,
+    "layers": 6,
+    "encoder_layers": 6,
+}
+
+# Published designs, as settings. Flags and TOML files override any of them.
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper-tiny": _PAPER
+    | {"width": 128, "heads": 4, "ff_width": 512, "layers": 3, "encoder_layers": 3}
+    | {"vocab_size": 4000, "batch_tokens": 2500, "warmup": 800},
+    "paper-base": _PAPER | {"width": 512, "heads": 8, "ff_width": 2048},
+    "paper-big": _PAPER | {"width": 1024, "heads": 16, "ff_width": 4096, "dropout": 0.3},
+    "gpt2-small": {
+        "vocab_size": 50_257,
+        "context": 1024,
+        "width": 768,
+        "layers": 12,
+        "heads": 12,
+        "ff_width": 3072,
+        "positions": "learned",
+        "norm": "layer",
+        "activation": "gelu-tanh",
+        "bias": True,
+    },
+}
 
 
 def parse_duration(text: str) -> float:
@@ -63,6 +104,8 @@ def flag_name(field: dataclasses.Field[Any]) -> str:
 
 
 class _Group:
+    """Checks each field against the rules that it was declared with."""
+
     def __post_init__(self: Any) -> None:
         for field in dataclasses.fields(self):
             value, rules, name = getattr(self, field.name), field.metadata, flag_name(field)
@@ -117,29 +160,24 @@ class RunSettings(_Group):
                 raise UsageError("--time and --steps are two kinds of budget. Give only one.")
 
 
-@dataclass(frozen=True)
-class ModelSettings(_Group):
-    """Model (sized for you unless given)."""
+def _model_setting(field: dataclasses.Field[Any]) -> tuple[str, Any, Any]:
+    """A field of `ModelConfig` as a setting that may be left open."""
+    kind: Any = field.type
+    help = field.metadata["help"]
+    if choices := get_args(kind):
+        return field.name, str | None, _choice(help, choices)
+    if kind is int:
+        return field.name, int | None, _count(help, field.metadata.get("least", 1))
+    return field.name, kind | None, _share(help) if kind is float else _setting(help)
 
-    vocab_size: int | None = _count("Tokens in the new tokenizer; 257 is one for each byte.")
-    context: int | None = _count("The most tokens that the model sees at once.", least=2)
-    width: int | None = _count("The length of each token's vector.", least=2)
-    layers: int | None = _count("Blocks in the stack; for pairs, in the decoder.")
-    encoder_layers: int | None = _count("Blocks in the encoder, for pairs.")
-    heads: int | None = _count("Attention heads in each block.")
-    kv_heads: int | None = _count("Fewer than --heads makes groups share keys and values.")
-    ff_width: int | None = _count("The inner width of the feed-forward networks.")
-    positions: str | None = _choice("How word order is told.", get_args(config.Positions))
-    norm: str | None = _choice("The kind of normalisation.", get_args(config.Norm))
-    norm_position: str | None = _choice(
-        "Normalise before or after each sub-layer.", get_args(config.NormPosition)
-    )
-    activation: str | None = _choice("The feed-forward function.", get_args(config.Activation))
-    gated: bool | None = _setting("Gate the feed-forward networks; with silu this is SwiGLU.")
-    qk_norm: bool | None = _setting("Normalise queries and keys.")
-    bias: bool | None = _setting("Give every projection a bias.")
-    tie_embeddings: bool | None = _setting("Use one table for input and output tokens.")
-    dropout: float | None = _share("The share of activations dropped while training.")
+
+ModelSettings: Any = dataclasses.make_dataclass(
+    "ModelSettings",
+    [_model_setting(field) for field in dataclasses.fields(ModelConfig) if field.metadata],
+    bases=(_Group,),
+    namespace={"__doc__": "Model (sized for you unless given)."},
+    frozen=True,
+)
 
 
 @dataclass(frozen=True)

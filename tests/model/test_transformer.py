@@ -7,8 +7,7 @@ from tfm.model.config import ModelConfig
 from tfm.model.positions import sinusoidal
 from tfm.model.shapes import count_parameters, weight_shapes
 from tfm.model.training.budget import Budget
-from tfm.model.training.presets import PRESETS
-from tfm.model.training.settings import Settings
+from tfm.model.training.settings import PRESETS, Settings
 from tfm.model.training.sizing import Material, choose_model
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError
