@@ -3,8 +3,10 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
+from typing import Literal
 
 from tfm.tokenizer.batches import encode_chunks
 from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk, cut
@@ -12,7 +14,15 @@ from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.limits import MAX_SMALL_FILE
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.charsets import NotTextError
-from tfm.tokenizer.readers.formats import find_format, read_fields, stated_format
+from tfm.tokenizer.readers.conversations import Conversation, read_conversations
+from tfm.tokenizer.readers.formats import (
+    conversation_layout,
+    find_format,
+    read_fields,
+    read_whole_records,
+    stated_format,
+)
+from tfm.tokenizer.readers.lists import is_list
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
 from tfm.tokenizer.readers.source import Source
 
@@ -22,10 +32,24 @@ __all__ = ["Chunk", "Corpus", "encode_chunks", "read_lines", "read_text"]
 _MODEL_SIGNS = ("model.safetensors", ".preparing", ".unsaved")
 
 
+Kind = Literal["text", "lines", "conversations"]
+
+
+@dataclass
+class _File:
+    source: Source
+    format: str
+    layout: str | None = None  # of its conversations, if it holds any
+
+
 class Corpus:
-    """Each file, record and part between separators is one document.
+    """Each file, record, list item and part between separators is one document.
 
     Making one checks the files' kinds and encodings, so most faults show before any long work.
+
+    `lists` says when plain text is read as a list, with one item on each line: never, when it
+    looks like one, or always. With `legacy`, files that tfm 0.1 read are read as it did, so that
+    its runs keep their scores. The user's `settings` outrank both.
     """
 
     def __init__(
@@ -33,27 +57,48 @@ class Corpus:
         paths: Iterable[Path | str],
         settings: ReadSettings = DETECT,
         notify: Notify = ignore,
+        *,
+        lists: Literal["never", "detect", "always"] = "never",
+        legacy: bool = False,
     ) -> None:
         self.paths = [str(path) for path in paths]
         if not self.paths:
             raise UsageError("There is no text to read. Give a file, a folder, or - for a pipe.")
         self.settings = settings
-        self._files: list[tuple[Source, str]] = []
+        self._notify = notify
+        self._legacy = legacy
+        self._files: list[_File] = []
         for path in self.paths:
-            if path != "-" and Path(path).is_dir():
-                self._files += _open_folder(Path(path), settings, notify)
-            else:
-                self._files.append(_open(path, settings, notify))
+            is_folder = path != "-" and Path(path).is_dir()
+            self._files += self._open_folder(Path(path)) if is_folder else [self._open(path)]
+        if lists != "never" and not (settings.input_format or settings.separator):
+            self._find_lists(always=lists == "always")
+        self.kind = self._find_kind()
         if next(self.chunks(), None) is None:
-            names = ", ".join("standard input" if path == "-" else path for path in self.paths[:5])
             raise TfmError(
-                f"There is no text in {names}: it is empty. Give a file with text in it."
+                f"There is no text in {self._name}: it is empty. Give a file with text in it."
             )
 
     @property
     def stored_bytes(self) -> int:
         """The size on disk: a first guess at the size of the text."""
-        return sum(source.path.stat().st_size for source, _ in self._files)
+        return sum(file.source.path.stat().st_size for file in self._files)
+
+    @property
+    def has_documents(self) -> bool:
+        """Whether its documents are records, items or separated parts, rather than whole files."""
+        in_parts = any(file.format in ("lines", "jsonl", "csv") for file in self._files)
+        return in_parts or bool(self.settings.separator)
+
+    def conversations(self) -> Iterator[Conversation]:
+        """The conversations, from the start."""
+        for file in self._files:
+            if file.layout:
+                yield from read_conversations(read_whole_records(file.source, file.format))
+
+    def documents(self) -> Iterator[str]:
+        """Each document whole. For documents that may be large, use `chunks`."""
+        return filter(None, map("".join, self._documents()))
 
     def chunks(self, size: int = CHUNK_SIZE) -> Iterator[Chunk]:
         """The text from the start, in pieces of at most `size` characters, cut between words."""
@@ -68,10 +113,80 @@ class Corpus:
 
     def _documents(self) -> Iterator[Iterable[str]]:
         separator = self.settings.document_mark
-        for source, format in self._files:
-            wholes = [source.blocks()] if format == "text" else _records(source, format)
-            for blocks in wholes:
+        for file in self._files:
+            for blocks in _read(file):
                 yield from _separate(blocks, separator) if separator else [blocks]
+
+    @property
+    def _name(self) -> str:
+        names = ["standard input" if path == "-" else path for path in self.paths]
+        return ", ".join(names[:3]) + ", ..." * (len(names) > 3)
+
+    def _open(self, path: Path | str) -> _File:
+        source = Source(path, self.settings, self._notify)
+        start = next(source.blocks())
+        file = _File(source, find_format(source))
+        if file.format in ("jsonl", "csv"):
+            if not (self.settings.field or (self._legacy and _has_text_field(file))):
+                file.layout = conversation_layout(source, file.format)
+            next(_read(file), None)
+        elif "<|endoftext|>" in start and not self.settings.separator:
+            source.notify(
+                f"{source.name} spells <|endoftext|>, which stays ordinary text. "
+                "To end a document there, give --separator '<|endoftext|>'."
+            )
+        return file
+
+    def _open_folder(self, folder: Path) -> list[_File]:
+        files, skipped = [], []
+        for path in _walk(folder):
+            if path.name.startswith(".") or not path.is_file():
+                skipped.append(path)
+                continue
+            try:
+                files.append(self._open(path))
+            except NotTextError:
+                skipped.append(path)
+        if skipped:
+            names = ", ".join(str(path.relative_to(folder)) for path in skipped[:3])
+            self._notify(
+                f"{folder}: skipped {len(skipped):,} hidden or non-text "
+                f"file{'s' * (len(skipped) > 1)} ({names}{', ...' * (len(skipped) > 3)})."
+            )
+        if not files:
+            raise TfmError(f"{folder} has no text files. Give a folder or a file with text in it.")
+        return files
+
+    def _find_lists(self, always: bool) -> None:
+        """Plain files are lists only if all the files are: one list among books is just text."""
+        plain = [file for file in self._files if file.format == "text"]
+        if not always:
+            if len(plain) < len(self._files) or not all(is_list(f.source) for f in plain):
+                return
+            self._notify(
+                f"Reading {self._name} as a list, with one item on each line. "
+                "For running text, give --input-format text."
+            )
+        for file in plain:
+            file.format = "lines"
+
+    def _find_kind(self) -> Kind:
+        chats = [file for file in self._files if file.layout]
+        others = [file for file in self._files if not file.layout]
+        if not chats:
+            return "lines" if all(file.format == "lines" for file in others) else "text"
+        if others:
+            self._notify(
+                f"{chats[0].source.name} holds conversations but {others[0].source.name} does "
+                "not, so all is read as plain text. To teach chatting, give only conversations."
+            )
+            return "text"
+        layouts = ", ".join(dict.fromkeys(str(file.layout) for file in chats))
+        self._notify(
+            f"Reading {self._name} as conversations ({layouts}). "
+            "For one field, give --field; for the file as it stands, --input-format text."
+        )
+        return "conversations"
 
 
 def read_text(path: Path | str, settings: ReadSettings = DETECT, notify: Notify = ignore) -> str:
@@ -85,44 +200,28 @@ def read_lines(
     """Prompts or sentences, empty ones too: a file's lines, or the texts in its rows or records."""
     source = Source(path, settings, notify)
     format = find_format(source) if settings.field else stated_format(source) or "text"
-    if format == "text":
+    if format in ("text", "lines"):
         return source.sentences()
     return (text for (text,) in read_fields(source, format))
 
 
-def _open(path: Path | str, settings: ReadSettings, notify: Notify) -> tuple[Source, str]:
-    source = Source(path, settings, notify)
-    start = next(source.blocks())
-    format = find_format(source)
-    if format != "text":
-        next(read_fields(source, format), None)
-    elif "<|endoftext|>" in start and not settings.separator:
-        source.notify(
-            f"{source.name} spells <|endoftext|>, which stays ordinary text. "
-            "To end a document there, give --separator '<|endoftext|>'."
-        )
-    return source, format
+def _read(file: _File) -> Iterator[Iterable[str]]:
+    """A file's documents, each as blocks of text."""
+    if file.layout:
+        records = read_whole_records(file.source, file.format)
+        return ([conversation.text] for conversation in read_conversations(records))
+    if file.format == "text":
+        return iter([file.source.blocks()])
+    if file.format == "lines":
+        return ([item] for line in file.source.lines() if (item := line.strip()))
+    return _records(file.source, file.format)
 
 
-def _open_folder(folder: Path, settings: ReadSettings, notify: Notify) -> list[tuple[Source, str]]:
-    files, skipped = [], []
-    for path in _walk(folder):
-        if path.name.startswith(".") or not path.is_file():
-            skipped.append(path)
-            continue
-        try:
-            files.append(_open(path, settings, notify))
-        except NotTextError:
-            skipped.append(path)
-    if skipped:
-        names = ", ".join(str(path.relative_to(folder)) for path in skipped[:3])
-        notify(
-            f"{folder}: skipped {len(skipped):,} hidden or non-text "
-            f"file{'s' * (len(skipped) > 1)} ({names}{', ...' * (len(skipped) > 3)})."
-        )
-    if not files:
-        raise TfmError(f"{folder} has no text files. Give a folder or a file with text in it.")
-    return files
+def _has_text_field(file: _File) -> bool:
+    try:
+        return next(read_fields(file.source, file.format), None) is not None
+    except TfmError:
+        return False
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.files import read_bytes, write_file
 from tfm.tokenizer.common.limits import MAX_TOKENIZER_BYTES, MAX_VOCAB_SIZE
 from tfm.tokenizer.labels import group_words, label_pieces
+
+_DISGUISE = "\ud800"  # a lone surrogate, which no valid text contains
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Tokenizer:
         self.backend = backend
         self.name = name
         self.specials = specials or SpecialTokens.recognise(special)
+        self.special_spellings = special
         self.special_ids = frozenset(special.values())
         self.vocab_size: int = max(backend.get_vocab().values(), default=-1) + 1
         self._bytes: dict[int, bytes] = {}
@@ -89,17 +93,35 @@ class Tokenizer:
     def encode_batch(self, texts: Iterable[str], *, allow_special: bool = False) -> list[list[int]]:
         """`encode` for many texts, on all cores."""
         batch = list(texts)
-        self.backend.encode_special_tokens = not allow_special
-        try:
-            with _blaming(self.name, batch):
-                encodings = self.backend.encode_batch_fast(batch, add_special_tokens=False)
-        finally:
-            self.backend.encode_special_tokens = True
+        with self._encoding(batch, allow_special):
+            encodings = self.backend.encode_batch_fast(batch, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 
-    def locate(self, text: str) -> tokenizers.Encoding:
+    def disguise(self, text: str) -> str:
+        """Break up each spelling of a special token, so that `encode_marked` keeps it as text."""
+        return self._special_pattern.sub(lambda found: _DISGUISE.join(found[0]), text)
+
+    def encode_marked(self, text: str) -> tuple[list[int], list[int]]:
+        """Encode what a chat template wrote around disguised messages.
+
+        The template's markers become special tokens and the disguised ones stay text. Returns the
+        ids, and for each the index in `text` at which it starts.
+        """
+        if _DISGUISE not in text:
+            encoding = self.locate(text, allow_special=True)
+            return encoding.ids, [start for start, _ in encoding.offsets]
+        ids, starts, offset = [], [], 0
+        for number, part in enumerate(self._special_pattern.split(text)):
+            places = [offset + i for i, char in enumerate(part) if char != _DISGUISE]
+            encoding = self.locate(part.replace(_DISGUISE, ""), allow_special=number % 2 == 1)
+            ids += encoding.ids
+            starts += [places[min(start, len(places) - 1)] for start, _ in encoding.offsets]
+            offset += len(part)
+        return ids, starts
+
+    def locate(self, text: str, *, allow_special: bool = False) -> tokenizers.Encoding:
         """Like `encode`, but slower, and it can tell which characters each token came from."""
-        with _blaming(self.name, [text]):
+        with self._encoding([text], allow_special):
             return self.backend.encode(text, add_special_tokens=False)
 
     def frame(self, ids: Sequence[int]) -> list[int]:
@@ -136,6 +158,20 @@ class Tokenizer:
     def words(self, ids: Sequence[int]) -> list[list[int]]:
         """The positions in `ids`, grouped into words. Punctuation and specials stand alone."""
         return group_words(self.pieces(ids), alone=[id in self.special_ids for id in ids])
+
+    @contextlib.contextmanager
+    def _encoding(self, texts: Sequence[str], allow_special: bool) -> Iterator[None]:
+        self.backend.encode_special_tokens = not allow_special
+        try:
+            with _blaming(self.name, texts):
+                yield
+        finally:
+            self.backend.encode_special_tokens = True
+
+    @functools.cached_property
+    def _special_pattern(self) -> re.Pattern[str]:
+        longest_first = sorted(self.special_spellings, key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
     def _spell(self, id: int, first: bool) -> bytes:
         token = self.backend.id_to_token(id) if 0 <= id < self.vocab_size else None

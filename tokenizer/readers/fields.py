@@ -1,5 +1,6 @@
 """Which column or JSON field holds the text, or the two sides of a pair."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -32,6 +33,7 @@ _LANGUAGES = _names("""
 _COUNTERS = _names("id idx index no nr number row key uuid unnamed0") | {""}
 
 
+@functools.lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """A name without what people vary: case, accents, spaces and punctuation.
 

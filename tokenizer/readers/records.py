@@ -1,8 +1,8 @@
 """Reading chosen fields from JSON Lines, or from a JSON list of records."""
 
-import functools
 import itertools
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,25 +11,27 @@ from tfm.tokenizer.common.files import parse_json
 from tfm.tokenizer.common.limits import MAX_JSON_BYTES
 from tfm.tokenizer.readers import fields
 from tfm.tokenizer.readers.charsets import NotTextError
+from tfm.tokenizer.readers.conversations import find_layout
 from tfm.tokenizer.readers.source import Source
 from tfm.tokenizer.readers.tables import announce_fields
 
 _MAX_FIELDS = 1000  # that are offered as choices
 _MAX_PATH = 100  # characters, which every field below repeats
-_fold = functools.lru_cache(maxsize=_MAX_FIELDS)(fields.fold)
+_HALF_CHARACTER = re.compile(r"\\u[dD][89a-fA-F]")  # JSON spells an emoji as two of these
 
 
 def is_record(line: str) -> bool:
-    """Whether a line is one whole JSON object."""
+    """Whether a line is one whole JSON object, or one whole list of messages."""
     try:
-        return line.lstrip().startswith("{") and isinstance(parse_json(line), dict)
+        value = parse_json(line) if line.lstrip().startswith(("{", "[{")) else None
     except ValueError:
         return False
+    return isinstance(value, dict) or find_layout(value) is not None
 
 
 def read_records(source: Source, pair: bool) -> Iterator[list[str]]:
     """From each record, its text or its source and target. What is missing or null is ""."""
-    records = ((place, _flatten(value)) for place, value in _values(source))
+    records = ((place, _flatten(value)) for place, value in read_values(source))
     head = list(itertools.islice(records, 100))
     if not head:
         return
@@ -45,40 +47,71 @@ def read_records(source: Source, pair: bool) -> Iterator[list[str]]:
         yield [_text(source, place, record, names[column]) for column in columns]
 
 
-def _values(source: Source) -> Iterator[tuple[str, Any]]:
+def read_values(source: Source) -> Iterator[tuple[str, Any]]:
     """Each record, with words that say where it is."""
     lines = ((number, line) for number, line in enumerate(source.lines(), 1) if line.strip())
     start = next(source.blocks()).lstrip()
     first, _, rest = start.partition("\n")
-    one_value = first.startswith("[{") or first.rstrip().endswith((",", "[", "{"))
+    one_value = first.rstrip().endswith((",", "[", "{")) or (
+        first.startswith("[{") and not is_record(first)
+    )
     if one_value or (source.suffix == ".json" and not (is_record(first) and rest.strip())):
         text = source.text(MAX_JSON_BYTES, "Save it as JSON Lines, with one record on each line")
         items = _items(_parse(source, text, 1)) if text.strip() else []
         yield from ((f"record {number:,}", item) for number, item in enumerate(items, 1))
     else:
-        yield from ((f"line {number:,}", _parse(source, line, number)) for number, line in lines)
+        for count, (number, line) in enumerate(lines, 1):
+            yield f"record {count:,}, line {number:,}", _parse(source, line, number, count)
 
 
 def _items(value: Any) -> list[Any]:
     """The records in [...] or in {"data": [...]}; anything else is one record."""
+    if find_layout(value):  # its messages are not records
+        return [value]
     if isinstance(value, dict):
         lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
         return lists[0] if len(lists) == 1 and "text" not in value else [value]
     return value if isinstance(value, list) else [value]
 
 
-def _parse(source: Source, text: str, line: int) -> Any:
+def _parse(source: Source, text: str, line: int, record: int | None = None) -> Any:
     try:
         # Numbers stay as they were written: as a target, 1.50 is not 1.5.
-        return parse_json(text, parse_int=str, parse_float=str, strict=False)
+        value = parse_json(text, parse_int=str, parse_float=str, strict=False)
     except ValueError as error:
         cause = str(error)
         if isinstance(error, json.JSONDecodeError):
             line, cause = line + error.lineno - 1, f"it is not valid JSON ({error.msg})"
+            record = record or _first_broken_record(text)
+        place = f"record {record:,}, line {line:,}" if record else f"line {line:,}"
         kind = NotTextError if source.suffix == ".json" else TfmError
         raise kind(
-            f"{source.name}, line {line:,}: {cause}. Mend it, with one whole record on each line."
+            f"{source.name}, {place}: {cause}. Mend it, with one whole record on each line."
         ) from error
+    return _whole_characters(source, value) if _HALF_CHARACTER.search(text) else value
+
+
+def _first_broken_record(text: str) -> int | None:
+    """The number of the item at which a JSON list stops being valid."""
+    decoder, separator = json.JSONDecoder(strict=False), re.compile(r"\s*[\[,]\s*")
+    count = end = 0
+    while found := separator.match(text, end):
+        count += 1
+        try:
+            _, end = decoder.raw_decode(text, found.end())
+        except ValueError:
+            break
+    return count or None
+
+
+def _whole_characters(source: Source, value: Any) -> Any:
+    """A text that was cut short may end in half an emoji, which cannot be encoded."""
+    spelled = json.dumps(value, ensure_ascii=False)
+    mended = spelled.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if mended == spelled:
+        return value
+    source.notify(f"{source.name}: replaced halves of characters, such as \\ud83d, by \ufffd.")
+    return json.loads(mended)
 
 
 def _flatten(value: Any, prefix: str = "") -> dict[str, Any]:
@@ -103,18 +136,20 @@ def _flatten(value: Any, prefix: str = "") -> dict[str, Any]:
 def _field_names(records: list[dict[str, Any]]) -> list[str]:
     """The fields in order. Records that only spell a name differently have the same field."""
     names = dict.fromkeys(itertools.islice(records[0], _MAX_FIELDS))
-    seen = set(map(_fold, names))
+    seen = set(map(fields.fold, names))
     for name in itertools.chain.from_iterable(records[1:]):
-        if _fold(name) not in seen and len(names) < _MAX_FIELDS:
+        if fields.fold(name) not in seen and len(names) < _MAX_FIELDS:
             names[name] = None
-            seen.add(_fold(name))
+            seen.add(fields.fold(name))
     return list(names)
 
 
 def _look_up(record: dict[str, Any], name: str) -> Any:
     if name in record:
         return record[name]
-    return next((value for key, value in record.items() if _fold(key) == _fold(name)), None)
+    return next(
+        (value for key, value in record.items() if fields.fold(key) == fields.fold(name)), None
+    )
 
 
 def _example(record: dict[str, Any], name: str) -> str:
@@ -133,9 +168,4 @@ def _text(source: Source, place: str, record: dict[str, Any], name: str) -> str:
             f"{source.name}, {place}: '{name}' is not text. Make it one string, or choose "
             "another field."
         )
-    try:
-        value.encode()
-    except UnicodeEncodeError:  # JSON can spell half an emoji, as in a text that was cut short
-        source.notify(f"{source.name}: replaced halves of characters, such as \\ud83d, by \ufffd.")
-        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return value

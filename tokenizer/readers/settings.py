@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tfm.tokenizer.common.errors import UsageError, did_you_mean
 from tfm.tokenizer.common.flags import flag
 
-FORMATS = ("text", "jsonl", "csv")
+FORMATS = ("text", "lines", "jsonl", "csv")
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class ReadSettings:
         None, "The files' encoding, such as cp1251 or shift_jis, if it cannot be detected.", "NAME"
     )
     input_format: str | None = flag(
-        None, "Read files as text, jsonl or csv, whatever they look like.", "KIND"
+        None, "Read files as text, lines (a list), jsonl or csv, whatever they look like.", "KIND"
     )
     field: str | None = flag(None, "The JSON field or table column that holds the text.", "NAME")
     separator: str | None = flag(

@@ -31,25 +31,27 @@ def header_test(source: Source, pair: bool) -> IsHeader:
 
 def read_table(source: Source, pair: bool) -> Iterator[list[str]]:
     """From each row, its text or its source and target."""
-    is_header = header_test(source, pair)
-    dialect = find_dialect(source, is_header, columns=2 if pair else 1)
-    rows = _rows(source, dialect)
-    head = list(itertools.islice(rows, 100))
-    if not head:
+    names, rows = read_rows(source, header_test(source, pair), columns=2 if pair else 1)
+    if not (head := list(itertools.islice(rows, 100))):
         return
-    names, start = _find_header(source, [cells for _, cells in head], is_header)
-    if titles := start - bool(names):
-        source.notify(f"{source.name}: skipped the title above line {head[titles][0]:,}.")
-    if not (head := head[start:]):
-        return
-    header = names
-    names = names or [str(number + 1) for number in range(_usual_width([c for _, c in head]))]
-    examples = [_fit(cells, len(names)) for _, cells in head]
-    columns = fields.choose(source.name, names, examples, source.settings, pair)
+    columns = fields.choose(source.name, names, [c for _, c in head], source.settings, pair)
     announce_fields(source, names, columns)
-    for cells in _regular(source, itertools.chain(head, rows), len(names)):
-        if cells != header:  # joining files repeats it
-            yield [cells[column] for column in columns]
+    for _, cells in itertools.chain(head, rows):
+        yield [cells[column] for column in columns]
+
+
+def read_rows(source: Source, is_header: IsHeader, columns: int) -> tuple[list[str], Iterator[Row]]:
+    """The names of a table's columns, which are numbers if it has no header, and its rows."""
+    rows = _rows(source, find_dialect(source, is_header, columns))
+    if not (head := list(itertools.islice(rows, 100))):
+        return [], iter([])
+    header, start = _find_header(source, [cells for _, cells in head], is_header)
+    if titles := start - bool(header):
+        source.notify(f"{source.name}: skipped the title above line {head[titles][0]:,}.")
+    head = head[start:]
+    names = header or [str(number + 1) for number in range(_usual_width([c for _, c in head]))]
+    regular = _regular(source, itertools.chain(head, rows), len(names))
+    return names, (row for row in regular if row[1] != header)  # joining files repeats the header
 
 
 def announce_fields(source: Source, names: list[str], columns: list[int]) -> None:
@@ -141,7 +143,7 @@ def _fit(cells: list[str], width: int) -> list[str]:
     return cells[:width] + [""] * (width - len(cells))
 
 
-def _regular(source: Source, rows: Iterator[Row], width: int) -> Iterator[list[str]]:
+def _regular(source: Source, rows: Iterator[Row], width: int) -> Iterator[Row]:
     """The rows that fit the table. In one with a cell too many, nobody knows which was split."""
     total, skipped, first = 0, 0, 0
     for line, cells in rows:
@@ -149,7 +151,7 @@ def _regular(source: Source, rows: Iterator[Row], width: int) -> Iterator[list[s
         if "".join(cells[width:]).strip():
             skipped, first = skipped + 1, first or line
         elif len(cells) > 1 or width == 1 or not cells[0].startswith("#"):
-            yield _fit(cells, width)
+            yield line, _fit(cells, width)
     if skipped:
         problem = (
             f"{source.name}: {skipped:,} of {total:,} rows {'has' if skipped == 1 else 'have'} "
