@@ -19,7 +19,7 @@ Model = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="A run (RUN@last is its last checkpoint), a Hugging Face folder or a hub name.",
+        help="A run (or its RUN@last or RUN@STEP), a Hugging Face folder or a hub name.",
         show_default=False,
     ),
 ]

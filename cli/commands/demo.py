@@ -59,7 +59,7 @@ def command(
 
 
 def _text_tour(run: Path, data: Path, time: str) -> list[Step]:
-    from tfm.cli.demo_data import python_documentation
+    from tfm.cli.demos.data import python_documentation
 
     text, tokenizer = data / "manual.txt", data / "tokenizer.json"
     write_file(text, python_documentation())
@@ -80,7 +80,7 @@ def _text_tour(run: Path, data: Path, time: str) -> list[Step]:
 
 
 def _dates_tour(run: Path, data: Path, time: str) -> list[Step]:
-    from tfm.cli.demo_data import date_pairs
+    from tfm.cli.demos.data import date_pairs
 
     train, test = data / "train.tsv", data / "unseen.tsv"
     for path, table in zip((train, test), date_pairs(20_000, 1_000), strict=True):

@@ -1,4 +1,4 @@
-"""The loss curves as a chart of characters: training as a line of dots, validation as rings."""
+"""Line charts made of characters: the loss curves, and anything else that changes with training."""
 
 import itertools
 import math
@@ -10,79 +10,178 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from tfm.cli.views import theme
+from tfm.cli.views.facts import amount
+from tfm.cli.views.safe import visible
+from tfm.cli.views.screen import ASCII
 
 Point = tuple[float, float]
+Cell = tuple[int, int]  # row and column
 
-_BRAILLE = 0x2800
-_DOT_BITS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))  # 4 rows of 2 in a cell
-_AXIS = 7  # cells for the numbers on the left
+# One for each of several lines. They differ in brightness too, and suit dark and light pages.
+COLOURS = (theme.ACCENT, theme.SECOND, theme.GOOD, "#b076d6", theme.ERROR, "#b3a11f")
+
+_BRAILLE = 0x2800  # a Braille character is a grid of dots, 4 down and 2 across
+_DOT_BITS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
+_MARGIN = 7  # cells for the numbers on the left
 _WIDEST = 96
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str  # for the legend; a series with no name is left out of it
+    points: Sequence[Point]
+    colour: str
+    rings: bool = False  # a ring at each point, in place of a line through them
+    tag: str = ""  # written where the line ends, so that it can be told apart without colour
+
+
+def points_of(rows: Sequence[dict[str, Any]], key: str, along: str = "step") -> list[Point]:
+    """One column of metrics.jsonl against another."""
+    found = ((row.get(along, 0), row.get(key)) for row in rows)
+    return [(x, y) for x, y in found if isinstance(y, int | float) and math.isfinite(y)]
 
 
 def loss_chart(rows: Sequence[dict[str, Any]], height: int = 9, end: float = 0) -> "Chart":
     """From rows of metrics.jsonl. The axis reaches to step `end`, if that is still to come."""
+    train, valid = (points_of(rows, f"{split}_bits_per_byte") for split in ("train", "valid"))
+    series = [
+        Series("training", train, theme.ACCENT),
+        Series("validation", valid, theme.SECOND, rings=True),
+    ]
+    # The first steps are far worse than the rest, and would flatten all that follows.
+    top = max((y for _, y in train[len(train) // 12 :] + valid), default=None)
+    return Chart("bits per byte", series, height, end, top=top)
 
-    def points(key: str) -> list[Point]:
-        found = ((row["step"], row.get(key)) for row in rows)
-        return [(x, y) for x, y in found if isinstance(y, int | float) and math.isfinite(y)]
 
-    return Chart(points("train_bits_per_byte"), points("valid_bits_per_byte"), height, end)
-
-
-@dataclass
+@dataclass(frozen=True)
 class Chart:
-    train: list[Point]
-    valid: list[Point]
-    height: int
-    end: float
+    title: str
+    series: Sequence[Series]  # later ones are drawn over earlier ones
+    height: int = 9
+    end: float = 0  # the horizontal axis reaches at least this far
+    bottom: float | None = None  # of the vertical axis; by default the lowest and highest values
+    top: float | None = None
+    number_format: str = ".2f"
+    unit: str = "step"
+    stretched: bool = False  # a square-root axis, which gives the early steps more room
+    marks: Sequence[tuple[float, str]] = ()  # upright lines: where, and in which colour
+    tag_room: int = 0  # cells kept free on the right; stacked charts line up if theirs are equal
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        if not self.train and not self.valid:
-            return
-        width = max(8, min(options.max_width, _WIDEST) - _AXIS - 1)
-        dot, ring, side, corner, rule = ".o|+-" if options.ascii_only else "⠒●│└─"
-        last = max(1, self.end, *(x for x, _ in self.train + self.valid))
-        low, high = self._range()
-        yield Text.assemble(
-            ("bits per byte  ", theme.MUTED),
-            (f"{dot * 2} training  ", theme.ACCENT),
-            (f"{ring} validation", theme.SECOND),
-        )
+        for line in self.lines(options.max_width):
+            if options.ascii_only:
+                line.plain = line.plain.translate(ASCII)
+            yield line
 
-        def place(point: Point) -> Point:  # in dots, from the top left
-            down = (high - point[1]) / (high - low)
-            return point[0] / last * (2 * width - 1), 1.5 + down * 4 * (self.height - 1)
-
-        cells = self._line([place(point) for point in self.train], width)
-        rings = {(round(y) // 4, round(x) // 2) for x, y in map(place, self.valid)}
+    def lines(self, room: int) -> list[Text]:
+        if not any(series.points for series in self.series):
+            return []
+        width = max(8, min(room, _WIDEST) - _MARGIN - 1 - self.tag_room)
+        cells, (low, high) = self._cells(width), self._range()
+        lines = self._legend(room)
         for row in range(self.height):
             value = high - (high - low) * row / (self.height - 1)
-            number = f"{value:.2f}" if row % 2 == 0 else ""
-            line = Text(f"{number:>{_AXIS - 2}} {side}", theme.MUTED)
-            for column, bits in enumerate(cells[row]):
-                if (row, column) in rings:
-                    line.append(ring, theme.SECOND)
-                elif bits:
-                    line.append(dot if options.ascii_only else chr(_BRAILLE + bits), theme.ACCENT)
-                else:
-                    line.append(" ")
+            number = f"{value:z{self.number_format}}" if row % 2 == 0 else ""
+            line = Text(f"{number:>{_MARGIN - 2}} │", theme.MUTED)
+            drawn = (cells.get((row, column), (" ", "")) for column in range(width + self.tag_room))
+            for colour, run in itertools.groupby(drawn, key=lambda cell: cell[1]):
+                line.append("".join(character for character, _ in run), colour)
             line.rstrip()
-            yield line
-        label = f" step {round(last):,}"
-        yield Text(f"{corner:>{_AXIS}}{rule * (width - len(label))}{label}", theme.MUTED)
+            lines.append(line)
+        return [*lines, Text(f"{'└':>{_MARGIN}}{self._ruler(width)}", theme.MUTED)]
+
+    def _legend(self, room: int) -> list[Text]:
+        lines = [Text.assemble((self.title, theme.MUTED))]
+        for series in self.series:
+            if series.name:
+                item = Text(
+                    f"{'●' if series.rings else '⠒⠒'} {visible(series.name)}", series.colour
+                )
+                item.truncate(room, overflow="ellipsis")
+                if lines[-1].cell_len + 2 + item.cell_len > room:
+                    lines.append(item)
+                else:
+                    lines[-1] = Text.assemble(lines[-1], "  ", item)
+        return lines
 
     def _range(self) -> tuple[float, float]:
-        """The first steps are far worse than the rest, and would flatten all that follows."""
-        settled = self.train[len(self.train) // 12 :] + self.valid
-        low, high = min(y for _, y in self.train + self.valid), max(y for _, y in settled)
-        return low, max(high, low + 0.08)
+        values = [y for series in self.series for _, y in series.points]
+        low = min(values) if self.bottom is None else self.bottom
+        high = max(values) if self.top is None else self.top
+        return low, max(high, low + 0.08)  # any less, and the numbers on the axis would repeat
 
-    def _line(self, points: list[Point], width: int) -> list[list[int]]:
-        cells = [[0] * width for _ in range(self.height)]
-        for (x0, y0), (x1, y1) in itertools.pairwise(points[:1] + points):
+    def _last(self) -> float:
+        return max(1, self.end, *(x for series in self.series for x, _ in series.points))
+
+    def _across(self, x: float, last: float, width: int) -> float:
+        """In dots, from the left."""
+        return (x / last) ** (0.5 if self.stretched else 1) * (2 * width - 1)
+
+    def _cells(self, width: int) -> dict[Cell, tuple[str, str]]:
+        """The character and the colour of each cell that is not empty."""
+        last, (low, high) = self._last(), self._range()
+        cells: dict[Cell, tuple[str, str]] = {}
+        for x, colour in self.marks:
+            column = round(self._across(x, last, width)) // 2
+            cells |= {(row, column): ("┊", colour) for row in range(self.height)}
+        tags = []
+        for series in self.series:
+            # In dots from the top left. 1.5 is the middle of the first row, where its number is.
+            dots = [
+                (
+                    self._across(x, last, width),
+                    1.5 + (high - y) / (high - low) * 4 * (self.height - 1),
+                )
+                for x, y in series.points
+            ]
+            if series.rings:
+                cells |= {(round(y) // 4, round(x) // 2): ("●", series.colour) for x, y in dots}
+            else:
+                line = self._line(dots, width).items()
+                cells |= {cell: (chr(_BRAILLE + bits), series.colour) for cell, bits in line}
+            if series.tag and dots:
+                tags.append((round(dots[-1][1]) // 4, round(dots[-1][0]) // 2 + 2, series))
+        free = list(range(self.height))
+        for wanted, column, series in sorted(tags, key=lambda tag: tag[0])[: self.height]:
+            free.remove(row := min(free, key=lambda row: (abs(row - wanted), -row)))
+            cells |= {(row, column + i): (c, series.colour) for i, c in enumerate(series.tag)}
+        return cells
+
+    def _line(self, dots: list[Point], width: int) -> dict[Cell, int]:
+        """The Braille bits of each cell that a line through the dots crosses."""
+        bits: dict[Cell, int] = {}
+        for (x0, y0), (x1, y1) in itertools.pairwise(dots[:1] + dots):
             count = min(4 * width, max(1, math.ceil(max(abs(x1 - x0), abs(y1 - y0)))))
             for i in range(count + 1):
                 x, y = round(x0 + (x1 - x0) * i / count), round(y0 + (y1 - y0) * i / count)
-                if 0 <= y < 4 * self.height and 0 <= x < 2 * width:
-                    cells[y // 4][x // 2] |= _DOT_BITS[y % 4][x % 2]
-        return cells
+                cell = y // 4, x // 2
+                bits[cell] = bits.get(cell, 0) | _DOT_BITS[y % 4][x % 2]
+        return bits
+
+    def _ruler(self, width: int) -> str:
+        """The horizontal axis, with each round number centred on its place."""
+        last = self._last()
+        ending = f" {self.unit} {_short(last)}"
+        ruler, room = "", width - len(ending)
+        for tick in _ticks(last, self.stretched):
+            label = f" {_short(tick)} "
+            start = round(self._across(tick, last, width)) // 2 - len(label) // 2
+            if len(ruler) + 2 <= start <= room - len(label) - 2:
+                ruler = ruler.ljust(start, "─") + label
+        return ruler.ljust(room, "─") + ending
+
+
+def _ticks(last: float, stretched: bool) -> list[int]:
+    """
+    >>> _ticks(400, stretched=False), _ticks(400, stretched=True)
+    ([100, 200, 300], [5, 10, 20, 50, 100, 200])
+    """
+    round_numbers = [digit * 10**power for power in range(19) for digit in (1, 2, 5)]
+    if stretched:
+        return [number for number in round_numbers if last / 100 <= number < last]
+    gap = next((number for number in round_numbers if number >= last / 6), round_numbers[-1])
+    return list(range(gap, math.ceil(last), gap))
+
+
+def _short(number: float) -> str:
+    return f"{round(number):,}" if number < 1e6 else amount(number)

@@ -26,6 +26,7 @@ ASCII = str.maketrans(
     "·░▒▓█" "▁▂▃▄▅▆▇" "▏▎▍▌▋▊▉" "→←…×−√ᵀ✓✗␣│─‖∞",
     ".:+#@" "__--==^" "   ||||" "><~x-/T+!_|-|8",
 )  # fmt: skip
+ASCII |= str.maketrans("●└┊" + "".join(map(chr, range(0x2801, 0x2900))), "o+:" + "." * 255)
 
 
 @dataclass(frozen=True)

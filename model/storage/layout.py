@@ -5,7 +5,7 @@ import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tfm.model.config import ModelConfig
 from tfm.tokenizer.common.errors import TfmError
@@ -21,6 +21,9 @@ BEST = "model.safetensors"
 LAST = "checkpoint.safetensors"
 METRICS = "metrics.jsonl"
 DATA = "data"  # train.tokens and valid.tokens
+SNAPSHOTS = "snapshots"  # STEP.safetensors
+
+Checkpoint = Literal["best", "last"] | int  # which of a run's weights; a number is a step
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 
 
 def load_model(name: str | Path, device: str = "auto", notify: Notify | None = None) -> "Model":
-    """The model in float32 and in eval mode. `RUN@last` is a run's last checkpoint."""
+    """The model in float32 and in eval mode. `RUN@last` and `RUN@STEP` pick a run's weights."""
     check_device_name(device)
     folder = locate(name, notify)
-    base, last = split_checkpoint(name)
+    base, checkpoint = split_checkpoint(name)
     run = is_run(folder)
 
     # Only now is torch imported, so that a mistyped name is refused at once.
@@ -23,7 +23,7 @@ def load_model(name: str | Path, device: str = "auto", notify: Notify | None = N
     from tfm.model.storage.run import load_run
 
     target = choose_device(device)
-    model = load_run(folder, last=last) if run else load_hf(folder, base)
+    model = load_run(folder, checkpoint) if run else load_hf(folder, base)
     model.name = str(name)
     model.network.to(target)
     return model

@@ -2,11 +2,13 @@
 
 import difflib
 import os
+import re
 from pathlib import Path
 
 from tfm.model.storage import layout
 from tfm.model.storage.hf import folder as hf_folder
 from tfm.model.storage.hf import hub
+from tfm.model.storage.snapshots import check_snapshot
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -14,24 +16,30 @@ from tfm.tokenizer.tokenizer import Tokenizer
 _WHAT = "a run folder, a Hugging Face folder or a hub name such as openai-community/gpt2"
 
 
-def split_checkpoint(name: str | Path) -> tuple[str, bool]:
-    """The name without `@best` or `@last`, and whether it asked for the last checkpoint.
+def split_checkpoint(name: str | Path) -> tuple[str, layout.Checkpoint]:
+    """The name without `@best`, `@last` or `@STEP`, and which of a run's weights it asks for.
 
-    >>> split_checkpoint("runs/book@last")
-    ('runs/book', True)
+    >>> split_checkpoint("runs/book@last"), split_checkpoint(".@50")
+    (('runs/book', 'last'), ('.', 50))
     """
     base, at, which = str(name).rpartition("@")
-    if at and which in ("best", "last") and not os.path.lexists(name):
-        return base, which == "last"
-    return str(name), False
+    if at and not os.path.lexists(name):
+        if which in ("best", "last"):
+            return base, "last" if which == "last" else "best"
+        # Only a folder has steps. After a hub name, digits are a revision.
+        if re.fullmatch("[0-9]{1,18}", which) and os.path.isdir(os.path.expanduser(base)):  # noqa: PTH111, PTH112
+            return base, int(which)
+    return str(name), "best"
 
 
 def locate(name: str | Path, notify: Notify | None = None, *, weights: bool = True) -> Path:
     """The model's folder. A hub model is downloaded if need be, without `weights` if so asked."""
-    name, last = split_checkpoint(name)
-    folder = _find(name, notify, weights and not last)  # only a run has a last checkpoint
-    if last and not is_run(folder):
-        raise UsageError(f"{name} is not a run, so it has no last checkpoint. Leave off @last.")
+    name, checkpoint = split_checkpoint(name)
+    folder = _find(name, notify, weights and checkpoint == "best")  # only a run has the others
+    if checkpoint != "best" and not is_run(folder):
+        raise UsageError(f"{name} is not a run, so it has no checkpoints. Leave off @{checkpoint}.")
+    if isinstance(checkpoint, int):
+        check_snapshot(folder, checkpoint)
     return folder
 
 
@@ -86,7 +94,7 @@ def _check_folder(path: Path) -> Path:
 
 def _suggest(path: Path) -> str:
     if "@" in path.name and os.path.lexists(run := str(path).rpartition("@")[0]):
-        return f"A run keeps two checkpoints: {run}@best and {run}@last."
+        return f"A run's weights are {run}@best, {run}@last and, with snapshots, {run}@STEP."
     try:
         known = [entry.name for entry in path.parent.iterdir() if entry.is_dir()]
     except OSError:

@@ -12,6 +12,7 @@ from tfm.model.config import ModelConfig
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage import layout
 from tfm.model.storage.checks import check_memory, check_shapes, open_tensors
+from tfm.model.storage.snapshots import snapshot_path
 from tfm.model.storage.weights import (
     build_network,
     write_tensors,
@@ -56,11 +57,15 @@ def save_weights(folder: Path, weights: Mapping[str, Tensor]) -> None:
     write_tensors(folder / layout.BEST, weights, {"format": "pt"})
 
 
-def load_run(folder: Path, *, last: bool = False) -> Model:
-    """The run's best weights, or those of its last checkpoint, on the CPU and in eval mode."""
+def load_run(folder: Path, checkpoint: layout.Checkpoint = "best") -> Model:
+    """The run's best weights, its last or those of a snapshot, on the CPU and in eval mode."""
     config = layout.read_config(folder)
     tokenizer = layout.read_tokenizer(folder, config)
-    path = layout.member(folder, layout.LAST if last else layout.BEST)
+    last = checkpoint == "last"
+    if isinstance(checkpoint, int):
+        path = snapshot_path(folder, checkpoint)
+    else:
+        path = layout.member(folder, layout.LAST if last else layout.BEST)
     if not path.exists():
         raise TfmError(
             f"{folder} has no {path.name}. If it is training, wait for its first checkpoint; "

@@ -12,6 +12,7 @@ from tfm.model.storage.checks import check_shapes, open_tensors, stored_shapes
 from tfm.model.storage.hf import folder as hf_folder
 from tfm.model.storage.hf.names import match_slots
 from tfm.model.storage.locate import is_run, locate, split_checkpoint
+from tfm.model.storage.snapshots import kept_steps
 from tfm.tokenizer.common.notices import Notify
 
 # A weight belongs to the first part whose mark is in its name.
@@ -37,13 +38,20 @@ class Summary:
     training: dict[str, Any] = field(default_factory=dict)
     metrics: list[dict[str, Any]] = field(default_factory=list)
     validation: dict[str, Any] | None = None  # the row of `metrics` for the weights that were named
+    checkpoint: layout.Checkpoint = "best"
+    snapshots: list[int] = field(default_factory=list)  # the steps that were kept
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the run has used all of its budget."""
+        return bool(self.metrics) and self.metrics[-1].get("progress", 1) >= 1
 
 
 def summarise(name: str | Path, notify: Notify | None = None) -> Summary:
     """Weights are neither downloaded nor read. If they are there, their header is checked."""
     folder = locate(name, notify, weights=False)
     if is_run(folder):
-        return _summarise_run(str(name), folder, last=split_checkpoint(name)[1])
+        return _summarise_run(str(name), folder, split_checkpoint(name)[1])
     return _summarise_pretrained(str(name), folder)
 
 
@@ -55,7 +63,7 @@ def parameters_by_part(config: ModelConfig) -> dict[str, int]:
     return {part: count for part, count in counts.items() if count}
 
 
-def _summarise_run(name: str, folder: Path, last: bool) -> Summary:
+def _summarise_run(name: str, folder: Path, checkpoint: layout.Checkpoint) -> Summary:
     run = layout.read_config(folder)
     if (path := layout.member(folder, layout.BEST)).exists():  # not before the first checkpoint
         with open_tensors(path, "numpy") as file:
@@ -63,10 +71,21 @@ def _summarise_run(name: str, folder: Path, last: bool) -> Summary:
     metrics = [row for row in layout.read_metrics(folder) if _is_sound(row)]
     scored = [row for row in metrics if {"valid_loss", "valid_bits_per_byte"} <= row.keys()]
     validation = None
-    if scored:
-        validation = scored[-1] if last else min(scored, key=lambda row: row["valid_loss"])
+    if isinstance(checkpoint, int):
+        validation = next((row for row in scored if row["step"] == checkpoint), None)
+    elif scored:
+        best = min(scored, key=lambda row: row["valid_loss"])
+        validation = scored[-1] if checkpoint == "last" else best
     return Summary(
-        name, folder, run.model, None, bool(run.chat_template), run.training, metrics, validation
+        name,
+        folder,
+        run.model,
+        has_chat_template=bool(run.chat_template),
+        training=run.training,
+        metrics=metrics,
+        validation=validation,
+        checkpoint=checkpoint,
+        snapshots=kept_steps(folder),
     )
 
 

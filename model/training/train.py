@@ -111,7 +111,7 @@ def _train(
     yield Planned(folder, config.model, recipe, how, record.data, tally.step, list(history))
 
     if tally.step:
-        weights = load_run(folder, last=True).network.state_dict()
+        weights = load_run(folder, "last").network.state_dict()
     elif recipe.start_from:
         weights = (base or load_model(recipe.start_from, "cpu", notify)).network.state_dict()
     else:

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from tests.benchmarks.measuring import arguments, row, table, tfm_json, timed
-from tfm.cli.demo_data import python_documentation
+from tfm.cli.demos.data import python_documentation
 from tfm.model.storage import layout
 from tfm.model.training.budget import operations_per_token
 from tfm.model.training.speed import matmul_speed

@@ -8,7 +8,7 @@ import time
 
 from safetensors.torch import load_file
 
-from tfm.cli.demo_data import date_pairs
+from tfm.cli.demos.data import date_pairs
 
 TINY = ("--width", 16, "--heads", 2, "--layers", 1, "--batch-tokens", 256, "--device", "cpu")
 TINY_TEXT = (*TINY, "--context", 16, "--vocab-size", 300)

@@ -1,7 +1,7 @@
-"""The page that `tfm info` draws."""
+"""The page that `tfm info` draws for one model."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich.console import RenderableType
@@ -11,7 +11,7 @@ from tfm.cli.console import command_line, console
 from tfm.cli.views import theme
 from tfm.cli.views.curves import loss_chart
 from tfm.cli.views.facts import Facts, commands, duration, file_size, plural
-from tfm.cli.views.info_words import PARTS, layout_in_words
+from tfm.cli.views.info.words import PARTS, layout_in_words
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import ASCII, BLANK, MIN_WIDTH, PROSE_WIDTH, Lines, Screen, bar
 from tfm.model.storage.compression import Baseline
@@ -24,25 +24,26 @@ TOPIC_CELLS = 14
 BAR_CELLS = 36
 
 
-def show_info(summary: Summary, record: "Record | None", baseline: Baseline | None) -> None:
+def print_page(draw: Callable[[Screen], Sequence[RenderableType]]) -> None:
     out = console()
-    screen = Screen(max(out.width, MIN_WIDTH))
+    for part in draw(Screen(max(out.width, MIN_WIDTH))):
+        if isinstance(part, Text) and out.options.ascii_only:
+            part.plain = part.plain.translate(ASCII)
+        out.print(part, soft_wrap=True)
 
-    def show(parts: Sequence[RenderableType]) -> None:
-        for part in parts:
-            if isinstance(part, Text) and out.options.ascii_only:
-                part.plain = part.plain.translate(ASCII)
-            out.print(part, soft_wrap=True)
 
-    show([*_layout(summary, screen), BLANK, *_parameters(summary, screen)])
+def draw_info(
+    summary: Summary, record: "Record | None", baseline: Baseline | None, screen: Screen
+) -> list[RenderableType]:
+    page = [*_layout(summary, screen), BLANK, *_parameters(summary, screen)]
     if not record:
-        return
-    show([BLANK, *_training(summary, record, screen)])
+        return page
+    page += [BLANK, *_training(summary, record, screen)]
+    if curves := loss_chart(summary.metrics, height=11).lines(screen.width):
+        page += [BLANK, *screen.heading("Loss curves", "lower is better"), *curves]
     if summary.validation:
-        show([BLANK, *screen.heading("Loss curves", "lower is better")])
-        out.print(loss_chart(summary.metrics, height=10))
-        show([BLANK, *_verdict(summary, record, baseline, screen)])
-    show([BLANK, commands("Next", [_next_command(summary, record)])])
+        page += [BLANK, *_verdict(summary, record, baseline, screen)]
+    return [*page, BLANK, commands("Next", _next_commands(summary, record))]
 
 
 def _layout(summary: Summary, screen: Screen) -> list[RenderableType]:
@@ -76,6 +77,8 @@ def _training(summary: Summary, record: "Record", screen: Screen) -> list[Render
     if recipe.start_from:
         topics["Started from"] = recipe.start_from
     topics["Done"] = _progress(summary)
+    if summary.snapshots:
+        topics["Snapshots"] = _snapshots(summary)
     ranks = f", {how.ranks} ranks" if how.ranks > 1 else ""
     topics["Machine"] = f"{how.device} in {how.precision}, {plural(how.threads, 'thread')}{ranks}"
     topics["Settings"] = _choices(summary, record, screen)
@@ -88,25 +91,27 @@ def _progress(summary: Summary) -> str:
         return "nothing saved yet"
     last = summary.metrics[-1]
     tokens, seconds = plural(int(last.get("tokens", 0)), "token"), last.get("seconds", 0)
-    share = f", {last['progress']:.0%} of its budget" if _is_unfinished(summary) else ""
+    share = "" if summary.is_finished else f", {last['progress']:.0%} of its budget"
     return f"{plural(last['step'], 'step')} and {tokens} in {duration(seconds)}{share}"
 
 
-def _is_unfinished(summary: Summary) -> bool:
-    return not summary.metrics or summary.metrics[-1].get("progress", 1) < 1
+def _snapshots(summary: Summary) -> str:
+    steps = summary.snapshots
+    return f"{len(steps)}, to open as {summary.folder}@STEP: {', '.join(map(str, steps))}"
 
 
-def _next_command(summary: Summary, record: "Record") -> str:
-    if _is_unfinished(summary):
-        return command_line("train", "--resume", summary.folder)
+def _next_commands(summary: Summary, record: "Record") -> list[str]:
+    history = [command_line("explain-attention", summary.folder, "--view", "history")]
+    if not summary.is_finished:
+        return [command_line("train", "--resume", summary.folder)]
     files = ["--pairs", "FILE"] if record.recipe.task == "pairs" else ["FILE"]
-    return command_line("evaluate", summary.name, *files)
+    return history * bool(summary.snapshots) + [command_line("evaluate", summary.name, *files)]
 
 
 def _choices(summary: Summary, record: "Record", screen: Screen) -> Text:
     chosen: dict[str, Any] = dataclasses.asdict(record.recipe) | {"dropout": summary.config.dropout}
-    for told in ("task", "seconds", "start_from", "expected_steps"):
-        del chosen[told]
+    for name in ("task", "seconds", "start_from", "expected_steps"):  # these are said elsewhere
+        del chosen[name]
     if record.recipe.seconds:
         chosen = {"time": duration(record.recipe.seconds)} | chosen
     chosen = {name: value for name, value in chosen.items() if value or name == "seed"}
@@ -141,12 +146,14 @@ def _verdict(
         ]
         for name, value in figures.items()
     ]
-    rival, theirs = min(baseline.bits_per_byte.items(), key=lambda item: item[1])
-    standing = f"The model needs {abs(bits / theirs - 1):.0%} {'less' if bits < theirs else 'more'}"
+    compressor, its_bits = min(baseline.bits_per_byte.items(), key=lambda item: item[1])
+    standing = (
+        f"The model needs {abs(bits / its_bits - 1):.0%} {'less' if bits < its_bits else 'more'}"
+    )
     sample = f" and scored on {file_size(baseline.valid_bytes)} of it" * baseline.sampled
     caption = (
         "Bits per byte: the space needed to store unseen text, so lower is better. "
-        + (f"{standing} than {rival}. " if theirs else "")
+        + (f"{standing} than {compressor}. " if its_bits else "")
         + f"The compressors were first given {file_size(baseline.primer_bytes)} of the "
         f"training text{sample}."
     )

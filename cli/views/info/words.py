@@ -49,13 +49,14 @@ def _blocks(config: ModelConfig) -> str:
     count = plural(config.layers, "layer")
     if config.encoder_layers:
         count = f"{config.encoder_layers} in the encoder and {config.layers} in the decoder"
-    return f"{count}; a token is {plural(config.width, 'number')} wide"
+    return f"{count}; the residual stream is {plural(config.width, 'number')} wide"
 
 
 def _attention(config: ModelConfig) -> str:
     words = [f"{plural(config.heads, 'head')} of width {config.head_width}"]
     if config.kv_heads < config.heads:
-        words.append(f"sharing {plural(config.kv_heads, 'set')} of keys and values")
+        shared = f"{plural(config.kv_heads, 'set')} of keys and values"
+        words.append(f"sharing {shared} (grouped-query attention)")
     if config.qk_norm:
         words.append("with normalised queries and keys")
     return ", ".join(words)
@@ -77,4 +78,4 @@ def _positions(config: ModelConfig) -> str:
         }[config.positions]
     scaling = config.rotary_scaling
     stretched = f", stretched {scaling.factor:g} times" if scaling else ""
-    return f"rotary: queries and keys are turned (base {config.rotary_base:,.0f}{stretched})"
+    return f"RoPE: queries and keys are rotated (base {config.rotary_base:,.0f}{stretched})"

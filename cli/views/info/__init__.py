@@ -1,0 +1,1 @@
+"""What `tfm info` draws."""

@@ -1,0 +1,134 @@
+"""The page that `tfm info A B ...` draws: scores, what differs, and the curves overlaid."""
+
+import string
+from typing import Any
+
+from rich.text import Text
+
+from tfm.cli.views import theme
+from tfm.cli.views.curves import COLOURS, Chart, Series, points_of
+from tfm.cli.views.facts import amount, duration, file_size
+from tfm.cli.views.safe import visible
+from tfm.cli.views.screen import Lines, Screen, paragraphs
+from tfm.model.shapes import count_parameters
+from tfm.model.training.comparison import Comparison
+
+_LETTERS = string.ascii_uppercase
+MOST_MODELS = len(_LETTERS)
+_CHART_HEIGHT = 13
+# Stored names that the flags of `tfm train` spell otherwise.
+_FLAGS = {"seconds": "time", "start_from": "from", "train_bytes": "training text"}
+
+
+def draw_comparison(comparison: Comparison, screen: Screen) -> Lines:
+    warnings = [
+        screen.prose(Text.assemble(("Unfair: ", f"bold {theme.WARNING}"), visible(words)), indent=2)
+        for words in comparison.warnings
+    ]
+    return paragraphs(
+        _scores(comparison, screen),
+        _differences(comparison, screen),
+        _curves(comparison, screen),
+        [line for warning in warnings for line in warning] or _verdict(comparison, screen),
+    )
+
+
+def _letter(index: int) -> Text:
+    return Text(_LETTERS[index], f"bold {COLOURS[index % len(COLOURS)]}")
+
+
+def _bits(comparison: Comparison) -> dict[int, float]:
+    """The score of each model that has one."""
+    rows = enumerate(summary.validation for summary in comparison.summaries)
+    return {index: row["valid_bits_per_byte"] for index, row in rows if row}
+
+
+def _scores(comparison: Comparison, screen: Screen) -> Lines:
+    bits, rows = _bits(comparison), []
+    for index, summary in enumerate(comparison.summaries):
+        cells = [amount(count_parameters(summary.config)), "", "", "", ""]
+        if summary.metrics:
+            last = summary.metrics[-1]
+            cells[1:4] = (
+                f"{last['step']:,}",
+                amount(last.get("tokens", 0)),
+                duration(last.get("seconds", 0)),
+            )
+        row = [_letter(index), Text(visible(summary.name)), *map(Text, cells)]
+        if index in bits:
+            wins = bits[index] == min(bits.values()) and not comparison.warnings
+            row[-1] = Text(f"{bits[index]:.3f}", "bold" if wins else "")
+        rows.append(row)
+    header = ["", "model", "parameters", "steps", "tokens", "time", "bits per byte"]
+    shown = range(7) if screen.width >= 64 else (0, 1, 2, 6)
+    shown = shown if bits else range(3)
+    rows = [[row[column] for column in shown] for row in rows]
+    return screen.table([header[column] for column in shown], rows, right="  >>>>>")
+
+
+def _differences(comparison: Comparison, screen: Screen) -> Lines:
+    if not comparison.differences:
+        return screen.heading("No setting differs")
+    given = [record.given if record else {} for record in comparison.records]
+    rows = [[Text(), *map(_letter, range(len(given)))]]
+    for name, values in comparison.differences.items():
+        cells = [
+            Text.assemble(
+                _spelled(name, value),
+                ("*" * (name in chosen or _FLAGS.get(name) in chosen), theme.ACCENT),
+            )
+            for value, chosen in zip(values, given, strict=True)
+        ]
+        rows.append([Text(_FLAGS.get(name, name).replace("_", "-"), theme.MUTED), *cells])
+    detail = "* marks your choices; tfm made the others" if any(given) else ""
+    return screen.heading("What differs", detail) + screen.table([], rows)
+
+
+def _spelled(name: str, value: Any) -> str:
+    if value is None:
+        return "-"
+    if name == "seconds":
+        return duration(value)
+    if name == "train_bytes":
+        return file_size(value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return visible(f"{value:g}" if isinstance(value, float) else str(value))
+
+
+def _curves(comparison: Comparison, screen: Screen) -> Lines:
+    """Against whatever the runs had equal amounts of, so that their curves line up."""
+    recipes = [record.recipe for record in comparison.records if record]
+    along, unit = "step", "step"
+    if all(recipe.seconds for recipe in recipes):
+        along, unit = "seconds", "second"
+    elif "batch_tokens" in comparison.differences:
+        along, unit = "tokens", "token"
+    series = [
+        Series(
+            f"{_LETTERS[index]} {summary.name}",
+            points,
+            COLOURS[index % len(COLOURS)],
+            tag=_LETTERS[index],
+        )
+        for index, summary in enumerate(comparison.summaries)
+        if (points := points_of(summary.metrics, "valid_bits_per_byte", along))
+    ]
+    chart = Chart("bits per byte", series, _CHART_HEIGHT, unit=unit, tag_room=2)
+    title = screen.heading("Validation loss", "lower is better")
+    return title + chart.lines(screen.width) if series else []
+
+
+def _verdict(comparison: Comparison, screen: Screen) -> Lines:
+    bits = _bits(comparison)
+    if len(bits) < 2:
+        return []
+    best, *others = sorted(bits, key=bits.__getitem__)
+    if bits[best] == bits[others[-1]]:
+        return screen.prose("They score the same.")
+    gaps = ", ".join(f"{_LETTERS[i]} by {bits[i] - bits[best]:.3f}" for i in others)
+    chance = "To see how large a gap chance alone makes, train one again with another --seed."
+    if comparison.differences.keys() == {"seed"}:
+        chance = "Only the seed differs, so this is the size of a gap that chance alone makes."
+    verdict = f"{_LETTERS[best]} is best. It beats {gaps} bits per byte."
+    return screen.prose(verdict) + screen.caption(chance)

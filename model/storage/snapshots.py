@@ -1,0 +1,64 @@
+"""Snapshots: a run's weights at chosen steps of its training, which `RUN@STEP` opens. No torch.
+
+Each is a plain model in RUN/snapshots/STEP.safetensors. The folder is the only list of them, so
+there is no index that a kill could leave out of date, and deleting one by hand does no harm.
+"""
+
+import json
+import re
+from pathlib import Path
+
+from tfm.model.storage import layout
+from tfm.model.storage.checks import open_tensors
+from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.files import parse_json, remove_leftovers
+
+_FILE_NAME = re.compile(r"(0|[1-9][0-9]{0,17})\.safetensors")
+
+
+def kept_steps(folder: Path) -> list[int]:
+    """The steps of which the run has a snapshot, in order."""
+    files = layout.member(folder, layout.SNAPSHOTS).glob("*.safetensors")
+    return sorted(int(match[1]) for file in files if (match := _FILE_NAME.fullmatch(file.name)))
+
+
+def snapshot_path(folder: Path, step: int) -> Path:
+    return layout.member(folder, f"{layout.SNAPSHOTS}/{step}.safetensors")
+
+
+def snapshot_metadata(step: int) -> dict[str, str]:
+    return {"tfm": json.dumps({"version": layout.VERSION, "step": step})}
+
+
+def check_snapshot(folder: Path, step: int) -> None:
+    """Refuse a step that was not kept, and a file that is not the snapshot of that step."""
+    steps = kept_steps(folder)
+    if not steps:
+        raise UsageError(
+            f"{folder} has no snapshots, only {folder}@best and {folder}@last. "
+            "To keep some, add --snapshots 20 to tfm train."
+        )
+    if step not in steps:
+        nearest = min(steps, key=lambda kept: abs(kept - step))
+        raise UsageError(
+            f"{folder} has no snapshot of step {step}. The nearest is {folder}@{nearest}. "
+            f"It kept these steps: {', '.join(map(str, steps))}."
+        )
+    path = snapshot_path(folder, step)
+    with open_tensors(path, "numpy") as file:
+        try:
+            about = parse_json((file.metadata() or {})["tfm"])
+            version, stored_step = about["version"], about["step"]
+        except (KeyError, TypeError, ValueError) as error:
+            raise TfmError(f"{path} is not a snapshot. Restore it from a copy.") from error
+    layout.check_version(version, path)
+    if stored_step != step:
+        raise TfmError(f"{path} holds step {stored_step!r:.20}. Give the file its old name.")
+
+
+def discard_snapshots(folder: Path, from_step: int = 0) -> None:
+    """Delete the snapshots from this step on, and any that a kill left half written."""
+    remove_leftovers(layout.member(folder, layout.SNAPSHOTS))
+    for step in kept_steps(folder):
+        if step >= from_step:
+            snapshot_path(folder, step).unlink()
