@@ -7,30 +7,41 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from tfm.model.cache import LayerCache
 from tfm.model.config import ModelConfig
+from tfm.model.hooks import NO_HOOKS, HookPoints
 from tfm.model.masks import Mask
-from tfm.model.positions import Rotation
-from tfm.model.probe import Tap, untapped
+from tfm.model.norms import RMSNorm
+from tfm.model.positions import Angles, RoPE
 
 
 def attend(
-    queries: Tensor, keys: Tensor, values: Tensor, allowed: Tensor | None, tap: Tap = untapped
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    allowed: Tensor | None,
+    hook: HookPoints = NO_HOOKS,
 ) -> Tensor:
-    """Scaled dot-product attention, step by step. `allowed` is False where a key is hidden."""
-    scores = tap("dot_products", queries @ keys.transpose(-2, -1))  # (…, queries, keys)
+    """Scaled dot-product attention, step by step. `allowed` is False where a key is hidden.
+
+    `hook(name, value)` returns the value; it is how explanations see each step.
+    """
+    scores = hook("dot_products", queries @ keys.transpose(-2, -1))  # (…, queries, keys)
     # A sum of d products spreads like √d. Unscaled, softmax would give one key everything.
-    scores = tap("scaled", scores / math.sqrt(queries.size(-1)))
+    scores = hook("scaled", scores / math.sqrt(queries.size(-1)))
     if allowed is not None:
         scores = scores.masked_fill(~allowed, -torch.inf)  # which softmax turns into exactly 0
-    weights = tap("weights", tap("masked", scores).softmax(dim=-1))
-    return tap("mixed", weights @ values)  # (…, queries, head_width)
+    weights = hook("weights", hook("masked", scores).softmax(dim=-1))
+    return hook("mixed", weights @ values)  # (…, queries, head_width)
 
 
 class MultiHeadAttention(nn.Module):
-    """Several attentions side by side, each with its own queries, keys and values."""
+    """Several attentions side by side, each with its own queries, keys and values.
+
+    With fewer `kv_heads` than `heads` this is grouped-query attention: each key and value head
+    serves a group of query heads, which makes the KV cache smaller.
+    """
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -44,6 +55,7 @@ class MultiHeadAttention(nn.Module):
         self.output = nn.Linear(query_width, config.width, bias=config.bias)
         self.query_norm = _head_norm(config)
         self.key_norm = _head_norm(config)
+        self.rope = RoPE()
 
     def forward(
         self,
@@ -51,52 +63,32 @@ class MultiHeadAttention(nn.Module):
         mask: Mask,
         *,
         memory: Tensor | None = None,
-        rotation: Rotation | None = None,
+        angles: Angles | None = None,
         cache: LayerCache | None = None,
-        tap: Tap | None = None,
+        hook: HookPoints = NO_HOOKS,
     ) -> Tensor:
         """Let `x` (batch, tokens, width) attend to itself or, in cross-attention, to `memory`."""
         queries = self.query_norm(self._split_heads(self.query(x)))
-        if rotation is not None:
-            queries = rotation(queries)
-
         if memory is not None and cache is not None and cache.length:
             keys, values = cache.read()  # the source stays the same while its translation grows
         else:
-            keys, values = self._keys_and_values(x if memory is None else memory, rotation)
+            source = x if memory is None else memory
+            keys = self.key_norm(self._split_heads(self.key(source)))
+            values = self._split_heads(self.value(source))
+            if angles is not None:
+                queries, keys = self.rope(queries, angles), self.rope(keys, angles)
             if cache is not None:
                 keys, values = cache.extend(keys, values)
+        return self.output(self._join_heads(self.attend_heads(queries, keys, values, mask, hook)))
 
-        if tap is None:
-            return self.output(self._join_heads(self._fused(queries, keys, values, mask)))
-        tap("input", x)
-        mixed = self._recorded(queries, keys, values, mask, tap)
-        return tap("output", self.output(self._join_heads(mixed)))
-
-    def _keys_and_values(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor]:
-        keys = self.key_norm(self._split_heads(self.key(x)))
-        return keys if rotation is None else rotation(keys), self._split_heads(self.value(x))
-
-    def _recorded(
-        self, queries: Tensor, keys: Tensor, values: Tensor, mask: Mask, tap: Tap
+    def attend_heads(
+        self, queries: Tensor, keys: Tensor, values: Tensor, mask: Mask, hook: HookPoints
     ) -> Tensor:
-        # Each key and value head serves a group of query heads.
-        keys = keys.repeat_interleave(self.group_size, dim=1)
-        values = values.repeat_interleave(self.group_size, dim=1)
-        return attend(
-            tap("queries", queries), tap("keys", keys), tap("values", values), mask.allowed, tap
-        )
-
-    def _fused(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
-        """The same result as `attend`, from a kernel that never stores the weights."""
-        return F.scaled_dot_product_attention(
-            queries.to(values.dtype),
-            keys.to(values.dtype),
-            values,
-            attn_mask=None if mask.is_triangle else mask.allowed,
-            is_causal=mask.is_triangle,
-            enable_gqa=self.group_size > 1,
-        )
+        """`attend` for all heads at once, each query head with the keys and values of its group."""
+        queries = hook("queries", queries)
+        keys = hook("keys", keys.repeat_interleave(self.group_size, dim=1))
+        values = hook("values", values.repeat_interleave(self.group_size, dim=1))
+        return attend(queries, keys, values, mask.allowed, hook)
 
     def _split_heads(self, x: Tensor) -> Tensor:
         """(batch, tokens, heads × head_width) → (batch, heads, tokens, head_width)"""
@@ -108,4 +100,4 @@ class MultiHeadAttention(nn.Module):
 
 
 def _head_norm(config: ModelConfig) -> nn.Module:
-    return nn.RMSNorm(config.head_width, config.norm_eps) if config.qk_norm else nn.Identity()
+    return RMSNorm(config.head_width, config.norm_eps) if config.qk_norm else nn.Identity()

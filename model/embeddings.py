@@ -4,9 +4,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tfm.model.config import ModelConfig
-from tfm.model.layers import ACTIVATIONS, make_norm
+from tfm.model.hooks import NO_HOOKS, HookPoints
+from tfm.model.layers import ACTIVATIONS
+from tfm.model.norms import make_norm
 from tfm.model.positions import sinusoidal
-from tfm.model.probe import Tap
 
 
 class Embedding(nn.Module):
@@ -21,20 +22,26 @@ class Embedding(nn.Module):
         self.norm = make_norm(config) if config.embedding_norm else nn.Identity()
         self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, ids: Tensor, positions: Tensor, tap: Tap) -> Tensor:
-        """(batch, tokens) → (batch, tokens, width)"""
-        x = tap("tokens", self.tokens(ids) * self.config.embedding_scale)
+    def forward(
+        self,
+        ids: Tensor,
+        positions: Tensor,
+        segments: Tensor | None = None,
+        hook: HookPoints = NO_HOOKS,
+    ) -> Tensor:
+        """Ids (batch, tokens) → the start of the residual stream (batch, tokens, width)."""
+        x = hook("tokens", self.tokens(ids) * self.config.embedding_scale)
         if self.config.positions == "learned":
-            x = x + tap("positions", self.positions(positions))
+            x = x + hook("positions", self.positions(positions))
         elif self.config.positions == "sinusoidal":
-            x = x + tap("positions", sinusoidal(positions, self.config.width).to(x.dtype))
-        if self.config.segments:
-            x = x + self.segments.weight[0]  # BERT can tell two texts apart; tfm gives it one
-        return tap("embedded", self.dropout(self.norm(x)))
+            x = x + hook("positions", sinusoidal(positions, self.config.width).to(x.dtype))
+        if self.config.segments:  # BERT marks each token as part of the first or the second text
+            x = x + (self.segments.weight[0] if segments is None else self.segments(segments))
+        return hook("output", self.dropout(self.norm(x)))
 
 
 class Head(nn.Module):
-    """Scores every token of the vocabulary by the dot product with its vector."""
+    """The unembedding: a token's logit is the dot product of the hidden state with its vector."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()

@@ -1,5 +1,8 @@
 """The block that every Transformer repeats: attention moves information between tokens, then a
 feed-forward network works on each token alone.
+
+Each token has one vector that runs through all the blocks, called the residual stream. A sub-layer
+reads from the stream and adds its result to it, so gradients have a direct path to every layer.
 """
 
 from collections.abc import Callable
@@ -12,9 +15,10 @@ from torch.nn import functional as F
 from tfm.model.attention import MultiHeadAttention
 from tfm.model.cache import KVCache
 from tfm.model.config import Activation, ModelConfig
+from tfm.model.hooks import NO_HOOKS, HookPoints
 from tfm.model.masks import Mask
-from tfm.model.positions import Rotation
-from tfm.model.probe import Kind, Probe, unprobed
+from tfm.model.norms import make_norm
+from tfm.model.positions import Angles
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
@@ -25,15 +29,12 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 }
 
 
-def make_norm(config: ModelConfig) -> nn.Module:
-    """Both norms bring a vector to a standard length. Layer norm also centres it first."""
-    kind = nn.RMSNorm if config.norm == "rms" else nn.LayerNorm
-    return kind(config.width, eps=config.norm_eps)
-
-
 class FeedForward(nn.Module):
+    """The MLP: widen each token's vector, apply a non-linear function, and narrow it again."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
+        self.config = config
         self.activation = ACTIVATIONS[config.activation]
         self.up = nn.Linear(config.width, config.ff_width, bias=config.bias)
         self.gate = nn.Linear(config.width, config.ff_width, config.bias) if config.gated else None
@@ -42,61 +43,79 @@ class FeedForward(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.gate is None:
             return self.down(self.activation(self.up(x)))
+        # In a gated network, such as SwiGLU, one projection decides how much of the other passes.
         return self.down(self.activation(self.gate(x)) * self.up(x))
 
 
 @dataclass
-class Surroundings:
-    """What all the blocks of a stack share during one forward pass."""
+class BlockInputs:
+    """What every block of a stack is given beside the residual stream, in one forward pass."""
 
     mask: Mask
-    rotation: Rotation | None = None
+    angles: Angles | None = None  # for RoPE
     memory: Tensor | None = None  # the encoder's output, for cross-attention
     memory_mask: Mask | None = None
     cache: KVCache | None = None
-    probe: Probe = unprobed
+    hook: HookPoints = NO_HOOKS
 
 
 class Block(nn.Module):
-    def __init__(self, config: ModelConfig, kind: Kind, layer: int) -> None:
+    def __init__(self, config: ModelConfig, layer: int, cross_attends: bool) -> None:
         super().__init__()
-        self.kind: Kind = kind
         self.layer = layer
         self.pre_norm = config.norm_position == "pre"
         self.attention_norm = make_norm(config)
         self.attention = MultiHeadAttention(config)
-        if kind == "decoder" and config.architecture == "encoder-decoder":
+        if cross_attends:
             self.cross_attention_norm = make_norm(config)
             self.cross_attention = MultiHeadAttention(config)
         self.feed_forward_norm = make_norm(config)
         self.feed_forward = FeedForward(config)
         self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, x: Tensor, around: Surroundings) -> Tensor:
-        """(batch, tokens, width) → the same shape"""
-        cache, tap = around.cache, around.probe(self.kind, self.layer)
+    def forward(self, residual: Tensor, inputs: BlockInputs) -> Tensor:
+        """The residual stream (batch, tokens, width), with this block's additions."""
+        cache, block_hook = inputs.cache, inputs.hook.within(self.layer)
+        residual = block_hook("resid_pre", residual)
+
+        hook = block_hook.within("attention")
         attention = partial(
             self.attention,
-            mask=around.mask,
-            rotation=around.rotation,
-            cache=cache and cache.own[self.layer],
-            tap=tap,
+            mask=inputs.mask,
+            angles=inputs.angles,
+            cache=cache.own[self.layer] if cache else None,
+            hook=hook,
         )
-        x = self._residual(x, attention, self.attention_norm)
-        if around.memory is not None:
+        residual = self._add(residual, attention, self.attention_norm, hook)
+
+        if inputs.memory is not None:
+            hook = block_hook.within("cross_attention")
             cross_attention = partial(
                 self.cross_attention,
-                mask=around.memory_mask,
-                memory=around.memory,
-                cache=cache and cache.cross[self.layer],
-                tap=around.probe("cross", self.layer),
+                mask=inputs.memory_mask,
+                memory=inputs.memory,
+                cache=cache.cross[self.layer] if cache else None,
+                hook=hook,
             )
-            x = self._residual(x, cross_attention, self.cross_attention_norm)
-        x = self._residual(x, self.feed_forward, self.feed_forward_norm)
-        return tap("block_output", x) if tap else x
+            residual = self._add(residual, cross_attention, self.cross_attention_norm, hook)
+        residual = block_hook("resid_mid", residual)
 
-    def _residual(self, x: Tensor, sublayer: Callable[[Tensor], Tensor], norm: nn.Module) -> Tensor:
-        """A sub-layer only adds to `x`, so gradients have a direct path through a deep stack."""
-        if self.pre_norm:
-            return x + self.dropout(sublayer(norm(x)))
-        return norm(x + self.dropout(sublayer(x)))  # the 2017 paper and BERT
+        hook = block_hook.within("feed_forward")
+        residual = self._add(residual, self.feed_forward, self.feed_forward_norm, hook)
+        return block_hook("resid_post", residual)
+
+    def _add(
+        self,
+        residual: Tensor,
+        sublayer: Callable[[Tensor], Tensor],
+        norm: nn.Module,
+        hook: HookPoints,
+    ) -> Tensor:
+        """Add a sub-layer's output to the residual stream.
+
+        pre-norm    residual + sublayer(norm(residual))       GPT-2 and nearly all models since
+        post-norm   norm(residual + sublayer(residual))       the 2017 paper and BERT
+        """
+        x = hook("input", norm(residual) if self.pre_norm else residual)
+        residual = residual + self.dropout(hook("output", sublayer(x)))
+        return residual if self.pre_norm else norm(residual)

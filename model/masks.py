@@ -1,4 +1,4 @@
-"""Which keys each query may look at."""
+"""The attention mask: which keys each query may look at."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,22 +19,22 @@ class Mask:
     keys: int
     device: torch.device
     causal: bool = False
-    real: Tensor | None = None  # (batch, keys): False at padding
+    attention_mask: Tensor | None = None  # (batch, keys): False at padding
 
     @property
     def is_triangle(self) -> bool:
         """True for the plain causal mask, which fused kernels apply without being given it."""
-        return self.causal and self.real is None and self.queries == self.keys
+        return self.causal and self.attention_mask is None and self.queries == self.keys
 
     @cached_property
     def allowed(self) -> Tensor | None:
         """Booleans that broadcast to (batch, heads, queries, keys); None if nothing is hidden."""
-        real = None if self.real is None else self.real[:, None, None, :]
+        is_token = None if self.attention_mask is None else self.attention_mask[:, None, None, :]
         if not self.causal or self.queries == 1:
-            return real
+            return is_token
         key = torch.arange(self.keys, device=self.device)
         query = key[-self.queries :, None]
-        if real is None:
+        if is_token is None:
             return key <= query
         # Leading padding may look at itself, because a softmax over nothing is NaN.
-        return (key <= query) & real | (key == query)
+        return (key <= query) & is_token | (key == query)

@@ -1,13 +1,14 @@
-"""Attention alone cannot tell word order. These are the fixed ways to tell it.
+"""Attention alone cannot tell word order. Sinusoids and RoPE are the fixed ways to tell it.
 
 Both use waves whose lengths run from a few tokens to many thousands, like the hands of a clock.
 (Learned positions are just a second embedding table; see `embeddings`.)
 """
 
 import math
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tfm.model.config import ModelConfig, RotaryScaling
 
@@ -35,22 +36,28 @@ def _stretch(plain: Tensor, scaling: RotaryScaling) -> Tensor:
     return kept * plain + (1 - kept) * plain / scaling.factor
 
 
-class Rotation:
-    """Rotary positions: turn each query and key by an angle that grows with its position.
+class Angles(NamedTuple):
+    """How far RoPE turns each pair of dimensions: (batch, 1, tokens, pairs), for all heads."""
+
+    cos: Tensor
+    sin: Tensor
+
+
+def rope_angles(positions: Tensor, config: ModelConfig) -> Angles:
+    """The angles for positions (batch, tokens). Every layer uses the same ones."""
+    angles = positions[:, None, :, None] * rotary_frequencies(config, positions.device)
+    return Angles(angles.cos(), angles.sin())
+
+
+class RoPE(nn.Module):
+    """Rotary position embedding (Su et al. 2021): turn each query and key by its position's angles.
 
     Their dot product then depends on how far apart two tokens are, not on where they are.
-    Dimension i is paired with dimension i + head_width / 2.
     """
 
-    def __init__(
-        self, positions: Tensor, config: ModelConfig, dtype: torch.dtype = torch.float32
-    ) -> None:
-        # (batch, tokens) → (batch, 1, tokens, head_width / 2), to broadcast over the heads
-        angles = positions[:, None, :, None] * rotary_frequencies(config, positions.device)
-        self.cos = torch.cat([angles.cos(), angles.cos()], dim=-1).to(dtype)
-        self.sin = torch.cat([-angles.sin(), angles.sin()], dim=-1).to(dtype)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        """Each pair (a, b) becomes (a·cos − b·sin, b·cos + a·sin)."""
-        partners = x.roll(x.size(-1) // 2, dims=-1)
-        return torch.addcmul(x * self.cos, partners, self.sin)
+    def forward(self, x: Tensor, angles: Angles) -> Tensor:
+        """Read (a[i], b[i]) as a point in a plane, and turn it. Any further dimensions stay."""
+        cos, sin = angles
+        pairs = cos.size(-1)
+        a, b, rest = x.split([pairs, pairs, x.size(-1) - 2 * pairs], dim=-1)
+        return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1)

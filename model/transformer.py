@@ -6,6 +6,7 @@ encoder-decoder   a decoder that also attends to an encoder's output         the
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +14,11 @@ from torch import Tensor, nn
 from tfm.model.cache import KVCache
 from tfm.model.config import ModelConfig
 from tfm.model.embeddings import Embedding, Head
-from tfm.model.layers import Block, Surroundings, make_norm
+from tfm.model.hooks import HookPoints, Hooks
+from tfm.model.layers import Block, BlockInputs
 from tfm.model.masks import Mask
-from tfm.model.positions import Rotation
-from tfm.model.probe import EMBEDDING, Kind, Probe, unprobed, untapped
+from tfm.model.norms import make_norm
+from tfm.model.positions import rope_angles
 
 
 @dataclass
@@ -24,21 +26,23 @@ class Memory:
     """An encoded source, for the decoder to attend to."""
 
     states: Tensor  # (batch, source tokens, width)
-    real: Tensor | None = None  # (batch, source tokens): False at padding
+    attention_mask: Tensor | None = None  # (batch, source tokens): False at padding
 
 
 class Stack(nn.Module):
-    def __init__(self, config: ModelConfig, kind: Kind, layers: int) -> None:
+    """An encoder or a decoder: blocks, one after another."""
+
+    def __init__(self, config: ModelConfig, layers: int, cross_attends: bool = False) -> None:
         super().__init__()
-        self.kind: Kind = kind
-        self.blocks = nn.ModuleList(Block(config, kind, layer) for layer in range(layers))
+        self.blocks = nn.ModuleList(Block(config, layer, cross_attends) for layer in range(layers))
         # Post-norm blocks end on a norm already.
         self.norm = make_norm(config) if config.norm_position == "pre" else nn.Identity()
 
-    def forward(self, x: Tensor, around: Surroundings) -> Tensor:
-        for block in self.blocks:
-            x = block(x, around)
-        return self.norm(x)
+    def forward(self, residual: Tensor, inputs: BlockInputs, first_layer: int = 0) -> Tensor:
+        """`first_layer` lets activation patching go on from a saved residual stream."""
+        for block in list(self.blocks)[first_layer:]:
+            residual = block(residual, inputs)
+        return self.norm(residual)
 
 
 class Transformer(nn.Module):
@@ -47,72 +51,105 @@ class Transformer(nn.Module):
         self.config = config
         self.embedding = Embedding(config)
         if config.architecture != "decoder":
-            self.encoder = Stack(config, "encoder", config.encoder_layers or config.layers)
+            self.encoder = Stack(config, config.encoder_layers or config.layers)
         if config.architecture != "encoder":
-            self.decoder = Stack(config, "decoder", config.layers)
+            self.decoder = Stack(config, config.layers, config.architecture == "encoder-decoder")
         self.head = Head(config)
 
     @property
     def device(self) -> torch.device:
-        return self.embedding.tokens.weight.device
+        return next(self.parameters()).device
 
     def forward(
         self,
         ids: Tensor,
-        real: Tensor | None = None,
+        attention_mask: Tensor | None = None,
         *,
+        segments: Tensor | None = None,
         memory: Memory | None = None,
         cache: KVCache | None = None,
-        probe: Probe = unprobed,
+        hooks: Hooks | None = None,
+        real: Tensor | None = None,  # another name for `attention_mask`
     ) -> Tensor:
         """Token ids (batch, tokens) → logits (batch, tokens, vocab_size).
 
-        With a `cache`, `ids` holds only the new tokens. `real` is False at padding, which may be
-        on either side, and covers the cached tokens too. An encoder-decoder needs the `memory`
-        that `encode` made.
+        `attention_mask` is False at padding, which may be on either side. With a `cache`, `ids`
+        holds only the new tokens, and the mask covers the cached ones too. An encoder-decoder
+        needs the `memory` that `encode` made. `segments` tells BERT which text a token is from.
         """
-        return self.logits(self.hidden(ids, real, memory=memory, cache=cache, probe=probe))
+        mask = real if attention_mask is None else attention_mask
+        return self.logits(
+            self.hidden(ids, mask, segments=segments, memory=memory, cache=cache, hooks=hooks)
+        )
 
     def hidden(
         self,
         ids: Tensor,
-        real: Tensor | None = None,
+        attention_mask: Tensor | None = None,
         *,
+        segments: Tensor | None = None,
         memory: Memory | None = None,
         cache: KVCache | None = None,
-        probe: Probe = unprobed,
+        hooks: Hooks | None = None,
     ) -> Tensor:
-        """`forward` without its last step, for callers that need only some tokens' logits."""
+        """The last hidden states (batch, tokens, width), for callers that need few logits."""
         if self.config.architecture == "encoder":
-            return self.encode(ids, real, probe=probe).states
-        x, around = self._embed("decoder", ids, real, cache, probe)
-        if memory is not None:
-            around.memory = memory.states
-            around.memory_mask = Mask(x.size(1), memory.states.size(1), x.device, real=memory.real)
-        return self.decoder(x, around)
+            return self.encode(ids, attention_mask, segments=segments, hooks=hooks).states
+        residual, inputs = self.embed(
+            "decoder", ids, attention_mask, segments, memory, cache, hooks
+        )
+        hidden = self.decoder(residual, inputs)
+        inputs.hook.require_all_called()
+        return hidden
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.head(hidden, self.embedding)
 
-    def encode(self, ids: Tensor, real: Tensor | None = None, *, probe: Probe = unprobed) -> Memory:
-        return Memory(self.encoder(*self._embed("encoder", ids, real, None, probe)), real)
+    def encode(
+        self,
+        ids: Tensor,
+        attention_mask: Tensor | None = None,
+        *,
+        segments: Tensor | None = None,
+        hooks: Hooks | None = None,
+    ) -> Memory:
+        residual, inputs = self.embed("encoder", ids, attention_mask, segments, hooks=hooks)
+        states = self.encoder(residual, inputs)
+        inputs.hook.require_all_called()
+        return Memory(states, inputs.mask.attention_mask)
 
-    def _embed(
-        self, kind: Kind, ids: Tensor, real: Tensor | None, cache: KVCache | None, probe: Probe
-    ) -> tuple[Tensor, Surroundings]:
+    def embed(
+        self,
+        stack: Literal["encoder", "decoder"],
+        ids: Tensor,
+        attention_mask: Tensor | None = None,
+        segments: Tensor | None = None,
+        memory: Memory | None = None,
+        cache: KVCache | None = None,
+        hooks: Hooks | None = None,
+    ) -> tuple[Tensor, BlockInputs]:
+        """The residual stream as it enters a stack, and all else that the stack's blocks need."""
         new = ids.size(1)
         total = new + (cache.length if cache else 0)
-        if real is None:
+        if attention_mask is None:
             positions = torch.arange(total - new, total, device=ids.device)[None]
         else:  # padding takes up no positions
-            positions = (real.cumsum(dim=1)[:, -new:] - 1).clamp(min=0)
-        dtype = self.embedding.tokens.weight.dtype
-        around = Surroundings(
-            mask=Mask(new, total, ids.device, causal=kind == "decoder", real=real),
-            rotation=Rotation(positions, self.config, dtype)
-            if self.config.positions == "rotary"
-            else None,
-            cache=cache,
-            probe=probe,
-        )
-        return self.embedding(ids, positions, probe(kind, EMBEDDING) or untapped), around
+            attention_mask = attention_mask.bool()
+            positions = (attention_mask.cumsum(dim=1)[:, -new:] - 1).clamp(min=0)
+
+        mask = Mask(new, total, ids.device, stack == "decoder", attention_mask)
+        inputs = BlockInputs(mask, cache=cache, hook=self._hook_points(stack, hooks or {}))
+        if self.config.positions == "rotary":
+            inputs.angles = rope_angles(positions, self.config)
+        if memory is not None:
+            source_length = memory.states.size(1)
+            inputs.memory = memory.states
+            inputs.memory_mask = Mask(new, source_length, ids.device, False, memory.attention_mask)
+        return self.embedding(ids, positions, segments, inputs.hook.within("embedding")), inputs
+
+    def _hook_points(self, stack: str, hooks: Hooks) -> HookPoints:
+        """One stack's hooks. A name that belongs to no stack of this network is refused."""
+        stacks = tuple(f"{name}." for name in self.config.architecture.split("-"))
+        strays = {name: hook for name, hook in hooks.items() if not name.startswith(stacks)}
+        HookPoints(strays).require_all_called()
+        return HookPoints(hooks).within(stack)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 
 from tfm.model.inference.decoding import known_only
-from tfm.model.inference.fast import quickened
 from tfm.model.inference.generate import require_architecture
+from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -53,7 +53,7 @@ def fill_blanks(model: Model, text: str, top: int = 5, notify: Notify = ignore) 
             f"{model.name} fills in blanks, and this text has none. Write {BLANK} for the missing "
             f'word, as in "She wore a beautiful {BLANK} to the party."'
         )
-    tokenizer, network = model.tokenizer, quickened(model.network)
+    tokenizer, network = model.tokenizer, with_kernels(model.network)
     began, ids = time.perf_counter(), encode_blanks(tokenizer, text)
     room = model.config.context - len(tokenizer.frame([]))
     if len(ids) > room:

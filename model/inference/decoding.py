@@ -25,7 +25,7 @@ class Decoding:
         self.memory = memory
         self.windows = [list(prompt) for prompt in prompts]  # what each text's cache holds
         self.cache = KVCache(network.config.layers)
-        ids, self.real = pad(prompts, network.device, left=True)
+        ids, self.attention_mask = pad(prompts, network.device, left=True)
         self.hidden = self._read(ids)  # (texts, tokens just read, width)
 
     def logits(self) -> Tensor:
@@ -41,28 +41,30 @@ class Decoding:
             self._slide(full, keep=context // 2)
         for window, token in zip(self.windows, tokens, strict=True):
             window.append(token)
-        if self.real is not None:
-            self.real = torch.cat([self.real, self.real.new_ones(len(tokens), 1)], dim=1)
+        if self.attention_mask is not None:
+            self.attention_mask = torch.cat(
+                [self.attention_mask, self.attention_mask.new_ones(len(tokens), 1)], dim=1
+            )
         self.hidden = self._read(torch.tensor(tokens, device=self.network.device)[:, None])
 
     def _read(self, ids: Tensor) -> Tensor:
-        return self.network.hidden(ids, self.real, memory=self.memory, cache=self.cache)
+        return self.network.hidden(ids, self.attention_mask, memory=self.memory, cache=self.cache)
 
     def _select(self, rows: Sequence[int]) -> None:
         index = torch.tensor(rows, device=self.network.device)
         self.windows = [self.windows[row].copy() for row in rows]
         self.cache.select(index)
-        if self.real is not None:
-            self.real = self.real[index]
-        if self.memory is not None and self.memory.real is not None:
+        if self.attention_mask is not None:
+            self.attention_mask = self.attention_mask[index]
+        if self.memory is not None and self.memory.attention_mask is not None:
             # Its states are left as they are: the cache has replaced them.
-            self.memory = Memory(self.memory.states, self.memory.real[index])
+            self.memory = Memory(self.memory.states, self.memory.attention_mask[index])
 
     def _slide(self, rows: list[int], keep: int) -> None:
         """Shorten the full texts alone, so that no text depends on the others in its batch."""
         for row in rows:
             del self.windows[row][: -keep or None]
-        self.real = pad(self.windows, self.network.device, left=True)[1]
+        self.attention_mask = pad(self.windows, self.network.device, left=True)[1]
         old, self.cache = self.cache, KVCache(self.network.config.layers)
         start = old.length - max(map(len, self.windows))
         for layer, kept in zip(old.own, self.cache.own, strict=True):
@@ -77,7 +79,7 @@ class Decoding:
 def pad(
     rows: Sequence[Sequence[int]], device: torch.device, *, left: bool = False
 ) -> tuple[Tensor, Tensor | None]:
-    """Ids (rows, longest), and which of them are real: None if all are."""
+    """Ids (rows, longest), and the attention mask: None if there is no padding."""
     longest = max(map(len, rows))
     gaps = [[-1] * (longest - len(row)) for row in rows]
     padded = [[*gap, *row] if left else [*row, *gap] for gap, row in zip(gaps, rows, strict=True)]

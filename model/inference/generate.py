@@ -9,11 +9,10 @@ import torch
 from tfm.model.config import Architecture
 from tfm.model.inference.completion import Completion, Draft, Pace
 from tfm.model.inference.decoding import Decoding, known_only
-from tfm.model.inference.fast import quickened, solo
 from tfm.model.inference.prompts import Prompt, prefill, read_prompt
 from tfm.model.inference.sampling import Sampler
 from tfm.model.inference.settings import DEFAULT_BATCH_SIZE, DEFAULT_MAX_TOKENS, Sampling
-from tfm.model.inference.solo import SoloDecoding
+from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -71,14 +70,14 @@ def _continue(
 ) -> Iterator[Event]:
     tokenizer, pace = model.tokenizer, Pace()
     limit = sampling.max_tokens or DEFAULT_MAX_TOKENS
-    decoding, prompts = prefill(quickened(model.network), tokenizer, [job[0] for job in jobs])
+    decoding, prompts = prefill(with_kernels(model.network), tokenizer, [job[0] for job in jobs])
     samplers = [Sampler(sampling, prompt.ids, sample) for prompt, sample in jobs]
     drafts = [Draft(tokenizer, limit, sampling.stop, owed=prompt.owed) for prompt in prompts]
-    yield from draw_texts(solo(decoding), tokenizer, prompts, samplers, drafts, pace)
+    yield from draw_texts(decoding, tokenizer, prompts, samplers, drafts, pace)
 
 
 def draw_texts(
-    decoding: Decoding | SoloDecoding,
+    decoding: Decoding,
     tokenizer: Tokenizer,
     prompts: Sequence[Prompt],
     samplers: Sequence[Sampler],

@@ -10,11 +10,11 @@ from torch import Tensor
 from tfm.model.inference.beam import Beam, run_search
 from tfm.model.inference.completion import Completion, Draft, Pace
 from tfm.model.inference.decoding import end_ids, known_only
-from tfm.model.inference.fast import quickened
 from tfm.model.inference.generate import DEFAULTS, batches, require_architecture
 from tfm.model.inference.prompts import Prompt, prefill, read_prompt
 from tfm.model.inference.sampling import penalise_repeats
 from tfm.model.inference.settings import DEFAULT_BATCH_SIZE, DEFAULT_MAX_TOKENS, Sampling, Search
+from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -42,7 +42,7 @@ def _search(
 ) -> list[Completion]:
     tokenizer, pace = model.tokenizer, Pace()
     limit = sampling.max_tokens or DEFAULT_MAX_TOKENS
-    decoding, prompts = prefill(quickened(model.network), tokenizer, prompts)
+    decoding, prompts = prefill(with_kernels(model.network), tokenizer, prompts)
     drafts = [partial(Draft, tokenizer, limit, sampling.stop, owed=p.owed) for p in prompts]
     beams = [Beam(search, ending_rule(tokenizer, limit, sampling, draft)) for draft in drafts]
 

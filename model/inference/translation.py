@@ -10,12 +10,12 @@ from torch import Tensor
 from tfm.model.inference.beam import Beam, run_search
 from tfm.model.inference.completion import Completion, Draft, Pace
 from tfm.model.inference.decoding import Decoding, known_only, pad
-from tfm.model.inference.fast import quickened
 from tfm.model.inference.generate import DEFAULTS, draw_texts, require_architecture
 from tfm.model.inference.prompts import Prompt
 from tfm.model.inference.sampling import Sampler, penalise_repeats
 from tfm.model.inference.search import best_texts, ending_rule
 from tfm.model.inference.settings import DEFAULT_BEAM, DEFAULT_LENGTH_PENALTY, Sampling, Search
+from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -60,7 +60,7 @@ def translate_with(
     results = [Translation("", [], "eos") for _ in sources]
     report = progress or (lambda count: None)
     report(sources.count([]))
-    model = dataclasses.replace(model, network=quickened(model.network))
+    model = dataclasses.replace(model, network=with_kernels(model.network))
     for batch in _by_length(sources, search.width if search else 1, batch_size):
         chosen = [sources[index] for index in batch]
         if search:

@@ -4,15 +4,16 @@ import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tfm.model.hooks import Hooks
 from tfm.model.inspection.heads import Head, Kind, check_heads
 from tfm.model.inspection.induction import repeat_probe
-from tfm.model.inspection.passage import Passage, run
-from tfm.model.probe import Probe, Tap
+from tfm.model.inspection.passage import Passage, attention_point, run
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
 
@@ -40,25 +41,20 @@ class Ablation:
 
 @dataclass(frozen=True)
 class _Task:
-    states: Callable[[Probe], Tensor]  # (places, width)
+    states: Callable[[Hooks], Tensor]  # (places, width)
     answers: list[int]  # for the first places; any others have none
     places: list[str]
 
 
-def silencing(kind: Kind, heads: Sequence[Head]) -> Probe:
-    """A probe under which these heads pass on nothing."""
+def silencing(kind: Kind, heads: Sequence[Head]) -> Hooks:
+    """Hooks under which these heads pass on nothing."""
 
-    def probe(at: Kind, layer: int) -> Tap | None:
-        off = [head.head for head in heads if (at, layer) == (kind, head.layer)]
+    def silence(layer: int, mixed: Tensor) -> Tensor:
+        off = [head.head for head in heads if head.layer == layer]
+        return mixed.index_fill(1, torch.tensor(off, device=mixed.device), 0)
 
-        def tap(name: str, value: Tensor) -> Tensor:
-            if name != "mixed":
-                return value
-            return value.index_fill(1, torch.tensor(off, device=value.device), 0)
-
-        return tap if off else None
-
-    return probe
+    layers = {head.layer for head in heads}
+    return {attention_point(kind, layer, "mixed"): partial(silence, layer) for layer in layers}
 
 
 def random_heads(heads: Sequence[Head], per_layer: int, seed: int) -> list[list[Head]]:
@@ -105,8 +101,8 @@ def _task(model: Model, passage: Passage) -> _Task:
     if model.config.architecture == "encoder":
         return _masked_task(model, passage)
 
-    def states(probe: Probe) -> Tensor:
-        return run(model.network, passage, probe)
+    def states(hooks: Hooks) -> Tensor:
+        return run(model.network, passage, hooks)
 
     if passage.written is not None:
         places = [f"where the translation has '{x.strip()}'" for x in passage.written.labels]
@@ -127,8 +123,8 @@ def _masked_task(model: Model, passage: Passage) -> _Task:
     copies = torch.tensor([text.ids] * len(asked), device=model.network.device)
     copies[range(len(asked)), asked] = mask
 
-    def states(probe: Probe) -> Tensor:
-        return model.network.hidden(copies, probe=probe)[range(len(asked)), asked]
+    def states(hooks: Hooks) -> Tensor:
+        return model.network.hidden(copies, hooks=hooks)[range(len(asked)), asked]
 
     places = [f"with '{text.labels[i].strip()}' hidden" for i in hidden]
     places += ["for the blank"] * bool(text.blanks)
@@ -143,12 +139,12 @@ def _losses(model: Model, states: Tensor, answers: list[int]) -> Tensor:
     )
 
 
-def _repeat_loss(model: Model, probe: Probe, seed: int) -> float | None:
+def _repeat_loss(model: Model, hooks: Hooks, seed: int) -> float | None:
     repeat = repeat_probe(model, seed)
     if model.config.architecture != "decoder" or repeat.length < 2:
         return None
     first, last = int(repeat.second[0]), int(repeat.second[-1])  # nothing foretells the first
-    states = run(model.network, Passage(repeat.tokens), probe)[first:last]
+    states = run(model.network, Passage(repeat.tokens), hooks)[first:last]
     return float(_losses(model, states, repeat.tokens.ids[first + 1 : last + 1]).mean())
 
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from tfm.model.inspection.passage import to_numpy
+from tfm.model.inspection.passage import EMBEDDING, to_numpy
 from tfm.model.inspection.steps import Internals
 from tfm.model.inspection.tokens import Tokens
-from tfm.model.probe import EMBEDDING
 from tfm.model.storage.run import Model
 
 

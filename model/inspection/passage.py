@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,15 +10,17 @@ from torch import Tensor
 
 from tfm.model.attention import MultiHeadAttention
 from tfm.model.cache import KVCache
+from tfm.model.hooks import Hooks
 from tfm.model.inference.blanks import encode_blanks
-from tfm.model.inspection.heads import Kind
+from tfm.model.inspection.heads import Kind, count_layers
 from tfm.model.inspection.limits import MAX_TOKENS, check_text
 from tfm.model.inspection.tokens import Tokens
-from tfm.model.probe import Probe, Tap, unprobed
 from tfm.model.storage.run import Model
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify
+
+EMBEDDING = -1  # stands for a layer, in the keys of what `watch` returns
 
 
 @dataclass(frozen=True)
@@ -111,32 +114,44 @@ def _continue(model: Model, ids: list[int], count: int) -> list[int]:
 
 
 @torch.inference_mode()
-def run(network: Transformer, passage: Passage, probe: Probe = unprobed) -> Tensor:
+def run(network: Transformer, passage: Passage, hooks: Hooks | None = None) -> Tensor:
     """The last states, (tokens, width). Logits are left out: they would be the largest array."""
     ids = torch.tensor([passage.text.ids], device=network.device)
     if passage.read is None:
-        return network.hidden(ids, probe=probe)[0]
+        return network.hidden(ids, hooks=hooks)[0]
     read = torch.tensor([passage.read.ids], device=network.device)
-    return network.hidden(read, memory=network.encode(ids, probe=probe), probe=probe)[0]
+    return network.hidden(read, memory=network.encode(ids, hooks=hooks), hooks=hooks)[0]
 
 
 def watch(
     network: Transformer, passage: Passage, kind: Kind, names: Collection[str]
 ) -> dict[tuple[int, str], np.ndarray]:
-    """Run the model and keep the values with these names (see `probe`), by layer and name."""
+    """Run the model and keep the values with these names, by layer and name."""
     seen: dict[tuple[int, str], np.ndarray] = {}
 
-    def probe(at: Kind, layer: int) -> Tap | None:
-        def tap(name: str, value: Tensor) -> Tensor:
-            if name in names:
-                seen[layer, name] = to_numpy(value[0])
-            return value
+    def keep(key: tuple[int, str], value: Tensor) -> None:
+        seen[key] = to_numpy(value[0])
 
-        # Cross-attention has no embedding of its own: its queries come from the decoder's.
-        return tap if at == kind or (layer < 0 and (at, kind) == ("decoder", "cross")) else None
-
-    run(network, passage, probe)
+    # Cross-attention has no embedding of its own: its queries come from the decoder's.
+    stack = "encoder" if kind == "encoder" else "decoder"
+    points = {(EMBEDDING, "tokens"): f"{stack}.embedding.tokens"}
+    if network.config.positions in ("learned", "sinusoidal"):
+        points[EMBEDDING, "positions"] = f"{stack}.embedding.positions"
+    points[EMBEDDING, "embedded"] = f"{stack}.embedding.output"
+    for layer in range(count_layers(network.config, kind)):
+        for name in ("input", "queries", "keys", "values", "output"):
+            points[layer, name] = attention_point(kind, layer, name)
+        if kind != "cross":
+            points[layer, "block_output"] = f"{stack}.{layer}.resid_post"
+    hooks = {point: partial(keep, key) for key, point in points.items() if key[1] in names}
+    run(network, passage, hooks)
     return seen
+
+
+def attention_point(kind: Kind, layer: int, name: str) -> str:
+    """The hook point of a value inside one attention layer."""
+    stack = "encoder" if kind == "encoder" else "decoder"
+    return f"{stack}.{layer}.{'cross_attention' if kind == 'cross' else 'attention'}.{name}"
 
 
 def attention_module(network: Transformer, kind: Kind, layer: int) -> MultiHeadAttention:

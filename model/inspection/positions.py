@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from tfm.model.config import Positions
+from tfm.model.hooks import HookPoints
 from tfm.model.inspection.embeddings import cosines
 from tfm.model.inspection.heads import kinds_of
 from tfm.model.inspection.passage import attention_module, to_numpy
 from tfm.model.masks import Mask
-from tfm.model.positions import Rotation, rotary_frequencies, sinusoidal
-from tfm.model.probe import untapped
+from tfm.model.positions import rope_angles, rotary_frequencies, sinusoidal
 from tfm.model.storage.run import Model
 
 WORDS = ("dog", "bites", "man")
@@ -87,12 +87,8 @@ def _first_attention(model: Model, ids: list[int], given: str) -> Tensor:
     tokens = torch.tensor([ids], device=network.device)
     positions = torch.arange(len(ids), device=network.device)[None]
 
-    def without_positions(name: str, value: Tensor) -> Tensor:
-        return torch.zeros_like(value) if name == "positions" else value
-
-    x = network.embedding(
-        tokens, positions, untapped if given == "positions" else without_positions
-    )
+    hook = HookPoints({} if given == "positions" else {"positions": torch.zeros_like})
+    x = network.embedding(tokens, positions, hook=hook)
     if given == "positions" and config.positions == "none":
         x = x + sinusoidal(positions, config.width)
     kind = kinds_of(config)[-1]
@@ -100,5 +96,5 @@ def _first_attention(model: Model, ids: list[int], given: str) -> Tensor:
         x = network.get_submodule(f"{kind}.blocks.0.attention_norm")(x)
     rotates = given == "positions" and config.positions == "rotary"
     mask = Mask(len(ids), len(ids), network.device, causal=given == "mask")
-    rotation = Rotation(positions, config) if rotates else None
-    return attention_module(network, kind, 0)(x, mask, rotation=rotation)[0]
+    angles = rope_angles(positions, config) if rotates else None
+    return attention_module(network, kind, 0)(x, mask, angles=angles)[0]

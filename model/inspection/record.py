@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from torch import Tensor
@@ -22,12 +22,12 @@ from tfm.model.inspection.heads import (
 from tfm.model.inspection.passage import (
     Passage,
     attention_module,
+    attention_point,
     read_passage,
     run,
     to_numpy,
 )
 from tfm.model.inspection.tokens import Tokens
-from tfm.model.probe import Tap
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
@@ -114,7 +114,7 @@ def record_attention(
 def record_passage(
     model: Model, passage: Passage, kind: Kind | None = None, heads: Iterable[Head] = ()
 ) -> AttentionRecord:
-    """Only layers with a wanted head are tapped, and only those heads' weights are kept."""
+    """Only layers with a wanted head are hooked, and only those heads' weights are kept."""
     config = model.config
     kind = choose_kind(config, kind)
     wanted = list(heads) or all_heads(config, kind)
@@ -124,26 +124,26 @@ def record_passage(
     weights: dict[Head, np.ndarray] = {}
     lengths: dict[Head, np.ndarray] = {}
 
-    def probe(at: Kind, layer: int) -> Tap | None:
-        here = [head for head in wanted if head.layer == layer]
-        if at != kind or not here:
-            return None
+    def keep_weights(layer: int, value: Tensor) -> None:
+        for head in wanted:
+            if head.layer == layer:
+                weights[head] = to_numpy(value[0, head.head]).copy()  # frees the other heads
+
+    def keep_lengths(layer: int, value: Tensor) -> None:
         # (width, heads × head_width) → (width, heads, head_width)
-        output = attention_module(model.network, at, layer).output.weight
+        output = attention_module(model.network, kind, layer).output.weight
         output = output.unflatten(1, (config.heads, -1))
+        for head in wanted:
+            if head.layer == layer:
+                written = value[0, head.head] @ output[:, head.head].T  # (keys, width)
+                lengths[head] = to_numpy(written.norm(dim=-1))
 
-        def tap(name: str, value: Tensor) -> Tensor:
-            for head in here:
-                if name == "weights":
-                    weights[head] = to_numpy(value[0, head.head]).copy()  # frees the other heads
-                elif name == "values":
-                    written = value[0, head.head] @ output[:, head.head].T  # (keys, width)
-                    lengths[head] = to_numpy(written.norm(dim=-1))
-            return value
-
-        return tap
-
-    run(model.network, passage, probe)
+    hooks = {
+        attention_point(kind, head.layer, name): partial(keep, head.layer)
+        for head in wanted
+        for name, keep in (("weights", keep_weights), ("values", keep_lengths))
+    }
+    run(model.network, passage, hooks)
     if not all(np.isfinite(matrix.sum()) for matrix in weights.values()):
         raise TfmError(f"{model.name} overflows on this text. Use an earlier checkpoint.")
     in_order = {head: weights[head] for head in wanted}

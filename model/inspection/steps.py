@@ -7,8 +7,7 @@ import torch
 
 from tfm.model.attention import attend
 from tfm.model.inspection.heads import Head, Kind
-from tfm.model.inspection.passage import Passage, attention_module, to_numpy, watch
-from tfm.model.probe import EMBEDDING
+from tfm.model.inspection.passage import EMBEDDING, Passage, attention_module, to_numpy, watch
 from tfm.model.transformer import Transformer
 
 Internals = dict[tuple[int, str], np.ndarray]
@@ -18,7 +17,7 @@ TOLERANCE = 1e-3  # relative to the largest value; float32 rounding stays far be
 
 @dataclass(frozen=True)
 class Lesson:
-    stages: dict[str, np.ndarray]  # in order, under the names that `probe` gives them
+    stages: dict[str, np.ndarray]  # in order, under the names that `hooks` gives them
     error: float  # the largest difference between the last stage and the model's own
     agrees: bool
 

@@ -1,24 +1,24 @@
 """The loss: how surprised the network is by the right tokens, in nats."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tfm.model.probe import Kind, Probe, Tap, unprobed, untapped
-from tfm.model.training import fast
 from tfm.model.training.data.batches import IGNORED, Batch
 from tfm.model.transformer import Transformer
+from tfm.tokenizer.common.notices import Notify, ignore
 
 _LOGITS_AT_ONCE = 2**25
-_STEPWISE_CONTEXT = 512  # past this, storing the attention weights costs more than it saves
 
 
-def hidden_states(network: Transformer, batch: Batch, probe: Probe = unprobed) -> Tensor:
+def hidden_states(network: Transformer, batch: Batch) -> Tensor:
     """(rows × tokens, width). Padding on the right needs no mask under a causal one."""
     memory = None
     if batch.source is not None:
-        memory = network.encode(batch.source, batch.source_mask, probe=probe)
-    return network.hidden(batch.ids, memory=memory, probe=probe).flatten(0, 1)
+        memory = network.encode(batch.source, batch.source_mask)
+    return network.hidden(batch.ids, memory=memory).flatten(0, 1)
 
 
 def token_losses(
@@ -38,37 +38,33 @@ def token_losses(
     return torch.cat(losses)
 
 
-def plain_loss(
-    network: Transformer, batch: Batch, smoothing: float = 0.0, probe: Probe = unprobed
-) -> Tensor:
+def plain_loss(network: Transformer, batch: Batch, smoothing: float = 0.0) -> Tensor:
     """The sum over the batch's targets."""
-    hidden, targets = hidden_states(network, batch, probe), batch.targets.flatten()
+    hidden, targets = hidden_states(network, batch), batch.targets.flatten()
     if hidden.is_cpu and batch.count < len(targets):  # a GPU would stall to find the rows
         hidden, targets = hidden[targets != IGNORED], targets[targets != IGNORED]
     return token_losses(network, hidden, targets, smoothing).sum()
 
 
 class Loss(nn.Module):
-    """Batch → summed loss, by the quickest way there is. A module, so that DDP can wrap it."""
+    """Batch → summed loss. It is a module so that DistributedDataParallel can wrap it."""
 
-    def __init__(self, network: Transformer, dtype: torch.dtype, *, may_rearrange: bool) -> None:
+    def __init__(
+        self,
+        network: Transformer,
+        dtype: torch.dtype,
+        *,
+        kernels: bool = True,
+        notify: Notify = ignore,
+    ) -> None:
         super().__init__()
         self.network = network
         self.dtype = dtype
-        usable = may_rearrange and dtype != torch.float16 and fast.supports(network.config)
-        self.fast = fast.FastLoss(network, dtype) if usable else None
 
     def forward(self, batch: Batch, smoothing: float = 0.0, exact: bool = False) -> Tensor:
         """`exact` keeps to float32, whatever the precision of training."""
-        if self.fast is not None and batch.ids.is_cpu and not exact:
-            return self.fast(batch, smoothing)
-        if self.dtype == torch.float32 or exact:
+        mixed_precision = self.dtype != torch.float32 and not exact
+        with (
+            torch.autocast(batch.ids.device.type, self.dtype) if mixed_precision else nullcontext()
+        ):
             return plain_loss(self.network, batch, smoothing)
-        # torch's fused attention is slow in half precision on a CPU.
-        stepwise = batch.ids.is_cpu and batch.ids.size(1) <= _STEPWISE_CONTEXT
-        with torch.autocast(batch.ids.device.type, self.dtype):
-            return plain_loss(self.network, batch, smoothing, _stepwise if stepwise else unprobed)
-
-
-def _stepwise(kind: Kind, layer: int) -> Tap:
-    return untapped

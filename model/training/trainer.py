@@ -29,7 +29,7 @@ class Learner:
             lora.add_adapters(network, recipe.lora)
         dtype = torch_dtype(how.precision)
         special = recipe.lora or how.fsdp or how.compile or how.checkpoint_activations
-        self.loss = Loss(network, dtype, may_rearrange=not special).train()
+        self.loss = Loss(network, dtype, kernels=not special).train()
         blocks: list[nn.Module] = [m for m in network.modules() if isinstance(m, Block)]
         speed.adapt_blocks(blocks, how)
         self._shared_loss: Any = (

@@ -31,11 +31,11 @@ from torch.nn import functional as F
 
 from tests.benchmarks.measuring import row, table
 from tests.support.pretrained import GPT2, SMOL
-from tfm.model.inference.fast import quickened
 from tfm.model.inference.generate import generate_many
 from tfm.model.inference.int8 import quantize
 from tfm.model.inference.packing import pack, packing_pays
 from tfm.model.inference.settings import Sampling
+from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.locate import locate
 
@@ -165,7 +165,7 @@ def ctranslate2_generator(folder, kind, threads):
 
 @torch.inference_mode()
 def bits_per_byte(model, text):
-    network, context = quickened(model.network), model.config.context
+    network, context = with_kernels(model.network), model.config.context
     ids, nats = torch.tensor(model.tokenizer.encode(text)), 0.0
     for window, targets in zip(ids[:-1].split(context), ids[1:].split(context), strict=True):
         hidden = network.hidden(window[None])[0]

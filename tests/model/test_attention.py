@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from torch import nn
 
 from tests.support.models import tiny_network
-from tests.support.torch_twins import copy_attention
+from tests.support.torch_layers import copy_attention
 from tfm.model.attention import MultiHeadAttention, attend
 from tfm.model.cache import KVCache
 from tfm.model.config import ModelConfig
+from tfm.model.hooks import HookPoints
 from tfm.model.masks import Mask
-from tfm.model.positions import Rotation, sinusoidal
-from tfm.model.probe import untapped
+from tfm.model.positions import RoPE, rope_angles, sinusoidal
 
 CPU = torch.device("cpu")
 LAYOUTS = [
@@ -36,7 +36,7 @@ def test_attention_equals_hand_worked_numbers():
 
 
 @pytest.mark.parametrize("causal", [False, True])
-def test_both_paths_equal_torch_multihead_attention(causal):
+def test_attention_equals_torch_multihead_attention(causal):
     torch.manual_seed(0)
     ours = MultiHeadAttention(ModelConfig(9, 8, 16, 1, 4, bias=True, qkv_bias=True))
     theirs = nn.MultiheadAttention(16, 4, batch_first=True)
@@ -47,19 +47,11 @@ def test_both_paths_equal_torch_multihead_attention(causal):
         x, x, x, key_padding_mask=~real, attn_mask=future, average_attn_weights=False
     )
     seen, mask = {}, Mask(5, 5, CPU, causal, real)
-    recorded = ours(x, mask, tap=lambda name, value: seen.setdefault(name, value))
-    assert torch.allclose(ours(x, mask)[real], expected[real], atol=1e-6)
+    recorded = ours(x, mask, hook=HookPoints({"weights": lambda x: seen.update(weights=x)}))
     assert torch.allclose(recorded[real], expected[real], atol=1e-6)
     assert torch.allclose(
         seen["weights"].transpose(1, 2)[real], weights.transpose(1, 2)[real], atol=1e-6
     )
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_recording_path_agrees_with_fused_path(layout):
-    network, ids = tiny_network(**layout), torch.randint(50, (2, 9))
-    recorded = network(ids, probe=lambda kind, layer: untapped)
-    assert torch.allclose(network(ids), recorded, atol=1e-5)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -96,11 +88,13 @@ def test_sinusoids_follow_the_papers_formula():
     assert torch.allclose(sinusoidal(torch.tensor([0, 3]), 4), torch.tensor(expected), atol=1e-6)
 
 
-def test_rotation_makes_scores_depend_on_distance_alone():
+def test_rope_makes_scores_depend_on_distance_alone():
     config, (query, key) = ModelConfig(9, 64, 8, 1, 1), torch.randn(2, 1, 1, 1, 8)
 
     def score(i, j):
-        turned = (Rotation(torch.tensor([[at]]), config)(x) for at, x in ((i, query), (j, key)))
+        turned = (
+            RoPE()(x, rope_angles(torch.tensor([[at]]), config)) for at, x in ((i, query), (j, key))
+        )
         return torch.mul(*turned).sum().item()
 
     assert score(5, 2) == pytest.approx(score(40, 37), abs=1e-4)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.support.models import tiny_network
-from tests.support.torch_twins import torch_layer
+from tests.support.torch_layers import torch_layer
 from tfm.model.config import ModelConfig
 from tfm.model.positions import sinusoidal
 from tfm.model.shapes import count_parameters, weight_shapes

@@ -8,12 +8,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from tests.support.models import tiny_model
 from tfm.model.inference.blanks import fill_blanks
 from tfm.model.inference.decoding import Decoding, pad
-from tfm.model.inference.fast import quickened, solo
 from tfm.model.inference.generate import generate_many
 from tfm.model.inference.int8 import quantize
 from tfm.model.inference.search import search_many
 from tfm.model.inference.settings import Sampling, Search
 from tfm.model.inference.translation import translate
+from tfm.model.kernels.switch import with_kernels
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage.weights import build_network
 
@@ -30,10 +30,10 @@ def test_decoding_keeps_every_tensor_on_a_fake_device(architecture):
     shapes = weight_shapes(config)
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
         weights = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
-        network = quickened(build_network(config, weights))
+        network = with_kernels(build_network(config, weights))
         paired = architecture == "encoder-decoder"
         memory = network.encode(*pad([[1, 2], [3]], network.device)) if paired else None
-        decoding = solo(Decoding(network, [[1, 2], [3]], memory))
+        decoding = Decoding(network, [[1, 2], [3]], memory)
         for _ in range(3 if paired else 8):
             decoding.advance([1, 0, 0], [4, 5, 6])
         assert decoding.logits().device.type == "meta"

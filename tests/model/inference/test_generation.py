@@ -10,14 +10,14 @@ from tests.support.models import tiny_model, tiny_tokenizer
 from tests.support.pretrained import GPT2, SMOL, pretrained_model, reference_model
 from tfm.model.inference.completion import StopStrings
 from tfm.model.inference.decoding import Decoding
-from tfm.model.inference.fast import plain_path
 from tfm.model.inference.generate import generate, generate_many, stream
 from tfm.model.inference.settings import Sampling
+from tfm.model.kernels.switch import no_kernels
 
 PROMPTS = st.lists(st.text("The grass mown. é", max_size=30), min_size=1, max_size=4)
 
 
-@pytest.mark.parametrize("path", [plain_path, contextlib.nullcontext], ids=["plain", "fast"])
+@pytest.mark.parametrize("path", [no_kernels, contextlib.nullcontext], ids=["plain", "fast"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_cached_equals_uncached_beyond_the_context(layout, path):
     model = tiny_model(context=11, **LAYOUTS[layout])

@@ -65,13 +65,9 @@ def test_logits_and_attention_weights(name):
     model, recorded = pretrained_model(name), []
     ids = torch.tensor([model.tokenizer.frame(model.tokenizer.encode(" ".join(TEXTS)))])
     expected = reference_model(name)(ids, output_attentions=True)
-
-    def tap(what, value):
-        recorded.extend([value] if what == "weights" else [])
-        return value
-
-    for logits in (model.network(ids), model.network(ids, probe=lambda kind, layer: tap)):
-        torch.testing.assert_close(logits, expected.logits, atol=1e-3, rtol=0)
+    stack, layers = model.config.architecture, range(model.config.layers)
+    hooks = {f"{stack}.{layer}.attention.weights": recorded.append for layer in layers}
+    torch.testing.assert_close(model.network(ids, hooks=hooks), expected.logits, atol=1e-3, rtol=0)
     torch.testing.assert_close(recorded, list(expected.attentions), atol=1e-4, rtol=0)
 
 

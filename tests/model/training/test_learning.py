@@ -1,4 +1,4 @@
-"""The fast loss, the optimizers and the batches, each against something independent."""
+"""The loss, the optimizers and the batches, each against something independent."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from tests.support.models import TEXT, tiny_network, tiny_tokenizer
-from tfm.model.training import fast, lora
+from tfm.model.training import lora
 from tfm.model.training.data.batches import IGNORED, Batch, MaskedText, Text
 from tfm.model.training.data.pairs import Pairs
 from tfm.model.training.data.splitting import split_some, token_halves
@@ -34,27 +34,6 @@ def example(architecture, length):
 
 def gradients(network, loss):
     return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(network.parameters()))])
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.05)])
-@pytest.mark.parametrize("length", [9, 150])
-@pytest.mark.parametrize("architecture", ["decoder", "encoder", "encoder-decoder"])
-def test_fast_loss_has_the_gradients_of_the_plain_one(architecture, length, dtype, tolerance):
-    network = tiny_network(architecture=architecture, context=150, embedding_scale=3.0)
-    batch = example(architecture, length)
-    plain, quick = plain_loss(network, batch, 0.1), fast.FastLoss(network, dtype)(batch, 0.1)
-    expected = gradients(network, plain)
-    assert fast.supports(network.config)
-    assert quick.item() == pytest.approx(plain.item(), rel=tolerance / 5)
-    assert (gradients(network, quick) - expected).norm() < tolerance * expected.norm()
-
-
-def test_fast_dropout_drops_its_share_and_keeps_the_mean():
-    mask = fast.FastLoss(tiny_network(dropout=0.25), torch.float32)._dropout_mask(
-        torch.ones(400, 100)
-    )
-    assert (mask == 0).float().mean() == pytest.approx(0.25, abs=0.01)
-    assert mask.mean() == pytest.approx(1, abs=0.02)
 
 
 def test_label_smoothing_is_torchs():
