@@ -1,7 +1,6 @@
 """The two ends of the network: from token ids to vectors, and from vectors to token scores."""
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from tfm.model.config import ModelConfig
 from tfm.model.hooks import NO_HOOKS, HookPoints
@@ -57,6 +56,9 @@ class Head(nn.Module):
         """(…, width) → (…, vocab_size)"""
         table = embedding.tokens if self.config.tie_embeddings else self.tokens
         if not self.config.prediction_layer:
-            return F.linear(x, table.weight)
+            return self.unembed(x, table)
         x = self.norm(ACTIVATIONS[self.config.activation](self.transform(x)))
-        return F.linear(x, table.weight, self.bias)
+        return self.unembed(x, table) + self.bias
+
+    def unembed(self, x: Tensor, table: nn.Embedding | nn.Linear) -> Tensor:
+        return x @ table.weight.T
