@@ -18,9 +18,9 @@ from pathlib import Path
 
 from rich.text import Text
 
+from tfm.cli.output.svg import to_svg
 from tfm.cli.views import paste
 from tfm.cli.views.screen import BLANK, Lines
-from tfm.cli.views.svg import to_svg
 
 IMAGES = Path(__file__).parent / "images"
 GPT2 = "tfm explain-attention gpt2"

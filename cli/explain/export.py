@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from tfm.cli.explain.study import Report
+from tfm.cli.output.svg import to_svg
 from tfm.cli.views.heatmap import Matrix
 from tfm.cli.views.ramps import DARK, Palette, colours
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import Screen, label
-from tfm.cli.views.svg import to_svg
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import atomic_path, write_file
 

@@ -15,8 +15,10 @@ from tfm.cli.views.ramps import SHADE_EDGES, SHADES, Scale, filled, halves
 from tfm.cli.views.screen import Lines, Screen, fitted, label
 
 Format = Callable[[float], str]
-MAX_HEADER_LINES = 5
-WIDEST_CELL = 4
+WIDEST_CELL = 4  # for a percentage; a cell is wider only to hold its column's label
+LONGEST_LABEL = 9
+LABEL_OVERHANG = 3  # past the last column
+SLANTED = "slanted"  # the key of a label in a style's meta data, for the SVG writer
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,16 +107,62 @@ def pixels(values: np.ndarray, scale: Scale, screen: Screen, pool: bool = True) 
     return [_runs(list(map(halves, upper, lower))) for upper, lower in pairs]
 
 
-def column_labels(names: Sequence[str], cell: int, room: int) -> Lines:
-    """Each name starts above its column, on a staircase of as few lines as keep them apart."""
-    texts = [label(name, max(1, min(9, room - i * cell))) for i, name in enumerate(names)]
-    depth = math.ceil((1 + max(map(cell_len, texts[:-1]), default=0)) / cell)
-    lines = [""] * min(depth, MAX_HEADER_LINES, len(texts))
-    for column, text in enumerate(texts):
-        start, row = column * cell + max(0, cell - cell_len(text)) // 2, column % len(lines)
-        if not lines[row] or cell_len(lines[row]) < start:  # else there is no room for this one
-            lines[row] += " " * (start - cell_len(lines[row])) + text
-    return [Text(line) for line in lines]
+def column_labels(names: Sequence[str], cell: int, screen: Screen) -> Lines:
+    """Each name over its own column: level if all fit, or else slanted or written downwards."""
+    texts = [label(name, LONGEST_LABEL) for name in names]
+    longest = max(map(cell_len, texts))
+    if longest < cell:
+        padding = " " * (screen.palette is not None)  # as `cells` pads its numbers
+        return [Text().join(fitted(Text(text + padding), cell, right=True) for text in texts)]
+    before = (cell - 1) // 2 if screen.palette else cell - 1
+    if screen.picture and cell > 1:
+        return _slanted_labels(texts, cell, before, longest)
+    columns = [[c if cell_len(c) <= cell else "…" for c in _letters(text)] for text in texts]
+    depth = max(map(len, columns))
+    columns = [[" "] * (depth - len(letters)) + letters for letters in columns]
+    return [
+        Text().join(fitted(Text(" " * min(before, cell - cell_len(c)) + c), cell) for c in row)
+        for row in zip(*columns, strict=True)
+    ]
+
+
+def _letters(text: str) -> list[str]:
+    """The characters of a text, each with the accents that follow it."""
+    letters: list[str] = []
+    for character in text:
+        letters.append(character if cell_len(character) else letters.pop() + character)
+    return letters
+
+
+def _slanted_labels(texts: Sequence[str], cell: int, before: int, longest: int) -> Lines:
+    """Marks that the SVG writer replaces with slanted text, under empty room for that text."""
+
+    def mark(text: str) -> Text:
+        return Text.assemble(("·", Style.from_meta({SLANTED: text})))
+
+    marks = Text().join(fitted(Text(" " * before) + mark(x), cell) for x in texts)
+    # At the SVG writer's angle, a letter rises by 0.4 of a line and leans by 0.6 of a column.
+    leaning = Text(" " * max(0, round(0.6 * cell_len(texts[-1])) - cell // 2)) + mark("")
+    return [mark("")] * round(0.4 * longest - 0.4) + [marks + leaning]
+
+
+def _staircase_labels(matrix: Matrix, body: Lines, cell: int, room: int) -> Lines | None:
+    """Under a causal mask each column starts a row lower, so its name fits right on top of it.
+
+    Returns the body under one more line, or None if the matrix has no such staircase.
+    """
+    if matrix.allowed is None or not matrix.allowed[-1].all():
+        return None
+    starts = matrix.allowed.argmax(axis=0).tolist()
+    if any(after <= start for start, after in itertools.pairwise(starts)):
+        return None
+    lines = [Text(), *body]
+    for column, (start, name) in enumerate(zip(starts, matrix.columns, strict=True)):
+        left = column * cell + (cell - 1) // 2
+        space = min(LONGEST_LABEL, room - left - 1)
+        pointer = Text.assemble(("↓", theme.MUTED), label(name, space) if space > 0 else "")
+        lines[start] = fitted(lines[start][:left], left) + pointer
+    return lines
 
 
 def margin_width(names: Sequence[str], screen: Screen) -> int:
@@ -136,13 +184,20 @@ def heat_map(matrix: Matrix, scale: Scale, screen: Screen, positions: Sequence[i
     room, count = screen.width - margin, len(matrix.columns)
     if not screen.pool:
         room = max(room, 2 * count + 8)
-    width = min(WIDEST_CELL, room // count)
+    longest = max(cell_len(label(name, LONGEST_LABEL)) for name in matrix.columns)
+    # Cells widen to hold their labels if all of them can; else the last label needs some room.
+    width = min(WIDEST_CELL, room // count, max(2, (room - LABEL_OVERHANG) // count))
+    if (longest + 1) * count <= room:
+        width = max(width, longest + 1)
     if not width:
         return _pooled(matrix, scale, screen, positions, margin)
     if width == 3 and matrix.signed:  # −12 and 100 would fill their cells and run together
         width = 2
     body = cells(matrix.shown(), scale, screen, width, percent if width >= 3 else None)
-    header = column_labels(matrix.columns, width, min(room, width * count + 6))
+    if longest >= width and (stairs := _staircase_labels(matrix, body, width, room)):
+        header, body = stairs[:1], stairs[1:]
+    else:
+        header = column_labels(matrix.columns, width, screen)
     return HeatMap(framed(header, matrix.rows, body, margin), has_numbers=width >= 3)
 
 

@@ -1,4 +1,4 @@
-"""The surface that attention views draw on. A view is a list of lines, none wider than it."""
+"""The surface that views draw on. A view is a list of lines, none wider than it."""
 
 import dataclasses
 import functools
@@ -23,8 +23,8 @@ MIN_WIDTH = 40
 PROSE_WIDTH = 100
 # Stand-ins of the same width, for a terminal that is not UTF-8.
 ASCII = str.maketrans(
-    "·░▒▓█" "▁▂▃▄▅▆▇" "▏▎▍▌▋▊▉" "→←…×−√ᵀ✓✗␣│─‖∞",
-    ".:+#@" "__--==^" "   ||||" "><~x-/T+!_|-|8",
+    "·░▒▓█" "▁▂▃▄▅▆▇" "▏▎▍▌▋▊▉" "↓↑→←…×−√ᵀ✓✗␣│─‖∞",
+    ".:+#@" "__--==^" "   ||||" "v^><~x-/T+!_|-|8",
 )  # fmt: skip
 ASCII |= str.maketrans("●└┊" + "".join(map(chr, range(0x2801, 0x2900))), "o+:" + "." * 255)
 
@@ -33,9 +33,11 @@ ASCII |= str.maketrans("●└┊" + "".join(map(chr, range(0x2801, 0x2900))), "
 class Screen:
     width: int = 80
     palette: Palette | None = DARK  # None: characters must carry the values
-    height: int = 40  # only the overview, which is one screen, heeds it
+    height: int = 40  # views that should fit on one screen or slide heed it; others may be taller
     pool: bool = True  # False: a map grows past `width` rather than lose a value
     fixed_scale: bool = False  # 0 to 1 whatever the values, so that two drawings compare
+    picture: bool = False  # it becomes an SVG, in which column labels can slant
+    slide: bool = False  # it is read from far away, so a view leaves out its small print
 
     def narrowed(self, width: int) -> "Screen":
         return dataclasses.replace(self, width=width)

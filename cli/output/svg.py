@@ -11,10 +11,11 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
+from tfm.cli.views.heatmap import SLANTED
 from tfm.cli.views.ramps import DARK, Palette
 
-CELL_WIDTH, CELL_HEIGHT, PADDING = 8.43, 18, 16
-FONTS = "'DejaVu Sans Mono',Menlo,Consolas,monospace"
+FONT_SIZE, CELL_WIDTH, CELL_HEIGHT, PADDING = 14, 8.43, 18, 16
+FONTS = "'DejaVu Sans Mono',Menlo,Consolas,'Liberation Mono',monospace"
 # Block characters become exact shapes, because fonts leave gaps around them. (top, width, height)
 BLOCKS = {
     "▀": (0, 1, 0.5),
@@ -27,11 +28,28 @@ _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def to_svg(lines: Sequence[Text], palette: Palette = DARK, title: str = "") -> str:
+    """A whole picture, as large as the lines are on a terminal."""
+    body, width, height = draw_lines(lines, palette)
+    width, height = width + 2 * PADDING, height + 2 * PADDING
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        f'viewBox="{-PADDING} {-PADDING} {width} {height}" role="img">\n'
+        f"<title>{safe(title)}</title>\n"
+        f'<rect x="{-PADDING}" y="{-PADDING}" width="{width}" height="{height}" rx="8" '
+        f'fill="{palette.page}"/>\n{body}</svg>\n'
+    )
+
+
+def draw_lines(lines: Sequence[Text], palette: Palette) -> tuple[str, int, int]:
+    """SVG elements with their top left corner at the origin, and their width and height."""
     shapes: dict[str, list[str]] = defaultdict(list)  # one path for each colour
     blocks: dict[str, list[str]] = defaultdict(list)  # drawn over those
     texts = []
     for x, y, text, style in _runs(lines):
         ink, page = _hex(style.color, palette.ink), _hex(style.bgcolor, "")
+        if SLANTED in style.meta:
+            texts += [_slanted(x, y, style.meta[SLANTED])] * bool(style.meta[SLANTED])
+            continue
         if style.reverse:
             ink, page = page or palette.page, ink
         if page:
@@ -44,23 +62,19 @@ def to_svg(lines: Sequence[Text], palette: Palette = DARK, title: str = "") -> s
                 blocks[ink].append(_box(at, y + top, width * len(piece[0]), height))
             else:
                 texts.append(_text(at, y, piece[0], "" if ink == palette.ink else ink, style))
-    width = round(max((line.cell_len for line in lines), default=0) * CELL_WIDTH) + 2 * PADDING
-    height = len(lines) * CELL_HEIGHT + 2 * PADDING
     paths = "\n".join(
         f'<path fill="{colour}" d="{"".join(boxes)}"/>'
         for colour, boxes in [*shapes.items(), *blocks.items()]
     )
     writing = "\n".join(texts)
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'viewBox="{-PADDING} {-PADDING} {width} {height}" role="img">\n'
-        f"<title>{_safe(title)}</title>\n"
-        f'<rect x="{-PADDING}" y="{-PADDING}" width="{width}" height="{height}" rx="8" '
-        f'fill="{palette.page}"/>\n'
+    elements = (
         f'<g transform="scale({CELL_WIDTH} {CELL_HEIGHT})" shape-rendering="crispEdges">\n'
         f"{paths}\n</g>\n"
-        f'<g font-family="{FONTS}" font-size="14" fill="{palette.ink}">\n{writing}\n</g>\n</svg>\n'
+        f'<g font-family="{FONTS}" font-size="{FONT_SIZE}" fill="{palette.ink}">\n'
+        f"{writing}\n</g>\n"
     )
+    width = round(max((line.cell_len for line in lines), default=0) * CELL_WIDTH)
+    return elements, width, len(lines) * CELL_HEIGHT
 
 
 def _runs(lines: Sequence[Text]) -> Iterator[tuple[int, int, str, Style]]:
@@ -87,8 +101,13 @@ def _text(x: int, y: int, text: str, colour: str, style: Style) -> str:
     attributes += f' fill="{colour}"' * bool(colour)
     attributes += ' font-weight="bold"' * bool(style.bold)
     attributes += ' text-decoration="underline"' * bool(style.underline)
-    return f"<text {attributes}>{_safe(text)}</text>"
+    return f"<text {attributes}>{safe(text)}</text>"
 
 
-def _safe(text: str) -> str:
+def _slanted(x: int, y: int, text: str) -> str:
+    start = f"{(x + 1.2) * CELL_WIDTH:.0f} {(y + 1) * CELL_HEIGHT - 3}"
+    return f'<text transform="translate({start}) rotate(-55)">{safe(text)}</text>'
+
+
+def safe(text: str) -> str:
     return escape(_NOT_XML.sub("\ufffd", text), quote=False)

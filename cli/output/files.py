@@ -1,0 +1,64 @@
+"""A report as a file, in the format that the file's suffix names."""
+
+import os
+from pathlib import Path
+
+from tfm.cli.output import numbers, slides
+from tfm.cli.output.flags import Destination, Theme
+from tfm.cli.output.page import to_page
+from tfm.cli.views.ramps import DARK, LIGHT, Palette
+from tfm.cli.views.report import Report
+from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.files import atomic_path, write_file
+
+MAX_DRAWN_VALUES = 20_000_000  # in a web page; a browser cannot open much more
+VALUES_PER_SVG_CELL = 4  # a cell of an SVG takes about as many bytes as four values of a page
+
+
+def write_report(report: Report, path: Path, theme: Theme, force: bool) -> list[Path]:
+    """Return the files written. Slides after the first are NAME-2.png, NAME-3.png and so on."""
+    palette, suffix = LIGHT if theme == "light" else DARK, path.suffix.lower()
+    if suffix in (".png", ".svg"):
+        return _write_slides(report, path, palette, force)
+    if suffix == ".html":
+        _check_size(report, MAX_DRAWN_VALUES)
+        write_file(path, to_page(report, palette))
+    elif suffix == ".json":
+        with atomic_path(path) as temporary, temporary.open("w", encoding="ascii") as file:
+            file.writelines(numbers.json_pieces(report.data()))
+    elif matrices := report.matrices():
+        with atomic_path(path) as temporary:
+            (numbers.write_csv if suffix == ".csv" else numbers.write_npz)(temporary, matrices)
+    else:
+        raise UsageError(f"This view has no table of numbers for a {suffix} file. Write a .json.")
+    return [path]
+
+
+def save(report: Report, path: Path, theme: Theme, force: bool) -> list[Path]:
+    """`write_report` after the checks that a command makes before it loads a model."""
+    Destination(path, force=force).check()
+    return write_report(report, path, theme, force)
+
+
+def _write_slides(report: Report, path: Path, palette: Palette, force: bool) -> list[Path]:
+    as_svg = path.suffix.lower() == ".svg"  # which can be zoomed, so its maps keep every value
+    if as_svg:
+        _check_size(report, MAX_DRAWN_VALUES // (1 if report.one_screen else VALUES_PER_SVG_CELL))
+    pictures = slides.draw_deck(report, palette, pool=report.one_screen or not as_svg)
+    later = [path.with_stem(f"{path.stem}-{number}") for number in range(2, len(pictures) + 1)]
+    for other in filter(os.path.lexists, later):
+        if not slides.is_ours(other):
+            raise TfmError(f"{other} exists and is not a slide of tfm's. Choose another name.")
+        if not force:
+            raise TfmError(f"{other} already exists. Choose another name, or add --force.")
+    for each, picture in zip([path, *later], pictures, strict=True):
+        write_file(each, picture if as_svg else slides.to_png(picture))
+    return [path, *later]
+
+
+def _check_size(report: Report, most: int) -> None:
+    if (count := sum(matrix.values.size for matrix in report.matrices())) > most:
+        raise TfmError(
+            f"This would draw {count:,} values, and the limit is {most:,}. Choose a few heads "
+            "with --head, or write a .png or .npz file."
+        )

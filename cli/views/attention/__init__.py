@@ -1,0 +1,1 @@
+"""The views of `tfm explain-attention`. `report` chooses among them."""
