@@ -15,10 +15,10 @@ from tfm.cli.console import command_line, console, note, show, warn, write_json
 from tfm.cli.tokenize_ids import write_decoded, write_ids, write_json_in_parts
 from tfm.cli.views import tokenizer as views
 from tfm.cli.views.facts import commands, saved
+from tfm.model.storage.overwrite import check_file
 from tfm.tokenizer.batches import stream_ids
 from tfm.tokenizer.bpe import check_vocab_size, train_bpe
-from tfm.tokenizer.common.errors import TfmError, UsageError
-from tfm.tokenizer.common.files import require_free
+from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MB
 from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.merges import build_word, first_merges
@@ -41,7 +41,7 @@ def train(
     as_json: bool,
 ) -> None:
     check_vocab_size(vocab_size)
-    _check_output(output, files, force)
+    check_file(output, force, files)
     corpus = Corpus(files, reading, note)
     started = time.perf_counter()
     with views.training_progress(console(stderr=True)) as progress:
@@ -97,14 +97,6 @@ def use(
             write_ids([facts["ids"]])
         else:
             show(*[part for drawing in drawings for part in ("", drawing)][1:])
-
-
-def _check_output(output: Path, files: list[str], force: bool) -> None:
-    if output.is_dir():
-        raise TfmError(f"{output} is a folder. Give a file, such as {output / 'tokenizer.json'}.")
-    if output.exists() and any(Path(file).exists() and output.samefile(file) for file in files):
-        raise UsageError(f"{output} is the text to learn from. Give -o another name.")
-    require_free(output, force)
 
 
 def _measure(tokenizer: Tokenizer, corpus: Corpus) -> tuple[int, int, bool]:

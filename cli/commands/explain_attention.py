@@ -58,7 +58,7 @@ def command(
     if interactive:
         _check_interactive(bool(output or as_json or experiment.ablate or experiment.compares))
     if output is not None:
-        _check_output(output, force)
+        _check_output(output, force, "-" if text == "-" else subject.input)
     text = _read(text, subject)
     for given in (text, subject.target, experiment.compare):
         if given is not None:
@@ -88,12 +88,12 @@ def _check_interactive(has_other_job: bool) -> None:
         raise UsageError("-i needs a terminal for both input and output. Try -o attention.html.")
 
 
-def _check_output(output: Path, force: bool) -> None:
-    from tfm.tokenizer.common.files import require_free
+def _check_output(output: Path, force: bool, source: str | None) -> None:
+    from tfm.model.storage.overwrite import check_file
 
     if output.suffix.lower() not in FORMATS:
         raise UsageError(f"Cannot tell the format of {output}. End it in {', '.join(FORMATS)}.")
-    require_free(output, force)
+    check_file(output, force, [source])
 
 
 def _read(text: str | None, subject: Subject) -> str | None:

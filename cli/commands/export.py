@@ -49,19 +49,23 @@ def command(
     """Write a model that transformers or llama.cpp can run."""
     from tfm.model.storage.loading import load_model
     from tfm.model.storage.locate import locate
-    from tfm.tokenizer.common.files import require_free
+    from tfm.model.storage.overwrite import HF_EXPORT, check_file, check_folder
 
     format = format or ("gguf" if output.suffix.lower() == ".gguf" else "hf")
     dtype = (dtype or DTYPES[format][0]).lower()
     _check_arguments(output, format, dtype)
-    require_free(output, force)
-    _check_nothing_lost(output, format, locate(model, note))
+    if format == "gguf":
+        check_file(output, force)
+    else:
+        check_folder(output, HF_EXPORT, force, [locate(model, note, weights=False)])
     loaded = load_model(model, "cpu", note)
     if format == "gguf":
         from tfm.model.storage.gguf.export import export_gguf
 
         layout = export_gguf(loaded, output, dtype, note)
-        use = shlex.join(["llama-completion", "-m", str(output), "-p", "Once upon a time"])
+        use = shlex.join(
+            ["llama-completion", "-m", str(output), "-no-cnv", "-n", "100", "-p", "Once"]
+        )
     else:
         from tfm.model.storage.hf.export import export_hf
 
@@ -78,40 +82,10 @@ def _check_arguments(output: Path, format: Format, dtype: str) -> None:
         )
     if str(output) == "-":
         raise UsageError("An export cannot go to stdout. Give -o a path.")
-    if format == "hf" and output.is_file():
-        raise TfmError(f"{output} is a file, and --format hf writes a folder. Choose another name.")
     if format == "hf" and output.suffix.lower() == ".gguf":
         raise UsageError(f"--format hf writes a folder, not {output}. Use --format gguf.")
-    if format == "gguf" and output.is_dir():
-        raise TfmError(f"{output} is a folder. Give a file, such as {output / 'model.gguf'}.")
     if format == "gguf" and importlib.util.find_spec("gguf") is None:
         raise TfmError("--format gguf needs the gguf package. Install it with: pip install gguf")
-
-
-def _check_nothing_lost(output: Path, format: Format, source: Path) -> None:
-    """--force replaces an earlier export, never a model that could not be made again."""
-    from tfm.model.storage import layout
-
-    place, source = output.resolve(), source.resolve()
-    beside = output.absolute().parent.resolve() == source
-    if source.is_relative_to(place) or (beside and output.is_file() and place.suffix != ".gguf"):
-        problem = "would overwrite the model that is being exported"
-    elif format == "hf" and Path.cwd().is_relative_to(place):
-        problem = "holds the current folder"
-    elif (place / layout.LAST).exists() or _is_run(place):
-        problem = "is a run"
-    else:
-        return
-    raise TfmError(f"{output} {problem}. Choose another place for the export.")
-
-
-def _is_run(place: Path) -> bool:
-    from tfm.model.storage import layout
-
-    try:
-        return layout.is_run(place)
-    except TfmError:  # a damaged export may be replaced
-        return False
 
 
 def _report(output: Path, detail: str, use: str) -> None:

@@ -1,6 +1,7 @@
 """The files of a run folder and its config.json. No torch, so that looking at a run is quick."""
 
 import dataclasses
+import hashlib
 import json
 import os
 from dataclasses import dataclass, field
@@ -22,6 +23,9 @@ LAST = "checkpoint.safetensors"
 METRICS = "metrics.jsonl"
 DATA = "data"  # train.tokens and valid.tokens
 SNAPSHOTS = "snapshots"  # STEP.safetensors
+LOCK = ".lock"
+STAGING = ".preparing"
+UNSAVED = ".unsaved"  # marks a run that has not reached its first checkpoint
 
 Checkpoint = Literal["best", "last"] | int  # which of a run's weights; a number is a step
 
@@ -32,6 +36,7 @@ class RunConfig:
     special_tokens: SpecialTokens
     chat_template: str | None = None
     training: dict[str, Any] = field(default_factory=dict)  # every choice; see docs/formats.md
+    tokenizer_checksum: str | None = None  # of the vocabulary; release 1 stored none
 
     def __post_init__(self) -> None:
         roles = vars(self.special_tokens).copy()
@@ -45,6 +50,19 @@ class RunConfig:
 
 def is_run(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and read_json(folder / CONFIG).get("format") == FORMAT
+
+
+def write_description(
+    folder: Path,
+    model: ModelConfig,
+    tokenizer: Tokenizer,
+    chat_template: str | None,
+    training: dict[str, Any],
+) -> None:
+    """Write a new run's tokenizer.json, and the config.json that recognises it."""
+    tokenizer.save(folder / TOKENIZER)
+    checksum = _checksum(tokenizer)
+    write_config(folder, RunConfig(model, tokenizer.specials, chat_template, training, checksum))
 
 
 def write_config(folder: Path, config: RunConfig) -> None:
@@ -63,6 +81,7 @@ def read_config(folder: Path) -> RunConfig:
             SpecialTokens(**specials | {"extra_eos": tuple(specials.get("extra_eos", ()))}),
             stored.get("chat_template"),
             dict(stored.get("training", {})),
+            stored.get("tokenizer_checksum"),
         )
     except TfmError as error:
         raise TfmError(f"{path}: {error} Restore the file from a copy.") from error
@@ -89,7 +108,18 @@ def read_tokenizer(folder: Path, config: RunConfig) -> Tokenizer:
             f"{path} has {tokenizer.vocab_size:,} tokens and the model knows "
             f"{config.model.vocab_size:,}. Restore the tokenizer that it was trained with."
         )
+    if config.tokenizer_checksum not in (None, _checksum(tokenizer)):
+        raise TfmError(
+            f"{path} is not the tokenizer that this run was trained with, so the model would "
+            "write nonsense. Restore the run's own tokenizer."
+        )
     return tokenizer
+
+
+def _checksum(tokenizer: Tokenizer) -> str:
+    """Of what each id means, so that new line ends or indentation in the file do not count."""
+    vocabulary = json.dumps(tokenizer.backend.get_vocab(), sort_keys=True)
+    return hashlib.sha256(vocabulary.encode()).hexdigest()
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:

@@ -12,11 +12,9 @@ from tfm.model.config import ModelConfig
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage import layout
 from tfm.model.storage.checks import check_memory, check_shapes, open_tensors
+from tfm.model.storage.overwrite import RUN, check_folder
 from tfm.model.storage.snapshots import snapshot_path
-from tfm.model.storage.weights import (
-    build_network,
-    write_tensors,
-)
+from tfm.model.storage.weights import build_network, write_tensors
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -42,15 +40,12 @@ class Model:
 
 def save_model(model: Model, folder: Path) -> None:
     """Write a run folder that can be loaded, though not resumed."""
+    check_folder(folder, RUN, force=True)
     folder.mkdir(parents=True, exist_ok=True)
-    model.tokenizer.save(folder / layout.TOKENIZER)
-    save_weights(folder, model.network.state_dict())
-    layout.write_config(
-        folder,
-        layout.RunConfig(
-            model.config, model.tokenizer.specials, model.chat_template, model.training
-        ),
+    layout.write_description(
+        folder, model.config, model.tokenizer, model.chat_template, model.training
     )
+    save_weights(folder, model.network.state_dict())
 
 
 def save_weights(folder: Path, weights: Mapping[str, Tensor]) -> None:

@@ -12,7 +12,6 @@ from tfm.model.storage import layout
 from tfm.model.storage.checks import open_tensors
 from tfm.model.storage.run import MODEL_PREFIX
 from tfm.model.storage.weights import write_tensors
-from tfm.model.training.folder import UNSAVED
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import parse_json, write_file
 
@@ -49,7 +48,7 @@ def save_checkpoint(
     # One entry, because safetensors writes several in no fixed order.
     about = {"version": layout.VERSION} | dataclasses.asdict(tally)
     write_tensors(folder / layout.LAST, tensors, {"tfm": json.dumps(about)})
-    (folder / UNSAVED).unlink(missing_ok=True)
+    (folder / layout.UNSAVED).unlink(missing_ok=True)
 
 
 def read_tally(folder: Path) -> Tally | None:

@@ -56,10 +56,7 @@ def plan_run(
         how = plan_execution(config, recipe, settings, team, lambda message: None)
         record = Record(recipe, how, data, settings.values())
         template = base.chat_template if base else None
-        tokenizer.save(stage / layout.TOKENIZER)
-        layout.write_config(
-            stage, layout.RunConfig(config, tokenizer.specials, template, record.to_dict())
-        )
+        layout.write_description(stage, config, tokenizer, template, record.to_dict())
     return base
 
 

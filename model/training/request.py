@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfm.model.storage import layout
-from tfm.model.training.folder import require_unused
+from tfm.model.storage.locate import split_checkpoint
+from tfm.model.storage.overwrite import RUN, check_folder
 from tfm.model.training.settings import PRESETS, Settings, given
 from tfm.tokenizer.bpe import END_OF_TEXT, MASK, check_vocab_size
 from tfm.tokenizer.common.errors import TfmError, UsageError
@@ -35,8 +36,14 @@ def check_new_run(files: Sequence[Path], folder: Path, settings: Settings, force
         kind = "pairs (--pairs, or --source and --target)" if for_pairs else "text"
         _require(for_pairs != bool(files), f"--preset {run.preset} is for {kind}.")
     _check_extras(settings)
-    require_unused(folder, force)
+    check_output(files, folder, settings, force)
     return settings.over(PRESETS[run.preset]) if run.preset else settings
+
+
+def check_output(files: Sequence[Path], folder: Path, settings: Settings, force: bool) -> None:
+    data = [value for value in vars(settings.data).values() if isinstance(value, Path | str)]
+    base = split_checkpoint(settings.run.start_from or "")[0]
+    check_folder(folder, RUN, force, [*files, *data, base])
 
 
 def check_resume(folder: Path, settings: Settings) -> None:

@@ -7,7 +7,6 @@ from tfm.model.storage import layout
 from tfm.model.training.checkpoint import Tally, read_tally
 from tfm.model.training.checksums import source_checksum, tokens_checksum
 from tfm.model.training.data.tokens import SPLITS, read_tokens
-from tfm.model.training.folder import UNSAVED
 from tfm.model.training.recipe import Recipe
 from tfm.model.training.record import Record
 from tfm.model.training.settings import Settings, parse_duration
@@ -47,7 +46,7 @@ def check_data(folder: Path, record: Record, notify: Notify) -> None:
 def change_budget(folder: Path, record: Record, settings: Settings) -> None:
     """On resuming, --steps is the new total and --time is how much longer to go on."""
     tally, run, recipe = read_tally(folder), settings.run, record.recipe
-    if tally is None and (folder / layout.BEST).exists() and not (folder / UNSAVED).exists():
+    if tally is None and (folder / layout.BEST).exists() and not (folder / layout.UNSAVED).exists():
         raise TfmError(f"{folder} has no {layout.LAST}. Train on from it with --from {folder}.")
     tally = tally or Tally()
     if run.steps is not None:

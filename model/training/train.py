@@ -22,13 +22,14 @@ from tfm.model.training.distributed import Team, join_team
 from tfm.model.training.evaluation import SCORED_MASK_SHARE, text_dataset
 from tfm.model.training.events import Events, Planned
 from tfm.model.training.execution import agreed, plan_execution
-from tfm.model.training.folder import locked, require_unused
+from tfm.model.training.folder import locked
 from tfm.model.training.initialise import initial_weights
 from tfm.model.training.loop import Loop
 from tfm.model.training.metrics import Journal
 from tfm.model.training.planning import plan_run
 from tfm.model.training.recipe import Recipe
 from tfm.model.training.record import Record
+from tfm.model.training.request import check_output
 from tfm.model.training.settings import Settings
 from tfm.model.training.speed import tuned_process
 from tfm.model.training.trainer import Learner
@@ -59,7 +60,7 @@ def start(
         base = None
         with team.together():
             if team.leads:
-                require_unused(folder, force)  # again, now that no other trainer can interfere
+                check_output(files, folder, settings, force)  # again, now under the lock
                 base = plan_run(files, folder, settings, team, started, notify)
         yield from _train(folder, settings, team, started, notify, base)
 

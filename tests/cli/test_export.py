@@ -116,7 +116,7 @@ def test_an_export_is_replaced_only_with_force(tfm, run, tmp_path, name):
 def test_force_keeps_files_that_are_not_part_of_a_model(tfm, run, tmp_path):
     out = tmp_path / "out"
     (out / ".git").mkdir(parents=True)
-    for name in ("README.md", ".git/config.json", "chat_template.jinja", "config.json"):
+    for name in ("README.md", ".git/config.json"):
         (out / name).write_text("mine")
     assert tfm("export", run, "-o", out, "--force").code == 0
     assert (out / "README.md").read_text() == (out / ".git/config.json").read_text() == "mine"
@@ -128,7 +128,7 @@ def test_force_does_not_write_through_a_link_in_the_old_folder(tfm, run, tmp_pat
     (tmp_path / "out").mkdir()
     (tmp_path / "notes").write_text("mine")
     (tmp_path / "out" / "config.json").symlink_to(tmp_path / "notes")
-    assert tfm("export", run, "-o", tmp_path / "out", "--force").code == 0
+    refusal(tfm("export", run, "-o", tmp_path / "out", "--force"))
     assert (tmp_path / "notes").read_text() == "mine"
 
 

@@ -16,6 +16,7 @@ from tfm.model.positions import rotary_frequencies
 from tfm.model.storage.gguf.vocabulary import add_vocabulary
 from tfm.model.storage.hf.families import ARCEE, GPT2, LLAMA, QWEN2, Family
 from tfm.model.storage.hf.fitting import Fitted, fit
+from tfm.model.storage.overwrite import check_file
 from tfm.model.storage.run import Model
 from tfm.model.storage.weights import narrow
 from tfm.tokenizer.common.errors import TfmError, UsageError
@@ -61,6 +62,7 @@ def export_gguf(model: Model, path: Path | str, kind: str = "f16", notify: Notif
             f"GGUF cannot hold architecture = {architecture}: llama.cpp does not fill in blanks. "
             "Use --format hf."
         )
+    check_file(Path(path), force=True)
     fitted = fit(model, "GGUF", _demands)
     wanted, file_type = KINDS[kind]
     writer = gguf.GGUFWriter(None, fitted.family.name)

@@ -13,32 +13,23 @@ from tfm.model.storage.hf import folder as hf_folder
 from tfm.model.storage.hf.config import VERSION, VERSION_KEY, HfConfig, to_hf
 from tfm.model.storage.hf.fitting import Fitted, fit
 from tfm.model.storage.hf.names import slots
+from tfm.model.storage.overwrite import HF_EXPORT, check_folder
 from tfm.model.storage.run import Model
 from tfm.model.storage.weights import narrow, write_tensors
-from tfm.tokenizer.common.errors import UsageError
+from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.files import atomic_path
 from tfm.tokenizer.tokenizer import SpecialTokens
 
 KINDS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-
-# What an earlier model in the same folder may have left, and transformers would mix with ours.
-_STALE = (
-    hf_folder.INDEX,
-    hf_folder.CHAT_TEMPLATE,
-    hf_folder.GENERATION_CONFIG,
-    "model-*-of-*.safetensors",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-)
 
 
 def export_hf(model: Model, path: Path | str, kind: str = "f32") -> str:
     """Write the folder `path`, whole or not at all. Returns the name of the layout used."""
     if kind not in KINDS:
         raise UsageError(f"A Hugging Face folder cannot hold {kind}. Use {', '.join(KINDS)}.")
+    check_folder(Path(path), HF_EXPORT, force=True)
+    if Path.cwd().is_relative_to(Path(path).resolve()):  # the folder is swapped for a new one
+        raise TfmError(f"{path} holds the current folder. Choose another place for the export.")
     fitted = fit(model, "A Hugging Face folder")
     ids = _token_ids(model.tokenizer.specials)
     dtype = str(KINDS[kind]).removeprefix("torch.")
@@ -100,7 +91,7 @@ def _keep_other_files(old: Path, new: Path) -> None:
     """Replacing an export must not cost the README or the .git that someone put beside it."""
     if not old.is_dir():
         return
-    replaced = shutil.ignore_patterns(*_STALE, *(path.name for path in new.iterdir()))
+    replaced = shutil.ignore_patterns(*HF_EXPORT.files)
     shutil.copytree(
         old,
         new,
