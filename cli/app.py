@@ -3,15 +3,15 @@
 import contextlib
 import errno
 import importlib
-import io
 import os
 import sys
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from tfm.cli.console import report_error, write
-from tfm.cli.help import Command, Program
+from tfm.cli.console import console, report_error, set_up_streams, write
+from tfm.cli.options import expand_paths
 from tfm.tokenizer.common.errors import TfmError, UsageError
 
 # Each is a module of `commands` with a function `command` and its `EXAMPLES`.
@@ -27,6 +27,25 @@ COMMANDS = (
 )
 # What the parser raises for a wrong flag. It is click's class or typer's own, by typer's version.
 _ParseError: Any = typer.BadParameter.__base__
+
+
+class _OwnHelp:
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        from tfm.cli.views.help import page
+
+        out = console()
+        for part in page(self, ctx):
+            out.print(part, crop=False)
+
+
+class _Program(_OwnHelp, TyperGroup):
+    pass
+
+
+class _Command(_OwnHelp, TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        expand_paths(self.params, ctx.params)
+        return super().invoke(ctx)
 
 
 def _print_version(wanted: bool) -> None:
@@ -50,7 +69,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     """The typer application. Given a command's name, it loads that command alone."""
     app = typer.Typer(
         name="tfm",
-        cls=Program,
+        cls=_Program,
         callback=_root,
         epilog="New here? Run: tfm demo",
         pretty_exceptions_enable=False,
@@ -58,24 +77,24 @@ def build_app(only: str | None = None) -> typer.Typer:
     )
     for name in [only] if only in COMMANDS else COMMANDS:
         module = importlib.import_module(f"tfm.cli.commands.{name.replace('-', '_')}")
-        app.command(name, cls=Command, epilog=module.EXAMPLES)(module.command)
+        app.command(name, cls=_Command, epilog=module.EXAMPLES)(module.command)
     return app
 
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")  # a terminal that is not UTF-8 must not crash us
+    set_up_streams()
     try:
-        sys.exit(_run(arguments or ["--help"]))
-    except KeyboardInterrupt:
+        code = _run(arguments or ["--help"])
+        sys.stdout.flush()  # so that a closed pipe or a full disk is noticed here
+        sys.exit(code)
+    except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)
-    except BrokenPipeError:  # the reader has seen enough, as with `| head`
-        with contextlib.suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
     except (TfmError, OSError, MemoryError, RuntimeError) as error:
+        if _is_closed_pipe(error):  # the reader has seen enough, as with `| head`
+            with contextlib.suppress(OSError):  # Python would flush again at exit, and complain
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
         message = _explain(error)
         if message is None:
             raise
@@ -84,9 +103,13 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _run(arguments: list[str]) -> int:
-    """The exit code. The parser's complaints become UsageError, so that all errors look alike."""
+    """Run a command and return its exit code. A command finds this function as `context.obj`.
+
+    The parser's complaints become UsageError, so that all errors look alike.
+    """
     try:
-        return build_app(arguments[0])(arguments, prog_name="tfm", standalone_mode=False) or 0
+        app = build_app(arguments[0])
+        return app(arguments, prog_name="tfm", standalone_mode=False, obj=_run) or 0
     except _ParseError as error:
         cause = error.format_message().replace("Value error, ", "")
         cause += "" if cause.endswith((".", "?")) else "."
@@ -94,6 +117,13 @@ def _run(arguments: list[str]) -> int:
             cause += " Put quotes around a text or a path that has spaces."
         command = f"tfm {arguments[0]}" if arguments[0] in COMMANDS else "tfm"
         raise UsageError(f"{cause} See: {command} --help") from error
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    """On Windows, writing to a closed pipe fails with "Invalid argument" and names no file."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None and not getattr(error, "winerror", None)
+    return isinstance(error, BrokenPipeError)
 
 
 def _explain(error: Exception) -> str | None:
@@ -106,9 +136,10 @@ def _explain(error: Exception) -> str | None:
         )
         where = f"{error.filename}: " if error.filename else ""
         return f"{where}{error.strerror or error}. {remedy}, then try again."
-    # torch reports a failed allocation as a plain RuntimeError.
+    # torch reports a failed allocation as a RuntimeError, whose words depend on the platform.
     if isinstance(error, MemoryError) or any(
-        sign in str(error) for sign in ("out of memory", "can't allocate memory")
+        sign in str(error)
+        for sign in ("out of memory", "can't allocate memory", "not enough memory")
     ):
         return "Ran out of memory. Use a smaller model, batch or text, or close other programs."
     return None

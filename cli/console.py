@@ -1,22 +1,39 @@
 """Where output goes: results to stdout, progress and warnings to stderr."""
 
+import io
 import json
-import shlex
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
 from tfm.cli.views import theme
 from tfm.cli.views.safe import visible
+from tfm.tokenizer.common.shell import command_line as command_line
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
+
+
+def set_up_streams() -> None:
+    """Make pipes and files UTF-8 with plain line ends, unless PYTHONIOENCODING asks otherwise.
+
+    Python gives them the system's code page on Windows, which turns most scripts into "?".
+    A terminal keeps its own encoding, and shows "?" for what it lacks.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            if not (stream.isatty() or os.environ.get("PYTHONIOENCODING")):
+                stream.reconfigure(encoding="utf-8", newline="\n")
+            stream.reconfigure(errors="replace")
 
 
 def console(*, stderr: bool = False) -> "Console":
     """A console that never reads text as markup or emoji codes."""
     from rich.console import Console
 
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    # On Windows, rich takes a pipe for an old console, and would draw it a column narrower.
+    legacy = None if (sys.stderr if stderr else sys.stdout).isatty() else False
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, legacy_windows=legacy)
 
 
 def show(*renderables: "RenderableType") -> None:
@@ -49,11 +66,6 @@ def warn(message: str) -> None:
 
 def report_error(message: str) -> None:
     _say("Error: ", theme.ERROR, message)
-
-
-def command_line(*arguments: object) -> str:
-    """A tfm command, quoted so that it can be pasted into a shell."""
-    return shlex.join(["tfm", *map(str, arguments)])
 
 
 def _say(label: str, colour: str, message: str) -> None:

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import glob
 import inspect
+import os
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,6 +16,8 @@ from tfm.model.device import check_device_name
 from tfm.tokenizer.common.errors import UsageError
 
 Fields = list[dataclasses.Field[Any]]
+
+_PATH_METAVARS = ("FILE", "FOLDER", "PATH", "RUN")
 
 Model = Annotated[
     str,
@@ -50,6 +54,35 @@ def device_for(name: str, quantize: str | None) -> str:
 def examples(*commands: str) -> str:
     """The epilog of a command's help."""
     return "\n\n".join(["Examples:", *commands])
+
+
+def expand_paths(parameters: Iterable[Any], values: dict[str, Any]) -> None:
+    """Expand `~`, `*` and `?` in the values that name files, which no Windows shell does.
+
+    typer could expand every argument, but would then turn the prompt "Why?" into a file's name.
+    """
+    for parameter in parameters:
+        value = values.get(parameter.name)
+        if value and parameter.param_type_name == "argument" and parameter.nargs != 1:
+            values[parameter.name] = [path for name in value for path in _matches(name)]
+        elif isinstance(value, str | Path) and parameter.metavar in _PATH_METAVARS:
+            first, *others = _matches(value, wildcards=parameter.name != "output")
+            if others:
+                raise UsageError(
+                    f"{value} matches {1 + len(others)} files, and {parameter.opts[0]} takes one. "
+                    "Name the one that you mean."
+                )
+            values[parameter.name] = first
+
+
+def _matches(name: str | Path, wildcards: bool = True) -> list[str | Path]:
+    """The paths that a name stands for, in its own type. Without a match it stands for itself."""
+    if os.path.lexists(name):
+        return [name]
+    path = os.path.expanduser(name)  # noqa: PTH111 - Path's own fails on an unknown ~user
+    pattern = path.replace("[", "[[]")  # on Windows, brackets are ordinary characters
+    found = sorted(glob.glob(pattern, recursive=True)) if wildcards else []  # noqa: PTH207
+    return [type(name)(match) for match in found or [path]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +130,7 @@ def _flags(group: Any, fields: Fields) -> list[inspect.Parameter]:
     types = typing.get_type_hints(group)
     flags = []
     for field in fields:
-        # A switch that is off by default needs no --no-… twin.
+        # A switch that is off by default needs no --no-… form.
         names = ["--" + field.name.replace("_", "-")] if field.default is False else []
         if "flag" in field.metadata:
             names = ["--" + field.metadata["flag"]]

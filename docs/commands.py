@@ -6,7 +6,7 @@ from typing import Any
 import typer
 
 from tfm.cli.app import build_app
-from tfm.cli.help import meaning, spelling
+from tfm.cli.views.help import meaning, spelling
 
 PAGE = Path(__file__).with_name("commands.md")
 INTRODUCTION = """\
