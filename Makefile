@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test types develop test-gpu bench docs
+.PHONY: demo test types develop test-gpu test-platforms bench docs
 
 # These are written in Python, so that Windows can run them without make.
 # For another torch than the one that tfm is developed on: make test TORCH=torch
@@ -11,6 +11,12 @@ demo test types develop:
 test-gpu: develop
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m tests.benchmarks.bench_gpu
+
+# Windows under Wine and ARM under qemu; .ci/emulate says what they need. For one: ON=arm
+ON ?= windows arm
+EMULATED ?= tests/platforms tests/model/test_device.py $(wildcard tests/model/kernels)
+test-platforms:
+	for platform in $(ON); do .ci/emulate $$platform -m pytest $(EMULATED) || exit 1; done
 
 # DATA holds shakespeare/ and multi30k/; docs/performance.md says where to get them.
 # All of them take about three hours. For some: make bench DATA=data ONLY="training generation"
