@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from tfm.model.config import ModelConfig
+from tfm.model.dropout import Dropout
 from tfm.model.hooks import NO_HOOKS, HookPoints
 from tfm.model.layers import ACTIVATIONS
 from tfm.model.norms import make_norm
@@ -19,7 +20,7 @@ class Embedding(nn.Module):
         if config.segments:
             self.segments = nn.Embedding(config.segments, config.width)
         self.norm = make_norm(config) if config.embedding_norm else nn.Identity()
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(
         self,

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from tfm.model.attention import MultiHeadAttention
 from tfm.model.cache import KVCache
 from tfm.model.config import Activation, ModelConfig
+from tfm.model.dropout import Dropout
 from tfm.model.hooks import NO_HOOKS, HookPoints
 from tfm.model.masks import Mask
 from tfm.model.norms import make_norm
@@ -71,7 +72,7 @@ class Block(nn.Module):
             self.cross_attention = MultiHeadAttention(config)
         self.feed_forward_norm = make_norm(config)
         self.feed_forward = FeedForward(config)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, residual: Tensor, inputs: BlockInputs) -> Tensor:
         """The residual stream (batch, tokens, width), with this block's additions."""

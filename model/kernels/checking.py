@@ -4,16 +4,19 @@ The comparison is made on the model at hand, each time that kernels are put in. 
 readable code needs no flag: the kernel no longer agrees with it, and is set aside.
 """
 
+import contextlib
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-# Relative to the largest value in a row. Rounding in float32 stays some twenty times below this.
-TOLERANCE = 1e-4
+from tfm.model.config import ModelConfig
+
+TOLERANCE = 1e-4  # of a row's largest value; rounding in float32 stays well below it
+NOISE = 65_521  # numbers drawn for a trial weight, then repeated; a prime, so that rows differ
 
 Arguments = tuple[Any, ...]
 
@@ -27,27 +30,59 @@ class Kernel:
     owner: type[nn.Module]
     method: str
     run: Callable[..., Tensor]  # takes the module, then the method's own arguments
-    trials: Callable[[Any, Any], Iterable[Arguments]]  # (module, config) → arguments to compare on
-    covers: Callable[[Any], bool] = lambda module: True  # False for settings that it does not know
+    trials: Callable[[Any, ModelConfig], Iterable[Arguments]]  # arguments to compare the two on
+    covers: Callable[[Any, ModelConfig], bool] = lambda module, config: True
+    stand_in: Callable[[Any], nn.Module] | None = None  # a smaller module, if the real one is huge
 
-    def agrees(self, module: nn.Module, config: Any) -> bool:
+    def agrees(self, module: nn.Module, config: ModelConfig) -> bool:
         """Whether `run` gives the method's results and, in training, its gradients too."""
-        with (
-            torch.random.fork_rng(devices=[]),
-            torch.inference_mode(False),
-            torch.set_grad_enabled(module.training),
-            torch.autocast("cpu", enabled=False),
-        ):
-            torch.default_generator.manual_seed(0)
-            module = _with_random_weights(module)
-            readable = getattr(type(module), self.method)
-            try:
-                return all(
-                    same_results(readable, self.run, (module, *arguments), module.parameters())
-                    for arguments in self.trials(module, config)
-                )
-            except Exception:  # an edit may change a signature or a shape; the real pass will tell
-                return False
+        with trial(gradients=module.training):
+            module = self.stand_in(module) if self.stand_in else with_random_weights(module)
+            readable = getattr(self.owner, self.method)
+            return all(
+                same_results(readable, self.run, (module, *arguments), module.parameters())
+                for arguments in self.trials(module, config)
+            )
+        return False
+
+
+@dataclass
+class Installed:
+    """A kernel that stands in for a method of one module, as that module's own attribute."""
+
+    run: Callable[..., Tensor]
+    module: nn.Module
+
+    def __call__(self, *arguments: Any, **options: Any) -> Tensor:
+        return self.run(self.module, *arguments, **options)
+
+
+@contextlib.contextmanager
+def trial(gradients: bool) -> Iterator[None]:
+    """Compute in float32, and leave the caller's random numbers alone.
+
+    An error ends the trial, since an edit may change a signature or a shape. If the edit itself is
+    at fault, the real forward pass will raise the error again.
+    """
+    with (
+        contextlib.suppress(Exception),
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.set_grad_enabled(gradients),
+        torch.autocast("cpu", enabled=False),
+    ):
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+def set_aside(name: str, equals: str) -> str:
+    return f"The {name} kernel is set aside: it differs from {equals}, which runs instead."
+
+
+def require(condition: bool) -> None:
+    """Fail the trial."""
+    if not condition:
+        raise ArithmeticError("The kernel differs from the readable code.")
 
 
 def same_results(
@@ -57,12 +92,10 @@ def same_results(
     weights: Iterable[Tensor] = (),
 ) -> bool:
     floats = [x for x in arguments if isinstance(x, Tensor) and x.is_floating_point()]
-    inputs = [x.requires_grad_() for x in floats + list(weights)] if torch.is_grad_enabled() else []
-    expected, found = readable(*arguments), kernel(*arguments)
-    if not close(found, expected):
-        return False
-    if not inputs:
-        return True
+    inputs = [x.requires_grad_() for x in [*floats, *weights]] if torch.is_grad_enabled() else []
+    found, expected = kernel(*arguments), readable(*arguments)
+    if not inputs or not close(found, expected):
+        return close(found, expected)
     upstream = torch.randn_like(expected)
     gradients = (
         torch.autograd.grad(result, inputs, upstream, materialize_grads=True)
@@ -76,7 +109,7 @@ def close(found: Tensor, expected: Tensor, tolerance: float = TOLERANCE) -> bool
         return False
     found, expected = torch.atleast_1d(found.detach(), expected.detach())
     largest = expected.abs().amax(dim=-1, keepdim=True)
-    return bool(((found - expected).abs() <= tolerance * largest).all())
+    return bool(((found - expected).abs() <= tolerance * largest + 1e-7).all())
 
 
 def trial_vectors(width: int) -> Tensor:
@@ -84,27 +117,39 @@ def trial_vectors(width: int) -> Tensor:
     return (torch.randn(2, 4, width) + 0.3) * torch.tensor([0.003, 1, 3, 300])[:, None]
 
 
-def shallow_copy(module: Any) -> Any:
-    """The same tree of modules over the same weights. Its parts can be replaced on their own."""
+def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
+    """Whether a kernel may skip calling this module: no subclass, torch hook or replaced method."""
+    replaced = any(
+        callable(getattr(kind, name, None)) and not isinstance(value, Installed)
+        for name, value in vars(module).items()
+    )
+    hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
+    return type(module) is kind and not hooked and not replaced
+
+
+def readable_copy(module: Any) -> Any:
+    """The same tree of modules over the same weights, without kernels."""
     copied = copy.copy(module)
+    for name, value in vars(module).items():
+        if isinstance(value, Installed):
+            del vars(copied)[name]
     vars(copied)["_parameters"] = dict(module._parameters)
+    vars(copied)["_buffers"] = dict(module._buffers)
     vars(copied)["_modules"] = {
-        name: None if part is None else shallow_copy(part) for name, part in module._modules.items()
+        name: None if part is None else readable_copy(part)
+        for name, part in module._modules.items()
     }
     return copied
 
 
-def _with_random_weights(module: nn.Module) -> nn.Module:
-    """A copy on the CPU. Its own weights would not do: zeros and ones at the start hide edits."""
-    module = shallow_copy(module)
+def with_random_weights(module: Any) -> Any:
+    """A copy on the CPU. Its own weights would not do: the zeros of a new model hide any edit."""
+    module, noise = readable_copy(module), torch.randn(NOISE)
     for part in module.modules():
         for name, weight in part._parameters.items():
             if weight is not None:
+                noise = noise.roll(1009)
+                repeated = noise.repeat(weight.numel() // NOISE + 1)[: weight.numel()]
                 fan_in = weight.size(-1) if weight.dim() > 1 else 1
-                noise = torch.randn(min(weight.numel(), _NOISE)) / fan_in**0.5
-                tiled = noise.repeat(-(-weight.numel() // len(noise)))[: weight.numel()]
-                part._parameters[name] = nn.Parameter(tiled.view(weight.shape))
+                part._parameters[name] = nn.Parameter(repeated.view(weight.shape) / fan_in**0.5)
     return module
-
-
-_NOISE = 65_521  # numbers drawn for a weight, then repeated; a prime, so that no two rows match

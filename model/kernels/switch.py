@@ -1,10 +1,20 @@
-"""Puts kernels into a network, in place of the methods that they equal."""
+"""Puts kernels into a network, each in place of the method that it equals."""
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from tfm.model.kernels.checking import shallow_copy
+import torch
+from torch import Tensor, nn
+
+from tfm.model.embeddings import Embedding
+from tfm.model.kernels.attention import ATTENTION
+from tfm.model.kernels.checking import Installed, Kernel, readable_copy, set_aside
+from tfm.model.kernels.feed_forward import FEED_FORWARD
+from tfm.model.kernels.matmul import LINEAR, UNEMBED, computing_dtype
+from tfm.model.kernels.norms import LAYER_NORM, RMS_NORM
+from tfm.model.kernels.rope import ROPE
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.notices import Notify, ignore
 
@@ -21,5 +31,61 @@ def no_kernels() -> Iterator[None]:
         _enabled.reset(before)
 
 
+def kernels_enabled() -> bool:
+    return _enabled.get()
+
+
 def with_kernels(network: Transformer, notify: Notify = ignore, new_tokens: int = 0) -> Transformer:
-    return shallow_copy(network).eval()
+    """A copy for inference that shares the network's weights. `notify` hears what was set aside.
+
+    `new_tokens` is the most that a text will be decoded for. It decides whether the compiled decode
+    step is worth loading.
+    """
+    network = readable_copy(network).eval()
+    if kernels_enabled():
+        on_cpu = [LINEAR, UNEMBED] if network.device.type == "cpu" else []
+        _install(network, [ATTENTION, ROPE, RMS_NORM, LAYER_NORM, *on_cpu], notify)
+    return network
+
+
+def add_training_kernels(
+    network: Transformer, device: torch.device, dtype: torch.dtype, notify: Notify = ignore
+) -> None:
+    """Change the network itself. Its weights and their names stay as they are."""
+    kernels = [ATTENTION, ROPE, RMS_NORM, LAYER_NORM]
+    if device.type == "cpu":
+        kernels += [FEED_FORWARD] if dtype == torch.float32 else [FEED_FORWARD, LINEAR]
+    _install(network.train(), kernels, notify)
+    # Other layouts keep a float32 residual stream: pretrained models have a few huge values in it.
+    if device.type == "cpu" and dtype == torch.bfloat16 and network.config.activation == "relu2":
+        vars(network.embedding)["forward"] = Installed(_narrow_residual, network.embedding)
+
+
+def _install(network: Transformer, kernels: Sequence[Kernel], notify: Notify) -> None:
+    for kernel in kernels:
+        verdicts: dict[str, bool] = {}
+        for module in network.modules():
+            own = type(module) is kernel.owner and kernel.method not in vars(module)
+            if own and kernel.covers(module, network.config):
+                settings = _settings(module)  # modules that are set up alike are checked once
+                if settings not in verdicts:
+                    verdicts[settings] = kernel.agrees(module, network.config)
+                if verdicts[settings]:
+                    vars(module)[kernel.method] = Installed(kernel.run, module)
+        if not all(verdicts.values()):
+            notify(set_aside(kernel.name, kernel.equals))
+
+
+def _settings(module: nn.Module) -> str:
+    """All that can tell two modules of a class apart, other than their weights' values."""
+    if type(module) is nn.Linear:
+        return str(module.bias is None)
+    attributes = {name: value for name, value in vars(module).items() if not name.startswith("_")}
+    parts = [(type(part), bool(part._forward_hooks)) for part in module.children()]
+    return str([attributes, parts, [weight.shape for weight in module.parameters(recurse=False)]])
+
+
+def _narrow_residual(module: Embedding, *arguments: Any, **options: Any) -> Tensor:
+    """The readable embedding in 16 bits, which halves every later pass over the residual stream."""
+    residual = Embedding.forward(module, *arguments, **options)
+    return residual.to(computing_dtype(residual))

@@ -1,4 +1,7 @@
-"""The loss: how surprised the network is by the right tokens, in nats."""
+"""The cross-entropy loss: how surprised the network is by the right tokens, in nats.
+
+A token to which the network gave probability p costs −ln p.
+"""
 
 from contextlib import nullcontext
 
@@ -6,15 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tfm.model.kernels.loss import choose_loss
+from tfm.model.kernels.switch import add_training_kernels
 from tfm.model.training.data.batches import IGNORED, Batch
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.notices import Notify, ignore
 
-_LOGITS_AT_ONCE = 2**25
+LOGITS_AT_ONCE = 2**25  # 128 MB, where a whole batch's logits could take gigabytes
 
 
 def hidden_states(network: Transformer, batch: Batch) -> Tensor:
-    """(rows × tokens, width). Padding on the right needs no mask under a causal one."""
+    """(rows × tokens, width). Padding is on the right, where the causal mask hides it already."""
     memory = None
     if batch.source is not None:
         memory = network.encode(batch.source, batch.source_mask)
@@ -24,8 +29,12 @@ def hidden_states(network: Transformer, batch: Batch) -> Tensor:
 def token_losses(
     network: Transformer, hidden: Tensor, targets: Tensor, smoothing: float = 0.0
 ) -> Tensor:
-    """The loss at each position. Smoothing changes its gradient, but not the value shown."""
-    rows = max(1, _LOGITS_AT_ONCE // network.config.vocab_size) if hidden.is_cpu else len(hidden)
+    """The loss at each position, and 0 where the target is IGNORED.
+
+    Label smoothing spreads a share of the target over the whole vocabulary. Here it changes the
+    gradient but not the value, so that training and validation losses can be compared.
+    """
+    rows = max(1, LOGITS_AT_ONCE // network.config.vocab_size)
     losses = []
     for states, wanted in zip(hidden.split(rows), targets.split(rows), strict=True):
         log_probabilities = network.logits(states).float().log_softmax(dim=-1)
@@ -38,33 +47,39 @@ def token_losses(
     return torch.cat(losses)
 
 
-def plain_loss(network: Transformer, batch: Batch, smoothing: float = 0.0) -> Tensor:
-    """The sum over the batch's targets."""
-    hidden, targets = hidden_states(network, batch), batch.targets.flatten()
-    if hidden.is_cpu and batch.count < len(targets):  # a GPU would stall to find the rows
-        hidden, targets = hidden[targets != IGNORED], targets[targets != IGNORED]
+def summed_loss(network: Transformer, hidden: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     return token_losses(network, hidden, targets, smoothing).sum()
 
 
 class Loss(nn.Module):
-    """Batch → summed loss. It is a module so that DistributedDataParallel can wrap it."""
+    """The forward pass and the loss. It is a module so that DistributedDataParallel can wrap it."""
 
     def __init__(
         self,
         network: Transformer,
-        dtype: torch.dtype,
+        dtype: torch.dtype = torch.float32,
         *,
+        device: torch.device | None = None,
         kernels: bool = True,
         notify: Notify = ignore,
     ) -> None:
+        """`device` is where the network will train, if it has not been moved there yet."""
         super().__init__()
-        self.network = network
-        self.dtype = dtype
+        self.network, self.dtype, self.summed_loss = network, dtype, summed_loss
+        device = device or network.device
+        if kernels:
+            add_training_kernels(network, device, dtype, notify)
+            if device.type == "cpu" and dtype != torch.float16:  # whose small probabilities vanish
+                self.summed_loss = choose_loss(summed_loss, network, notify)
 
     def forward(self, batch: Batch, smoothing: float = 0.0, exact: bool = False) -> Tensor:
-        """`exact` keeps to float32, whatever the precision of training."""
+        """The sum over the batch's targets. `exact` keeps to float32, whatever `dtype` is."""
         mixed_precision = self.dtype != torch.float32 and not exact
         with (
             torch.autocast(batch.ids.device.type, self.dtype) if mixed_precision else nullcontext()
         ):
-            return plain_loss(self.network, batch, smoothing)
+            hidden, targets = hidden_states(self.network, batch), batch.targets.flatten()
+            if hidden.is_cpu and batch.count < len(targets):  # a GPU would stall to find the rows
+                scored = (targets != IGNORED).nonzero()[:, 0]
+                hidden, targets = hidden.index_select(0, scored), targets[scored]
+            return self.summed_loss(self.network, hidden, targets, smoothing)

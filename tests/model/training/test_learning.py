@@ -12,7 +12,7 @@ from tfm.model.training import lora
 from tfm.model.training.data.batches import IGNORED, Batch, MaskedText, Text
 from tfm.model.training.data.pairs import Pairs
 from tfm.model.training.data.splitting import split_some, token_halves
-from tfm.model.training.loss import plain_loss
+from tfm.model.training.loss import Loss
 from tfm.model.training.optimizer import AdamW, Muon, orthogonalise, rate_share
 
 
@@ -40,7 +40,7 @@ def test_label_smoothing_is_torchs():
     network, batch = tiny_network(), example("decoder", 9)
     logits, targets = network(batch.ids).flatten(0, 1), batch.targets.flatten()
     theirs = F.cross_entropy(logits, targets, label_smoothing=0.1, reduction="sum")
-    ours = plain_loss(network, batch, 0.1)
+    ours = Loss(network, kernels=False)(batch, 0.1)
     assert ours.item() == pytest.approx(F.cross_entropy(logits, targets, reduction="sum").item())
     assert torch.allclose(gradients(network, ours), gradients(network, theirs), atol=1e-3)
 

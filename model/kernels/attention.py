@@ -1,0 +1,108 @@
+"""Equals `MultiHeadAttention.attend_heads`, and so `attend`, in model/attention.py."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tfm.model.attention import MultiHeadAttention
+from tfm.model.config import ModelConfig
+from tfm.model.hooks import NO_HOOKS, HookPoints
+from tfm.model.kernels.checking import Arguments, Kernel, require
+from tfm.model.masks import Mask
+
+QUERY_BLOCK = 128  # smaller blocks skip more of the masked future, but make more calls
+STORED_KEYS = 512  # with more keys, storing the attention weights costs more than it saves
+STEPS = ("queries", "keys", "values", "dot_products", "scaled", "masked", "weights")
+CPU = torch.device("cpu")
+
+
+def attend_heads(
+    module: MultiHeadAttention,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Mask,
+    hook: HookPoints,
+) -> Tensor:
+    if hook and any(hook.prefix + step in hook.hooks for step in STEPS):  # which fusing skips
+        return MultiHeadAttention.attend_heads(module, queries, keys, values, mask, hook)
+    # In 16 bits, torch's fused CPU attention takes five times as long as plain products.
+    if values.is_cpu and values.dtype != torch.float32 and keys.size(2) <= STORED_KEYS:
+        return hook("mixed", in_blocks(queries, keys, values, mask))
+    return hook("mixed", fused(queries, keys, values, mask))
+
+
+def fused(queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
+    """torch's FlashAttention, which never stores the attention weights."""
+    grouped = queries.size(1) != keys.size(1)
+    if grouped and not values.is_cpu:  # few of torch's GPU kernels know grouped-query attention
+        keys, values, grouped = _repeated(keys, queries), _repeated(values, queries), False
+    inputs = (queries.to(values.dtype), keys.to(values.dtype), values)
+    if mask.is_triangle:
+        return F.scaled_dot_product_attention(*inputs, is_causal=True, enable_gqa=grouped)
+    return F.scaled_dot_product_attention(*inputs, attn_mask=mask.allowed, enable_gqa=grouped)
+
+
+def in_blocks(queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
+    """Plain products for a block of queries at a time, leaving out the keys in its future."""
+    shape, scale = queries.shape, 1 / math.sqrt(queries.size(-1))
+    # torch compiles a bf16 product for each shape, and padded batches come in many shapes.
+    dtype = values.dtype if mask.attention_mask is None else torch.float32
+    bias = torch.zeros(1, 1, mask.queries, mask.keys, dtype=dtype)
+    if mask.allowed is not None:
+        bias = bias.masked_fill(~mask.allowed, -torch.inf)
+    if len(bias) > 1:
+        bias = bias.expand(-1, shape[1], -1, -1)
+    parts = (bias, queries, _repeated(keys, queries), _repeated(values, queries))
+    bias, queries, keys, values = (part.to(dtype).flatten(0, 1) for part in parts)
+
+    blocks, end = [], 0
+    with torch.autocast("cpu", enabled=False):
+        if not mask.is_triangle or mask.queries <= QUERY_BLOCK:
+            scores = torch.baddbmm(bias, queries, keys.mT, alpha=scale)
+            return (scores.softmax(dim=-1) @ values).view(shape)
+        for block in queries.split(QUERY_BLOCK, dim=1):
+            start, end = end, end + block.size(1)
+            scores = torch.baddbmm(bias[:, start:end, :end], block, keys[:, :end].mT, alpha=scale)
+            blocks.append(scores.softmax(dim=-1) @ values[:, :end])
+    return torch.cat(blocks, dim=1).view(shape)
+
+
+def _repeated(keys: Tensor, queries: Tensor) -> Tensor:
+    group_size = queries.size(1) // keys.size(1)
+    return keys if group_size == 1 else keys.repeat_interleave(group_size, dim=1)
+
+
+def _trials(module: MultiHeadAttention, config: ModelConfig) -> Iterator[Arguments]:
+    def trial(mask: Mask, kv_heads: int = config.kv_heads, size: float = 1) -> Arguments:
+        batch = 1 if mask.attention_mask is None else len(mask.attention_mask)
+        queries = torch.randn(batch, kv_heads * module.group_size, mask.queries, config.head_width)
+        keys, values = torch.randn(2, batch, kv_heads, mask.keys, config.head_width)
+        return size * queries, keys, values, mask, NO_HOOKS
+
+    # The fused kernel makes its own causal mask, so it would miss an edit to `Mask`.
+    far = min(config.context, 8192)
+    for queries, keys in ((min(far, 512),) * 2, (min(far, 2), far)):
+        allowed = Mask(queries, keys, CPU, causal=True).allowed
+        triangle = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
+        require(allowed is None or torch.equal(allowed.expand_as(triangle), triangle))
+
+    padding = torch.arange(7) >= torch.tensor([[0], [3]])
+    yield trial(Mask(9, 9, CPU, causal=True))
+    yield trial(Mask(9, 9, CPU, causal=True), size=20)  # an edit may touch only large scores
+    yield trial(Mask(5, 7, CPU, causal=True, attention_mask=padding))
+    yield trial(Mask(5, 7, CPU, causal=False, attention_mask=padding))
+    yield trial(Mask(1, far, CPU, causal=True), kv_heads=1)  # or only distant keys
+
+
+ATTENTION = Kernel(
+    "attention",
+    "`attend` in model/attention.py",
+    MultiHeadAttention,
+    "attend_heads",
+    attend_heads,
+    _trials,
+)

@@ -1,0 +1,90 @@
+"""Equals `summed_loss` in model/training/loss.py."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tfm.model.embeddings import Head
+from tfm.model.kernels.checking import (
+    is_plain,
+    readable_copy,
+    require,
+    same_results,
+    set_aside,
+    trial,
+)
+from tfm.model.kernels.matmul import ROW_STEP, as_rows, computing_dtype
+from tfm.model.transformer import Transformer
+from tfm.tokenizer.common.notices import Notify
+
+LOGITS_AT_ONCE = 2**19  # so that they stay in the processor's cache
+TRIAL_TOKENS = 67
+
+
+SummedLoss = Callable[[Transformer, Tensor, Tensor, float], Tensor]
+
+
+def choose_loss(readable: SummedLoss, network: Transformer, notify: Notify) -> SummedLoss:
+    """The kernel, if it covers this network's head and agrees with `readable` on it."""
+    config = network.config
+    if config.prediction_layer or not is_plain(network.head, Head):
+        return readable
+    with trial(gradients=True):
+        small = readable_copy(network)
+        table = nn.Linear(config.width, TRIAL_TOKENS, bias=False)
+        (small.embedding if config.tie_embeddings else small.head).tokens = table
+        targets = torch.randint(TRIAL_TOKENS, (8,))
+        for size, smoothing in ((1, 0.0), (20, 0.1)):  # an edit may touch only large logits
+            arguments = (small, size * torch.randn(8, config.width), targets, smoothing)
+            require(same_results(readable, summed_loss, arguments, table.parameters()))
+        return summed_loss
+    notify(set_aside("loss", "the logits and the loss in model/training/loss.py"))
+    return readable
+
+
+def summed_loss(network: Transformer, hidden: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    """Every target must be a token: padding is taken out first."""
+    dtype = computing_dtype(hidden)
+    table = (network.embedding if network.config.tie_embeddings else network.head).tokens.weight
+    with torch.autocast("cpu", enabled=False):
+        return _CrossEntropy.apply(hidden.to(dtype), table.to(dtype), targets, smoothing)
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """The loss of `x · tableᵀ`, a few rows at a time, so that the logits are never all stored.
+
+    The gradient of the logits is the probabilities minus the (smoothed) targets.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, table: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        count, vocab_size = len(x), len(table)
+        x = as_rows(x)
+        targets = torch.cat([targets, targets.new_zeros(len(x) - count)])
+        x_grad = torch.zeros_like(x)
+        table_grad = torch.zeros_like(table) if ctx.needs_input_grad[1] else None
+        right = x.new_empty(len(x))  # the probability given to each target
+        step = ROW_STEP * max(2, LOGITS_AT_ONCE // vocab_size // ROW_STEP)
+        for start in range(0, len(x), step):
+            rows = slice(start, start + step)
+            error = (x[rows] @ table.T).softmax(dim=-1)
+            chosen = (torch.arange(len(error)), targets[rows])
+            right[rows] = error[chosen]
+            error[chosen] = right[rows] - (1 - smoothing)
+            if ctx.needs_input_grad[0]:
+                torch.mm(error, table, out=x_grad[rows])
+            if table_grad is not None:
+                table_grad.addmm_(error.T, x[rows])
+        if smoothing:  # the share that is spread over all tokens, without touching each logit
+            x_grad.sub_(table.mean(dim=0), alpha=smoothing)
+            if table_grad is not None:
+                table_grad.sub_(x.sum(dim=0), alpha=smoothing / vocab_size)
+        ctx.save_for_backward(x_grad[:count], table_grad)
+        return -right[:count].float().clamp_(min=1e-37).log_().sum()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
+        x_grad, table_grad = ctx.saved_tensors
+        return x_grad * grad, None if table_grad is None else table_grad * grad, None, None

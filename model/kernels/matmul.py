@@ -1,0 +1,111 @@
+"""Matrix products on a CPU. They equal `nn.Linear.forward`, and `Head.unembed` in embeddings.py."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tfm.model.config import ModelConfig
+from tfm.model.embeddings import Head
+from tfm.model.kernels.checking import Arguments, Kernel, readable_copy, trial_vectors
+
+SMALL = 1 << 16  # weights in a matrix; below this, the choice of product makes no difference
+FEW_ROWS = 64  # up to here, `_by_blocks` measured 1.2 to 2 times as fast as F.linear
+ROW_STEP = 128
+
+
+def linear(module: nn.Linear, x: Tensor) -> Tensor:
+    out = multiply(x, module.weight)
+    return out if module.bias is None else out + module.bias.to(out.dtype)
+
+
+def unembed(module: Head, x: Tensor, table: nn.Embedding | nn.Linear) -> Tensor:
+    return multiply(x, table.weight)
+
+
+def multiply(x: Tensor, weight: Tensor) -> Tensor:
+    """x · weightᵀ, by the one of torch's products that suits the shape and the processor."""
+    if computing_dtype(x) != torch.float32:
+        return from_rows(F.linear(as_rows(x.to(computing_dtype(x))), weight), x)
+    if weight.numel() < SMALL or (
+        torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
+    ):
+        return F.linear(x, weight)
+    rows = x.reshape(-1, x.size(-1))
+    if 0 < len(rows) <= FEW_ROWS:
+        return from_rows(_by_blocks(rows, weight), x)
+    if len(rows) and torch.backends.mkldnn.is_available() and _has_avx512():
+        # oneDNN is up to twice as fast as MKL here, because MKL leaves AVX-512 unused on AMD.
+        product = torch.ops.mkldnn._linear_pointwise(
+            rows.contiguous(), weight, None, "none", [], ""
+        )
+        return from_rows(product, x)
+    return F.linear(x, weight)
+
+
+def computing_dtype(x: Tensor) -> torch.dtype:
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """(…, width) → (rows, width). In 16 bits, rows of zeros are added up to a round number.
+
+    torch compiles a 16-bit product anew for each shape, so it pays to meet only a few shapes.
+    """
+    rows = x.reshape(-1, x.size(-1))
+    missing = 0 if x.dtype == torch.float32 else -len(rows) % ROW_STEP
+    return F.pad(rows, (0, 0, 0, missing)) if missing else rows
+
+
+def from_rows(rows: Tensor, like: Tensor) -> Tensor:
+    """Undoes `as_rows(like)` on a result."""
+    count = like.shape[:-1].numel()
+    return (rows if len(rows) == count else rows[:count]).view(*like.shape[:-1], rows.size(-1))
+
+
+def _by_blocks(rows: Tensor, weight: Tensor) -> Tensor:
+    """A block of the weight for each thread. BLAS would leave so thin a product to one thread."""
+    count = min(max(2, torch.get_num_threads()), len(weight))
+    whole = len(weight) // count * count
+    blocks = weight[:whole].unflatten(0, (count, -1))
+    out = torch.bmm(blocks, rows.T.expand(count, -1, -1)).flatten(0, 1)  # (outputs, rows)
+    if whole < len(weight):
+        out = torch.cat([out, weight[whole:] @ rows.T])
+    return out.T.contiguous()
+
+
+def _has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _linear_trials(module: nn.Linear, config: ModelConfig) -> list[Arguments]:
+    return [(trial_vectors(module.in_features),), (torch.randn(FEW_ROWS + 1, module.in_features),)]
+
+
+def _without_table(module: Head) -> Head:
+    module = readable_copy(module)
+    module._modules.pop("tokens", None)
+    return module
+
+
+def _unembed_trials(module: Head, config: ModelConfig) -> list[Arguments]:
+    return [(trial_vectors(config.width), nn.Linear(config.width, 67, bias=False))]
+
+
+LINEAR = Kernel(
+    "matrix product",
+    "torch's nn.Linear",
+    nn.Linear,
+    "forward",
+    linear,
+    _linear_trials,
+    stand_in=lambda module: nn.Linear(128, SMALL // 128 + 1, module.bias is not None),
+)
+UNEMBED = Kernel(
+    "unembedding",
+    "`Head.unembed` in model/embeddings.py",
+    Head,
+    "unembed",
+    unembed,
+    _unembed_trials,
+    stand_in=_without_table,
+)
