@@ -6,9 +6,7 @@
 >>> attention(model, "The dog bit the man.").weights[1, 0]           # doctest: +SKIP
 """
 
-import contextlib
 import dataclasses
-import time
 from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
@@ -20,13 +18,12 @@ from tfm.model.inference.blanks import Filled, fill_blanks
 from tfm.model.inference.completion import Completion
 from tfm.model.inference.search import search_many
 from tfm.model.inference.settings import Sampling, Search
+from tfm.model.inspection.heads import Kind
 from tfm.model.inspection.record import AttentionRecord, record_attention
-from tfm.model.probe import Kind
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import Model
-from tfm.model.training import train as sitting
-from tfm.model.training.events import Event, Events, Finished
-from tfm.model.training.request import check_new_run, check_resume
+from tfm.model.training import train as training
+from tfm.model.training.events import Event
 from tfm.model.training.settings import Settings
 from tfm.tokenizer.common.errors import TfmError, UsageError, did_you_mean
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -63,11 +60,11 @@ def train(
     `settings` are the flags of `tfm train`, such as `time="90s"` or `vocab_size=512`, with
     `start_from` for `--from`. For pairs, `files` is `[]`.
     """
-    started, folder = time.monotonic(), Path(output)
     paths = [Path(files)] if isinstance(files, str | PathLike) else [Path(file) for file in files]
-    chosen = check_new_run(paths, folder, Settings.from_values(settings), force)
-    events = sitting.start(paths, folder, chosen, force=force, started=started, notify=notify)
-    return _finish(events, folder, chosen, on_event)
+    chosen = Settings.from_values(settings)
+    events = training.train(paths, Path(output), chosen, force=force, notify=notify)
+    training.to_the_end(events, on_event)
+    return load(output, chosen.machine.device or "auto")
 
 
 def resume(
@@ -78,9 +75,9 @@ def resume(
     **settings: Any,
 ) -> Model:
     """Go on from the run's last checkpoint, and return the best model."""
-    folder, chosen = Path(run), Settings.from_values(settings)
-    check_resume(folder, chosen)
-    return _finish(sitting.resume(folder, chosen, notify=notify), folder, chosen, on_event)
+    chosen = Settings.from_values(settings)
+    training.to_the_end(training.resume(Path(run), chosen, notify=notify), on_event)
+    return load(run, chosen.machine.device or "auto")
 
 
 def load(model: Name, device: str = "auto") -> Model:
@@ -119,18 +116,3 @@ def attention(
 ) -> AttentionRecord:
     """The raw attention weights on a text: `.weights[layer, head]`, `.queries` and `.keys`."""
     return record_attention(model, text, heads=heads, kind=kind, target=target)
-
-
-def _finish(
-    events: Events,
-    folder: Path,
-    settings: Settings,
-    on_event: Callable[[Event], None] | None,
-) -> Model:
-    with contextlib.closing(events):
-        for event in events:
-            if on_event:
-                on_event(event)
-    if isinstance(event, Finished) and event.signal:
-        raise KeyboardInterrupt  # the run is saved; now the program gets its turn to stop
-    return load(folder, settings.machine.device or "auto")

@@ -12,7 +12,7 @@ from tfm.tokenizer.common.errors import TfmError, UsageError
 if TYPE_CHECKING:
     from tfm.model.storage.compression import Baseline
     from tfm.model.storage.summary import Summary
-    from tfm.model.training.record import Record
+    from tfm.model.training.recipe import Record
 
 EXAMPLES = options.examples(
     "tfm info book",

@@ -1,7 +1,7 @@
 """`tfm train`."""
 
-import os
-import time
+import contextlib
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +18,6 @@ from tfm.model.training.settings import (
     Settings,
 )
 from tfm.tokenizer.common.errors import UsageError
-from tfm.tokenizer.common.notices import ignore
 from tfm.tokenizer.readers.settings import ReadSettings
 
 EXAMPLES = options.examples(
@@ -53,42 +52,30 @@ def command(
     reading: ReadSettings,
 ) -> None:
     """Train a Transformer on a text or on pairs of texts, or fine-tune one."""
-    started = time.monotonic()
-    leads = os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
-    notify = note if leads else ignore
+    from tfm.model.training import train
+    from tfm.model.training.events import AnotherRankError
+
     settings = Settings(data, reading, run, model, learning, machine)
     if config is not None:
-        settings = settings.over(Settings.from_toml(config, notify).values())
+        settings = settings.over(Settings.from_toml(config, note).values())
     folder = _folder(files, output, resume)
-
-    from tfm.model.training.request import check_new_run, check_resume
-
     if resume:
-        check_resume(folder, settings)
-    else:  # under torchrun, only the leader can tell an old run from the one it is starting
-        settings = check_new_run(files or [], folder, settings, force or "WORLD_SIZE" in os.environ)
-
-    from tfm.cli import train_display
-    from tfm.model.training import train as sitting
-    from tfm.model.training.distributed import AnotherRankError
-
-    if resume:
-        events = sitting.resume(folder, settings, started=started, notify=notify)
+        events = train.resume(folder, settings, notify=note)
     else:
-        events = sitting.start(
-            files or [], folder, settings, force=force, started=started, notify=notify
-        )
+        events = train.train(files or [], folder, settings, force=force, notify=note)
+
+    from tfm.cli.views.training_progress import Progress
+
     try:
-        if not leads:
-            list(events)
-            return
-        end = train_display.Display().follow(events, summarise=not as_json)
+        with contextlib.closing(events):
+            if not train.is_main_process():
+                train.to_the_end(events)
+                return
+            end = Progress().follow(events, summarise=not as_json)
     except AnotherRankError:
         raise typer.Exit(1) from None
-    finally:
-        events.close()
     if as_json:
-        write_json(train_display.as_json(end))
+        write_json(dataclasses.asdict(end) | {"folder": str(folder), "overfitted": end.overfitted})
     if end.signal:
         raise typer.Exit(128 + end.signal)
 

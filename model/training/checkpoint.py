@@ -12,16 +12,17 @@ from tfm.model.storage import layout
 from tfm.model.storage.checks import open_tensors
 from tfm.model.storage.run import MODEL_PREFIX
 from tfm.model.storage.weights import write_tensors
+from tfm.model.training.recipe import Recipe
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import parse_json, write_file
 
 
 @dataclass
-class Tally:
+class TrainState:
     """How far a run has come."""
 
     step: int = 0
-    progress: float = 0.0
+    progress: float = 0.0  # from 0 to 1
     seconds: float = 0.0
     tokens: int = 0
     best_step: int = 0
@@ -35,23 +36,31 @@ class Tally:
             if not (absent or (type(value) in kinds and value >= 0)):
                 raise ValueError(f"{name} is {value!r}")
 
+    def progress_under(self, recipe: Recipe) -> float:
+        """The progress by a budget that may have been changed since the run was saved."""
+        if recipe.steps is not None:
+            return self.step / recipe.steps
+        if recipe.seconds is None or recipe.seconds == self.budget_seconds:
+            return self.progress
+        return min(self.progress, self.seconds / recipe.seconds)
 
-def save_checkpoint(
+
+def save(
     folder: Path,
-    tally: Tally,
+    state: TrainState,
     history: list[dict[str, Any]],
     weights: dict[str, Tensor],
-    state: dict[str, Tensor],
+    others: dict[str, Tensor],
 ) -> None:
     write_file(folder / layout.METRICS, "".join(json.dumps(row) + "\n" for row in history))
-    tensors = {MODEL_PREFIX + name: weight for name, weight in weights.items()} | state
+    tensors = {MODEL_PREFIX + name: weight for name, weight in weights.items()} | others
     # One entry, because safetensors writes several in no fixed order.
-    about = {"version": layout.VERSION} | dataclasses.asdict(tally)
+    about = {"version": layout.VERSION} | dataclasses.asdict(state)
     write_tensors(folder / layout.LAST, tensors, {"tfm": json.dumps(about)})
     (folder / layout.UNSAVED).unlink(missing_ok=True)
 
 
-def read_tally(folder: Path) -> Tally | None:
+def read_state(folder: Path) -> TrainState | None:
     """None if there is no checkpoint yet."""
     path = layout.member(folder, layout.LAST)
     if not path.exists():
@@ -60,12 +69,13 @@ def read_tally(folder: Path) -> Tally | None:
         try:
             about = dict(parse_json((file.metadata() or {})["tfm"]))
             layout.check_version(about.pop("version"), path)
-            return Tally(**about)
+            return TrainState(**about)
         except (KeyError, TypeError, ValueError) as error:
             raise TfmError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
 
 
-def read_state(folder: Path) -> dict[str, Tensor]:
+def read_trainer_tensors(folder: Path) -> dict[str, Tensor]:
+    """All but the plain model: the optimizers' state, the average and the loss scale."""
     with open_tensors(layout.member(folder, layout.LAST)) as file:
         names = file.keys()
         return {name: file.get_tensor(name) for name in names if not name.startswith(MODEL_PREFIX)}

@@ -12,7 +12,7 @@ from typing import Any
 from tfm.model.storage import layout
 from tfm.model.storage.summary import Summary
 from tfm.model.training.data.tokens import read_tokens
-from tfm.model.training.record import Record
+from tfm.model.training.recipe import Record
 from tfm.tokenizer.common.errors import TfmError
 
 # Runs whose counts of tokens differ by less than this have read the same amount. Batches of pairs

@@ -6,22 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tfm.model.config import ModelConfig
-from tfm.model.training.recipe import Execution, Recipe
-
-
-@dataclass(frozen=True)
-class DataSummary:
-    """For pairs, bytes are those of the targets, and tokens those of both sides."""
-
-    train_tokens: int
-    train_bytes: int
-    valid_tokens: int
-    valid_bytes: int
-    held_out: bool  # the validation text was taken from the end of the training text
-    train_pairs: int = 0
-    valid_pairs: int = 0
-    sources: dict[str, str] = field(default_factory=dict)  # a checksum for each path read
-    checksum: str = ""  # of the token files
+from tfm.model.training.recipe import DataSummary, Execution, Recipe
+from tfm.tokenizer.common.errors import TfmError
 
 
 @dataclass(frozen=True)
@@ -110,6 +96,10 @@ class Finished:
         """The last weights are clearly worse than the best."""
         best = max(self.bits_per_byte, self.floor_bits_per_byte)
         return self.last_bits_per_byte > 1.01 * best + 0.001
+
+
+class AnotherRankError(TfmError):
+    """Raised on ranks that have nothing to add to the message of the one that failed."""
 
 
 Event = Planned | Stepped | Stopping | Validated | Finished

@@ -1,88 +1,174 @@
-"""Fitting a recipe to the machine at hand: precision, memory and the compiler."""
+"""Fitting a recipe to the machine at hand: threads, precision, memory and the compiler."""
 
+import contextlib
+import ctypes
 import dataclasses
+import functools
 import math
 import os
+import sys
+import time
+from collections.abc import Iterator
 from typing import cast
 
 import torch
+from torch import nn
 
 from tfm.model.config import ModelConfig
-from tfm.model.device import Precision, choose_precision, free_memory
+from tfm.model.device import (
+    Precision,
+    choose_precision,
+    free_host_memory,
+    free_memory,
+    torch_dtype,
+    usable_cores,
+)
 from tfm.model.shapes import count_parameters
-from tfm.model.training.budget import bytes_per_token, fixed_bytes
-from tfm.model.training.distributed import Team
+from tfm.model.training.distributed import ProcessGroup
 from tfm.model.training.recipe import Execution, Recipe
+from tfm.model.training.scaling import bytes_per_token, fixed_bytes
 from tfm.model.training.settings import Settings
-from tfm.model.training.speed import why_not_compile
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
 
 # Compiling takes about a minute, which a GPU wins back over some ten minutes.
 COMPILE_FROM_SECONDS = 600
 COMPILE_FROM_STEPS = 10_000
+_USABLE = 0.85  # of the free memory; the rest is a margin for the estimates' error
+_TYPICAL_PAIR = 128  # tokens on both sides together, generously
 
 
-def precision_for(settings: Settings, team: Team) -> Precision:
-    return cast(Precision, settings.machine.precision or choose_precision(team.device))
+@contextlib.contextmanager
+def torch_set_up(threads: int | None, device: torch.device) -> Iterator[None]:
+    """Set torch up for training, and afterwards put back what a calling program had chosen."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads or usable_cores())
+        if device.type == "cuda":
+            # torch.compile in 2.9 and 2.10 fails unless TF32 was turned on by this older flag.
+            # Reading that flag can raise, so the newer one tells what to put back.
+            matmul = torch.backends.cuda.matmul
+            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            stack.callback(setattr, matmul, "allow_tf32", matmul.fp32_precision == "tf32")
+            matmul.allow_tf32 = True
+        _keep_freed_memory()
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        yield
+
+
+def precision_for(settings: Settings, group: ProcessGroup) -> Precision:
+    return cast(Precision, settings.machine.precision or choose_precision(group.device))
 
 
 def plan_execution(
-    config: ModelConfig, recipe: Recipe, settings: Settings, team: Team, notify: Notify
+    config: ModelConfig, recipe: Recipe, settings: Settings, group: ProcessGroup, notify: Notify
 ) -> Execution:
     """Raises if the model cannot fit, before anything of its size is allocated."""
     machine = settings.machine
-    sharing = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if team.device.type == "cpu" else 1
-    free = 0.85 * free_memory(team.device) / sharing
+    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # they share the main memory
+    free = _USABLE * free_memory(group.device) / (local_ranks if group.device.type == "cpu" else 1)
+    if group.device.type == "cuda":
+        _check_main_memory(config, recipe, local_ranks)
     fixed = fixed_bytes(config, bool(recipe.lora))
-    fsdp = team.size > 1 and (fixed > free / 2 if machine.fsdp is None else machine.fsdp)
+    fsdp = group.size > 1 and (fixed > free / 2 if machine.fsdp is None else machine.fsdp)
     if machine.fsdp and not fsdp:
         notify("--fsdp has no effect on one process. Start several with torchrun.")
-    room = free - fixed / (team.size if fsdp else 1)
-    row = 128 if recipe.task == "pairs" else recipe.window
+    room = free - fixed / (group.size if fsdp else 1)
+    row = _TYPICAL_PAIR if recipe.task == "pairs" else recipe.window
     recomputing = machine.checkpoint_activations
     if recomputing is None:
         recomputing = row * bytes_per_token(config, row, False) > room
     per_token = bytes_per_token(config, row, recomputing)
     if row * per_token > room:
         raise TfmError(_too_large(config, recipe, free - room + row * per_token, free))
-    needed = math.ceil(recipe.batch_tokens / team.size / (room // (row * per_token) * row))
+    needed = math.ceil(recipe.batch_tokens / group.size / (room // (row * per_token) * row))
     accumulate = max(needed, settings.learning.accumulate or 1)
     if accumulate > (settings.learning.accumulate or 1):
         notify(f"Each step is split into {accumulate:,} passes, to fit in the free memory.")
     return Execution(
-        device=str(team.device),
-        precision=precision_for(settings, team),
+        device=str(group.device),
+        precision=precision_for(settings, group),
         threads=torch.get_num_threads(),
-        ranks=team.size,
+        ranks=group.size,
         accumulate=accumulate,
-        compile=_should_compile(recipe, machine.compile, team, notify),
+        compile=_should_compile(recipe, machine.compile, group, notify),
         checkpoint_activations=recomputing,
         fsdp=fsdp,
+        kernels=machine.kernels is not False,
     )
 
 
-def agreed(how: Execution, team: Team) -> Execution:
+def agreed(execution: Execution, group: ProcessGroup) -> Execution:
     """Ranks see different free memory, yet must all split a step in the same way."""
-    accumulate, recomputing, fsdp = team.highest(
-        how.accumulate, how.checkpoint_activations, how.fsdp
+    accumulate, recomputing, fsdp = group.max(
+        execution.accumulate, execution.checkpoint_activations, execution.fsdp
     )
     return dataclasses.replace(
-        how, accumulate=int(accumulate), checkpoint_activations=bool(recomputing), fsdp=bool(fsdp)
+        execution,
+        accumulate=int(accumulate),
+        checkpoint_activations=bool(recomputing),
+        fsdp=bool(fsdp),
     )
 
 
-def _should_compile(recipe: Recipe, asked: bool | None, team: Team, notify: Notify) -> bool:
-    long = (recipe.seconds or 0) >= COMPILE_FROM_SECONDS or (
-        recipe.steps or 0
-    ) >= COMPILE_FROM_STEPS
+def matmul_speed(device: torch.device, precision: Precision, seconds: float = 0.03) -> float:
+    """Operations a second in large matrix products: the best of a few tries."""
+    size = 512 if device.type == "cpu" else 4096
+    matrix = torch.ones(size, size, device=device, dtype=torch_dtype(precision))
+    times: list[float] = []
+    while len(times) < 3 or sum(times[1:]) < seconds:
+        started = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()  # reading a number waits for a GPU to finish
+        times.append(time.perf_counter() - started)
+    return 2 * size**3 / min(times)
+
+
+def wrap_blocks(blocks: list[nn.Module], execution: Execution) -> None:
+    """Recompute or compile each block, if asked. The weights keep their names either way."""
+    for block in blocks:
+        if execution.checkpoint_activations:
+            from torch.utils.checkpoint import checkpoint
+
+            block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
+        if execution.compile:
+            block.compile()
+
+
+def _check_main_memory(config: ModelConfig, recipe: Recipe, ranks: int) -> None:
+    """A GPU's memory is not all that counts: each rank copies the whole state out to save it."""
+    copies = 2 if recipe.lora else 3 + bool(recipe.average)  # weights, optimizer state, average
+    needed, free = 4 * copies * count_parameters(config) * ranks, free_host_memory()
+    if needed > free:
+        raise TfmError(
+            f"Saving {count_parameters(config):,} parameters takes about {needed / 1e9:,.1f} GB of "
+            f"main memory beside the GPU's, and {free / 1e9:,.1f} GB are free. Close other "
+            "programs, or choose a smaller model."
+        )
+
+
+def _should_compile(
+    recipe: Recipe, asked: bool | None, group: ProcessGroup, notify: Notify
+) -> bool:
+    seconds, steps = recipe.seconds or 0, recipe.steps or 0
+    long = seconds >= COMPILE_FROM_SECONDS or steps >= COMPILE_FROM_STEPS
     # Batches of pairs change shape at every step, which would keep the compiler busy.
-    repays = team.device.type == "cuda" and long and recipe.task != "pairs"
+    repays = group.device.type == "cuda" and long and recipe.task != "pairs"
     if not (repays if asked is None else asked):
         return False
-    if problem := why_not_compile(team.device):
+    if problem := _why_not_compile(group.device):
         notify(f"torch.compile does not work here, so training goes on without it. ({problem})")
     return problem is None
+
+
+def _why_not_compile(device: torch.device) -> str | None:
+    """The first line of torch.compile's complaint about this machine, if it has one."""
+    try:
+        torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
+    except Exception as error:  # it has many ways to fail, and each means the same to us
+        return str(error).strip().partition("\n")[0][:200]
+    return None
 
 
 def _too_large(config: ModelConfig, recipe: Recipe, needed: float, free: float) -> str:
@@ -97,6 +183,17 @@ def _too_large(config: ModelConfig, recipe: Recipe, needed: float, free: float) 
     for width in (2048, 1024, 512, 256, 128, 64):
         small = ModelConfig(config.vocab_size, context, width, layers, width // 64)
         cost = fixed_bytes(small, False) + context * bytes_per_token(small, context, False)
-        if width <= max(64, config.width) and 2.5 * cost < free:
+        if width <= max(64, config.width) and 2.5 * cost < free:  # with room for a larger batch
             return f"{problem} This fits: --width {width} --layers {layers} --context {context}"
     return f"{problem} Close other programs, or lower --vocab-size."
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and faulting them in again each step is slow."""
+    if sys.platform == "linux":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        with contextlib.suppress(AttributeError, OSError):
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(trim_threshold, 2**30)
+            mallopt(top_pad, 2**24)
+            mallopt(mmap_threshold, 2**28)

@@ -1,10 +1,9 @@
-"""The training loop, which is the same for text, blanks and pairs, and for one device or many."""
+"""The training loop: take a step (trainer.py), then report, validate, save or stop as is due."""
 
+import contextlib
 import dataclasses
 import math
 import statistics
-import time
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,20 +11,23 @@ import torch
 from torch import Tensor
 
 from tfm.model.storage import layout
+from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import Model, load_run, save_weights
 from tfm.model.storage.weights import build_network
-from tfm.model.training.checkpoint import Tally, save_checkpoint
-from tfm.model.training.clock import Clock, crossed
-from tfm.model.training.data.batches import Dataset
-from tfm.model.training.distributed import AnotherRankError
-from tfm.model.training.events import Events, Example, Finished, Stepped, Stopping, Validated
-from tfm.model.training.metrics import Journal
-from tfm.model.training.settings import MachineSettings
-from tfm.model.training.signals import deferred_signals
-from tfm.model.training.trainer import Learner
+from tfm.model.training import checkpoint
+from tfm.model.training.clock import Clock, Stopwatch, crossed, deferred_signals
+from tfm.model.training.data.datasets import bits_per_nat, open_dataset
+from tfm.model.training.distributed import ProcessGroup
+from tfm.model.training.events import Events, Finished, Planned, Stepped, Stopping, Validated
+from tfm.model.training.execution import agreed, plan_execution
+from tfm.model.training.initialise import initial_weights
+from tfm.model.training.metrics import MetricsLog, logged_to_tensorboard
+from tfm.model.training.recipe import Record
+from tfm.model.training.settings import Settings
+from tfm.model.training.trainer import Trainer
 from tfm.model.training.validation import Validation
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.tokenizer import Tokenizer
+from tfm.tokenizer.common.notices import Notify
 
 
 class Due(NamedTuple):
@@ -35,126 +37,188 @@ class Due(NamedTuple):
     validate: bool  # on schedule, so the weights may become the best
     save: bool
     stop: bool
-    signal: int  # that asked for the stop, or 0
+    signal: int  # the signal that asked for the stop, or 0
 
 
-@dataclass
 class Loop:
-    folder: Path
-    learner: Learner
-    tokenizer: Tokenizer
-    data: Dataset
-    validation: Validation
-    tally: Tally
-    journal: Journal
-    clock: Clock
-    machine: MachineSettings
-    _unread: list[Tensor] = field(default_factory=list)  # losses since the last report
+    """Trains the run in `folder`, from its last checkpoint or, without one, from the start."""
 
-    def __post_init__(self) -> None:
-        self.recipe, self.team = self.learner.recipe, self.learner.team
+    def __init__(
+        self,
+        folder: Path,
+        settings: Settings,
+        group: ProcessGroup,
+        stopwatch: Stopwatch,
+        notify: Notify,
+    ) -> None:
+        self.folder, self.machine, self.group, self.notify = folder, settings.machine, group, notify
+        with group.together():
+            if not (folder / layout.CONFIG).is_file():
+                raise TfmError(f"Rank {group.rank} cannot see {folder}. Put it on a shared disk.")
+            self.config = layout.read_config(folder)
+            self.record = record = Record.of(folder, self.config)
+            self.recipe = recipe = record.recipe
+            self.tokenizer = layout.read_tokenizer(folder, self.config)
+            self.state = state = checkpoint.read_state(folder) or checkpoint.TrainState()
+            execution = plan_execution(self.config.model, recipe, settings, group, notify)
+        self.execution = agreed(execution, group)
+        state.progress, state.budget_seconds = state.progress_under(recipe), recipe.seconds
 
-    def run(self) -> Events:
+        self.data = open_dataset(folder, "train", record, self.tokenizer)
+        self.validation = Validation(open_dataset(folder, "valid", record, self.tokenizer), recipe)
+        self.log = MetricsLog(
+            rows=[row for row in layout.read_metrics(folder) if 0 < state.step >= row["step"]],
+            bits_per_nat={
+                "train": bits_per_nat(self.data, record.data.train_bytes),
+                "valid": bits_per_nat(self.validation.data, record.data.valid_bytes),
+            },
+        )
+        self.clock = Clock(recipe, state, stopwatch)
+
+    def run(self, base: Model | None = None) -> Events:
+        """`base` is the model to fine-tune, if it has been loaded already."""
+        yield Planned(
+            self.folder,
+            self.config.model,
+            self.recipe,
+            self.execution,
+            self.record.data,
+            self.state.step,
+            list(self.log.rows),
+        )
+        self.trainer = self._make_trainer(base)
+        del base
+        with contextlib.closing(self._train()) as events:
+            if self.machine.tensorboard and self.group.is_main:
+                yield from logged_to_tensorboard(events, self.folder, self.state.step)
+            else:
+                yield from events
+
+    def _train(self) -> Events:
+        state = self.state
+        losses: list[Tensor] = []  # they stay on the device until the next report
         with deferred_signals() as signals:
-            if self.recipe.start_from and self.tally.best_loss is None:
+            if self.recipe.start_from and state.best_loss is None:
                 yield self._validate_and_save(scheduled=True)  # the figure to beat
-            self.clock.begin(self.tally)
+            self.clock.begin(state)
             while True:
-                self._step()
-                due = self._agree(signals)
+                loss, batch = self.trainer.step(self.data, state.step + 1, state.progress)
+                state.step, state.tokens = state.step + 1, state.tokens + batch.size
+                losses.append(loss)
+
+                due = self._whats_due(signals)
                 if due.signal:
-                    yield Stopping(self.tally.step)
+                    yield Stopping(state.step)
                 if due.report:
-                    yield self._report(log=due.save)
+                    yield from self._report(losses, log=due.save)
+                    losses = []
                 if due.save:
                     yield self._validate_and_save(scheduled=due.validate)
                 if due.stop:
                     break
-        if self.team.leads:
-            yield self._finish(due.signal or None)
+        if self.group.is_main:
+            # A signal may also have come during the last save.
+            yield self._finish(max([due.signal, *signals]) or None)
 
-    def _step(self) -> None:
-        recipe, tally = self.recipe, self.tally
-        number = tally.step + 1
-        window, splits = recipe.window_at(number, tally.progress), recipe.splits_at(tally.progress)
-        batch = self.data.batch(recipe.seed, tally.step, recipe.batch_tokens, window, splits)
-        self._unread.append(self.learner.step(batch, number, tally.progress))
-        tally.step, tally.tokens = number, tally.tokens + batch.size
-
-    def _agree(self, signals: list[int]) -> Due:
-        """Each rank has its own clock and signals, yet all must do the same next."""
-        tally, clock, before = self.tally, self.clock, self.tally.progress
-        own = (clock.progress(tally.step), clock.report_is_due(), clock.save_is_due())
-        timing = own if self.team.leads else (0, 0, 0)
-        tally.progress, report, save, signal = self.team.highest(*timing, max(signals, default=0))
-        tally.seconds = clock.seconds
-        if self.machine.eval_every:
-            validate = tally.progress >= 1 or tally.step % self.machine.eval_every == 0
+    def _make_trainer(self, base: Model | None) -> Trainer:
+        folder, recipe = self.folder, self.recipe
+        if self.state.step:
+            weights = load_run(folder, "last").network.state_dict()
+        elif recipe.start_from:
+            base = base or load_model(recipe.start_from, "cpu", self.notify)
+            weights = base.network.state_dict()
         else:
-            validate = tally.progress >= 1 or crossed(
-                before, tally.progress, self.validation.rounds
-            )
-        stop = tally.progress >= 1 or signal > 0 or tally.step == self.machine.stop_after
+            weights = initial_weights(self.config.model, recipe.seed)
+        network = build_network(self.config.model, weights)
+        trainer = Trainer(network, recipe, self.execution, self.group, self.notify)
+        if self.state.step:
+            try:
+                trainer.load_state_dict(weights, checkpoint.read_trainer_tensors(folder))
+            except (KeyError, RuntimeError) as error:
+                raise TfmError(
+                    f"{folder / layout.LAST} lacks a tensor or has one of the wrong shape "
+                    f"({error}). Restore it from a copy, or train on from its weights with "
+                    f"--from {folder}@last."
+                ) from error
+        return trainer
+
+    def _whats_due(self, signals: list[int]) -> Due:
+        """All ranks must do the same next, so they follow rank 0's clock and anyone's signal."""
+        state, clock, before = self.state, self.clock, self.state.progress
+        own = (clock.progress(state.step), clock.report_is_due(), clock.save_is_due())
+        timing = own if self.group.is_main else (0, 0, 0)
+        state.progress, report, save, signal = self.group.max(*timing, max(signals, default=0))
+        state.seconds = clock.seconds
+        if self.machine.eval_every:
+            on_schedule = state.step % self.machine.eval_every == 0
+        else:
+            on_schedule = crossed(before, state.progress, self.validation.rounds)
+        validate = on_schedule or state.progress >= 1
+        stop = state.progress >= 1 or signal > 0 or state.step == self.machine.stop_after
         saving = bool(save) or validate or stop
         return Due(bool(report) or saving, validate, saving, stop, int(signal))
 
-    def _report(self, log: bool) -> Stepped:
-        tally = self.tally
-        losses, self._unread = self.team.sum(torch.stack(self._unread)).tolist(), []
-        for number, loss in enumerate(losses, start=tally.step - len(losses) + 1):
-            self._require_finite(loss, number)
-        speed = self.clock.report(tally, self.validation.size)
-        loss = self.journal.add_training(tally, losses, speed, now=log)
-        bits = loss * self.journal.bits_per_nat["train"]
-        return Stepped(tally.step, tally.progress, self.clock.seconds_left(), speed, loss, bits)
+    def _report(self, unread: list[Tensor], log: bool) -> Events:
+        state, scaler = self.state, self.trainer.scaler
+        losses = self.group.sum(torch.stack(unread)).tolist()
+        if scaler.enabled and not scaler.is_stuck:  # such steps were skipped, and did no harm
+            losses = list(filter(math.isfinite, losses))
+        for step, loss in enumerate(losses, start=state.step - len(losses) + 1):
+            self._require_finite(loss, step)
+        speed = self.clock.report(state, self.validation.size)
+        if losses:
+            loss = self.log.add_training(state, losses, speed, now=log)
+            bits = loss * self.log.bits_per_nat["train"]
+            yield Stepped(state.step, state.progress, self.clock.seconds_left(), speed, loss, bits)
 
     def _validate_and_save(self, scheduled: bool) -> Validated:
         """Only `scheduled` weights compete to be the best, or a pause could change which are."""
-        tally, began = self.tally, time.monotonic()
-        loss = self.learner.score(self.validation.batches) / self.validation.count
-        self._require_finite(loss, tally.step)
-        self.journal.add_validation(tally, loss)
-        is_best = scheduled and (tally.best_loss is None or loss < tally.best_loss)
+        state, began = self.state, self.clock.seconds
+        loss = self.trainer.score(self.validation.batches) / self.validation.count
+        self._require_finite(loss, state.step)
+        self.log.add_validation(state, loss)
+        is_best = scheduled and (state.best_loss is None or loss < state.best_loss)
         if is_best:
-            tally.best_step, tally.best_loss = tally.step, loss
-        weights, state = self.learner.snapshot()
-        examples: list[Example] = []
-        if self.team.leads:
-            if is_best or tally.best_loss is None:
+            state.best_step, state.best_loss = state.step, loss
+        weights, others = self.trainer.state_dict()
+        examples = []
+        if self.group.is_main:
+            if is_best or state.best_loss is None:
                 save_weights(self.folder, weights)
-            if tally.step:
-                save_checkpoint(self.folder, tally, self.journal.rows, weights, state)
+            if state.step:
+                checkpoint.save(self.folder, state, self.log.rows, weights, others)
             if self.recipe.task == "pairs":
-                network = build_network(self.learner.network.config, weights)
+                network = build_network(self.config.model, weights)
                 examples = self.validation.translations(Model(network, self.tokenizer))
-        self.clock.saved(time.monotonic() - began)
-        bits = loss * self.journal.bits_per_nat["valid"]
-        return Validated(tally.step, loss, bits, is_best, examples)
+        self.clock.saved(self.clock.seconds - began)
+        return Validated(state.step, loss, loss * self.log.bits_per_nat["valid"], is_best, examples)
 
     def _require_finite(self, loss: float, step: int) -> None:
         if math.isfinite(loss):
             return
-        if not self.team.leads:
-            raise AnotherRankError("The loss became NaN; rank 0 says more.")
         saved = (self.folder / layout.BEST).exists()
         kept = "The last good weights are kept" if saved else "No weights had been saved yet"
-        raise TfmError(
+        remedy = f"Train a new run with a lower --lr than {self.recipe.lr:g}."
+        if self.trainer.scaler.enabled:
+            remedy = f"fp16 keeps overflowing, so try --precision float32. Or: {remedy}"
+        raise self.group.error(
             f"The loss became NaN at step {step:,}, so training stopped. {kept} in {self.folder}. "
-            f"Train a new run with a lower --lr than {self.recipe.lr:g}."
+            + remedy
         )
 
     def _finish(self, signal: int | None) -> Finished:
-        tally, scale = self.tally, self.journal.bits_per_nat["valid"]
-        valid, train = self.journal.curve("valid"), self.journal.curve("train")
-        loss = valid[-1][1] / scale if tally.best_loss is None else tally.best_loss
+        state, scale = self.state, self.log.bits_per_nat["valid"]
+        valid = self.log.curve("valid")
+        train = self.log.curve("train") or valid  # if fp16 has skipped every step so far
+        loss = valid[-1][1] / scale if state.best_loss is None else state.best_loss
         finished = Finished(
             folder=self.folder,
-            complete=tally.progress >= 1,
-            step=tally.step,
+            complete=state.progress >= 1,
+            step=state.step,
             seconds=self.clock.seconds,
-            tokens=tally.tokens,
-            epochs=tally.tokens / len(self.data.tokens),
-            best_step=tally.step if tally.best_loss is None else tally.best_step,
+            tokens=state.tokens,
+            epochs=state.tokens / len(self.data.tokens),
+            best_step=state.step if state.best_loss is None else state.best_step,
             loss=loss,
             bits_per_byte=loss * scale,
             last_bits_per_byte=valid[-1][1],
@@ -166,8 +230,9 @@ class Loop:
         )
         if not finished.complete:
             return finished
+        del self.trainer  # frees its memory before the best weights are loaded
         model = load_run(self.folder)
-        model.network.to("cpu" if self.learner.how.fsdp else self.team.device)
+        model.network.to("cpu" if self.execution.fsdp else self.group.device)
         examples = self.validation.closing_examples(model)
         scores = self.validation.scores(model, lambda: self.clock.spare_seconds)
         seconds = self.clock.seconds

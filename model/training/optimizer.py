@@ -4,15 +4,17 @@ These are not `torch.optim` classes because making one of those imports torch's 
 takes as long as a short run's training, and its Muon handles one matrix at a time.
 """
 
+import contextlib
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from tfm.model.training.shards import local, own_rows, whole
+from tfm.model.training.distributed import gather, local, own_rows
 
 # Each round maps every singular value s to a·s + b·s³ + c·s⁵. Steep rounds lift the small
 # values, and a gentler one gathers them all near 1. More rounds trained no better.
@@ -56,8 +58,8 @@ class Muon:
     rate: float
     decay: float
     dtype: torch.dtype = torch.float32
-    momentum: float = 0.9
-    row_beta: float = 0.95
+    momentum: float = 0.9  # below the usual 0.95, which lags in runs of a few hundred steps
+    row_beta: float = 0.95  # how slowly each row's typical size is forgotten
 
     def __post_init__(self) -> None:
         self._like = next(iter(self.weights.values()))
@@ -68,15 +70,15 @@ class Muon:
             "row_power": dict(zip(self.weights, self._row_power, strict=True)),
         }
 
-    def step(self, number: int, rate_share: float) -> None:
+    def step(self, step: int, rate_share: float) -> None:
         gradients = torch.stack(_gradients(self.weights))
         self._velocity.lerp_(gradients, 1 - self.momentum)
         ahead = gradients.lerp_(self._velocity, self.momentum).to(self.dtype)  # Nesterov
-        update = orthogonalise(whole(ahead, self._like, dim=1))
+        update = orthogonalise(gather(ahead, self._like, dim=1))
         update = own_rows(update, self._like, dim=1).float()
 
         self._row_power.lerp_((update * update).sum(dim=2, keepdim=True), 1 - self.row_beta)
-        update *= (self._row_power / (1 - self.row_beta**number) + 1e-12).rsqrt()
+        update *= (self._row_power / (1 - self.row_beta**step) + 1e-12).rsqrt()
 
         rate, weights = self.rate * rate_share, [local(w) for w in self.weights.values()]
         torch._foreach_mul_(weights, 1 - rate * self.decay)
@@ -90,14 +92,14 @@ class AdamW:
     weights: Weights
     rate: float
     decay: float
-    betas: tuple[float, float] = (0.9, 0.98)
+    betas: tuple[float, float] = (0.9, 0.98)  # with `eps` below, those of the 2017 paper
 
     def __post_init__(self) -> None:
         self.state = {"mean": _zeros_like(self.weights), "power": _zeros_like(self.weights)}
 
-    def step(self, number: int, rate_share: float) -> None:
+    def step(self, step: int, rate_share: float) -> None:
         weights = [local(weight) for weight in self.weights.values()]
-        steps_so_far = torch.full((len(weights),), number - 1.0, device=weights[0].device)
+        steps_so_far = torch.full((len(weights),), step - 1.0, device=weights[0].device)
         adamw(
             weights,
             _gradients(self.weights),
@@ -138,11 +140,72 @@ def make_optimizers(
     return [optimizer for optimizer in optimizers if optimizer.weights]
 
 
-def rate_share(schedule: str, number: int, warmup: int, progress: float) -> float:
-    """The share of the highest rate that step `number` (from 1) takes, `progress` into the run."""
-    rising = min(1.0, number / max(warmup, 1))
+def rate_share(schedule: str, step: int, warmup: int, progress: float) -> float:
+    """The share of the highest rate that step `step` (from 1) takes, `progress` into the run."""
+    rising = min(1.0, step / max(warmup, 1))
     if schedule == "inverse-root":  # the 2017 paper's
-        return min(rising, math.sqrt(max(warmup, 1) / number))
+        return min(rising, math.sqrt(max(warmup, 1) / step))
     if schedule == "linear":  # flat for the first 30% of the run, then down to zero
         return rising * min(1.0, (1 - progress) / 0.7)
     return rising
+
+
+class WeightAverage:
+    """A moving average of the weights, which is less noisy than the last step's weights.
+
+    It remembers about the last `share` of the steps so far, so it needs no known end.
+    """
+
+    EVERY = 4  # steps; neighbouring ones hardly differ
+
+    def __init__(self, weights: Weights, share: float) -> None:
+        self.weights, self.share = weights, share
+        self.means = {name: local(weight).clone() for name, weight in weights.items() if share}
+
+    def update(self, step: int) -> None:
+        memory = self.share * step
+        if self.means and (step % self.EVERY == 0 or memory <= self.EVERY):
+            weights = [local(weight) for weight in self.weights.values()]
+            torch._foreach_lerp_(list(self.means.values()), weights, min(1, self.EVERY / memory))
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        """Inside the block, the weights hold their averages."""
+        trained = {name: local(self.weights[name]).clone() for name in self.means}
+        for name, mean in self.means.items():
+            local(self.weights[name]).copy_(mean)
+        yield
+        for name, weight in trained.items():
+            local(self.weights[name]).copy_(weight)
+
+
+class LossScaler:
+    """In fp16 small gradients round to zero, so the loss is scaled up first.
+
+    As in torch's GradScaler, an overflow skips the step and halves the scale, which then grows.
+    """
+
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+        self.scale = 1024.0 if enabled else 1.0
+        self._skipped_in_a_row = 0
+
+    @property
+    def is_stuck(self) -> bool:
+        """Twenty halvings have not helped, so the scale is not the trouble."""
+        return self._skipped_in_a_row >= 20
+
+    def overflowed(self, gradient_norm: Tensor) -> bool:
+        """Whether to skip this step. Only fp16 waits for the GPU to say."""
+        if not self.enabled:
+            return False
+        finite = bool(gradient_norm.isfinite())
+        self._skipped_in_a_row = 0 if finite else self._skipped_in_a_row + 1
+        # It doubles in 1,000 steps. Rounding to the stored float32 keeps resuming exact.
+        self.scale = float(torch.tensor(self.scale * (2 ** (1 / 1000) if finite else 0.5)))
+        return not finite
+
+    def resume(self, scale: float) -> None:
+        """A run that was saved in another precision has stored 1, which is no use to fp16."""
+        if self.enabled and scale > 1:
+            self.scale = scale

@@ -20,6 +20,7 @@ from tfm.tokenizer.common.flags import flag
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.settings import ReadSettings
 
+DEFAULT_SECONDS = 120.0
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _LARGEST = 2**62  # so that every count fits in 64 bits
 
@@ -206,6 +207,7 @@ class MachineSettings(_Group):
     device: str | None = _setting("auto, cpu, cuda, cuda:N or mps.", "NAME")
     precision: str | None = _choice("What to multiply in.", get_args(Precision))
     threads: int | None = _count("CPU threads. Default: one for each core.", below=1025)
+    kernels: bool | None = _setting("--no-kernels runs the readable code alone, more slowly.")
     compile: bool | None = _setting("Use torch.compile. Default: on CUDA, for long runs.")
     checkpoint_activations: bool | None = _setting("Recompute activations, to save memory.")
     fsdp: bool | None = _setting("Under torchrun, shard the model over the devices.")

@@ -1,164 +1,190 @@
-"""One sitting of training. A new run is planned, and then taken up just like an old one."""
+"""The way into training, for the command line and the Python API alike.
+
+    train.py     checks the request, and claims the run's folder
+    plan.py      prepares the data (data/), and chooses the model (scaling.py) and recipe.py
+    loop.py      repeats the step, and validates and saves
+    trainer.py   the step itself: batch, forward, loss, backward, clip, optimizer step
+
+A new run is written to its folder, and then trained from there just as a resumed one is.
+"""
 
 import contextlib
-import time
-from collections.abc import Iterator, Sequence
+import importlib.util
+import os
+import signal
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from torch import Tensor
-
 from tfm.model.storage import layout
-from tfm.model.storage.loading import load_model
-from tfm.model.storage.run import Model, load_run
-from tfm.model.storage.weights import build_network
-from tfm.model.training import resuming, tensorboard
-from tfm.model.training.checkpoint import Tally, read_state, read_tally
-from tfm.model.training.clock import Clock
-from tfm.model.training.data.batches import Dataset, Text
-from tfm.model.training.data.pairs import Pairs
-from tfm.model.training.data.splitting import token_halves
-from tfm.model.training.data.tokens import SPLITS, Split, read_tokens
-from tfm.model.training.distributed import Team, join_team
-from tfm.model.training.evaluation import SCORED_MASK_SHARE, text_dataset
-from tfm.model.training.events import Events, Planned
-from tfm.model.training.execution import agreed, plan_execution
+from tfm.model.storage.locate import split_checkpoint
+from tfm.model.storage.overwrite import RUN, check_folder
+from tfm.model.training.clock import Stopwatch
+from tfm.model.training.events import Event, Events, Finished
 from tfm.model.training.folder import locked
-from tfm.model.training.initialise import initial_weights
-from tfm.model.training.loop import Loop
-from tfm.model.training.metrics import Journal
-from tfm.model.training.planning import plan_run
-from tfm.model.training.recipe import Recipe
-from tfm.model.training.record import Record
-from tfm.model.training.request import check_output
-from tfm.model.training.settings import Settings
-from tfm.model.training.speed import tuned_process
-from tfm.model.training.trainer import Learner
-from tfm.model.training.validation import Validation, bits_per_nat
-from tfm.tokenizer.common.errors import TfmError
+from tfm.model.training.recipe import Record
+from tfm.model.training.settings import PRESETS, Settings, given
+from tfm.tokenizer.bpe import END_OF_TEXT, MASK, check_vocab_size
+from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
-from tfm.tokenizer.tokenizer import Tokenizer
 
-# A model that starts from nothing learns faster from more blanks than BERT's 15%.
-_TRAINED_MASK_SHARE = 0.3
+# The settings that a resumed run takes from its first command, unless they are given again.
+_REMEMBERED = {"precision", "threads", "accumulate", "eval_every", "tensorboard", "compile"}
+_REMEMBERED |= {"checkpoint_activations", "kernels", "snapshots"}
 
 
-def start(
+def train(
     files: Sequence[Path],
     folder: Path,
     settings: Settings,
     *,
     force: bool = False,
-    started: float | None = None,
     notify: Notify = ignore,
 ) -> Events:
-    """Train a new run, with settings that `request.check_new_run` returned.
-
-    A time budget counts from `started`, a reading of `time.monotonic`.
-    """
-    started = started or time.monotonic()
-    with _opened(folder, settings) as team:
-        base = None
-        with team.together():
-            if team.leads:
-                check_output(files, folder, settings, force)  # again, now under the lock
-                base = plan_run(files, folder, settings, team, started, notify)
-        yield from _train(folder, settings, team, started, notify, base)
+    """Start a new run. Training goes on for as long as the events are read."""
+    _check_new_run(files, folder, settings)
+    if is_main_process():  # another rank could not tell an old run from the one being started
+        _check_output(files, folder, settings, force)
+    if settings.run.preset:
+        settings = settings.over(PRESETS[settings.run.preset])
+    return _run(files, folder, settings, force, notify)
 
 
-def resume(
-    folder: Path, settings: Settings, *, started: float | None = None, notify: Notify = ignore
-) -> Events:
+def resume(folder: Path, settings: Settings, *, notify: Notify = ignore) -> Events:
     """Go on from the last checkpoint, or from the start if there is none yet."""
-    started = started or time.monotonic()
-    record = Record.of(folder, layout.read_config(folder))
-    settings = resuming.with_earlier_choices(settings, record)
-    with _opened(folder, settings) as team:
-        with team.together():
-            if team.leads:
-                resuming.check_data(folder, record, notify)
-                resuming.change_budget(folder, record, settings)
-        yield from _train(folder, settings, team, started, notify)
+    _check_resume(folder, settings)
+    earlier = Record.of(folder, layout.read_config(folder)).given
+    # The run may have moved, so the only device to remember is the CPU, which every machine has.
+    kept = {k: v for k, v in earlier.items() if k in _REMEMBERED or (k, v) == ("device", "cpu")}
+    return _run(None, folder, settings.over(kept), False, notify)
 
 
-@contextlib.contextmanager
-def _opened(folder: Path, settings: Settings) -> Iterator[Team]:
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(tuned_process(settings.machine.threads))
-        team = stack.enter_context(join_team(settings.machine.device or "auto"))
-        with team.together():
-            if team.leads:
-                stack.enter_context(locked(folder))
-        yield team
-
-
-def _train(
-    folder: Path,
-    settings: Settings,
-    team: Team,
-    started: float,
-    notify: Notify,
-    base: Model | None = None,
-) -> Events:
-    with team.together():
-        if not (folder / layout.CONFIG).is_file():
-            raise TfmError(f"Rank {team.rank} cannot see {folder}. Put it on a shared disk.")
-        config = layout.read_config(folder)
-        record, tokenizer = Record.of(folder, config), layout.read_tokenizer(folder, config)
-        recipe, tally = record.recipe, read_tally(folder) or Tally()
-        how = plan_execution(config.model, recipe, settings, team, notify)
-    how = agreed(how, team)
-    tally.progress, tally.budget_seconds = resuming.progress_under(recipe, tally), recipe.seconds
-    history = [row for row in layout.read_metrics(folder) if 0 < tally.step >= row["step"]]
-    yield Planned(folder, config.model, recipe, how, record.data, tally.step, list(history))
-
-    if tally.step:
-        weights = load_run(folder, "last").network.state_dict()
-    elif recipe.start_from:
-        weights = (base or load_model(recipe.start_from, "cpu", notify)).network.state_dict()
-    else:
-        weights = initial_weights(config.model, recipe.seed)
-    learner = Learner(build_network(config.model, weights), recipe, how, team)
-    if tally.step:
-        _restore(learner, weights, folder)
-    del weights, base
-
-    train, valid = (_dataset(folder, split, recipe, tokenizer) for split in SPLITS)
-    scales = {
-        "train": bits_per_nat(train, record.data.train_bytes),
-        "valid": bits_per_nat(valid, record.data.valid_bytes),
-    }
-    events = Loop(
-        folder=folder,
-        learner=learner,
-        tokenizer=tokenizer,
-        data=train,
-        validation=Validation(valid, recipe),
-        tally=tally,
-        journal=Journal(history, scales),
-        clock=Clock(recipe, tally, started),
-        machine=settings.machine,
-    ).run()
-    logged = settings.machine.tensorboard and team.leads
+def to_the_end(events: Events, on_event: Callable[[Event], None] | None = None) -> None:
+    """Read all the events. A signal that stopped the run then takes its usual course."""
     with contextlib.closing(events):
-        yield from tensorboard.logged(events, folder, tally.step) if logged else events
+        for event in events:
+            if on_event:
+                on_event(event)
+    if isinstance(event, Finished) and event.signal:
+        if event.signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        signal.raise_signal(event.signal)
 
 
-def _restore(learner: Learner, weights: dict[str, Tensor], folder: Path) -> None:
-    try:
-        learner.restore(weights, read_state(folder))
-    except (KeyError, RuntimeError) as error:
+def is_main_process() -> bool:
+    """Under torchrun, only rank 0 has anything to show."""
+    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
+
+
+def _run(
+    files: Sequence[Path] | None, folder: Path, settings: Settings, force: bool, notify: Notify
+) -> Events:
+    """`files` is None on resuming."""
+    stopwatch, machine = Stopwatch(), settings.machine
+    notify = notify if is_main_process() else ignore
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(stopwatch.running())
+        # These import torch, which takes seconds. A wrong request is refused before that.
+        from tfm.model.training import distributed, execution, plan
+        from tfm.model.training.loop import Loop
+
+        group = stack.enter_context(distributed.process_group(machine.device or "auto"))
+        stack.enter_context(execution.torch_set_up(machine.threads, group.device))
+        base = None
+        with group.together():
+            if group.is_main:
+                stack.enter_context(locked(folder))
+                if files is None:
+                    plan.reopen_run(folder, settings, notify)
+                else:
+                    _check_output(files, folder, settings, force)  # again, now under the lock
+                    base = plan.create_run(files, folder, settings, group, stopwatch, notify)
+        events = Loop(folder, settings, group, stopwatch, notify).run(base)
+        del base
+        yield from events
+
+
+def _check_new_run(files: Sequence[Path], folder: Path, settings: Settings) -> None:
+    _check_data(files, settings)
+    run, model = settings.run, given(settings.model)
+    _require(
+        not run.lora or bool(run.start_from), "--lora adapts a trained model. Add --from MODEL."
+    )
+    if run.start_from:
+        fixed = model.keys() - {"context", "dropout"}
+        fixed |= {name for name in ("preset", "tokenizer") if name in settings.values()}
+        _require(
+            not fixed, f"--from brings its own model and tokenizer. Leave out {_flags(fixed)}."
+        )
+        same = Path(split_checkpoint(run.start_from)[0]).resolve() == folder.resolve()
+        _require(not same, "A run cannot be fine-tuned into its own folder. Choose another -o.")
+    if "vocab_size" in model:
+        _require(not settings.data.tokenizer, "--tokenizer sets the vocabulary. Drop --vocab-size.")
+        masked = run.objective == "masked"
+        check_vocab_size(model["vocab_size"], (END_OF_TEXT, MASK) if masked else (END_OF_TEXT,))
+    if run.preset:
+        for_pairs = "encoder_layers" in PRESETS[run.preset]
+        kind = "pairs (--pairs, or --source and --target)" if for_pairs else "text"
+        _require(for_pairs != bool(files), f"--preset {run.preset} is for {kind}.")
+    _check_extras(settings)
+
+
+def _check_output(files: Sequence[Path], folder: Path, settings: Settings, force: bool) -> None:
+    data = [value for value in vars(settings.data).values() if isinstance(value, Path | str)]
+    base = split_checkpoint(settings.run.start_from or "")[0]
+    check_folder(folder, RUN, force, [*files, *data, base])
+
+
+def _check_resume(folder: Path, settings: Settings) -> None:
+    changed = settings.values().keys() - given(settings.machine).keys()
+    changed -= {"time", "steps", "accumulate"}
+    _require(not changed, f"A resumed run keeps its settings. Leave out {_flags(changed)}.")
+    _check_extras(settings)
+    if not (folder.is_dir() and layout.is_run(folder)):
         raise TfmError(
-            f"{folder / layout.LAST} lacks a tensor or has one of the wrong shape ({error}). "
-            f"Restore it from a copy, or train on from its weights with --from {folder}@last."
-        ) from error
+            f"{folder} holds no run to resume. Check the path, or start one with: "
+            f"tfm train FILE -o {folder}"
+        )
 
 
-def _dataset(folder: Path, split: Split, recipe: Recipe, tokenizer: Tokenizer) -> Dataset:
-    tokens, specials = read_tokens(folder, split), tokenizer.specials
-    if recipe.task == "pairs":
-        return Pairs(tokens, specials.bos or 0, specials.eos or 0)
-    if recipe.task == "causal":
-        return Text(tokens, recipe.window, token_halves(tokenizer) if recipe.split_tokens else None)
-    from_nothing = split == "train" and not recipe.start_from
-    share = _TRAINED_MASK_SHARE if from_nothing else SCORED_MASK_SHARE
-    return text_dataset(tokens, recipe.window, tokenizer, share)
+def _check_data(files: Sequence[Path], settings: Settings) -> None:
+    data = settings.data
+    for one, other in (("source", "target"), ("valid_source", "valid_target")):
+        both = (getattr(data, one) is None) == (getattr(data, other) is None)
+        _require(both, f"{_flags({one, other})} go together. Give both.")
+    kinds = "text files, --pairs FILE, or --source FILE --target FILE"
+    count = sum(map(bool, (files, data.pairs, data.source)))
+    _require(count > 0, f"There is nothing to train on. Give {kinds}.")
+    _require(count < 2, f"There is more than one kind of data. Give only one of: {kinds}.")
+    _require(not (data.valid and data.valid_source), "Give --valid or --valid-source, not both.")
+    if files:
+        _require(not data.valid_source, "--valid-source is for pairs. With text, use --valid.")
+        _require(not settings.model.encoder_layers, "--encoder-layers is for pairs. Use --layers.")
+    else:
+        _require(not settings.run.objective, "--objective is for text. Leave it out with pairs.")
+    if settings.learning.split_tokens:
+        causal = bool(files) and settings.run.objective != "masked"
+        _require(causal, "--split-tokens is for next-token training on text. Leave it out.")
+    paths = [*files, *(value for value in vars(data).values() if isinstance(value, Path))]
+    _require(paths.count(Path("-")) < 2, "Standard input can be read only once. Give a file.")
+    if any(path == Path() for path in paths[len(files) :]):  # which is what "" turns into
+        raise UsageError("A file's name is empty, or is the current folder. Name a file.")
+    for path in paths:
+        if path != Path("-") and not path.exists():
+            raise TfmError(f"{path} does not exist. Check the path.")
+
+
+def _check_extras(settings: Settings) -> None:
+    if settings.machine.tensorboard and importlib.util.find_spec("tensorboard") is None:
+        raise TfmError(
+            "--tensorboard needs a package that is missing. Run: pip install tensorboard"
+        )
+
+
+def _flags(names: set[str]) -> str:
+    flags = ("--from" if name == "start_from" else f"--{name.replace('_', '-')}" for name in names)
+    return " and ".join(sorted(flags))
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise UsageError(message)

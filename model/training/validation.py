@@ -15,8 +15,8 @@ from tfm.model.training.evaluation import score_translations
 from tfm.model.training.events import Example, TranslationScores
 from tfm.model.training.recipe import Recipe
 
-MOST_VALIDATIONS = 20
-_MOST_TRANSLATED = 2048
+MOST_VALIDATIONS = 20  # enough points for a curve
+_MOST_TRANSLATED = 2048  # about the size of a usual test set
 
 
 class Validation:
@@ -25,6 +25,8 @@ class Validation:
     def __init__(self, data: Dataset, recipe: Recipe) -> None:
         self.data, self.recipe = data, recipe
         trained = recipe.expected_steps * recipe.batch_tokens
+        # A 25th of the tokens trained on, but enough for a steady figure. A pretrained model is
+        # slow, so against the clock it gets fewer.
         least = 2048 if recipe.start_from and recipe.seconds else 8192
         limit = min(500_000, max(least, trained // 25))
         limit = len(data.tokens) if len(data.tokens) < 1.5 * limit else limit
@@ -35,7 +37,7 @@ class Validation:
         )
         self.count = sum(batch.count for batch in self.batches)
         self.size = sum(batch.size for batch in self.batches)
-        # Scoring a token costs a third of training on it.
+        # Scoring a token costs a third of training on it, so this spends 4% of the time.
         self.rounds = max(2, min(MOST_VALIDATIONS, int(0.12 * trained / self.size)))
 
     def translations(self, model: Model) -> list[Example]:
@@ -87,12 +89,6 @@ class Validation:
     def _sentences(model: Model, data: Pairs, numbers: list[int]) -> list[list[str]]:
         sides = zip(*map(data.pair, numbers), strict=True)
         return [[model.tokenizer.decode(ids) for ids in side] for side in sides]
-
-
-def bits_per_nat(data: Dataset, size: int) -> float:
-    """Turns a loss in nats a token into bits per byte, for `size` bytes of text or of targets."""
-    tokens = int(data.lengths[:, 1].sum()) if isinstance(data, Pairs) else len(data.tokens) - 1
-    return tokens / size / math.log(2)
 
 
 def _blank_example(model: Model, ids: list[int]) -> list[Example]:

@@ -16,9 +16,9 @@ from tfm.model.storage import layout
 from tfm.model.storage.weights import build_network
 from tfm.model.training.data.batches import Text
 from tfm.model.training.data.tokens import read_tokens
+from tfm.model.training.execution import torch_set_up
 from tfm.model.training.initialise import initial_weights
 from tfm.model.training.optimizer import make_optimizers, rate_share
-from tfm.model.training.speed import tuned_process
 
 SECRETS = 16
 
@@ -127,7 +127,7 @@ def main():
     parser = arguments(__doc__)
     parser.add_argument("--seconds", type=int, default=30)
     asked = parser.parse_args()
-    with tuned_process(None):
+    with torch_set_up(None, torch.device("cpu")):
         torch.manual_seed(0)
         language(asked.data, asked.seconds)
         recall(asked.seconds / 4)

@@ -10,8 +10,8 @@ import torch
 from tests.benchmarks.measuring import arguments, row, table, tfm_json, timed
 from tfm.cli.demos.data import python_documentation
 from tfm.model.storage import layout
-from tfm.model.training.budget import operations_per_token
-from tfm.model.training.speed import matmul_speed
+from tfm.model.training.execution import matmul_speed
+from tfm.model.training.scaling import operations_per_token
 
 
 def baseline(name, files):

@@ -10,7 +10,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from tests.model.training.test_devices import learner
+from tests.model.training.test_devices import Repeated, make_trainer
 from tests.support import kills
 from tests.support.models import tiny_network
 from tests.support.training import (
@@ -25,9 +25,10 @@ from tests.support.training import (
     write_pairs,
     write_text,
 )
-from tfm.model.training.checkpoint import read_tally
+from tfm.model.training.checkpoint import read_state
 from tfm.model.training.data.pairs import Pairs
 from tfm.model.training.data.tokens import read_tokens, write_tokens
+from tfm.model.training.distributed import ProcessGroup
 
 
 @pytest.fixture
@@ -77,10 +78,10 @@ def test_20_steps_equal_7_and_13_resumed(tfm, tmp_path, text, kind):
     whole, split = tmp_path / "whole", tmp_path / "split"
     assert tfm("train", *flags, "-o", whole).code == 0
     assert "--resume" in tfm("train", *flags, "-o", split, "--stop-after", 7).out
-    assert read_tally(split).step == 7 and not same_files(whole, split)
+    assert read_state(split).step == 7 and not same_files(whole, split)
     assert tfm("train", "--resume", split).code == 0
     assert same_files(whole, split)
-    assert read_tally(whole).tokens > config(whole)["training"]["data"]["train_tokens"]  # an epoch
+    assert read_state(whole).tokens > config(whole)["training"]["data"]["train_tokens"]  # an epoch
 
 
 def test_evaluation_draws_no_training_randomness(tfm, tmp_path, text):
@@ -120,11 +121,11 @@ def test_ctrl_c_and_sigterm_save_and_the_run_is_usable_meanwhile(tfm, text, run,
         out, err = process.communicate(timeout=60)
     finally:
         process.kill()
-    step = read_tally(run).step
+    step = read_state(run).step
     assert process.returncode == code and "Traceback" not in err
     assert f"{step:,} steps" in out and "--resume" in out
     assert tfm("train", "--resume", run, "--stop-after", step + 1).code == 0
-    assert read_tally(run).step == step + 1
+    assert read_state(run).step == step + 1
 
 
 def test_sigkill_at_random_moments(tfm, tmp_path, text):
@@ -152,7 +153,7 @@ def test_full_disk(tfm, tfm_process, tmp_path, text, run):
 
     done = tfm_process("train", "--resume", run, preexec_fn=small_disk)
     assert done.code == 1 and "disk is full" in done.err and "Traceback" not in done.err
-    assert read_tally(run).step == 4
+    assert read_state(run).step == 4
     assert tfm("train", "--resume", run).code == 0 and same_files(run, tmp_path / "whole")
 
 
@@ -182,7 +183,7 @@ def test_loss_becomes_nan(tfm, text, run):
     flags = ("--lr", 1e4, "--weight-decay", 1, "--steps", 200, "--eval-every", 1, *TINY_TEXT)
     done = tfm("train", text, "-o", run, *flags)
     step = int(re.search(r"NaN at step (\d+)", done.err)[1])
-    assert done.code == 1 and "--lr" in done.err and read_tally(run).step == step - 1
+    assert done.code == 1 and "--lr" in done.err and read_state(run).step == step - 1
     assert all(weight.isfinite().all() for weight in weights(run, "model").values())
     assert "NaN at step" in tfm("train", text, "-o", run, "--force", "--lr", 1e30, *flags[2:]).err
 
@@ -193,12 +194,14 @@ def test_targets_of_2_and_50_tokens_weigh_the_same_in_any_split(layout):
     batch, found = next(pairs.in_order(1000)), []
     for passes, ranks in ((1, 1), (2, 1), (1, 2)):
         network = tiny_network(architecture="encoder-decoder", context=64, **layout)
-        trainer = learner(network, "cpu", "float32")
-        object.__setattr__(trainer.how, "accumulate", passes)
+        total = 0
         for rank in range(ranks):  # as DDP would: each rank does its part, and they are averaged
-            trainer.team = type(trainer.team)(torch.device("cpu"), rank, ranks)
-            trainer.backpropagate(batch)
-        found.append(torch.cat([weight.grad.flatten() for weight in network.parameters()]) / ranks)
+            trainer = make_trainer(network, "cpu", "float32", lr=0, embedding_lr=0, clip=0)
+            object.__setattr__(trainer.execution, "accumulate", passes)
+            trainer.group = ProcessGroup(torch.device("cpu"), rank, ranks)
+            trainer.step(Repeated(batch), 1, 0.0)
+            total += torch.cat([weight.grad.flatten() for weight in network.parameters()])
+        found.append(total / ranks)
     assert batch.count == 52
     assert all(torch.allclose(gradient, found[0], atol=1e-6) for gradient in found)
 
@@ -221,13 +224,13 @@ def test_little_text_for_a_long_time(tfm, tmp_path, run):
     done = tfm(
         "train", tmp_path / "noise.txt", "-o", run, "--split-tokens", 0, "--weight-decay", 0, *flags
     )
-    assert "Overfitted" in done.out and read_tally(run).best_step < 120
+    assert "Overfitted" in done.out and read_state(run).best_step < 120
     valid = [
         json.loads(row)
         for row in (run / "metrics.jsonl").read_text().splitlines()
         if "valid" in row
     ]
-    assert read_tally(run).best_step == min(valid, key=lambda row: row["valid_loss"])["step"]
+    assert read_state(run).best_step == min(valid, key=lambda row: row["valid_loss"])["step"]
     name = "embedding.tokens.weight"
     assert not weights(run, "model")[name].equal(weights(run)[f"model/{name}"])
 

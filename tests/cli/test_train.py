@@ -17,7 +17,7 @@ from tests.support.training import (
     write_text,
 )
 from tfm.model import api
-from tfm.model.training.checkpoint import read_tally
+from tfm.model.training.checkpoint import read_state
 from tfm.model.training.data.tokens import read_tokens
 from tfm.model.training.events import Finished
 from tfm.model.training.settings import parse_duration
@@ -294,7 +294,7 @@ def test_more_time_for_a_nearly_finished_run_raises_the_rate_again(tfm, text, ru
     tfm("train", text, "-o", run, "--steps", 20, "--stop-after", 19, *TINY_TEXT)
     assert "already" in tfm("train", "--resume", run, "--stop-after", 19).err
     tfm("train", "--resume", run, "--time", "10h", "--stop-after", 20)
-    assert read_tally(run).progress < 0.01
+    assert read_state(run).progress < 0.01
 
 
 def test_a_closed_terminal_does_not_stop_the_saving(tfm, monkeypatch, text, run):
@@ -303,7 +303,7 @@ def test_a_closed_terminal_does_not_stop_the_saving(tfm, monkeypatch, text, run)
 
     monkeypatch.setattr("tfm.cli.views.training.progress_line", hung_up)
     tfm("train", text, "-o", run, "--steps", 9, "--stop-after", 2, *TINY_TEXT)
-    assert read_tally(run).step == 2
+    assert read_state(run).step == 2
 
 
 def test_a_run_inside_its_corpus_is_not_read_as_text(tfm, tmp_path, text):

@@ -6,16 +6,15 @@ from tests.support.torch_layers import torch_layer
 from tfm.model.config import ModelConfig
 from tfm.model.positions import sinusoidal
 from tfm.model.shapes import count_parameters, weight_shapes
-from tfm.model.training.budget import Budget
+from tfm.model.training.scaling import Budget, DataSize, choose_model
 from tfm.model.training.settings import PRESETS, Settings
-from tfm.model.training.sizing import Material, choose_model
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError
 
 
 def preset_config(name, task="pairs"):
     settings = Settings.from_values(PRESETS[name])
-    material = Material(task, settings.model.vocab_size, tokens=10**8, longest=100)
+    material = DataSize(task, settings.model.vocab_size, tokens=10**8, longest=100)
     return choose_model(material, Budget(None, steps=100), settings)
 
 

@@ -18,7 +18,7 @@ from tfm.model.storage.compression import Baseline
 from tfm.model.storage.summary import Summary, parameters_by_part
 
 if TYPE_CHECKING:
-    from tfm.model.training.record import Record
+    from tfm.model.training.recipe import Record
 
 TOPIC_CELLS = 14
 BAR_CELLS = 36

@@ -4,6 +4,7 @@ resuming needs no saved position, and any number of devices can share out the sa
 
 import dataclasses
 import functools
+import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,9 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfm.model.training.data.splitting import split_some
+from tfm.tokenizer.tokenizer import Tokenizer
 
 IGNORED = -100  # a target that is not scored
+_NO_HALF = -1
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Batch:
 
 class Dataset(Protocol):
     tokens: np.ndarray
+    targets: int  # how many of them the model has to predict
 
     def batch(self, seed: int, step: int, size: int, window: int, splits: float) -> Batch:
         """A training batch of about `size` tokens, of which a share `splits` is split in two."""
@@ -88,8 +91,9 @@ class Text:
 
     def __init__(self, tokens: np.ndarray, context: int, halves: np.ndarray | None = None) -> None:
         self.tokens = tokens
+        self.targets = len(tokens) - 1
         self.context = context
-        self.halves = halves  # see `splitting`
+        self.halves = halves  # see `token_halves`
 
     def batch(self, seed: int, step: int, size: int, window: int, splits: float) -> Batch:
         window = min(window, self.context)
@@ -145,6 +149,32 @@ class MaskedText(Text):
         inputs[:, :at], inputs[:, at + window :] = self.frame[:at], self.frame[at + 1 :]
         targets = np.pad(np.where(hidden, ids, IGNORED), margins, constant_values=IGNORED)
         return Batch.of(inputs, targets)
+
+
+def token_halves(tokenizer: Tokenizer) -> np.ndarray:
+    """(vocab_size, 2): the ids that each token was merged from, or -1."""
+    model = json.loads(tokenizer.backend.to_str())["model"]
+    halves, ids = np.full((tokenizer.vocab_size, 2), _NO_HALF), model["vocab"]
+    for left, right in model.get("merges", ()):
+        if left + right in ids:
+            halves[ids[left + right]] = ids[left], ids[right]
+    return halves
+
+
+def split_some(
+    windows: np.ndarray, halves: np.ndarray, share: float, random: np.random.Generator
+) -> np.ndarray:
+    """Show a `share` of the tokens as their two halves: " token" as " to", "ken".
+
+    The text stays the same but its ids do not, so it is harder to learn by heart, and the model
+    learns how its rarer tokens are spelled. It is a cheap cousin of BPE dropout. What is pushed
+    past the end of a window is lost.
+    """
+    chosen = (random.random(windows.shape) < share) & (halves[windows, 0] != _NO_HALF)
+    whole = np.stack([windows, np.full_like(windows, _NO_HALF)], axis=-1)
+    gapped = np.where(chosen[..., None], halves[windows], whole).reshape(len(windows), -1)
+    gaps_last = np.argsort(gapped == _NO_HALF, axis=1, kind="stable")
+    return np.take_along_axis(gapped, gaps_last[:, : windows.shape[1]], axis=1)
 
 
 def spread(total: int, wanted: int | None) -> np.ndarray:

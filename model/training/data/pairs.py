@@ -16,6 +16,7 @@ class Pairs:
         ends = np.flatnonzero(tokens == eos) + 1
         self.lengths = np.diff(ends, prepend=0).reshape(-1, 2)  # (pairs, source and target)
         self.starts = ends.reshape(-1, 2) - self.lengths
+        self.targets = int(self.lengths[:, 1].sum())
         self._epoch: tuple[tuple[int, int, int], list[np.ndarray]] | None = None
 
     def __len__(self) -> int:

@@ -9,12 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from tfm.model.training.budget import Budget
-from tfm.model.training.checksums import source_checksum, tokens_checksum
-from tfm.model.training.data.tokens import SPLITS, Split, read_tokens, write_tokens
-from tfm.model.training.events import DataSummary
+from tfm.model.training.data.tokens import (
+    SPLITS,
+    Split,
+    read_tokens,
+    source_checksum,
+    tokens_checksum,
+    write_tokens,
+)
+from tfm.model.training.recipe import DataSummary
+from tfm.model.training.scaling import Budget, DataSize, Task, choose_vocab_size
 from tfm.model.training.settings import Settings
-from tfm.model.training.sizing import Material, Task, choose_vocab_size
 from tfm.tokenizer.bpe import END_OF_TEXT, MASK, train_bpe
 from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk
 from tfm.tokenizer.common.errors import TfmError
@@ -43,7 +48,7 @@ class Preparation:
     tokenizer: Tokenizer | None
     notify: Notify
 
-    def text(self, files: Sequence[Path]) -> tuple[Tokenizer, Material, DataSummary]:
+    def text(self, files: Sequence[Path]) -> tuple[Tokenizer, DataSize, DataSummary]:
         corpus = Corpus(files, self.settings.reading, self.notify)
         texts, size = self._split_text(corpus)
         tokenizer = self._tokenizer((chunk.text for chunk in texts["train"]()), size)
@@ -63,10 +68,10 @@ class Preparation:
         summary = DataSummary(
             counts["train"], sizes["train"], counts["valid"], sizes["valid"], held_out
         )
-        material = Material(self.task, tokenizer.vocab_size, counts["train"] + 1)
+        material = DataSize(self.task, tokenizer.vocab_size, counts["train"] + 1)
         return tokenizer, material, self._signed(summary, files)
 
-    def pairs(self, context: int | None) -> tuple[Tokenizer, Material, DataSummary]:
+    def pairs(self, context: int | None) -> tuple[Tokenizer, DataSize, DataSummary]:
         pairs, held_out = self._split_pairs()
         sentences = [sentence for pair in pairs["train"] for sentence in pair]
         tokenizer = self._tokenizer(sentences, sum(map(len, sentences)))
@@ -87,7 +92,7 @@ class Preparation:
         )
         ends = np.flatnonzero(np.concatenate(list(tokens.values())) == tokenizer.specials.eos)
         longest = int(np.diff(ends, prepend=-1).max())
-        material = Material("pairs", tokenizer.vocab_size, summary.train_tokens, longest)
+        material = DataSize("pairs", tokenizer.vocab_size, summary.train_tokens, longest)
         return tokenizer, material, self._signed(summary, [])
 
     def _split_text(self, corpus: Corpus) -> tuple[dict[Split, Texts], int]:
@@ -118,7 +123,9 @@ class Preparation:
     def _most_characters(self) -> float:
         if self.budget.seconds is None:
             return float("inf")
-        return max(4e6, min(8 * self.budget.reach(), _READ_PER_SECOND * self.budget.seconds))
+        return max(
+            4e6, min(8 * self.budget.small_model_tokens(), _READ_PER_SECOND * self.budget.seconds)
+        )
 
     def _split_pairs(self) -> tuple[dict[Split, list[Pair]], bool]:
         data = self.settings.data

@@ -4,6 +4,7 @@ A file is a 16-byte header, then the ids as little-endian unsigned integers. Tex
 end-of-text token, which also parts documents; pairs are source, end, target, end, and so on.
 """
 
+import hashlib
 import struct
 from collections.abc import Iterable
 from pathlib import Path
@@ -46,3 +47,26 @@ def read_tokens(folder: Path, split: Split) -> np.ndarray:
     if magic != _MAGIC or size not in (2, 4) or stored <= 0 or stored % size:
         raise TfmError(f"{path} is damaged. Restore it from a copy.")
     return np.memmap(path, dtype=f"<u{size}", mode="r", offset=_HEADER.size)
+
+
+# By these checksums, a resumed run notices that its text or its tokens have changed.
+
+
+def source_checksum(path: Path, run: Path) -> str:
+    """Of a file, or of a folder's files apart from the `run` that may lie inside it."""
+    if not path.is_dir():
+        return _digest([path])
+    files = sorted(path.rglob("*"))
+    return _digest(file for file in files if not file.resolve().is_relative_to(run.resolve()))
+
+
+def tokens_checksum(folder: Path) -> str:
+    return "".join(_digest([folder / tokens_name(split)]) for split in SPLITS)
+
+
+def _digest(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in filter(Path.is_file, paths):
+        with file.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()[:16]

@@ -8,7 +8,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from tfm.model.training.checkpoint import read_tally
+from tfm.model.training.checkpoint import read_state
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "run-v1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
@@ -28,7 +28,7 @@ def test_a_format_1_run_opens_whole_and_resumes(tfm, tmp_path, name):
     assert (result["ids"], score) == (expected["ids"], pytest.approx(expected["score"], rel=1e-4))
     assert "bits per byte" in tfm("info", run).out
     end = json.loads(tfm("train", "--resume", run, "--json").out)
-    assert end["step"] == read_tally(run).step == 44
+    assert end["step"] == read_state(run).step == 44
     assert end["last_bits_per_byte"] == pytest.approx(expected["bits_per_byte"], rel=0.01)
 
 

@@ -12,21 +12,32 @@ from tests.model.training.test_learning import example
 from tests.support.models import tiny_network
 from tests.support.training import write_pairs, write_text
 from tfm.model.device import choose_precision
-from tfm.model.training.budget import Budget
-from tfm.model.training.distributed import Team
+from tfm.model.training.distributed import ProcessGroup
 from tfm.model.training.recipe import Execution, choose_recipe
+from tfm.model.training.scaling import Budget, DataSize, choose_model
 from tfm.model.training.settings import Settings
-from tfm.model.training.sizing import Material, choose_model
-from tfm.model.training.trainer import Learner
+from tfm.model.training.trainer import Trainer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
-def learner(network, device, precision, **changes):
-    material = Material("causal", 50, 2000)
+@dataclasses.dataclass
+class Repeated:
+    """A dataset that gives the same batch at every step."""
+
+    only: object
+
+    def batch(self, *which):
+        return self.only
+
+
+def make_trainer(network, device, precision, **changes):
+    material = DataSize("causal", 50, 2000)
     recipe = choose_recipe(material, network.config, Budget(None, 10), Settings())
     recipe = dataclasses.replace(recipe, average=0.5, label_smoothing=0.1, **changes)
-    return Learner(network, recipe, Execution(device, precision, 1), Team(torch.device(device)))
+    return Trainer(
+        network, recipe, Execution(device, precision, 1), ProcessGroup(torch.device(device))
+    )
 
 
 @pytest.mark.parametrize("architecture", ["decoder", "encoder", "encoder-decoder"])
@@ -37,11 +48,11 @@ def test_a_step_mixes_no_devices_and_never_waits_for_one(monkeypatch, architectu
     """
     monkeypatch.setattr(torch, "autocast", lambda *how: contextlib.nullcontext())
     network, batch = tiny_network(architecture=architecture, dropout=0.1), example(architecture, 9)
-    trainer = learner(network.to("meta"), "meta", "fp16")
+    trainer = make_trainer(network.to("meta"), "meta", "bf16")
     with FakeTensorMode(allow_non_fake_inputs=True):
-        assert trainer.step(batch, 1, 0.0).device.type == "meta"
+        assert trainer.step(Repeated(batch), 1, 0.0)[0].device.type == "meta"
         with pytest.raises(RuntimeError, match=r"same device|different devices"):
-            trainer.loss(dataclasses.replace(batch.to(trainer.team.device), targets=batch.targets))
+            trainer.loss(dataclasses.replace(batch.to(trainer.group.device), targets=batch.targets))
 
 
 @pytest.mark.parametrize(("capability", "precision"), [((7, 5), "fp16"), ((8, 0), "bf16")])
@@ -50,16 +61,19 @@ def test_older_cards_get_fp16(monkeypatch, capability, precision):
     assert choose_precision(torch.device("cuda")) == precision
 
 
-def test_an_fp16_overflow_halves_the_scale_and_spoils_no_weight():
-    trainer = learner(tiny_network(), "cpu", "fp16")
-    trainer._scale.fill_(2.0**40)
-    trainer.step(example("decoder", 9), 1, 0.0)
-    assert trainer._scale == 2.0**39
-    assert all(weight.isfinite().all() for weight in trainer.weights.values())
+def test_an_fp16_overflow_halves_the_scale_and_skips_the_step():
+    trainer = make_trainer(tiny_network(), "cpu", "fp16")
+    data = Repeated(example("decoder", 9))
+    trainer.step(data, 1, 0.0)  # gives the optimizers momentum, which a skipped step must not use
+    before = {name: weight.clone() for name, weight in trainer.weights.items()}
+    trainer.scaler.scale = 2.0**40
+    trainer.step(data, 2, 0.0)
+    assert trainer.scaler.scale == 2.0**39
+    assert all(weight.equal(before[name]) for name, weight in trainer.weights.items())
 
 
 def test_a_gpu_gets_a_larger_model_and_batch():
-    material, sizes = Material("causal", 16_384, 10**9), []
+    material, sizes = DataSize("causal", 16_384, 10**9), []
     for device, speed in (("cpu", 2e11), ("cuda", 2e14)):
         budget = Budget(600, None, device, speed, threads=4)
         config = choose_model(material, budget, Settings())

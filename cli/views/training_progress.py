@@ -1,7 +1,6 @@
 """Following a training's events: a live chart on a terminal, and plain lines anywhere else."""
 
 import contextlib
-import dataclasses
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -19,7 +18,7 @@ _LINES = 10  # of plain progress
 _MOST_POINTS = 600  # drawing must not slow down a long run
 
 
-class Display:
+class Progress:
     def __init__(self) -> None:
         self.console = console(stderr=True)
         self._animated = self.console.is_terminal and not self.console.is_dumb_terminal
@@ -83,7 +82,3 @@ class Display:
         if validated or (part > self._lines and now.progress < 1):
             self._lines = part
             self.console.print("\n".join(map(visible, lines)), soft_wrap=True)
-
-
-def as_json(end: Finished) -> dict[str, Any]:
-    return dataclasses.asdict(end) | {"folder": str(end.folder), "overfitted": end.overfitted}

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support.training import TINY_TEXT, spawn, wait_for, weights, write_text
-from tfm.model.training.checkpoint import read_tally
+from tfm.model.training.checkpoint import read_state
 
 # An odd vocabulary and width of the feed-forward network leave FSDP's slices unequal.
 SETTINGS = (
@@ -65,7 +65,7 @@ def alone(tfm, tmp_path):
 
 @pytest.mark.parametrize("way", ["--no-fsdp", "--fsdp"])
 def test_two_ranks_equal_one_and_resume_on_one(tfm, tmp_path, alone, way):
-    text, run = alone[0], tmp_path / "team"
+    text, run = alone[0], tmp_path / "ranks"
     flags = ("--steps", 12, "--stop-after", 7, "--accumulate", 2, way, *SETTINGS)
     out, err = finished(torchrun("train", text, "-o", run, *flags))
     assert out.count("Paused") == err.count("Plan ") == 1
@@ -75,7 +75,7 @@ def test_two_ranks_equal_one_and_resume_on_one(tfm, tmp_path, alone, way):
 
 
 def test_a_run_from_one_rank_resumes_sharded_on_two_nodes(tfm, tmp_path, alone):
-    text, run, port = alone[0], tmp_path / "team", free_port()
+    text, run, port = alone[0], tmp_path / "ranks", free_port()
     assert tfm("train", text, "-o", run, "--steps", 12, "--stop-after", 5, *SETTINGS).code == 0
     nodes = [
         torchrun("train", "--resume", run, "--fsdp", ranks=1, node=node, nodes=2, port=port)
@@ -86,13 +86,13 @@ def test_a_run_from_one_rank_resumes_sharded_on_two_nodes(tfm, tmp_path, alone):
 
 
 def test_killing_a_rank_loses_only_the_work_since_the_checkpoint_and_ranks_agree_on_time(tmp_path):
-    text, run = write_text(tmp_path), tmp_path / "team"
-    team = torchrun("train", text, "-o", run, "--time", "10m", "--eval-every", 5, *SETTINGS)
-    wait_for(run / "checkpoint.safetensors", team)
-    psutil.Process(team.pid).children()[-1].kill()
-    team.communicate(timeout=120)
-    saved = read_tally(run).step
-    assert team.returncode != 0 and saved >= 5
+    text, run = write_text(tmp_path), tmp_path / "ranks"
+    launcher = torchrun("train", text, "-o", run, "--time", "10m", "--eval-every", 5, *SETTINGS)
+    wait_for(run / "checkpoint.safetensors", launcher)
+    psutil.Process(launcher.pid).children()[-1].kill()
+    launcher.communicate(timeout=120)
+    saved = read_state(run).step
+    assert launcher.returncode != 0 and saved >= 5
 
     out, err = finished(torchrun("train", "--resume", run, "--time", "1s", "--json"))
     assert f"Resuming at step {saved:,}" in err

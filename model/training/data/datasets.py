@@ -1,0 +1,30 @@
+"""Which kind of dataset reads a run's token files."""
+
+import math
+from pathlib import Path
+
+from tfm.model.training.data.batches import Dataset, Text, token_halves
+from tfm.model.training.data.pairs import Pairs
+from tfm.model.training.data.tokens import Split, read_tokens
+from tfm.model.training.evaluation import SCORED_MASK_SHARE, text_dataset
+from tfm.model.training.recipe import Record
+from tfm.tokenizer.tokenizer import Tokenizer
+
+# A model that starts from nothing learns faster from more blanks than BERT's 15%.
+_TRAINED_MASK_SHARE = 0.3
+
+
+def open_dataset(folder: Path, split: Split, record: Record, tokenizer: Tokenizer) -> Dataset:
+    tokens, recipe, specials = read_tokens(folder, split), record.recipe, tokenizer.specials
+    if recipe.task == "pairs":
+        return Pairs(tokens, specials.bos or 0, specials.eos or 0)
+    if recipe.task == "causal":
+        return Text(tokens, recipe.window, token_halves(tokenizer) if recipe.split_tokens else None)
+    from_nothing = split == "train" and not recipe.start_from
+    share = _TRAINED_MASK_SHARE if from_nothing else SCORED_MASK_SHARE
+    return text_dataset(tokens, recipe.window, tokenizer, share)
+
+
+def bits_per_nat(data: Dataset, size: int) -> float:
+    """Turns a loss in nats a token into bits per byte, where the targets spell `size` bytes."""
+    return data.targets / size / math.log(2)

@@ -1,0 +1,164 @@
+"""What happens before the first step: a new run is planned and written, or an old one checked."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from tfm.model.config import ModelConfig
+from tfm.model.storage import layout
+from tfm.model.storage.loading import load_model
+from tfm.model.storage.locate import load_tokenizer
+from tfm.model.storage.run import Model
+from tfm.model.training.checkpoint import TrainState, read_state
+from tfm.model.training.clock import Stopwatch
+from tfm.model.training.data.prepare import Preparation
+from tfm.model.training.data.tokens import SPLITS, read_tokens, source_checksum, tokens_checksum
+from tfm.model.training.distributed import ProcessGroup
+from tfm.model.training.execution import matmul_speed, plan_execution, precision_for
+from tfm.model.training.folder import staging
+from tfm.model.training.recipe import Record, choose_recipe
+from tfm.model.training.scaling import ARCHITECTURES, Budget, DataSize, Task, choose_model
+from tfm.model.training.settings import DEFAULT_SECONDS, Settings, parse_duration
+from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.notices import Notify, ignore
+from tfm.tokenizer.tokenizer import Tokenizer
+
+_TASKS = {architecture: task for task, architecture in ARCHITECTURES.items()}
+
+
+def create_run(
+    files: Sequence[Path],
+    folder: Path,
+    settings: Settings,
+    group: ProcessGroup,
+    stopwatch: Stopwatch,
+    notify: Notify,
+) -> Model | None:
+    """Write the token files, the tokenizer and config.json.
+
+    Returns the model to be fine-tuned, if there is one, so that it is not loaded twice.
+    """
+    origin = settings.run.start_from
+    base = load_model(origin, "cpu", notify) if origin else None
+    task = _task(files, settings, base)
+    tokenizer = base.tokenizer if base else _given_tokenizer(settings, task, notify)
+    budget = _budget(settings, group, stopwatch)
+    with staging(folder) as stage:
+        preparation = Preparation(stage, task, settings, budget, tokenizer, notify)
+        context = settings.model.context or (base.config.context if base else None)
+        tokenizer, sizes, data = preparation.text(files) if files else preparation.pairs(context)
+        if settings.data.valid in files:
+            notify(f"{settings.data.valid} is also trained on, so its validation figure flatters.")
+        budget = dataclasses.replace(budget, spent=stopwatch.read())
+        config = _tuned(base, settings) if base else choose_model(sizes, budget, settings)
+        recipe = choose_recipe(sizes, config, budget, settings)
+        _mention_shrinking(sizes, recipe.window, settings, notify)
+        execution = plan_execution(config, recipe, settings, group, ignore)
+        record = Record(recipe, execution, data, settings.values())
+        template = base.chat_template if base else None
+        layout.write_description(stage, config, tokenizer, template, record.to_dict())
+    return base
+
+
+def reopen_run(folder: Path, settings: Settings, notify: Notify) -> None:
+    """Check that the run's data is as it was, and record any new budget."""
+    record = Record.of(folder, layout.read_config(folder))
+    _check_data(folder, record, notify)
+    _change_budget(folder, record, settings)
+
+
+def _task(files: Sequence[Path], settings: Settings, base: Model | None) -> Task:
+    asked: Task = "masked" if settings.run.objective == "masked" else "causal"
+    asked = asked if files else "pairs"
+    if base is None:
+        return asked
+    task = _TASKS[base.config.architecture]
+    if task != asked and ("pairs" in (task, asked) or settings.run.objective):
+        needs = "pairs" if task == "pairs" else f"text, with --objective {task}"
+        raise UsageError(f"{base.name} is a {base.config.architecture} model. Train it on {needs}.")
+    return task
+
+
+def _given_tokenizer(settings: Settings, task: Task, notify: Notify) -> Tokenizer | None:
+    name = settings.data.tokenizer
+    if name is None:
+        return None
+    tokenizer = load_tokenizer(name, notify)
+    specials = tokenizer.specials
+    if task == "masked" and specials.mask is None:
+        raise TfmError(f"{name} has no [MASK] token. Leave out --tokenizer to train one that has.")
+    if task == "pairs" and None in (specials.bos, specials.eos):
+        raise TfmError(f"{name} has no end-of-text token. Leave out --tokenizer to train one.")
+    return tokenizer
+
+
+def _budget(settings: Settings, group: ProcessGroup, stopwatch: Stopwatch) -> Budget:
+    run = settings.run
+    timed = run.steps is None
+    return Budget(
+        seconds=(parse_duration(run.time) if run.time else DEFAULT_SECONDS) if timed else None,
+        steps=run.steps,
+        device=group.device.type,
+        speed=matmul_speed(group.device, precision_for(settings, group)) if timed else 0.0,
+        threads=torch.get_num_threads(),
+        ranks=group.size,
+        spent=stopwatch.read(),
+        fixed_batch=settings.learning.batch_tokens,
+    )
+
+
+def _tuned(base: Model, settings: Settings) -> ModelConfig:
+    if (settings.model.context or 0) > base.config.context:
+        raise UsageError(f"{base.name} has a context of {base.config.context:,}. Lower --context.")
+    return dataclasses.replace(base.config, dropout=settings.model.dropout or 0.0)
+
+
+def _mention_shrinking(sizes: DataSize, window: int, settings: Settings, notify: Notify) -> None:
+    usual = 0 if settings.run.start_from and window < sizes.tokens - 1 else 128
+    if sizes.task != "pairs" and window < (settings.model.context or usual):
+        notify(
+            f"The training text has only {sizes.tokens - 1:,} tokens, "
+            f"so it is read in shorter windows of {window:,}."
+        )
+
+
+def _check_data(folder: Path, record: Record, notify: Notify) -> None:
+    for split in SPLITS:
+        read_tokens(folder, split)
+    if tokens_checksum(folder) != record.data.checksum:
+        raise TfmError(
+            f"The token files in {folder / layout.DATA} have changed since training began. "
+            f"Restore them, or fine-tune on the text with --from {folder}."
+        )
+    for name, before in record.data.sources.items():
+        if Path(name).exists() and source_checksum(Path(name), folder) != before:
+            notify(
+                f"{name} has changed since this run began. Training goes on with the run's own "
+                f"copy of the old text. To learn the new text, start a run with --from {folder}."
+            )
+
+
+def _change_budget(folder: Path, record: Record, settings: Settings) -> None:
+    """On resuming, --steps is the new total and --time is how much longer to go on."""
+    state, run, recipe = read_state(folder), settings.run, record.recipe
+    if state is None and (folder / layout.BEST).exists() and not (folder / layout.UNSAVED).exists():
+        raise TfmError(f"{folder} has no {layout.LAST}. Train on from it with --from {folder}.")
+    state = state or TrainState()
+    if run.steps is not None:
+        recipe = dataclasses.replace(recipe, steps=run.steps, seconds=None)
+    elif run.time is not None:
+        seconds = state.seconds + parse_duration(run.time)
+        recipe = dataclasses.replace(recipe, steps=None, seconds=seconds)
+    if state.progress_under(recipe) >= 1:
+        raise UsageError(
+            f"{folder} has finished, at step {state.step:,}. To train it further, add --time, "
+            "or --steps with a larger total."
+        )
+    if (settings.machine.stop_after or state.step + 1) <= state.step:
+        raise UsageError(f"{folder} is at step {state.step:,} already. Raise --stop-after.")
+    if recipe != record.recipe:
+        training = dataclasses.replace(record, recipe=recipe).to_dict()
+        config = dataclasses.replace(layout.read_config(folder), training=training)
+        layout.write_config(folder, config)

@@ -1,0 +1,211 @@
+"""How large a tokenizer, a model and a batch to use, for this much data and this budget.
+
+Time and memory are estimates. The constants were fitted to runs of a few minutes on a CPU, and
+those for GPUs are rules of thumb. docs/training.md gives the rules in words.
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tfm.model.config import Architecture, ModelConfig
+from tfm.model.shapes import count_parameters
+from tfm.model.training.settings import Settings, given
+from tfm.tokenizer.common.errors import TfmError, UsageError
+
+Task = Literal["causal", "masked", "pairs"]
+ARCHITECTURES: dict[Task, Architecture] = {
+    "causal": "decoder",
+    "masked": "encoder",
+    "pairs": "encoder-decoder",
+}
+
+# (width, layers) from small to large. Few, wide layers make the best use of a small budget.
+SIZES = (
+    *((64, 2), (128, 2), (128, 3), (192, 3), (192, 4), (256, 4), (384, 6)),
+    *((512, 8), (768, 12), (1024, 16), (1536, 24)),
+)
+
+
+@dataclass(frozen=True)
+class DataSize:
+    """How much there is to learn from."""
+
+    task: Task
+    vocab_size: int
+    tokens: int
+    longest: int = 0  # the most tokens on one side of a pair
+
+
+def operations_per_token(config: ModelConfig, window: int) -> float:
+    """Multiplications and additions to train on one token: 2 a weight forward, and 4 backward."""
+    attention = 12 * config.heads * config.head_width * window * _attention_layers(config)
+    total = 6 * count_parameters(config) + attention / (
+        2 if config.architecture == "decoder" else 1
+    )
+    return total / _stacks(config)
+
+
+@dataclass(frozen=True)
+class Budget:
+    seconds: float | None
+    steps: int | None
+    device: str = "cpu"  # its type
+    speed: float = 0.0  # of matrix products, in operations a second; measured for a timed run
+    threads: int = 1
+    ranks: int = 1
+    spent: float = 0.0  # seconds gone before the first step
+    fixed_batch: int | None = None
+
+    def tokens(self, config: ModelConfig) -> float:
+        """How many tokens this model would train on."""
+        if self.seconds is None:
+            return (self.steps or 0) * self.batch_tokens(config, 1)
+        # Validating and saving take about 8% of the time.
+        left = max(0.1, 0.92 * self.seconds - self.spent)
+        return self.ranks * left / self._seconds_per_token(config)
+
+    def small_model_tokens(self) -> float:
+        """How many tokens a small model would train on: a yardstick before one is chosen."""
+        return self.tokens(ModelConfig(2048, 256, 128, 2, 2, ff_width=384))
+
+    def batch_tokens(self, config: ModelConfig, window: int) -> int:
+        """Longer runs gain from larger batches, and a GPU idles on small ones."""
+        if self.fixed_batch:
+            return self.fixed_batch
+        least = {"cpu": 1024, "mps": 4096}.get(self.device, 16_384)
+        if self.seconds is None:  # nothing measured may count, or a run could not be repeated
+            wanted = max(2048.0, 64 * math.sqrt(self.steps or 1))
+        else:  # 8 million tokens get batches of about 3,600
+            wanted = 18 * self.tokens(config) ** (1 / 3)
+            least *= self.ranks
+            if config.width >= 512 and self.device == "cpu":  # each step takes seconds already
+                least = 512
+        return max(window, least, min(2**19, round(wanted / 1024) * 1024))
+
+    def _seconds_per_token(self, config: ModelConfig) -> float:
+        window = 32 if config.architecture == "encoder-decoder" else min(config.context, 128)
+        products = operations_per_token(config, window) / self.speed
+        if self.device != "cpu":
+            # Narrow matrices leave most of a GPU idle, and launching each kernel takes time.
+            busy = 0.4 * config.width / (config.width + 512)
+            return max(products / busy, 1e-3 * (config.layers + 4) / 16_384)
+        # Norms, softmax and the like take about a nanosecond for each number that they touch.
+        # They are limited by memory, so more threads help them less.
+        activations = 28 * config.width * _attention_layers(config) + 3 * config.vocab_size
+        return 1.15 * products + 1e-9 * activations / _stacks(config) / self.threads**0.7
+
+
+def choose_vocab_size(characters: int, budget: Budget) -> int:
+    """More tokens cover more text a step, but each must be met often enough to be learned."""
+    seen = min(characters, 4 * budget.small_model_tokens())  # a token is about 4 characters
+    return 2 ** min(15, max(9, round(math.log2(2 * math.sqrt(seen + 1)))))
+
+
+def choose_model(data: DataSize, budget: Budget, settings: Settings) -> ModelConfig:
+    """The largest model that the budget can train and the data can fill, with any changes."""
+    chosen = SIZES[0]
+    for shape in SIZES[1:]:
+        config = _model(shape, data, {})
+        size = count_parameters(config) - config.vocab_size * config.width
+        starved = budget.tokens(config) / _stacks(config) < size * _tokens_per_parameter(size)
+        memorises = size > 200_000 + 12 * data.tokens  # even with dropout and weight decay
+        if starved or memorises:
+            break
+        chosen = shape
+    changes = given(settings.model)
+    changes.pop("vocab_size", None)  # the tokenizer has the last word on that
+    try:
+        config = _model(chosen, data, changes)
+    except TfmError as error:
+        raise UsageError(str(error)) from error
+    dropout = _dropout(data.task, budget.tokens(config) / data.tokens)
+    return dataclasses.replace(config, dropout=changes.get("dropout", dropout))
+
+
+def fixed_bytes(config: ModelConfig, lora: bool) -> float:
+    """4 bytes each for a weight, its gradient, its average, two optimizer states and copies.
+
+    With LoRA there are only the frozen weight, and the copies that are made for saving.
+    """
+    return count_parameters(config) * (12 if lora else 26)
+
+
+def bytes_per_token(config: ModelConfig, window: int, recomputing: bool) -> float:
+    """The activations that the backward pass needs, and the logits with their gradients."""
+    block = 4 * (18 * config.width + 3 * config.ff_width + config.heads * min(window, 512))
+    layers = _attention_layers(config)
+    kept = block + 4 * config.width * layers if recomputing else block * layers
+    return kept + 14 * config.vocab_size
+
+
+def by_doublings(epochs: float, start: float, each: float, most: float) -> float:
+    """Nothing up to `start` passes over the data, then more for `each` doubling of them.
+
+    >>> by_doublings(16, start=4, each=0.05, most=0.3)
+    0.1
+    """
+    return round(min(most, each * math.log2(max(1.0, epochs / start))), 2)
+
+
+def _model(shape: tuple[int, int], data: DataSize, changes: dict[str, Any]) -> ModelConfig:
+    width, heads = _width_and_heads(shape[0], data.task, changes)
+    layers = changes.get("layers", shape[1])
+    values: dict[str, Any] = {
+        "architecture": ARCHITECTURES[data.task],
+        "vocab_size": data.vocab_size,
+        "context": _context(data, width),
+        "width": width,
+        "heads": heads,
+        "ff_width": 3 * width,  # narrower than the usual 4, for more steps in the same time
+        "layers": layers,
+        "encoder_layers": layers if data.task == "pairs" else 0,
+        "qkv_bias": changes.get("bias", False),
+        # Token vectors must stand out beside sine waves; otherwise a smaller scale learns sooner.
+        "embedding_scale": math.sqrt(width) if changes.get("positions") == "sinusoidal" else 4.0,
+    }
+    return ModelConfig(**values | changes)
+
+
+def _width_and_heads(width: int, task: Task, changes: dict[str, Any]) -> tuple[int, int]:
+    """Whichever of the two the user left open is fitted to the other."""
+    width, group = changes.get("width", width), changes.get("kv_heads", 1)
+    wanted = max(group, width // (64 if width >= 128 and task != "pairs" else 32))
+    if "width" in changes:
+        fitting = (n for n in range(wanted, 0, -1) if width % (2 * n) == 0 and n % group == 0)
+        return width, changes.get("heads") or next(fitting, group)
+    heads = changes.get("heads", wanted // group * group)
+    return math.ceil(width / (2 * heads)) * 2 * heads, heads
+
+
+def _context(data: DataSize, width: int) -> int:
+    if data.task == "pairs":  # room for sentences longer than any in the data
+        return max(128, 2 ** math.ceil(math.log2(data.longest)))
+    if data.task == "masked":
+        return min(128 if width < 256 else 256, data.tokens - 1)
+    wanted = 128 if width < 128 else 256 if width < 384 else 512 if width < 768 else 1024
+    return min(wanted, max(16, data.tokens // 8))
+
+
+def _tokens_per_parameter(size: int) -> float:
+    """Large models are best at about 20 (Hoffmann et al. 2022). Tiny ones are slow for their size,
+    so they get fewer.
+    """
+    return min(20.0, 5 * math.sqrt(size / 1e6))
+
+
+def _dropout(task: Task, epochs: float) -> float:
+    if task == "pairs":
+        return by_doublings(epochs, start=4, each=0.05, most=0.3)
+    # Text has better remedies to use first (see recipe.py), and blanks are new every time.
+    return by_doublings(epochs, start=32 if task == "causal" else 128, each=0.04, most=0.2)
+
+
+def _attention_layers(config: ModelConfig) -> int:
+    return config.layers + (config.encoder_layers and config.encoder_layers + config.layers)
+
+
+def _stacks(config: ModelConfig) -> int:
+    """A token of a pair goes through only one of the two stacks."""
+    return 2 if config.architecture == "encoder-decoder" else 1
