@@ -55,7 +55,7 @@ def test_a_shell_passes_on_exactly_what_was_quoted(name):
         ("To be, or not", '"To be, or not"', '"To be, or not"'),
         ("My Runs\\", '"My Runs\\\\"', '"My Runs\\\\"'),
         ('say "a"', '"say ""a"""', '"say `"`"a`"`""'),
-        ("%A% $b", '^%"A"^%" $b"', '"%A% `$b"'),
+        ("%OS% $b", '"%"O"S% $b"', '"%OS% `$b"'),
         ("a\nb", '"a b"', '"a`nb"'),
     ],
 )
@@ -114,3 +114,11 @@ def test_a_closed_pipe_ends_the_command_without_a_message(books):
         assert p.stdout.read(10)
         p.stdout.close()
         assert (p.stderr.read(), p.wait()) == (b"", 1)
+
+
+@pytest.mark.skipif(os.name != "nt", reason="needs cmd")
+def test_the_next_command_runs_when_it_is_pasted_into_cmd(books):
+    program = shell.join([sys.executable, "-m", "tfm.cli"])
+    shown = paste_into("cmd", f'{program} tokenize "in [1]\\*.md" -o "my & new.json"').decode()
+    following = shown.partition("Next")[2].strip().removeprefix("tfm")
+    assert '"my & new.json"' in following and paste_into("cmd", program + following)

@@ -26,7 +26,7 @@ def join(arguments: Iterable[object]) -> str:
 def quote(argument: str, shell: Shell | None = None) -> str:
     """
     >>> print(*(quote("$5 or 5%", shell) for shell in ("posix", "cmd", "pwsh")))
-    '$5 or 5%' "$5 or 5"^% "`$5 or 5%"
+    '$5 or 5%' "$5 or 5%" "`$5 or 5%"
     """
     shell = shell or current_shell()
     if shell == "posix":
@@ -72,9 +72,8 @@ def _as_bytes(char: str) -> str:
 def _for_cmd(argument: str) -> str:
     """cmd.exe cannot pass a line break or spell a control character, so each becomes a space."""
     argument = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", " ", argument)
-    # %NAME% is replaced even inside quotes, and ^ escapes a character only outside them.
-    parts = [part and f'"{_for_c_runtime(part)}"' for part in argument.split("%")]
-    return "^%".join(parts) or '""'
+    # cmd.exe replaces %NAME% even inside quotes. Written as %"N"AME%, it names no variable.
+    return '"' + re.sub(r"%(\w)", r'%"\1"', _for_c_runtime(argument)) + '"'
 
 
 def _for_powershell(argument: str, shell: Shell) -> str:
