@@ -22,14 +22,19 @@ def attend(
     values: Tensor,
     allowed: Tensor | None,
     hook: HookPoints = NO_HOOKS,
+    scaled: bool = True,
+    bias: Tensor | None = None,
 ) -> Tensor:
     """Scaled dot-product attention, step by step. `allowed` is False where a key is hidden.
 
+    T5 leaves the scores unscaled, and adds a `bias` for the distance from query to key.
     `hook(name, value)` returns the value; it is how explanations see each step.
     """
     scores = hook("dot_products", queries @ keys.transpose(-2, -1))  # (…, queries, keys)
     # A sum of d products spreads like √d. Unscaled, softmax would give one key everything.
-    scores = hook("scaled", scores / math.sqrt(queries.size(-1)))
+    scores = hook("scaled", scores / math.sqrt(queries.size(-1)) if scaled else scores)
+    if bias is not None:
+        scores = scores + hook("position_bias", bias)
     if allowed is not None:
         scores = scores.masked_fill(~allowed, -torch.inf)  # which softmax turns into exactly 0
     weights = hook("weights", hook("masked", scores).softmax(dim=-1))
@@ -46,6 +51,7 @@ class MultiHeadAttention(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.head_width = config.head_width
+        self.scaled = config.scale_scores
         self.group_size = config.heads // config.kv_heads
         query_width = config.heads * config.head_width
         kv_width = config.kv_heads * config.head_width
@@ -88,7 +94,7 @@ class MultiHeadAttention(nn.Module):
         queries = hook("queries", queries)
         keys = hook("keys", keys.repeat_interleave(self.group_size, dim=1))
         values = hook("values", values.repeat_interleave(self.group_size, dim=1))
-        return attend(queries, keys, values, mask.allowed, hook)
+        return attend(queries, keys, values, mask.allowed, hook, self.scaled, mask.bias)
 
     def _split_heads(self, x: Tensor) -> Tensor:
         """(batch, tokens, heads × head_width) → (batch, heads, tokens, head_width)"""

@@ -1,4 +1,4 @@
-"""The settings that describe a Transformer. GPT-2, Llama, BERT and the 2017 paper are all here."""
+"""The settings that describe a Transformer. GPT-2, Llama, BERT and T5 are choices of them."""
 
 import dataclasses
 import math
@@ -12,7 +12,10 @@ Architecture = Literal["decoder", "encoder", "encoder-decoder"]
 Activation = Literal["relu", "relu2", "gelu", "gelu-tanh", "silu"]
 Norm = Literal["rms", "layer"]
 NormPosition = Literal["pre", "post"]
-Positions = Literal["rotary", "learned", "sinusoidal", "none"]
+Positions = Literal["rotary", "learned", "sinusoidal", "relative", "none"]
+OutputHead = Literal["language", "classifier", "tagger", "none"]
+HeadActivation = Literal["same", "gelu", "relu", "tanh"]
+LabelKind = Literal["single-label", "multi-label", "regression"]
 
 # Far above any published model, and low enough that a damaged file is refused before it is built.
 LIMITS = {
@@ -24,6 +27,8 @@ LIMITS = {
     "kv_heads": 1_024,
     "head_width": 65_536,
     "ff_width": 524_288,
+    "position_buckets": 65_536,
+    "max_distance": 16_777_216,
 }
 
 
@@ -70,6 +75,8 @@ class ModelConfig:
     norm: Norm = flag("rms", "RMSNorm or LayerNorm.")
     norm_position: NormPosition = flag("pre", "Normalise before or after each sub-layer.")
     norm_eps: float = 1e-5
+    parallel_blocks: bool = False  # attention and the feed-forward network read the same input
+    scale_scores: bool = True  # divide attention scores by √head_width; T5 does not
     qk_norm: bool = flag(False, "Normalise each head's queries and keys.")
     qkv_bias: bool = False
     bias: bool = flag(False, "Give every projection a bias.")  # the flag also sets `qkv_bias`
@@ -77,12 +84,23 @@ class ModelConfig:
     positions: Positions = flag("rotary", "The positional encoding; rotary is RoPE.")
     rotary_base: float = 10_000.0
     rotary_scaling: RotaryScaling | None = None
+    rotary_share: float = 1.0  # the part of each head's dimensions that RoPE turns
+    position_buckets: int = 32  # these two are for relative positions, with T5's values
+    max_distance: int = 128
 
     tie_embeddings: bool = flag(True, "Use one table for input and output tokens.")
     embedding_scale: float = 1.0
-    embedding_norm: bool = False  # these three are BERT's
+    embedding_norm: bool = False  # these two are BERT's
     segments: int = 0
-    prediction_layer: bool = False
+
+    # What the last hidden states become: logits of tokens, of labels for the whole text, of labels
+    # for each token, or nothing more, as in a sentence encoder.
+    output_head: OutputHead = "language"
+    prediction_layer: bool = False  # a hidden layer inside the output head
+    head_activation: HeadActivation = "same"  # that layer's function; "same" means `activation`
+    output_scale: float = 1.0  # multiplies the hidden states as they enter the language head
+    labels: tuple[str, ...] = ()
+    label_kind: LabelKind = "single-label"
 
     # Dropout acts on the embeddings and on each sub-layer's output.
     dropout: float = flag(0.0, "The share of activations dropped while training.")
@@ -99,28 +117,54 @@ class ModelConfig:
         object.__setattr__(self, "head_width", self.head_width or self.width // self.heads)
         object.__setattr__(self, "ff_width", self.ff_width or 4 * self.width)
         self._check_ranges()
+        self._check_combinations()
+
+    @property
+    def rotary_width(self) -> int:
+        """How many of a head's dimensions RoPE turns."""
+        return int(self.head_width * self.rotary_share)
 
     def _check_ranges(self) -> None:
         for name, most in LIMITS.items():
             value = getattr(self, name)
             _require(1 <= value <= most, f"{name} must be from 1 to {most:,}, not {value:,}")
+        _require(0 <= self.segments <= 256, "segments must be from 0 to 256")
+        _require(0 <= self.dropout < 1, "dropout must be at least 0 and below 1")
+        _require(0 <= self.rotary_share <= 1, "rotary_share must be from 0 to 1")
+        for name in ("norm_eps", "rotary_base", "embedding_scale", "output_scale"):
+            _require(getattr(self, name) > 0, f"{name} must be above 0")
+        _require(
+            2 <= self.position_buckets // 2 < self.max_distance,
+            "position_buckets must be at least 4, and below twice max_distance",
+        )
+
+    def _check_combinations(self) -> None:
         _require(
             self.heads % self.kv_heads == 0,
             f"heads ({self.heads}) must be a multiple of kv_heads ({self.kv_heads})",
         )
+        turned = "head_width" if self.rotary_share == 1 else "head_width × rotary_share"
         _require(
-            self.positions != "rotary" or self.head_width % 2 == 0,
-            f"head_width ({self.head_width}) must be even, because rotary positions turn pairs",
+            self.positions != "rotary" or self.rotary_width % 2 == 0,
+            f"{turned} ({self.rotary_width}) must be even, because rotary positions turn pairs",
         )
         if self.architecture == "encoder-decoder":
             most = LIMITS["layers"]
             _require(1 <= self.encoder_layers <= most, f"encoder_layers must be from 1 to {most}")
         else:
             _require(self.encoder_layers == 0, "only an encoder-decoder has encoder_layers")
-        _require(0 <= self.segments <= 256, "segments must be from 0 to 256")
-        _require(0 <= self.dropout < 1, "dropout must be at least 0 and below 1")
-        for name in ("norm_eps", "rotary_base", "embedding_scale"):
-            _require(getattr(self, name) > 0, f"{name} must be above 0")
+        _require(
+            self.norm_position == "pre" or not self.parallel_blocks,
+            "parallel_blocks needs norm_position = pre",
+        )
+        _require(
+            self.output_head == "language" or self.architecture == "encoder",
+            f"only an encoder can have output_head = {self.output_head}",
+        )
+        _require(
+            bool(self.labels) == (self.output_head in ("classifier", "tagger")),
+            "a classifier or a tagger needs labels and no other model has them",
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -137,6 +181,8 @@ class ModelConfig:
             names = [field.name for field in dataclasses.fields(RotaryScaling)]
             _require(set(scaling) == set(names), f"rotary_scaling needs {', '.join(names)}")
             values = values | {"rotary_scaling": RotaryScaling(**scaling)}
+        if isinstance(values.get("labels"), list):
+            values = values | {"labels": tuple(values["labels"])}
         return cls(**values)
 
 
@@ -144,6 +190,9 @@ def _check_type(name: str, value: Any, expected: Any) -> None:
     if get_origin(expected) is Literal:
         choices = get_args(expected)
         _require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    elif get_origin(expected) is tuple:
+        texts = isinstance(value, tuple) and all(isinstance(item, str) for item in value)
+        _require(texts, f"{name} must be a list of names")
     elif expected is float:
         number = type(value) in (int, float) and abs(value) < math.inf
         _require(number, f"{name} must be a number, not {value!r}")

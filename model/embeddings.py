@@ -1,5 +1,6 @@
-"""The two ends of the network: from token ids to vectors, and from vectors to token scores."""
+"""The two ends of the network: from token ids to vectors, and from vectors to logits."""
 
+import torch
 from torch import Tensor, nn
 
 from tfm.model.config import ModelConfig
@@ -56,10 +57,41 @@ class Head(nn.Module):
     def forward(self, x: Tensor, embedding: Embedding) -> Tensor:
         """(…, width) → (…, vocab_size)"""
         table = embedding.tokens if self.config.tie_embeddings else self.tokens
+        x = x * self.config.output_scale
         if not self.config.prediction_layer:
             return self.unembed(x, table)
-        x = self.norm(ACTIVATIONS[self.config.activation](self.transform(x)))
+        x = self.norm(_activate(self.transform(x), self.config))
         return self.unembed(x, table) + self.bias
 
     def unembed(self, x: Tensor, table: nn.Embedding | nn.Linear) -> Tensor:
         return x @ table.weight.T
+
+
+class Classifier(nn.Module):
+    """The head of a fine-tuned encoder, which scores labels in place of tokens."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+        if config.prediction_layer:  # BERT calls this layer the pooler
+            self.transform = nn.Linear(config.width, config.width)
+        self.labels = nn.Linear(config.width, len(config.labels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(…, width) → (…, labels)"""
+        if self.config.prediction_layer:
+            x = _activate(self.transform(x), self.config)
+        return self.labels(x)
+
+
+def label_scores(logits: Tensor, config: ModelConfig) -> Tensor:
+    """The probability of each label or, for a regression, the predicted numbers themselves."""
+    if config.label_kind == "regression":
+        return logits
+    exclusive = config.label_kind == "single-label" and len(config.labels) > 1
+    return logits.softmax(dim=-1) if exclusive else logits.sigmoid()
+
+
+def _activate(x: Tensor, config: ModelConfig) -> Tensor:
+    name = config.activation if config.head_activation == "same" else config.head_activation
+    return torch.tanh(x) if name == "tanh" else ACTIVATIONS[name](x)

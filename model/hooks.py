@@ -15,10 +15,12 @@ A name starts with its stack, `encoder.` or `decoder.`, and goes on with one of 
         input, output                              (batch, tokens, width)
         queries, keys, values                      (batch, heads, tokens, head_width)
         dot_products, scaled, masked, weights      (batch, heads, queries, keys)
+        position_bias                              (1, heads, queries, keys)
         mixed                                      (batch, heads, queries, head_width)
 
 Queries and keys are seen as they enter the dot product: after RoPE, and one set for every head.
-`embedding.positions` exists only where position vectors are added to the tokens'.
+`embedding.positions` exists only where position vectors are added to the tokens', and
+`position_bias` only in the self-attention of a model with relative positions.
 """
 
 from collections.abc import Callable, Mapping

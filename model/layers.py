@@ -65,6 +65,7 @@ class Block(nn.Module):
         super().__init__()
         self.layer = layer
         self.pre_norm = config.norm_position == "pre"
+        self.parallel = config.parallel_blocks
         self.attention_norm = make_norm(config)
         self.attention = MultiHeadAttention(config)
         if cross_attends:
@@ -77,7 +78,7 @@ class Block(nn.Module):
     def forward(self, residual: Tensor, inputs: BlockInputs) -> Tensor:
         """The residual stream (batch, tokens, width), with this block's additions."""
         cache, block_hook = inputs.cache, inputs.hook.within(self.layer)
-        residual = block_hook("resid_pre", residual)
+        residual = block_input = block_hook("resid_pre", residual)
 
         hook = block_hook.within("attention")
         attention = partial(
@@ -101,8 +102,10 @@ class Block(nn.Module):
             residual = self._add(residual, cross_attention, self.cross_attention_norm, hook)
         residual = block_hook("resid_mid", residual)
 
+        # In a parallel block (Pythia), the feed-forward network does not see what attention added.
+        reads = block_input if self.parallel else residual
         hook = block_hook.within("feed_forward")
-        residual = self._add(residual, self.feed_forward, self.feed_forward_norm, hook)
+        residual = self._add(residual, self.feed_forward, self.feed_forward_norm, hook, reads)
         return block_hook("resid_post", residual)
 
     def _add(
@@ -111,12 +114,14 @@ class Block(nn.Module):
         sublayer: Callable[[Tensor], Tensor],
         norm: nn.Module,
         hook: HookPoints,
+        reads: Tensor | None = None,
     ) -> Tensor:
-        """Add a sub-layer's output to the residual stream.
+        """Add a sub-layer's output to the residual stream, which is also what it `reads`.
 
         pre-norm    residual + sublayer(norm(residual))       GPT-2 and nearly all models since
         post-norm   norm(residual + sublayer(residual))       the 2017 paper and BERT
         """
-        x = hook("input", norm(residual) if self.pre_norm else residual)
+        x = residual if reads is None else reads
+        x = hook("input", norm(x) if self.pre_norm else x)
         residual = residual + self.dropout(hook("output", sublayer(x)))
         return residual if self.pre_norm else norm(residual)

@@ -20,6 +20,7 @@ class Mask:
     device: torch.device
     causal: bool = False
     attention_mask: Tensor | None = None  # (batch, keys): False at padding
+    bias: Tensor | None = None  # (1, heads, queries, keys): added to the scores, as T5 does
 
     @property
     def is_triangle(self) -> bool:

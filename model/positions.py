@@ -1,7 +1,8 @@
 """Attention alone cannot tell word order. Sinusoids and RoPE are the fixed ways to tell it.
 
 Both use waves whose lengths run from a few tokens to many thousands, like the hands of a clock.
-(Learned positions are just a second embedding table; see `embeddings`.)
+Positions can also be learned: as a bias for each distance (`RelativePositionBias`), or as a second
+embedding table (see `embeddings`).
 """
 
 import math
@@ -25,7 +26,7 @@ def sinusoidal(positions: Tensor, width: int) -> Tensor:
 
 
 def rotary_frequencies(config: ModelConfig, device: torch.device | None = None) -> Tensor:
-    plain = frequencies(config.head_width, config.rotary_base, device)
+    plain = frequencies(config.rotary_width, config.rotary_base, device)
     return plain if config.rotary_scaling is None else _stretch(plain, config.rotary_scaling)
 
 
@@ -61,3 +62,42 @@ class RoPE(nn.Module):
         pairs = cos.size(-1)
         a, b, rest = x.split([pairs, pairs, x.size(-1) - 2 * pairs], dim=-1)
         return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1)
+
+
+class RelativePositionBias(nn.Module):
+    """T5's positions (Raffel et al. 2020): a head learns how much it likes each distance to a key.
+
+    Distances are sorted into buckets, and the bucket's number is added to the attention score.
+    All the blocks of a stack share one table.
+    """
+
+    def __init__(self, config: ModelConfig, causal: bool) -> None:
+        super().__init__()
+        self.config, self.causal = config, causal
+        self.table = nn.Embedding(config.position_buckets, config.heads)
+
+    def forward(self, queries: int, keys: int) -> Tensor:
+        """(1, heads, queries, keys). The queries are the last of the keys."""
+        key = torch.arange(keys, device=self.table.weight.device)
+        offsets = key - key[-queries:, None]
+        return self.table(self.buckets(offsets)).permute(2, 0, 1)[None]
+
+    def buckets(self, offsets: Tensor) -> Tensor:
+        """The bucket of each offset, which is the key's position minus the query's."""
+        count, farthest = self.config.position_buckets, self.config.max_distance
+        if self.causal:
+            return distance_buckets((-offsets).clamp(min=0), count, farthest)
+        half = count // 2  # an encoder keeps the upper half for keys that come after the query
+        return distance_buckets(offsets.abs(), half, farthest) + half * (offsets > 0)
+
+
+def distance_buckets(distances: Tensor, count: int, farthest: int) -> Tensor:
+    """Near distances get a bucket each. Far ones share buckets that widen on a log scale.
+
+    >>> distance_buckets(torch.tensor([0, 1, 3, 4, 7, 8, 16, 32, 999]), count=8, farthest=64)
+    tensor([0, 1, 3, 4, 4, 5, 6, 7, 7])
+    """
+    near = count // 2
+    way_to_farthest = (distances.clamp(min=near) / near).log() / math.log(farthest / near)
+    far = near + (way_to_farthest * (count - near)).long()
+    return torch.where(distances < near, distances, far.clamp(max=count - 1))

@@ -21,20 +21,37 @@ def weight_shapes(config: ModelConfig) -> Shapes:
         shapes |= _stack("encoder", config.encoder_layers or config.layers, config)
     if config.architecture != "encoder":
         shapes |= _stack("decoder", config.layers, config)
-    if config.prediction_layer:
-        shapes["head.bias"] = (config.vocab_size,)
-        shapes |= _linear("head.transform", width, width, True) | _norm("head.norm", config)
-    if not config.tie_embeddings:
-        shapes["head.tokens.weight"] = (config.vocab_size, width)
-    return shapes
+    return shapes | (_head(config) if config.output_head == "language" else _classifier(config))
 
 
 def count_parameters(config: ModelConfig) -> int:
     return sum(math.prod(shape) for shape in weight_shapes(config).values())
 
 
+def _head(config: ModelConfig) -> Shapes:
+    shapes: Shapes = {}
+    if config.prediction_layer:
+        shapes["head.bias"] = (config.vocab_size,)
+        shapes |= _linear("head.transform", config.width, config.width, True)
+        shapes |= _norm("head.norm", config)
+    if not config.tie_embeddings:
+        shapes["head.tokens.weight"] = (config.vocab_size, config.width)
+    return shapes
+
+
+def _classifier(config: ModelConfig) -> Shapes:
+    shapes: Shapes = {}
+    if config.labels:
+        if config.prediction_layer:
+            shapes |= _linear("classifier.transform", config.width, config.width, True)
+        shapes |= _linear("classifier.labels", config.width, len(config.labels), True)
+    return shapes
+
+
 def _stack(kind: str, layers: int, config: ModelConfig) -> Shapes:
     shapes: Shapes = {}
+    if config.positions == "relative":
+        shapes[f"{kind}.position_bias.table.weight"] = (config.position_buckets, config.heads)
     for layer in range(layers):
         block = f"{kind}.blocks.{layer}"
         shapes |= _attention(f"{block}.attention", config)

@@ -2,7 +2,7 @@
 
 decoder           each token sees those before it, and predicts the next     GPT-2, Llama
 encoder           each token sees all, and a hidden one is guessed           BERT
-encoder-decoder   a decoder that also attends to an encoder's output         the 2017 paper
+encoder-decoder   a decoder that also attends to an encoder's output         the 2017 paper, T5
 """
 
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from tfm.model.cache import KVCache
 from tfm.model.config import ModelConfig
-from tfm.model.embeddings import Embedding, Head
+from tfm.model.embeddings import Classifier, Embedding, Head
 from tfm.model.hooks import HookPoints, Hooks
 from tfm.model.layers import Block, BlockInputs
 from tfm.model.masks import Mask
 from tfm.model.norms import make_norm
-from tfm.model.positions import rope_angles
+from tfm.model.positions import RelativePositionBias, rope_angles
 
 
 @dataclass
@@ -32,8 +32,11 @@ class Memory:
 class Stack(nn.Module):
     """An encoder or a decoder: blocks, one after another."""
 
-    def __init__(self, config: ModelConfig, layers: int, cross_attends: bool = False) -> None:
+    def __init__(self, config: ModelConfig, layers: int, causal: bool) -> None:
         super().__init__()
+        cross_attends = causal and config.architecture == "encoder-decoder"
+        if config.positions == "relative":
+            self.position_bias = RelativePositionBias(config, causal)
         self.blocks = nn.ModuleList(Block(config, layer, cross_attends) for layer in range(layers))
         # Post-norm blocks end on a norm already.
         self.norm = make_norm(config) if config.norm_position == "pre" else nn.Identity()
@@ -51,10 +54,13 @@ class Transformer(nn.Module):
         self.config = config
         self.embedding = Embedding(config)
         if config.architecture != "decoder":
-            self.encoder = Stack(config, config.encoder_layers or config.layers)
+            self.encoder = Stack(config, config.encoder_layers or config.layers, causal=False)
         if config.architecture != "encoder":
-            self.decoder = Stack(config, config.layers, config.architecture == "encoder-decoder")
-        self.head = Head(config)
+            self.decoder = Stack(config, config.layers, causal=True)
+        if config.output_head == "language":
+            self.head = Head(config)
+        elif config.labels:
+            self.classifier = Classifier(config)
 
     @property
     def device(self) -> torch.device:
@@ -76,11 +82,14 @@ class Transformer(nn.Module):
         `attention_mask` is False at padding, which may be on either side. With a `cache`, `ids`
         holds only the new tokens, and the mask covers the cached ones too. An encoder-decoder
         needs the `memory` that `encode` made. `segments` tells BERT which text a token is from.
+
+        A tagger gives (batch, tokens, labels), and a classifier (batch, labels).
         """
         mask = real if attention_mask is None else attention_mask
-        return self.logits(
-            self.hidden(ids, mask, segments=segments, memory=memory, cache=cache, hooks=hooks)
-        )
+        hidden = self.hidden(ids, mask, segments=segments, memory=memory, cache=cache, hooks=hooks)
+        if self.config.output_head == "classifier":
+            hidden = hidden[:, 0]  # the first token, [CLS], stands for the whole text
+        return self.logits(hidden)
 
     def hidden(
         self,
@@ -103,7 +112,10 @@ class Transformer(nn.Module):
         return hidden
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.head(hidden, self.embedding)
+        """The output head. An encoder that has none gives its hidden states as they are."""
+        if self.config.output_head == "language":
+            return self.head(hidden, self.embedding)
+        return self.classifier(hidden) if self.config.labels else hidden
 
     def encode(
         self,
@@ -141,6 +153,8 @@ class Transformer(nn.Module):
         inputs = BlockInputs(mask, cache=cache, hook=self._hook_points(stack, hooks or {}))
         if self.config.positions == "rotary":
             inputs.angles = rope_angles(positions, self.config)
+        elif self.config.positions == "relative":
+            mask.bias = getattr(self, stack).position_bias(new, total)
         if memory is not None:
             source_length = memory.states.size(1)
             inputs.memory = memory.states

@@ -22,6 +22,12 @@ from tfm.tokenizer.tokenizer import Tokenizer
 # In a checkpoint, the tensors under this prefix are a plain model; the others are for resuming.
 MODEL_PREFIX = "model/"
 
+_WITHOUT_LANGUAGE_HEAD = {
+    "classifier": ("a classifier", "label a text (tfm generate, tfm explain-prediction) and "),
+    "tagger": ("a token tagger", "label each token (tfm generate) and "),
+    "none": ("a bare encoder", ""),
+}
+
 
 @dataclass
 class Model:
@@ -32,10 +38,20 @@ class Model:
     name: str = "model"  # as the user gave it
     chat_template: str | None = None
     training: dict[str, Any] = field(default_factory=dict)  # empty unless tfm trained it
+    family: str | None = None  # the `model_type` that it was published or fine-tuned from
 
     @property
     def config(self) -> ModelConfig:
         return self.network.config
+
+    def require_language_head(self, action: str) -> None:
+        """Refuse an `action`, such as "fill in blanks", for which a model must predict tokens."""
+        if self.config.output_head != "language":
+            kind, use = _WITHOUT_LANGUAGE_HEAD[self.config.output_head]
+            raise TfmError(
+                f"{self.name} is {kind}. It has no language head, so it cannot {action}. It can "
+                f"{use}show its attention and embeddings (tfm explain-attention)."
+            )
 
 
 def save_model(model: Model, folder: Path) -> None:

@@ -21,10 +21,12 @@ _PARTS = {
     "token_embeddings": "embedding.tokens.",
     "position_embeddings": "embedding.positions.",
     "segment_embeddings": "embedding.segments.",
+    "position_biases": ".position_bias.",
     "attention": ".attention.",
     "cross_attention": ".cross_attention.",
     "feed_forward": ".feed_forward.",
     "output": "head.",
+    "classifier": "classifier.",
 }
 
 
