@@ -8,11 +8,11 @@ import os
 import typing
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
-from tfm.model.device import check_device_name
+from tfm.model.inference.settings import Quantization
 from tfm.tokenizer.common.errors import UsageError
 
 Fields = list[dataclasses.Field[Any]]
@@ -37,18 +37,11 @@ Device = Annotated[
     str, typer.Option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")
 ]
 Quantize = Annotated[
-    Literal["int8"] | None,
+    Quantization | None,
     typer.Option(help="Run on the CPU with 8-bit weights: much faster, and nearly as good."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
-
-
-def device_for(name: str, quantize: str | None) -> str:
-    """The device to load a model on."""
-    if quantize and check_device_name(name) not in ("auto", "cpu"):
-        raise UsageError("--quantize int8 runs on the CPU. Leave it out, or use --device cpu.")
-    return "cpu" if quantize else check_device_name(name)
 
 
 def examples(*commands: str) -> str:

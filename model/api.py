@@ -12,12 +12,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tfm.model.inference import generate as generation
-from tfm.model.inference import translation
-from tfm.model.inference.blanks import Filled, fill_blanks
+from tfm.model.inference.blanks import Filled
 from tfm.model.inference.completion import Completion
-from tfm.model.inference.search import search_many
-from tfm.model.inference.settings import Sampling, Search
+from tfm.model.inference.generate import Generator, Input, fill_blanks
+from tfm.model.inference.machine import quantized, running_on
+from tfm.model.inference.settings import (
+    Batch,
+    Chat,
+    Machine,
+    Sampling,
+    Search,
+    device_for,
+    from_values,
+)
 from tfm.model.inspection.heads import Kind
 from tfm.model.inspection.record import AttentionRecord, record_attention
 from tfm.model.storage.loading import load_model
@@ -25,7 +32,7 @@ from tfm.model.storage.run import Model
 from tfm.model.training import train as training
 from tfm.model.training.events import Event
 from tfm.model.training.settings import Settings
-from tfm.tokenizer.common.errors import TfmError, UsageError, did_you_mean
+from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 
 __all__ = [
@@ -38,6 +45,7 @@ __all__ = [
     "attention",
     "fill_blanks",
     "generate",
+    "generate_many",
     "load",
     "resume",
     "train",
@@ -80,30 +88,35 @@ def resume(
     return load(run, chosen.machine.device or "auto")
 
 
-def load(model: Name, device: str = "auto") -> Model:
+def load(
+    model: Name, device: str = "auto", *, quantize: str | None = None, notify: Notify = ignore
+) -> Model:
     """A run folder, a Hugging Face folder or a hub name."""
-    return load_model(str(model), device)
+    return quantized(load_model(str(model), device_for(device, quantize), notify), quantize, notify)
 
 
-def generate(model: Model, prompt: str = "", **settings: Any) -> Completion:
-    """Continue `prompt` or, with an encoder-decoder, translate it.
+def generate(
+    model: Model, prompt: Input = "", *, notify: Notify = ignore, **settings: Any
+) -> Completion:
+    """What `tfm generate` does with this model: continue, answer, translate or fill in `prompt`.
 
-    `settings` are flags of `tfm generate`, such as `max_tokens=50`, `temperature=0` or `beam=4`.
+    `settings` are its flags, such as `max_tokens=50`, `temperature=0`, `beam=4` or `chat=True`.
     """
-    known = {
-        kind: {field.name for field in dataclasses.fields(kind)} for kind in (Sampling, Search)
-    }
-    names = (known[Sampling] | known[Search]) - {"samples"}
-    for name in settings.keys() - names:
-        raise UsageError(f"Unknown setting '{name}'. {did_you_mean(name, names)}")
-    sampling = Sampling(**{name: settings[name] for name in known[Sampling] & settings.keys()})
-    search = Search(**{name: settings[name] for name in known[Search] & settings.keys()})
-    if model.config.architecture == "encoder-decoder":
-        searching = None if sampling.asks_for_chance else search
-        return translation.translate_with(model, [prompt], searching, sampling)[0]
-    if search.is_wanted:
-        return next(search_many(model, [prompt], search, sampling))
-    return generation.generate(model, prompt, sampling)
+    first, *others = generate_many(model, [prompt], notify=notify, **settings)
+    return dataclasses.replace(first, alternatives=tuple(others)) if others else first
+
+
+def generate_many(
+    model: Model, prompts: Iterable[Input], *, notify: Notify = ignore, **settings: Any
+) -> list[Completion]:
+    """`generate` in batches, which is faster. Gives each prompt's samples, in order."""
+    if isinstance(prompts, str) or not isinstance(prompts, Iterable):
+        raise UsageError("generate_many takes a list of prompts. For one, call generate.")
+    groups = from_values(settings, Sampling, Search, Chat, Batch, Machine)
+    sampling, search, chat, batch, machine = groups
+    with running_on(machine):
+        generator = Generator(model, sampling, search, chat, notify)
+        return list(generator.run(list(prompts), batch.batch_size))
 
 
 def attention(

@@ -1,14 +1,27 @@
-"""`tfm evaluate`: its flags, and the checks that need no model. The work is in `evaluating`."""
+"""`tfm evaluate`: reads the test data, has `training.evaluation` score it, and shows the scores."""
 
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from tfm.cli import options
-from tfm.cli.console import note
-from tfm.model.inference.settings import DEFAULT_BEAM, DEFAULT_LENGTH_PENALTY, Search
+from tfm.cli.console import note, show, warn, write_json
+from tfm.model.inference.settings import (
+    DEFAULT_BEAM,
+    DEFAULT_LENGTH_PENALTY,
+    Machine,
+    Search,
+    device_for,
+)
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.flags import flag
 from tfm.tokenizer.readers.settings import ReadSettings
+
+if TYPE_CHECKING:
+    from tfm.model.storage.run import Model
+    from tfm.tokenizer.corpus import Corpus
+    from tfm.tokenizer.readers.pairs import Pair
 
 EXAMPLES = options.examples(
     "tfm evaluate book another-book.txt",
@@ -38,6 +51,9 @@ class OnPairs:
     pairs: Path | None = flag(None, "Both in one TSV, CSV or JSON Lines file.", "FILE")
     beam: int = flag(DEFAULT_BEAM, "Hypotheses to keep; 1 is greedy.", "N")
     length_penalty: float = flag(DEFAULT_LENGTH_PENALTY, "Higher favours longer outputs.", "A")
+    bleu_tokenizer: Literal["13a", "zh", "char", "intl", "none"] | None = flag(
+        None, "How sacreBLEU cuts words. Default: what suits the targets' script."
+    )
 
     def __post_init__(self) -> None:
         if (self.source is None) != (self.target is None):
@@ -56,15 +72,18 @@ def command(
     on_text: OnText,
     on_pairs: OnPairs,
     reading: ReadSettings,
+    machine: Machine,
 ) -> None:
     """Score a model: bits per byte on a text, or BLEU and chrF on pairs."""
-    device = options.device_for(device, quantize)
+    device = device_for(device, quantize)
     if sum(map(bool, (files, on_pairs.source, on_pairs.pairs))) != 1:
         raise UsageError("Give one thing to score on: FILE, --source with --target, or --pairs.")
     if not files and on_text != OnText():
         raise UsageError("--surprise and --context are for text. Leave them out with pairs.")
     if files and on_pairs != OnPairs():
-        raise UsageError("--beam and --length-penalty are for pairs. Leave them out with text.")
+        raise UsageError(
+            "--beam, --length-penalty and --bleu-tokenizer are for pairs. Leave them out with text."
+        )
 
     from tfm.model.storage.summary import summarise
     from tfm.tokenizer.corpus import Corpus
@@ -83,13 +102,48 @@ def command(
 
     loaded = load_model(model, device, note)
 
-    from tfm.cli import evaluating
+    from tfm.model.inference.machine import quantized, running_on
 
-    if quantize:
-        from tfm.model.inference import int8
+    with running_on(machine):
+        loaded = quantized(loaded, quantize, note)
+        if corpus:
+            _on_text(loaded, corpus, on_text, as_json)
+        else:
+            _on_pairs(loaded, pairs, on_pairs, as_json)
 
-        loaded = int8.quantize(loaded, note, consume=True)
-    if corpus:
-        evaluating.on_text(loaded, corpus, on_text, as_json)
+
+def _on_text(model: "Model", corpus: "Corpus", asked: OnText, as_json: bool) -> None:
+    from tfm.cli.views import evaluation as views
+    from tfm.cli.views.progress import meter
+    from tfm.model.training.evaluation import score_text
+
+    with meter() as bar:
+        task = bar.add_task("Scoring tokens", total=None)
+        scores = score_text(
+            model,
+            corpus,
+            context=asked.context,
+            surprise=asked.surprise,
+            progress=lambda done, total: bar.update(task, completed=done, total=total),
+            notify=warn,
+        )
+    if as_json:
+        write_json(scores.to_json())
     else:
-        evaluating.on_pairs(loaded, pairs, on_pairs, as_json)
+        show(*views.text_scores(scores, model.tokenizer))
+
+
+def _on_pairs(model: "Model", pairs: "list[Pair]", asked: OnPairs, as_json: bool) -> None:
+    from tfm.cli.views import evaluation as views
+    from tfm.cli.views.progress import progress
+    from tfm.model.training.evaluation import score_pairs
+
+    search = Search(asked.beam, asked.length_penalty)
+    with progress("Translating", len(pairs)) as advance:
+        scores = score_pairs(
+            model, pairs, search, bleu_tokenizer=asked.bleu_tokenizer, progress=advance, notify=warn
+        )
+    if as_json:
+        write_json(dataclasses.asdict(scores))
+    else:
+        show(*views.translation_scores(scores))

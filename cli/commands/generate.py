@@ -1,19 +1,32 @@
-"""`tfm generate`: its flags, and the checks that need no model. The work is in `generating`."""
+"""`tfm generate`: reads the prompts, hands them to a `Generator`, and prints what comes back."""
 
 import dataclasses
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tfm.cli import options
 from tfm.cli.console import note, warn
-from tfm.model.inference.settings import DEFAULT_BATCH_SIZE, Sampling, Search
+from tfm.model.inference.settings import (
+    Batch,
+    Chat,
+    Machine,
+    Sampling,
+    Search,
+    check_together,
+    device_for,
+)
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.flags import flag
 from tfm.tokenizer.readers.settings import ReadSettings, unescape
+
+if TYPE_CHECKING:
+    from tfm.cli.views.generation import Printer
+    from tfm.model.inference.generate import Generator
 
 EXAMPLES = options.examples(
     'tfm generate book "Once upon a time" --max-tokens 300 --seed 1',
@@ -25,51 +38,12 @@ EXAMPLES = options.examples(
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Prompts from a file."""
-
-    input: str | None = flag(None, "One prompt or sentence on each line; - is stdin.", "FILE")
-    batch_size: int | None = flag(
-        None, f"Texts to work on at once. Default: {DEFAULT_BATCH_SIZE}; more to translate.", "N"
-    )
-
-    def __post_init__(self) -> None:
-        if self.batch_size is not None and self.batch_size < 1:
-            raise UsageError(f"--batch-size must be at least 1, not {self.batch_size}.")
-
-
-@dataclass(frozen=True)
-class Chat:
-    """Instruct models."""
-
-    chat: bool = flag(False, "Answer PROMPT as an assistant, or with no PROMPT, converse.")
-    system: str | None = flag(None, "With --chat: the assistant's standing instructions.", "TEXT")
-
-    def __post_init__(self) -> None:
-        if self.system is not None and not self.chat:
-            raise UsageError("--system is part of a conversation. Add --chat.")
-
-
-@dataclass(frozen=True)
 class Output:
     """Output."""
 
     json: bool = flag(False, "Print each result as JSON, one object on a line.")
     echo: bool = flag(True, "Print the prompt before its continuation. On by default.")
     copied: bool = flag(False, "Report the longest passage copied from the training text.")
-
-
-@dataclass(frozen=True)
-class Request:
-    """All that the user asked for."""
-
-    texts: list[str] | None  # None if there is neither a prompt nor a file
-    sampling: Sampling
-    search: Search
-    batch: Batch
-    reading: ReadSettings
-    chat: Chat
-    output: Output
 
 
 @options.with_settings
@@ -84,6 +58,14 @@ def command(
         ),
     ] = None,
     *,
+    input: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="One prompt or sentence on each line; - is stdin.",
+            rich_help_panel="Many prompts",
+        ),
+    ] = None,
     quantize: options.Quantize = None,
     device: options.Device = "auto",
     sampling: Sampling,
@@ -94,28 +76,39 @@ def command(
     ],
     chat: Chat,
     output: Output,
+    machine: Machine,
 ) -> None:
     """Continue a text, hold a conversation, fill in a blank or translate."""
-    device = options.device_for(device, quantize)
-    if search.is_wanted and sampling.asks_for_chance:
-        raise UsageError(
-            "Beam search leaves nothing to chance, so it cannot take --temperature, --top-k, "
-            "--top-p, --min-p or --samples. Leave out those, or --beam and --n-best."
-        )
+    device = device_for(device, quantize)
+    check_together(sampling, search)
     sampling = dataclasses.replace(sampling, stop=[unescape(stop) for stop in sampling.stop or ()])
-    texts = _read_texts(prompt, batch.input, reading)
-    request = Request(texts, sampling, search, batch, reading, chat, output)
+    texts = _read_texts(prompt, input, reading)
 
     from tfm.model.storage.loading import load_model
 
     loaded = load_model(model, device, note)
 
-    from tfm.cli.generating import run
+    from tfm.cli.views.generation import Printer
+    from tfm.model.inference.generate import Generator
+    from tfm.model.inference.machine import quantized, running_on
 
-    run(loaded, request, int8=bool(quantize))
+    with running_on(machine):
+        loaded = quantized(loaded, quantize, warn)
+        generator = Generator(loaded, sampling, search, chat, warn)
+        printer = Printer(generator, json=output.json, echo=output.echo, copied=output.copied)
+        if generator.task != "continue":
+            printer.print_all(_lines(generator, texts, input, reading), batch.batch_size)
+        elif chat.chat and texts is None:
+            _converse(generator, printer, reading)
+        elif input is None and not output.json:
+            (text,) = texts or _no_prompt()
+            printer.stream(text, generator.stream(text))
+        else:
+            printer.print_all(_no_prompt() if texts is None else texts, batch.batch_size)
 
 
 def _read_texts(prompt: str | None, file: str | None, reading: ReadSettings) -> list[str] | None:
+    """None if there is neither a prompt nor a file."""
     from tfm.tokenizer.corpus import read_lines, read_text
 
     if file is not None:
@@ -127,3 +120,37 @@ def _read_texts(prompt: str | None, file: str | None, reading: ReadSettings) -> 
     if prompt and Path(prompt).suffix and os.path.isfile(prompt):  # noqa: PTH113 - never raises
         warn(f"The name '{prompt}' is the prompt. To read the file, give --input {prompt}.")
     return None if prompt is None else [prompt]
+
+
+def _no_prompt() -> list[str]:
+    if not sys.stdin.isatty():
+        note("There is no PROMPT, so the model starts afresh. To read one from stdin, give -.")
+    return [""]
+
+
+def _lines(
+    generator: "Generator", texts: list[str] | None, file: str | None, reading: ReadSettings
+) -> list[str]:
+    """The input of a model that has nothing to say without one, so that stdin is implied."""
+    from tfm.model.inference.generate import TASKS
+    from tfm.tokenizer.corpus import read_lines
+
+    if texts is not None:
+        return texts[0].split("\n") if file is None else texts
+    if sys.stdin.isatty():
+        raise UsageError(
+            f"{generator.model.name} can {TASKS[generator.task]}. Give a PROMPT or --input FILE."
+        )
+    return list(read_lines("-", reading, note))
+
+
+def _converse(generator: "Generator", printer: "Printer", reading: ReadSettings) -> None:
+    from tfm.cli.views.chat_line import typed_messages
+    from tfm.tokenizer.corpus import read_lines
+
+    conversation = generator.conversation()
+    questions = typed_messages() if sys.stdin.isatty() else read_lines("-", reading, note)
+    for turn, question in enumerate(questions):
+        if question.strip():
+            events = generator.stream(conversation.ask(question, note))
+            conversation.answered(printer.stream(question, events, turn).text)

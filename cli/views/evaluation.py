@@ -1,23 +1,26 @@
 """What `tfm evaluate` shows."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from tfm.cli.console import console
 from tfm.cli.views import theme
 from tfm.cli.views.facts import Facts, plural
 from tfm.cli.views.ramps import DARK, Scale, colours, filled
 from tfm.cli.views.safe import visible
-from tfm.model.training.evaluation import TextScores
+from tfm.model.training.evaluation import NOTABLE_UNKNOWN_SHARE, Surprise, TextScores
 from tfm.model.training.events import TranslationScores
+from tfm.tokenizer.stream import TextStream
+from tfm.tokenizer.tokenizer import Tokenizer
 
 _SCALE = Scale(top=12.0)  # bits
 
 
-def text_scores(scores: TextScores, masked: bool) -> RenderableType:
+def text_scores(scores: TextScores, tokenizer: Tokenizer) -> list[RenderableType]:
+    masked = scores.scored == "hidden tokens"
     scored = "hidden token" if masked else "token"
     compared = (
         "estimated from blanks, so unlike a decoder's" if masked else "fair between tokenizers"
@@ -38,7 +41,10 @@ def text_scores(scores: TextScores, masked: bool) -> RenderableType:
         ),
         ("Text", Text(f"{plural(scores.tokens, 'token')}, {plural(scores.bytes, 'byte')}")),
     ]
-    return Facts(rows)
+    if scores.unknown_share >= NOTABLE_UNKNOWN_SHARE:
+        remark = "of the characters, which flatters the figures above"
+        rows.append(("Unknown", _figure(f"{scores.unknown_share:.1%}", remark, theme.WARNING)))
+    return [*([surprise(scores.surprise, tokenizer)] if scores.surprise else []), Facts(rows)]
 
 
 def translation_scores(scores: TranslationScores) -> list[RenderableType]:
@@ -54,11 +60,12 @@ def translation_scores(scores: TranslationScores) -> list[RenderableType]:
     ]
 
 
-def surprise(pieces: Sequence[str], losses: Sequence[float], colour: bool) -> RenderableType:
+def surprise(tokens: Surprise, tokenizer: Tokenizer) -> RenderableType:
     """The text with each token shaded by its loss; without colour, the loss follows in braces."""
     ramp, text = colours(DARK.weights), Text()
-    for piece, loss in zip(pieces, losses, strict=True):
-        bits = loss / math.log(2)
+    out = console()
+    colour = out.color_system in ("256", "truecolor") and not out.no_color
+    for piece, bits in _whole_characters(tokens, tokenizer):
         shown = visible(piece, keep="\n")
         if colour:
             text.append(
@@ -74,6 +81,16 @@ def surprise(pieces: Sequence[str], losses: Sequence[float], colour: bool) -> Re
             legend.append(" ", filled(shade))
         legend.append(f" {_SCALE.top:.0f} bits or more  surprising")
     return Group(text, Text(), legend, Text())
+
+
+def _whole_characters(tokens: Surprise, tokenizer: Tokenizer) -> Iterator[tuple[str, float]]:
+    """A character that is split over tokens appears once, with the bits of them all."""
+    stream, total = TextStream(tokenizer), 0.0
+    for id, bits in zip(tokens.ids, tokens.bits, strict=True):
+        total += bits
+        if piece := stream.push(id):
+            yield piece, total
+            total = 0.0
 
 
 def _figure(value: str, remark: str, style: str = f"bold {theme.ACCENT}") -> Text:

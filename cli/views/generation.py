@@ -1,37 +1,115 @@
-"""What surrounds generated text: the prompt, progress, remarks, and the guesses for a blank."""
+"""How `tfm generate` prints a text: as a stream, as a line of a batch, or as JSON."""
 
-import contextlib
 import dataclasses
-import math
+import re
 import sys
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from rich.console import Group, RenderableType
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.text import Text
 
-from tfm.cli.console import console, note, write
-from tfm.cli.views import theme
+from tfm.cli.console import console, note, show, write, write_json
+from tfm.cli.views import guesses, theme
 from tfm.cli.views.facts import plural
+from tfm.cli.views.progress import progress
 from tfm.cli.views.safe import visible
-from tfm.cli.views.screen import ASCII, MIN_WIDTH, Lines, Screen, bar, label
+from tfm.model.inference.blanks import BLANK, Filled
+from tfm.model.inference.completion import Completion
+from tfm.model.inference.generate import Generator, require_task
+from tfm.model.training.novelty import Copied, longest_copied, training_tokens
 
-if TYPE_CHECKING:
-    from tfm.model.inference.blanks import Filled, Guess
-    from tfm.model.inference.completion import Completion
-    from tfm.model.inference.copying import Copied
-
-BAR_CELLS = 36
 ENDINGS = {
     "eos": "the model ended the text",
     "stop": "reached a --stop text",
     "length": "reached --max-tokens",
 }
-MANY = 100  # texts; fewer are done too soon to need progress in a log
+LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")  # all that `splitlines` knows
 
 
-def echo(prompt: str) -> None:
+class Printer:
+    def __init__(self, generator: Generator, *, json: bool, echo: bool, copied: bool) -> None:
+        self.generator, self.json = generator, json
+        self.echo = echo and generator.task == "continue" and not generator.template
+        if copied:
+            require_task(generator.model, "continue", "show what it --copied")
+        self.corpus = training_tokens(generator.model, "--copied") if copied else None
+
+    def stream(self, prompt: str, events: Iterable[str | Completion], index: int = 0) -> Completion:
+        """Print a prompt's texts as they are written, with a rule between them. Return the last."""
+        count, begun = 0, False
+        for event in events:
+            if not begun and not self.json:
+                write("---\n" if count else "")
+                _echo(prompt if self.echo else "")
+            begun = isinstance(event, str)
+            if isinstance(event, str):
+                write("" if self.json else event)
+                continue
+            if self.json:
+                self._print(prompt, event, index, count)
+            else:
+                write("\n")
+                if sys.stderr.isatty() and sys.stdout.isatty():
+                    note(_summary(event))
+                self._report_copying(event)
+            count, last = count + 1, event
+        return last
+
+    def print_all(self, prompts: Sequence[str], batch_size: int | None) -> None:
+        """Print the results in batches, one line each, so that they stay in step with the input."""
+        generator = self.generator
+        translates = generator.task == "translate"
+        samples = generator.sampling.samples if translates or generator.task == "continue" else 1
+        n_best = generator.search.n_best if generator.search else 1
+        # Results that reach the terminal one by one show their own progress.
+        shown = translates or not sys.stdout.isatty()
+        doing = "Translating" if translates else "Generating"
+        with progress(doing, len(prompts) * samples, shown=shown) as advance:
+            for number, best in enumerate(generator.run(prompts, batch_size, advance)):
+                index, sample = divmod(number, samples)
+                ranked = [best, *best.alternatives]
+                # A blank sentence has no alternatives, and must still fill its lines.
+                ranked += [Completion("", [], "eos")] * (n_best - len(ranked))
+                for rank, found in enumerate(ranked):
+                    self._print(prompts[index], found, index, sample + rank)
+
+    def _print(self, prompt: str, found: Completion, index: int, sample: int) -> None:
+        if isinstance(found, Filled) and not found.blanks:
+            return  # an empty line among the prompts
+        if self.json:
+            write_json(self._as_json(found) | {"prompt": prompt, "index": index, "sample": sample})
+        elif isinstance(found, Filled):
+            show(guesses.blanks(prompt.split(BLANK), found))
+        else:
+            text = (prompt if self.echo else "") + found.text
+            write(LINE_BREAK.sub(lambda end: repr(end[0])[1:-1], text) + "\n")
+            self._report_copying(found)
+
+    def _as_json(self, found: Completion) -> dict[str, Any]:
+        values = dataclasses.asdict(dataclasses.replace(found, alternatives=()))
+        values["tokens_per_second"] = round(found.tokens_per_second, 2)
+        if copied := self._copied(found):
+            values["copied"] = dataclasses.asdict(copied)
+        return {key: value for key, value in values.items() if value not in (None, ())}
+
+    def _copied(self, found: Completion) -> Copied | None:
+        if self.corpus is None:
+            return None
+        return longest_copied(self.generator.model.tokenizer, found.text, self.corpus)
+
+    def _report_copying(self, found: Completion) -> None:
+        copied = self._copied(found)
+        if copied and copied.tokens:
+            note(
+                "The longest passage copied from the training text has "
+                f"{plural(copied.tokens, 'token')} ({copied.share:.0%} of this): "
+                f'"{visible(copied.text)}"'
+            )
+        elif copied:
+            note("Nothing here was copied from the training text.")
+
+
+def _echo(prompt: str) -> None:
     """The prompt before its continuation: in colour on a terminal, and exact in a pipe."""
     if sys.stdout.isatty():
         console().print(Text(visible(prompt, "\n\t"), theme.ACCENT), end="", soft_wrap=True)
@@ -39,11 +117,7 @@ def echo(prompt: str) -> None:
         write(prompt)
 
 
-def invite() -> None:
-    console(stderr=True).print(Text("\n> ", f"bold {theme.ACCENT}"), end="")
-
-
-def summary(completion: "Completion") -> str:
+def _summary(completion: Completion) -> str:
     parts = [
         plural(len(completion.ids), "token"),
         f"{completion.tokens_per_second:,.0f} a second",
@@ -52,73 +126,3 @@ def summary(completion: "Completion") -> str:
     if completion.score is not None:
         parts.append(f"score {completion.score:.2f}")
     return f"({', '.join(parts)})"
-
-
-def copying(copied: "Copied") -> str:
-    if not copied.tokens:
-        return "Nothing here was copied from the training text."
-    return (
-        f"The longest passage copied from the training text has {plural(copied.tokens, 'token')} "
-        f'({copied.share:.0%} of this): "{visible(copied.text)}"'
-    )
-
-
-@contextlib.contextmanager
-def progress(doing: str, total: int, *, shown: bool = True) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each count of finished texts: a bar, or lines in a log."""
-    errors = console(stderr=True)
-    live = shown and total > 1 and errors.is_terminal
-    columns = (doing, BarColumn(complete_style=theme.ACCENT), MofNCompleteColumn())
-    meter = Progress(
-        *columns, TimeRemainingColumn(), console=errors, transient=True, redirect_stdout=False
-    )
-    task = meter.add_task(doing, total=total)
-
-    def advance(count: int) -> None:
-        before = int(meter.tasks[0].completed)
-        meter.advance(task, count)
-        another_quarter = 4 * (before + count) // max(total, 1) > 4 * before // max(total, 1)
-        if shown and not live and total >= MANY and another_quarter:
-            note(f"{doing}: {before + count:,} of {total:,}")
-
-    with meter if live else contextlib.nullcontext():
-        yield advance
-
-
-def blanks(parts: list[str], filled: "Filled") -> RenderableType:
-    """The text with its best guesses, then a chart for each blank. `parts` lie around them."""
-    sentence = Text(visible(parts[0], "\n"))
-    charts: list[RenderableType] = []
-    for number, (guesses, part) in enumerate(zip(filled.blanks, parts[1:], strict=True), start=1):
-        sentence.append(f"[{visible(guesses[0].word)}]", f"bold {theme.ACCENT}")
-        sentence.append(visible(part, "\n"))
-        title = [Text(f"Blank {number}", theme.HEADING)] if len(filled.blanks) > 1 else []
-        charts += [Text(), *title, *_chart(guesses)]
-    return Group(sentence, *charts, Text())
-
-
-def blanks_json(filled: "Filled") -> dict[str, Any]:
-    return {
-        "text": filled.text,
-        "ids": [guesses[0].id for guesses in filled.blanks],
-        "stop_reason": "filled",
-        "tokens_per_second": round(filled.tokens_per_second, 2),
-        "blanks": [[dataclasses.asdict(guess) for guess in guesses] for guesses in filled.blanks],
-    }
-
-
-def _chart(guesses: list["Guess"]) -> Lines:
-    """A full bar is certainty."""
-    out = console()
-    cells = max(1, min(BAR_CELLS, out.width - 30))
-
-    def row(name: Text, probability: float, colour: str) -> list[Text]:
-        drawn = bar(probability, cells, colour)
-        if out.options.ascii_only:
-            drawn.plain = drawn.plain.translate(ASCII)
-        return [Text("  ") + name, Text(f"{probability:.1%}"), drawn]
-
-    rows = [row(Text(label(guess.word, 18)), guess.probability, theme.ACCENT) for guess in guesses]
-    rest = max(0.0, 1 - math.fsum(guess.probability for guess in guesses))
-    rows.append(row(Text("all others", theme.MUTED), rest, theme.MUTED))
-    return Screen(max(out.width, MIN_WIDTH)).table([], rows, right=" >")

@@ -1,16 +1,15 @@
 """Filling in blanks: an encoder reads both sides of a [MASK], and scores what may stand there."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
+from tfm.model.inference.completion import Completion
 from tfm.model.inference.decoding import known_only
-from tfm.model.inference.generate import require_architecture
-from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError, UsageError
-from tfm.tokenizer.common.notices import Notify, ignore
+from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.tokenizer import Tokenizer
 
 BLANK = "[MASK]"
@@ -24,10 +23,10 @@ class Guess:
 
 
 @dataclass(frozen=True)
-class Filled:
-    text: str  # with the best guess in each blank
-    blanks: list[list[Guess]]  # for each blank, the likeliest first
-    tokens_per_second: float  # of those filled in
+class Filled(Completion):
+    """`text` is the whole text with the best guess in each blank, and `ids` are those guesses."""
+
+    blanks: list[list[Guess]] = field(default_factory=list)  # for each blank, the likeliest first
 
 
 def encode_blanks(tokenizer: Tokenizer, text: str) -> list[int]:
@@ -45,15 +44,14 @@ def encode_blanks(tokenizer: Tokenizer, text: str) -> list[int]:
 
 
 @torch.inference_mode()
-def fill_blanks(model: Model, text: str, top: int = 5, notify: Notify = ignore) -> Filled:
+def guess_blanks(model: Model, text: str, top: int, notify: Notify) -> Filled:
     """The `top` likeliest tokens for each [MASK] in `text`."""
-    require_architecture(model, "encoder")
     if BLANK not in text:
         raise UsageError(
             f"{model.name} fills in blanks, and this text has none. Write {BLANK} for the missing "
             f'word, as in "She wore a beautiful {BLANK} to the party."'
         )
-    tokenizer, network = model.tokenizer, with_kernels(model.network)
+    tokenizer, network = model.tokenizer, model.network
     began, ids = time.perf_counter(), encode_blanks(tokenizer, text)
     room = model.config.context - len(tokenizer.frame([]))
     if len(ids) > room:
@@ -70,7 +68,8 @@ def fill_blanks(model: Model, text: str, top: int = 5, notify: Notify = ignore) 
         blanks += [_guesses(tokenizer, row, top) for row in network.logits(hidden).float()]
     parts = text.split(BLANK)
     filled = (part + guesses[0].word for part, guesses in zip(parts, blanks, strict=False))
-    return Filled("".join(filled) + parts[-1], blanks, len(blanks) / (time.perf_counter() - began))
+    best, speed = [guesses[0].id for guesses in blanks], len(blanks) / (time.perf_counter() - began)
+    return Filled("".join(filled) + parts[-1], best, "filled", speed, blanks=blanks)
 
 
 def _guesses(tokenizer: Tokenizer, logits: torch.Tensor, top: int) -> list[Guess]:

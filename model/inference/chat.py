@@ -40,8 +40,7 @@ _SYSTEM_BEFORE = (
     "{% if messages[0]['role'] != 'system' %}{% set messages = [{'role': 'system', 'content': "
 )
 _SYSTEM_AFTER = "}] + messages %}{% endif %}\n"
-# A lone surrogate cannot be part of a text, so it can mark places in one.
-_MARK = "\ud800"
+_NO_TEXT = "\udfff"  # a lone surrogate, with which no message can begin
 _MAX_REPEATS = 10_000  # of a text in a template: real ones repeat a few spaces at most
 
 
@@ -79,10 +78,6 @@ class ChatTemplate:
     def __init__(self, source: str, tokenizer: Tokenizer, name: str = "the model") -> None:
         self.default_system, self._source = _split_default_system(source)
         self.tokenizer, self.name = tokenizer, name
-        backend = tokenizer.backend
-        self._special_ids = {str(backend.id_to_token(id)): id for id in tokenizer.special_ids}
-        longest_first = sorted(self._special_ids, key=len, reverse=True)
-        self._special = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
     @classmethod
     def of(cls, model: Model) -> "ChatTemplate":
@@ -96,10 +91,6 @@ class ChatTemplate:
     def prompt(self, messages: Sequence[Message]) -> list[int]:
         """The ids of the messages, and then those that call for the assistant's answer."""
         return self._tokenize(self._render(messages, add_generation_prompt=True))
-
-    def text(self, messages: Sequence[Message], *, add_generation_prompt: bool = False) -> str:
-        """The conversation as the template lays it out."""
-        return self._render(messages, add_generation_prompt).replace(_MARK, "")
 
     def encode(self, messages: Sequence[Message]) -> EncodedChat:
         """A whole conversation. Its mask covers each answer and the token that ends the answer."""
@@ -122,22 +113,23 @@ class ChatTemplate:
             return prompt
         # Some templates lay earlier turns out anew as a conversation grows. The answer then
         # begins where the text changes if the answer does.
-        changed = [*messages[:turn], {"role": "assistant", "content": _MARK}, *messages[turn + 1 :]]
+        changed = list(messages)
+        changed[turn] = {"role": "assistant", "content": _NO_TEXT}
         return text[: _shared_length(text, self._render(changed))]
 
     def _render(self, messages: Sequence[Message], add_generation_prompt: bool = False) -> str:
-        """The text, in which a special token that a message spells is broken up by marks."""
+        """The text, in which a special token that a message spells is disguised."""
         if self.default_system is not None and (not messages or messages[0]["role"] != "system"):
             messages = [{"role": "system", "content": self.default_system}, *messages]
-        broken_up = [
-            {**message, "content": self._special.sub(_break_up, message["content"])}
+        disguised = [
+            {**message, "content": self.tokenizer.disguise(message["content"])}
             for message in messages
         ]
         ids = {role: getattr(self.tokenizer.specials, role) for role in ("bos", "eos", "pad")}
         spell = self.tokenizer.backend.id_to_token
         try:
             return _compile(self._source).render(
-                messages=broken_up,
+                messages=disguised,
                 add_generation_prompt=add_generation_prompt,
                 tools=None,
                 raise_exception=_refuse,
@@ -153,13 +145,7 @@ class ChatTemplate:
 
     def _tokenize(self, text: str) -> list[int]:
         """The template's special tokens are special. Those that a message spells stay text."""
-        if _MARK not in text:
-            return self.tokenizer.encode(text, allow_special=True)
-        ids: list[int] = []
-        for index, part in enumerate(self._special.split(text)):
-            plain = part.replace(_MARK, "")
-            ids += [self._special_ids[part]] if index % 2 else self.tokenizer.encode(plain)
-        return ids
+        return self.tokenizer.encode_marked(text)[0]
 
 
 @dataclass
@@ -217,10 +203,6 @@ def _split_default_system(template: str) -> tuple[str | None, str]:
     literal = r'("(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u[0-9a-f]{4})*")'
     found = re.match(re.escape(_SYSTEM_BEFORE) + literal + re.escape(_SYSTEM_AFTER), template)
     return (json.loads(found[1]), template[found.end() :]) if found else (None, template)
-
-
-def _break_up(special: re.Match[str]) -> str:
-    return _MARK.join(special[0])
 
 
 def _shared_length(first: Sequence[object], second: Sequence[object]) -> int:

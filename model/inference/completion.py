@@ -1,4 +1,4 @@
-"""A text while it is being written, and when it is done."""
+"""A generated text: while its tokens arrive (`Draft`), and when it is done (`Completion`)."""
 
 import time
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from tfm.model.inference.decoding import end_ids
 from tfm.tokenizer.stream import TextStream
 from tfm.tokenizer.tokenizer import Tokenizer
 
-StopReason = Literal["eos", "stop", "length"]
+StopReason = Literal["eos", "stop", "length", "filled", "classified"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Completion:
     stop_reason: StopReason
     tokens_per_second: float = 0.0  # after the prompt
     score: float | None = None  # from beam search: the log-probability over the length penalty
-    alternatives: tuple["Completion", ...] = ()  # from beam search: the next best, in order
+    alternatives: tuple["Completion", ...] = ()  # the other samples, or the next best of a search
 
 
 class StopStrings:
@@ -44,18 +44,21 @@ class StopStrings:
         if starts := [text.index(stop) for stop in self.stops if stop in text]:
             self.found, self.held = True, ""
             return text[: min(starts)]
-        doubtful = (
+        may_begin_a_stop = (
             start
             for start in range(len(text))
             if any(stop.startswith(text[start:]) for stop in self.stops)
         )
-        cut = next(doubtful, len(text))
+        cut = next(may_begin_a_stop, len(text))
         self.held = text[cut:]
         return text[:cut]
 
 
 class Draft:
-    """Collects one text's tokens, turns them into characters and decides when it has ended."""
+    """Collects one text's tokens, turns them into characters and decides when it has ended.
+
+    `prefix` is the end of the prompt that the first token repeats; see prompts.py.
+    """
 
     def __init__(
         self,
@@ -63,7 +66,7 @@ class Draft:
         max_tokens: int,
         stops: Sequence[str] | None = None,
         *,
-        owed: str = "",
+        prefix: str = "",
         continues: bool = True,
     ) -> None:
         self.ids: list[int] = []
@@ -71,22 +74,22 @@ class Draft:
         self._tokenizer = tokenizer
         self._ends = end_ids(tokenizer)
         self._max_tokens = max_tokens
-        self._owed = owed
+        self._prefix = prefix
         self._stream = TextStream(tokenizer, continues=continues)
         self._stops = StopStrings(stops or ())
         self._pieces: list[str] = []
 
     def add(self, token: int) -> str:
         """Take the next token, and return the text that is now certain."""
-        owed, self._owed = self._owed, ""
-        if owed and self._tokenizer.token_bytes(token) == owed.encode():
+        prefix, self._prefix = self._prefix, ""
+        if prefix and self._tokenizer.token_bytes(token) == prefix.encode():
             return ""  # only what the prompt had already
         piece = ""
         if token in self._ends:
             self.stop_reason = "eos"
         else:
             self.ids.append(token)
-            piece = self._stops.push(self._stream.push(token).removeprefix(owed))
+            piece = self._stops.push(self._stream.push(token).removeprefix(prefix))
             if len(self.ids) >= self._max_tokens:
                 self.stop_reason = "length"
         if self.stop_reason and not self._stops.found:
@@ -101,8 +104,8 @@ class Draft:
         return Completion("".join(self._pieces), self.ids, reason, tokens_per_second, score)
 
 
-class Pace:
-    """Tokens a second after the prompt. The first comes with the prompt, and is left out."""
+class Stopwatch:
+    """Measures tokens a second after the prompt. The first token comes with the prompt."""
 
     def __init__(self) -> None:
         self._steps = 0

@@ -1,125 +1,275 @@
-"""Continuing a prompt: score the next token, draw one, add it to the text, and repeat."""
+"""The one way in to generation, for the command and for programs alike.
 
+The model decides the task, and the settings decide how its tokens are chosen:
+
+    model             task                  tokens are chosen by
+    decoder           continue, or chat     sampling.py; with --beam or --n-best, beam_search.py
+    encoder-decoder   translate             beam_search.py; with a flag of chance, sampling.py
+    encoder           fill in each [MASK]   blanks.py
+"""
+
+import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, cast
 
-import torch
-
-from tfm.model.config import Architecture
-from tfm.model.inference.completion import Completion, Draft, Pace
-from tfm.model.inference.decoding import Decoding, known_only
-from tfm.model.inference.prompts import Prompt, prefill, read_prompt
-from tfm.model.inference.sampling import Sampler
-from tfm.model.inference.settings import DEFAULT_BATCH_SIZE, DEFAULT_MAX_TOKENS, Sampling
+from tfm.model.inference import translation
+from tfm.model.inference.beam_search import beam_search
+from tfm.model.inference.blanks import BLANK, Filled, guess_blanks
+from tfm.model.inference.chat import ChatTemplate, Conversation, Message
+from tfm.model.inference.completion import Completion
+from tfm.model.inference.prompts import Prompt, read_prompt, token_limit
+from tfm.model.inference.sampling import sample
+from tfm.model.inference.settings import (
+    DEFAULT_BATCH_SIZE,
+    DEFAULT_BEAM,
+    DEFAULT_GUESSES,
+    DEFAULT_LENGTH_PENALTY,
+    Chat,
+    Sampling,
+    Search,
+    changed_flags,
+    check_together,
+)
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
-from tfm.tokenizer.tokenizer import Tokenizer
 
-Item = TypeVar("Item")
-Event = tuple[int, str | Completion]  # a row of the batch, and a piece of its text or its end
-DEFAULTS = Sampling()
+Task = Literal["continue", "translate", "fill"]
+Input = str | Sequence[int] | Sequence[Message]  # a text, its ids, or a conversation so far
+Progress = Callable[[int], None]  # told how many more texts are done
+
+TASKS: dict[Task, str] = {
+    "continue": "continue a text",
+    "translate": "translate",
+    "fill": "fill in blanks",
+}
+_SAMPLING, _SEARCH, _CHAT = Sampling(), Search(), Chat()  # the defaults
+
+
+def task_of(model: Model) -> Task:
+    if model.config.architecture == "encoder":
+        return "fill"
+    return "continue" if model.config.architecture == "decoder" else "translate"
+
+
+def require_task(model: Model, wanted: Task, doing: str | None = None) -> None:
+    if (task := task_of(model)) != wanted:
+        kind = {"continue": "a decoder", "translate": "an encoder-decoder", "fill": "an encoder"}
+        raise UsageError(
+            f"{model.name} can {TASKS[task]}, but it cannot {doing or TASKS[wanted]}. "
+            f"That takes {kind[wanted]}."
+        )
+
+
+def choose_search(task: Task, sampling: Sampling, search: Search) -> Search | None:
+    """The beam search to run, or None to sample."""
+    check_together(sampling, search)
+    if search.is_wanted:
+        return search
+    if task != "translate" or sampling.is_random:
+        return None
+    return dataclasses.replace(search, beam=1) if sampling.temperature == 0 else search
+
+
+class Generator:
+    """A model that is ready to answer prompts, with settings that were checked against it."""
+
+    def __init__(
+        self,
+        model: Model,
+        sampling: Sampling = _SAMPLING,
+        search: Search = _SEARCH,
+        chat: Chat = _CHAT,
+        notify: Notify = ignore,
+    ) -> None:
+        self.task = task_of(model)
+        if chat.chat:
+            require_task(model, "continue", "chat")
+        self.template = ChatTemplate.of(model) if chat.chat else None
+        self.system = chat.system
+        self.sampling = sampling.for_chat() if chat.chat else sampling
+        self.search = choose_search(self.task, sampling, search)
+        self.notify = notify
+        self._point_out_unused(model, sampling, search)
+        new_tokens = 0 if self.task == "fill" else token_limit(model, self.sampling)
+        self.model = dataclasses.replace(
+            model, network=with_kernels(model.network, notify, new_tokens)
+        )
+
+    def run(
+        self,
+        prompts: Sequence[Input],
+        batch_size: int | None = None,
+        progress: Progress = lambda count: None,
+    ) -> Iterator[Completion]:
+        """Each prompt's samples, in order. A prompt gets what it would get alone."""
+        if self.task == "translate":
+            yield from self._translate(prompts, batch_size, progress)
+        elif self.task == "continue":
+            yield from self._continue(prompts, batch_size, progress)
+        else:
+            yield from self._fill(prompts)
+
+    def stream(self, prompt: Input) -> Iterator[str | Completion]:
+        """For each of a prompt's texts in turn: its pieces as they come, then its Completion."""
+        if self.task == "continue" and self.search is None:
+            for start in self._samples_of(self._read(prompt)):
+                yield from (event for _, event in sample(self.model, [start], self.sampling))
+            return
+        for best in self.run([prompt]):  # a search knows no text until its end
+            for found in (best, *best.alternatives):
+                yield from (found.text, found)
+
+    def conversation(self) -> Conversation:
+        if self.sampling.samples > 1 or (self.search and self.search.n_best > 1):
+            raise UsageError(
+                "A conversation has one answer a turn. Leave out --samples and --n-best."
+            )
+        return Conversation(self.model, self.system)
+
+    def _continue(
+        self, prompts: Sequence[Input], batch_size: int | None, progress: Progress
+    ) -> Iterator[Completion]:
+        starts = (start for prompt in prompts for start in self._samples_of(self._read(prompt)))
+        size = max(1, (batch_size or DEFAULT_BATCH_SIZE) // self._beam)
+        while batch := list(itertools.islice(starts, size)):
+            yield from self._complete(batch)
+            progress(len(batch))
+
+    def _translate(
+        self, prompts: Sequence[Input], batch_size: int | None, progress: Progress
+    ) -> list[Completion]:
+        sources = translation.read_sources(self.model, list(map(self._plain, prompts)), self.notify)
+        starts = [start for source in sources for start in self._samples_of(source)]
+        results = [Completion("", [], "eos") for _ in starts]
+        progress(sum(not start.source for start in starts))
+        for batch in translation.batches_by_length(starts, self._beam, batch_size):
+            found = self._complete([starts[index] for index in batch])
+            for index, completion in zip(batch, found, strict=True):
+                results[index] = translation.on_one_line(completion)
+            progress(len(batch))
+        unfinished = sum(result.stop_reason == "length" for result in results)
+        if unfinished and self.sampling.max_tokens is None:
+            self.notify(
+                f"{unfinished:,} of {len(results):,} translations were cut, because they repeated "
+                "themselves or filled the context. More training usually mends that."
+            )
+        return results
+
+    def _fill(self, prompts: Sequence[Input]) -> Iterator[Completion]:
+        texts = [prompt for prompt in prompts if isinstance(prompt, str)]
+        if len(texts) < len(prompts):
+            raise UsageError(f"{self.model.name} takes a text as its prompt. Give it a str.")
+        for number, text in enumerate(texts, start=1):
+            if len(texts) > 1 and text.strip() and BLANK not in text:
+                raise UsageError(
+                    f"Line {number:,} has no {BLANK} to fill in. Add one, or empty it."
+                )
+        top = self.sampling.top_k or DEFAULT_GUESSES
+        for text in texts:
+            skipped = len(texts) > 1 and not text.strip()
+            yield (
+                Filled(text, [], "filled")
+                if skipped
+                else guess_blanks(self.model, text, top, self.notify)
+            )
+
+    def _complete(self, batch: Sequence[Prompt]) -> list[Completion]:
+        if self.search:
+            return beam_search(self.model, batch, self.search, self.sampling)
+        events = sample(self.model, batch, self.sampling)
+        done = {index: event for index, event in events if isinstance(event, Completion)}
+        return [done[index] for index in range(len(batch))]
+
+    def _read(self, prompt: Input) -> Prompt:
+        if self.template and isinstance(prompt, str):
+            prompt = [{"role": "user", "content": prompt}]
+        if self.template and _is_conversation(prompt):
+            opening = [] if self.system is None else [{"role": "system", "content": self.system}]
+            prompt = self.template.prompt([*opening, *cast(Sequence[Message], prompt)])
+        return read_prompt(self.model, self._plain(prompt), self.sampling.back_up, self.notify)
+
+    def _plain(self, prompt: Any) -> str | list[int]:
+        """A prompt that must be a text, or ids that the model knows."""
+        if isinstance(prompt, str):
+            return prompt
+        size = self.model.config.vocab_size
+        if isinstance(prompt, list | tuple) and all(
+            isinstance(id, numbers.Integral) and 0 <= int(id) < size for id in prompt
+        ):
+            return [int(id) for id in prompt]
+        raise UsageError(
+            f"A prompt is a text, a list of ids below {size:,}, or with chat=True a list of "
+            f"messages, each with a role and a content. This is not: {repr(prompt)[:80]}. "
+            "For several prompts, call generate_many."
+        )
+
+    def _samples_of(self, start: Prompt) -> Iterator[Prompt]:
+        return (dataclasses.replace(start, sample=n) for n in range(self.sampling.samples))
+
+    @property
+    def _beam(self) -> int:
+        return self.search.width if self.search else 1
+
+    def _point_out_unused(self, model: Model, sampling: Sampling, search: Search) -> None:
+        if self.task == "fill" and search.is_wanted:
+            raise UsageError(
+                f"{model.name} fills in blanks without a search. Use --top-k for a list."
+            )
+        if self.task == "fill":
+            for name in changed_flags(dataclasses.replace(sampling, top_k=0)):
+                self.notify(f"{name} has no effect on a blank.")
+        if self.search is None:
+            for name in changed_flags(search):
+                self.notify(f"{name} has no effect without --beam.")
 
 
 def generate(
     model: Model,
-    prompt: str | Sequence[int],
-    sampling: Sampling = DEFAULTS,
+    prompt: Input,
+    sampling: Sampling = _SAMPLING,
+    search: Search = _SEARCH,
     notify: Notify = ignore,
 ) -> Completion:
-    """Continue one prompt, given as text or as ids."""
-    return next(e for e in stream(model, prompt, sampling, notify) if isinstance(e, Completion))
+    """The first result for one prompt."""
+    return next(Generator(model, sampling, search, notify=notify).run([prompt], batch_size=1))
 
 
-def stream(
+def translate(
     model: Model,
-    prompt: str | Sequence[int],
-    sampling: Sampling = DEFAULTS,
+    sentences: Sequence[str],
+    *,
+    beam: int = DEFAULT_BEAM,
+    length_penalty: float = DEFAULT_LENGTH_PENALTY,
+    n_best: int = 1,
+    max_tokens: int | None = None,
+    progress: Progress = lambda count: None,
     notify: Notify = ignore,
-) -> Iterator[str | Completion]:
-    """For each sample in turn: the pieces of its text as they come, and then its Completion."""
-    require_architecture(model, "decoder")
-    start = read_prompt(model, prompt, sampling.back_up, notify)
-    for sample in range(sampling.samples):
-        for _, event in _continue(model, [(start, sample)], sampling):
-            yield event
+) -> list[Completion]:
+    """One translation for each sentence, in order. Each is one line; a blank sentence gives ""."""
+    require_task(model, "translate")
+    sampling, search = Sampling(max_tokens=max_tokens), Search(beam, length_penalty, n_best)
+    return list(Generator(model, sampling, search, notify=notify).run(sentences, progress=progress))
 
 
-def generate_many(
-    model: Model,
-    prompts: Iterable[str | Sequence[int]],
-    sampling: Sampling = DEFAULTS,
-    notify: Notify = ignore,
-    batch_size: int = DEFAULT_BATCH_SIZE,
-) -> Iterator[Completion]:
-    """Each prompt's samples, in order. They are the texts that it would get alone."""
-    require_architecture(model, "decoder")
-    starts = (read_prompt(model, prompt, sampling.back_up, notify) for prompt in prompts)
-    jobs = ((start, sample) for start in starts for sample in range(sampling.samples))
-    for batch in batches(jobs, batch_size):
-        events = _continue(model, batch, sampling)
-        done = {row: event for row, event in events if isinstance(event, Completion)}
-        yield from (done[row] for row in range(len(batch)))
+def fill_blanks(
+    model: Model, text: str, top: int = DEFAULT_GUESSES, notify: Notify = ignore
+) -> Filled:
+    """The `top` likeliest tokens for each [MASK] in `text`."""
+    require_task(model, "fill")
+    return cast(Filled, generate(model, text, Sampling(top_k=top), notify=notify))
 
 
-@torch.inference_mode()
-def _continue(
-    model: Model, jobs: Sequence[tuple[Prompt, int]], sampling: Sampling
-) -> Iterator[Event]:
-    tokenizer, pace = model.tokenizer, Pace()
-    limit = sampling.max_tokens or DEFAULT_MAX_TOKENS
-    decoding, prompts = prefill(with_kernels(model.network), tokenizer, [job[0] for job in jobs])
-    samplers = [Sampler(sampling, prompt.ids, sample) for prompt, sample in jobs]
-    drafts = [Draft(tokenizer, limit, sampling.stop, owed=prompt.owed) for prompt in prompts]
-    yield from draw_texts(decoding, tokenizer, prompts, samplers, drafts, pace)
-
-
-def draw_texts(
-    decoding: Decoding,
-    tokenizer: Tokenizer,
-    prompts: Sequence[Prompt],
-    samplers: Sequence[Sampler],
-    drafts: Sequence[Draft],
-    pace: Pace,
-) -> Iterator[Event]:
-    """The generation loop. A text that has ended leaves the batch."""
-    active = list(range(len(drafts)))
-    for step in itertools.count():
-        logits = known_only(decoding.logits().cpu(), tokenizer)
-        tokens = [
-            samplers[text].draw(row if step else prompts[text].constrain(row, tokenizer))
-            for text, row in zip(active, logits, strict=True)
-        ]
-        pace.step()
-        for text, token in zip(active, tokens, strict=True):
-            if piece := drafts[text].add(token):
-                yield text, piece
-            if drafts[text].stop_reason:
-                yield text, drafts[text].finish(pace.tokens_per_second)
-        rows = [row for row, text in enumerate(active) if not drafts[text].stop_reason]
-        if not rows:
-            return
-        decoding.advance(rows, [tokens[row] for row in rows])
-        active = [active[row] for row in rows]
-
-
-def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while batch := list(itertools.islice(remaining, size)):
-        yield batch
-
-
-def require_architecture(model: Model, wanted: Architecture) -> None:
-    jobs = {
-        "decoder": "continue a text",
-        "encoder": "fill in blanks",
-        "encoder-decoder": "translate",
-    }
-    found = model.config.architecture
-    if found != wanted:
-        raise UsageError(
-            f"{model.name} can {jobs[found]}, but it cannot {jobs[wanted]}. "
-            f"Use a model of the {wanted} kind."
+def _is_conversation(prompt: object) -> bool:
+    return (
+        isinstance(prompt, list | tuple)
+        and bool(prompt)
+        and all(
+            isinstance(message, Mapping)
+            and all(isinstance(message.get(key), str) for key in ("role", "content"))
+            for message in prompt
         )
+    )

@@ -2,10 +2,11 @@
 
 In training text a space belongs to the word after it, and a common word is one token. A prompt
 that ends in " " or "Fran" therefore ends in tokens that the model has hardly seen, and it answers
-with nonsense. The cure is to back up: take that ending off, and allow only first tokens that begin
-with it, such as " France".
+with nonsense. The cure, known as token healing, is to back up: take that ending off, and allow only
+first tokens that begin with it, such as " France".
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -14,7 +15,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tfm.model.inference.decoding import Decoding
+from tfm.model.inference.completion import Draft
+from tfm.model.inference.decoding import Decoding, end_ids, pad
+from tfm.model.inference.settings import DEFAULT_MAX_TOKENS, Sampling
 from tfm.model.storage.run import Model
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import UsageError
@@ -29,25 +32,50 @@ MAX_TOKENS_BACKED_UP = 4
 
 @dataclass(frozen=True)
 class Prompt:
-    ids: list[int]
-    owed: str = ""  # the ending that was taken off, which the first token must begin with
+    """What one generated text starts from."""
+
+    ids: list[int]  # for the decoder
+    source: list[int] | None = None  # for the encoder, in a translation
+    sample: int = 0  # which of the texts that are drawn for this prompt
+    prefix: str = ""  # the ending that was taken off, which the first token must begin with
     may_back_up: bool = False  # it ends in a letter or digit, perhaps inside a word
+    may_be_empty: bool = True  # whether the end token may come first
+
+    @property
+    def used_ids(self) -> set[int]:
+        """What the repetition penalty starts with. Copying a name from a source is no repeat."""
+        return set() if self.source else set(self.ids)
 
     def constrain(self, logits: Tensor, tokenizer: Tokenizer) -> Tensor:
-        """The first token's logits, without the tokens that would alter what was typed."""
-        if not self.owed:
+        """The first token's logits, without the tokens that may not come first."""
+        if self.prefix:
+            allowed = torch.tensor(_starting_with(tokenizer, self.prefix), device=logits.device)
+            return torch.full_like(logits, -math.inf).index_put((allowed,), logits[allowed])
+        if self.may_be_empty:
             return logits
-        allowed = torch.tensor(_starting_with(tokenizer, self.owed), device=logits.device)
-        return torch.full_like(logits, -math.inf).index_put((allowed,), logits[allowed])
+        ends = torch.tensor(list(end_ids(tokenizer)), dtype=torch.long, device=logits.device)
+        return logits.index_fill(0, ends, -math.inf)
+
+    def draft(self, model: Model, sampling: Sampling) -> Draft:
+        """An empty text, to which the tokens that follow this prompt can be added."""
+        limit, continues = token_limit(model, sampling), self.source is None
+        return Draft(model.tokenizer, limit, sampling.stop, prefix=self.prefix, continues=continues)
+
+
+def token_limit(model: Model, sampling: Sampling) -> int:
+    """A decoder's window slides, so it can go on for ever. A translation ends with the context."""
+    if model.config.architecture == "decoder":
+        return sampling.max_tokens or DEFAULT_MAX_TOKENS
+    return min(sampling.max_tokens or model.config.context, model.config.context)
 
 
 def read_prompt(model: Model, prompt: str | Sequence[int], back_up: bool, notify: Notify) -> Prompt:
     """Encode a prompt, unless it is ids already, and fit it to the context."""
-    tokenizer, owed, may_back_up = model.tokenizer, "", False
+    tokenizer, prefix, may_back_up = model.tokenizer, "", False
     if isinstance(prompt, str):
         if back_up and len(prompt) > 1 and prompt[-1] == " " and _starting_with(tokenizer, " "):
-            prompt, owed = prompt[:-1], " "
-        may_back_up = back_up and not owed and prompt[-1:].isalnum()
+            prompt, prefix = prompt[:-1], " "
+        may_back_up = back_up and not prefix and prompt[-1:].isalnum()
         ids = tokenizer.frame(tokenizer.encode(prompt))
         if ids and ids[-1] in tokenizer.special_ids and ids[-1] != tokenizer.specials.bos:
             ids.pop()  # a frame may close the text, and this one is to go on
@@ -59,21 +87,22 @@ def read_prompt(model: Model, prompt: str | Sequence[int], back_up: bool, notify
             f"The prompt has {len(ids):,} tokens and the model sees {context:,} at once, "
             "so its beginning was cut."
         )
-    return Prompt(ids[-context:] or _opening(model), owed, may_back_up)
+    return Prompt(ids[-context:] or _opening(model).ids, prefix=prefix, may_back_up=may_back_up)
 
 
-def prefill(
-    network: Transformer, tokenizer: Tokenizer, prompts: Sequence[Prompt]
-) -> tuple[Decoding, list[Prompt]]:
+def prefill(model: Model, prompts: Sequence[Prompt]) -> tuple[Decoding, list[Prompt]]:
     """Run the prompts through the network, and again if some turn out to end inside a word."""
-    decoding = Decoding(network, [prompt.ids for prompt in prompts])
-    settled = [
+    network, tokenizer = model.network, model.tokenizer
+    sources = [prompt.source for prompt in prompts if prompt.source]
+    memory = network.encode(*pad(sources, network.device)) if sources else None
+    decoding = Decoding(network, [prompt.ids for prompt in prompts], memory)
+    healed = [
         _back_up(prompt, tokenizer, network, hidden) if prompt.may_back_up else prompt
         for prompt, hidden in zip(prompts, decoding.hidden, strict=True)
     ]
-    if settled != list(prompts):
-        decoding = Decoding(network, [prompt.ids for prompt in settled])
-    return decoding, settled
+    if healed != list(prompts):
+        decoding = Decoding(network, [prompt.ids for prompt in healed])
+    return decoding, healed
 
 
 def _back_up(prompt: Prompt, tokenizer: Tokenizer, network: Transformer, hidden: Tensor) -> Prompt:
@@ -90,7 +119,7 @@ def _back_up(prompt: Prompt, tokenizer: Tokenizer, network: Transformer, hidden:
         ending = tokenizer.decode(ids[-count:], continues=True)
         rival = _likeliest_extension(tokenizer, ending, log_probs[-count], to_beat)
         if rival is not None:
-            best, to_beat = Prompt(ids[:-count], ending), rival
+            best, to_beat = dataclasses.replace(prompt, ids=ids[:-count], prefix=ending), rival
     return best
 
 
@@ -110,7 +139,7 @@ def _starting_with(tokenizer: Tokenizer, text: str) -> list[int]:
     return [id for id in range(tokenizer.vocab_size) if tokenizer.token_bytes(id).startswith(start)]
 
 
-def _opening(model: Model) -> list[int]:
+def _opening(model: Model) -> Prompt:
     """What stands for an empty prompt, since a network needs one token to go on from."""
     specials = model.tokenizer.specials
     marks = [[id] for id in (specials.bos, specials.eos) if id is not None]
@@ -118,5 +147,5 @@ def _opening(model: Model) -> list[int]:
     # A model trained on one long text has never seen the mark between documents.
     for ids in [new_line, *marks] if model.training else [*marks, new_line]:
         if ids:
-            return ids[-model.config.context :]
+            return Prompt(ids[-model.config.context :])
     raise UsageError(f"{model.name} has no token to begin a text with. Give it a prompt.")

@@ -1,16 +1,57 @@
-"""From the model's scores to one token. Each filter takes and returns one row of logits."""
+"""Sampling: score the next token, draw one, add it to the text, and repeat.
+
+`sample` is that loop, and `Sampler.draw` goes from one row of logits to one token. Each filter
+takes and returns one row of logits.
+"""
 
 import hashlib
+import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tfm.model.inference.completion import Completion, Stopwatch
+from tfm.model.inference.decoding import known_only
+from tfm.model.inference.prompts import Prompt, prefill
 from tfm.model.inference.settings import DEFAULT_TEMPERATURE, Sampling
+from tfm.model.storage.run import Model
 
 COLDEST = 1e-6  # any lower temperature is as good as greedy, and dividing by it could overflow
+
+
+@torch.inference_mode()
+def sample(
+    model: Model, prompts: Sequence[Prompt], sampling: Sampling
+) -> Iterator[tuple[int, str | Completion]]:
+    """Write a text for each prompt, all in one batch. A text that has ended leaves the batch.
+
+    Yields a prompt's index with each piece of its text, and at last with its Completion.
+    """
+    tokenizer, stopwatch = model.tokenizer, Stopwatch()
+    samplers = [Sampler(sampling, prompt) for prompt in prompts]
+    decoding, prompts = prefill(model, prompts)
+    drafts = [prompt.draft(model, sampling) for prompt in prompts]
+    active = list(range(len(prompts)))  # for each row of the batch, the index of its prompt
+    for step in itertools.count():
+        logits = known_only(decoding.logits().cpu(), tokenizer)  # (rows, vocab_size)
+        tokens = [
+            samplers[index].draw(row if step else prompts[index].constrain(row, tokenizer))
+            for index, row in zip(active, logits, strict=True)
+        ]
+        stopwatch.step()
+        for index, token in zip(active, tokens, strict=True):
+            if piece := drafts[index].add(token):
+                yield index, piece
+            if drafts[index].stop_reason:
+                yield index, drafts[index].finish(stopwatch.tokens_per_second)
+        rows = [row for row, index in enumerate(active) if not drafts[index].stop_reason]
+        if not rows:
+            return
+        decoding.advance(rows, [tokens[row] for row in rows])
+        active = [active[row] for row in rows]
 
 
 def penalise_repeats(logits: Tensor, seen: Collection[int], penalty: float) -> Tensor:
@@ -48,13 +89,13 @@ def keep_min_p(logits: Tensor, p: float) -> Tensor:
 class Sampler:
     """Draws the tokens of one text, with random numbers that no other text in a batch shares."""
 
-    def __init__(self, sampling: Sampling, prompt: Sequence[int], sample: int = 0) -> None:
+    def __init__(self, sampling: Sampling, prompt: Prompt) -> None:
         self.sampling = sampling
-        self.seen = set(prompt)
+        self.seen = prompt.used_ids
         seed = None
         if sampling.seed is not None:
-            digest = hashlib.sha256(repr((sampling.seed, sample, list(prompt))).encode()).digest()
-            seed = int.from_bytes(digest)
+            identity = (sampling.seed, prompt.sample, prompt.source or prompt.ids)
+            seed = int.from_bytes(hashlib.sha256(repr(identity).encode()).digest())
         self.random = np.random.default_rng(seed)
 
     def draw(self, logits: Tensor) -> int:

@@ -2,19 +2,26 @@
 
 import dataclasses
 import math
+import numbers
+import typing
 from dataclasses import dataclass
+from typing import Any, Literal
 
-from tfm.tokenizer.common.errors import UsageError
+from tfm.model.device import check_device_name
+from tfm.tokenizer.common.errors import UsageError, did_you_mean
 from tfm.tokenizer.common.flags import flag
 
 DEFAULT_TEMPERATURE = 0.8
 DEFAULT_MAX_TOKENS = 200
 CHAT_MAX_TOKENS = 1_000
 CHAT_TEMPERATURE = 0.3  # an answer should be right, more than surprising
-DEFAULT_BEAM = 4
+DEFAULT_BEAM = 4  # as in the 2017 paper
 DEFAULT_LENGTH_PENALTY = 1.0
 DEFAULT_BATCH_SIZE = 16
+DEFAULT_GUESSES = 5  # for a blank
 MAX_BEAM = 1_024
+
+Quantization = Literal["int8"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,10 @@ class Sampling:
     )
 
     def __post_init__(self) -> None:
+        if isinstance(self.stop, str | tuple):
+            stops = [self.stop] if isinstance(self.stop, str) else list(self.stop)
+            object.__setattr__(self, "stop", stops)
+        _check_types(self)
         if self.max_tokens is not None:
             _check("max_tokens", self.max_tokens, self.max_tokens >= 1, "at least 1")
         if self.temperature is not None:
@@ -57,10 +68,11 @@ class Sampling:
         penalty = self.repetition_penalty
         _check("repetition_penalty", penalty, 0.01 <= penalty <= 100, "from 0.01 to 100")
         _check("samples", self.samples, 1 <= self.samples <= 1_000_000, "from 1 to 1,000,000")
-        stops = [self.stop] if isinstance(self.stop, str) else list(self.stop or ())
-        if "" in stops:
+        if not all(isinstance(stop, str) for stop in self.stop or ()):
+            raise UsageError(f"--stop must be a text or a list of texts, not {self.stop!r}.")
+        if "" in (self.stop or ()):
             raise UsageError("--stop is empty. Give the text to end before.")
-        object.__setattr__(self, "stop", stops or None)
+        object.__setattr__(self, "stop", self.stop or None)
 
     def for_chat(self) -> "Sampling":
         """The same settings, with the defaults of a conversation."""
@@ -71,7 +83,7 @@ class Sampling:
         )
 
     @property
-    def asks_for_chance(self) -> bool:
+    def is_random(self) -> bool:
         """Whether something was set that only a random draw can honour, and a search cannot."""
         filtered = self.top_k > 0 or self.top_p < 1 or self.min_p > 0
         return bool(self.temperature) or filtered or self.samples > 1
@@ -92,6 +104,7 @@ class Search:
     n_best: int = flag(1, "Give the N best texts that the search found.", "N")
 
     def __post_init__(self) -> None:
+        _check_types(self)
         _check("n_best", self.n_best, 1 <= self.n_best <= MAX_BEAM, f"from 1 to {MAX_BEAM:,}")
         _check("beam", self.width, 1 <= self.width <= MAX_BEAM, f"from 1 to {MAX_BEAM:,}")
         _check("n_best", self.n_best, self.n_best <= self.width, f"at most --beam ({self.width})")
@@ -107,7 +120,109 @@ class Search:
         return self.beam is not None or self.n_best > 1
 
 
+@dataclass(frozen=True)
+class Chat:
+    """Instruct models."""
+
+    chat: bool = flag(False, "Answer PROMPT as an assistant, or with no PROMPT, converse.")
+    system: str | None = flag(None, "With --chat: the assistant's standing instructions.", "TEXT")
+
+    def __post_init__(self) -> None:
+        _check_types(self)
+        if self.system is not None and not self.chat:
+            raise UsageError("--system is part of a conversation. Add --chat.")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Many prompts."""
+
+    batch_size: int | None = flag(
+        None, f"Texts to work on at once. Default: {DEFAULT_BATCH_SIZE}; more to translate.", "N"
+    )
+
+    def __post_init__(self) -> None:
+        _check_types(self)
+        if self.batch_size is not None:
+            _check("batch_size", self.batch_size, self.batch_size >= 1, "at least 1")
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Speed."""
+
+    kernels: bool = flag(True, "--no-kernels runs the readable code alone, which is slower.")
+    threads: int | None = flag(None, "CPU threads. Default: one for each core.", "N")
+
+    def __post_init__(self) -> None:
+        _check_types(self)
+        if self.threads is not None:
+            _check("threads", self.threads, 1 <= self.threads <= 1_024, "from 1 to 1,024")
+
+
+def check_together(sampling: Sampling, search: Search) -> None:
+    if search.is_wanted and sampling.is_random:
+        raise UsageError(
+            "Beam search leaves nothing to chance, so it cannot take --temperature, --top-k, "
+            "--top-p, --min-p or --samples. Leave out those, or --beam and --n-best."
+        )
+
+
+def device_for(name: str, quantize: str | None) -> str:
+    """The device to load a model on."""
+    if quantize not in (None, *(kinds := typing.get_args(Quantization))):
+        raise UsageError(f"--quantize must be {' or '.join(kinds)}, not {quantize!r}.")
+    if quantize and check_device_name(name) not in ("auto", "cpu"):
+        raise UsageError(
+            f"--quantize {quantize} runs on the CPU. Leave it out, or use --device cpu."
+        )
+    return "cpu" if quantize else check_device_name(name)
+
+
+def from_values(values: dict[str, Any], *groups: type) -> list[Any]:
+    """Share a program's keyword arguments out among the classes of settings."""
+    names = [{field.name for field in dataclasses.fields(group)} for group in groups]
+    for name in values.keys() - (known := set().union(*names)):
+        raise UsageError(f"Unknown setting '{name}'. {did_you_mean(name, known)}")
+    return [
+        group(**{name: values[name] for name in own & values.keys()})
+        for group, own in zip(groups, names, strict=True)
+    ]
+
+
+def changed_flags(settings: Any) -> list[str]:
+    """The flags whose values are not their defaults."""
+    fields = dataclasses.fields(settings)
+    return [_flag(field.name) for field in fields if getattr(settings, field.name) != field.default]
+
+
+_KINDS: dict[Any, tuple[type, str]] = {
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    bool: (bool, "True or False"),
+    str: (str, "a text"),
+    list[str]: (list, "a text or a list of texts"),
+}
+
+
+def _check_types(settings: Any) -> None:
+    """A program may pass anything. numpy's numbers become Python's."""
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        if value is None and field.default is None:
+            continue
+        wanted: Any = (typing.get_args(field.type) or [field.type])[0]
+        kind, words = _KINDS[wanted]
+        if not isinstance(value, kind) or isinstance(value, bool) != (wanted is bool):
+            raise UsageError(f"{field.name} must be {words}, not {value!r}.")
+        object.__setattr__(settings, field.name, wanted(value))
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def _check(name: str, value: float, valid: bool, rule: str) -> None:
     """NaN fails every comparison, so it is never `valid`."""
     if not valid:
-        raise UsageError(f"--{name.replace('_', '-')} must be {rule}, not {value}.")
+        raise UsageError(f"{_flag(name)} must be {rule}, not {value}.")

@@ -82,7 +82,7 @@ def _pair(model: Model, ids: list[int], target: str | None, notify: Notify | Non
         raise UsageError("This model's tokenizer has no start and end tokens. Use another model.")
     ids = _cut(ids, room, notify)
     if target is None:
-        from tfm.model.inference.translation import translate
+        from tfm.model.inference.generate import translate
 
         written = list(translate(model, [tokenizer.decode(ids)])[0].ids)
     else:

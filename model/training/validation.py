@@ -4,10 +4,8 @@ import math
 import time
 from collections.abc import Callable
 
-from tfm.model.inference.blanks import fill_blanks
-from tfm.model.inference.generate import generate
+from tfm.model.inference.generate import fill_blanks, generate, translate
 from tfm.model.inference.settings import Sampling
-from tfm.model.inference.translation import translate
 from tfm.model.storage.run import Model
 from tfm.model.training.data.batches import Batch, Dataset, spread
 from tfm.model.training.data.pairs import Pairs

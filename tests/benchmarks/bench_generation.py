@@ -31,7 +31,7 @@ from torch.nn import functional as F
 
 from tests.benchmarks.measuring import row, table
 from tests.support.pretrained import GPT2, SMOL
-from tfm.model.inference.generate import generate_many
+from tfm.model.inference.generate import Generator
 from tfm.model.inference.int8 import quantize
 from tfm.model.inference.packing import pack, packing_pays
 from tfm.model.inference.settings import Sampling
@@ -113,7 +113,7 @@ def tfm_writer(alone, batched):
     def write(prompts, count):
         model = alone if len(prompts) == 1 else batched
         sampling = Sampling(max_tokens=count, temperature=0)
-        return [found.ids for found in generate_many(model, prompts, sampling, batch_size=BATCH)]
+        return [found.ids for found in Generator(model, sampling).run(prompts, BATCH)]
 
     return write
 

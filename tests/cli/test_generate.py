@@ -3,11 +3,11 @@ import json
 import sys
 
 import pytest
+import torch
 
 from tests.support.generating import reciting_model, scripted_model
 from tests.support.models import TEXT, tiny_run, tiny_tokenizer
 from tests.support.pretrained import SMOL_INSTRUCT, pretrained_folder
-from tfm.model.inference import packing
 from tfm.model.storage.run import save_model
 
 encode = tiny_tokenizer().encode
@@ -95,12 +95,11 @@ def test_a_blank_sentence_fills_its_n_best_lines(tfm, runs):
     assert (len(done.out.splitlines()), done.out.splitlines()[2:4]) == (6, ["", ""])
 
 
-def test_a_large_model_is_packed_and_writes_the_same(tfm, runs, monkeypatch):
-    flags = ("generate", runs / "decoder", "The", "--seed", 3)
-    expected, trials = tfm(*flags).out, []
-    monkeypatch.setattr(packing, "WORTHWHILE_WEIGHTS", 0)
-    monkeypatch.setattr(packing, "_kernel_keeps_up", lambda: trials.append(1) or True)
-    assert (tfm(*flags).out, trials) == (expected, [1])
+def test_the_readable_code_on_one_thread_writes_the_same(tfm, runs):
+    flags = ("generate", runs / "decoder", "The", "--seed", 3, "--max-tokens", 60)
+    before = torch.get_num_threads()
+    assert tfm(*flags, "--no-kernels", "--threads", before + 1).out == tfm(*flags).out != ""
+    assert torch.get_num_threads() == before
 
 
 def test_a_blank_is_drawn_with_bars_that_need_no_colour(tfm, tmp_path):

@@ -4,6 +4,8 @@ import torch
 
 from tests.support.models import tiny_tokenizer
 from tfm.model.config import ModelConfig
+from tfm.model.inference.generate import Generator
+from tfm.model.inference.settings import Search
 from tfm.model.storage.run import Model
 from tfm.model.transformer import Transformer
 
@@ -29,6 +31,10 @@ LAYOUTS = {
     },
     "bare": {"positions": "none", "activation": "gelu", "embedding_norm": True},
 }
+
+
+def generate_all(model, prompts, sampling, search=None):
+    return list(Generator(model, sampling, search or Search()).run(prompts))
 
 
 def scripted_model(following, tokenizer=None, **settings):

@@ -7,13 +7,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.generating import scripted_model
+from tests.support.generating import generate_all, scripted_model
 from tests.support.models import tiny_model, tiny_network, tiny_tokenizer
-from tfm.model.inference.generate import generate
+from tfm.model.inference.generate import generate, translate
 from tfm.model.inference.int8 import quantize
-from tfm.model.inference.search import search_many
 from tfm.model.inference.settings import Sampling, Search
-from tfm.model.inference.translation import translate, translate_with
 from tfm.model.storage.run import Model
 from tfm.tokenizer.tokenizer import SpecialTokens, Tokenizer
 
@@ -61,7 +59,7 @@ def test_a_wide_beam_translates_like_exhaustive_search(seed, alpha):
 @pytest.mark.parametrize(("seed", "alpha"), [(0, 0), (1, 2)])
 def test_a_wide_beam_continues_like_exhaustive_search(seed, alpha):
     model = four_token_model(seed)
-    (found,) = search_many(model, [[2, 1]], Search(121, alpha, 20), Sampling(max_tokens=4))
+    (found,) = generate_all(model, [[2, 1]], Sampling(max_tokens=4), Search(121, alpha, 20))
     assert_ranking(found, exhaustive(model.network, [2, 1], None, 4, alpha)[:20])
 
 
@@ -71,7 +69,7 @@ def test_a_beam_finds_the_likelier_text_that_greedy_misses():
     model = scripted_model(
         {k: {t: 40 + math.log(p) for t, p in v.items()} for k, v in odds.items()}
     )
-    found = [next(search_many(model, [[a]], Search(n, 0), Sampling(max_tokens=2))) for n in (1, 2)]
+    found = [generate(model, [a], Sampling(max_tokens=2), Search(n, 0)) for n in (1, 2)]
     assert [one.text for one in found] == ["bd", "ce"]
     assert [math.exp(one.score) for one in found] == pytest.approx([0.33, 0.4], abs=1e-3)
 
@@ -79,11 +77,11 @@ def test_a_beam_finds_the_likelier_text_that_greedy_misses():
 def test_a_beam_of_one_is_greedy():
     model = tiny_model(context=10)
     sampling = Sampling(max_tokens=25, temperature=0, repetition_penalty=1.5)
-    (found,) = search_many(model, ["The dog "], Search(1), sampling)
+    found = generate(model, "The dog ", sampling, Search(1))
     assert found.ids == generate(model, "The dog ", sampling).ids
 
     model = tiny_model(**PAIRED)
-    greedy = translate_with(model, ["The dog"], None, Sampling(max_tokens=9, temperature=0))
+    greedy = generate_all(model, ["The dog"], Sampling(max_tokens=9, top_k=1))
     assert translate(model, ["The dog"], beam=1, max_tokens=9)[0].ids == greedy[0].ids
 
 
@@ -98,9 +96,9 @@ def test_translations_do_not_depend_on_the_batch(texts):
 
 @given(TEXTS)
 def test_searched_continuations_do_not_depend_on_the_batch(texts):
-    model, settings = tiny_model(context=10), (Search(3), Sampling(max_tokens=8))
-    together = [found.ids for found in search_many(model, texts, *settings)]
-    assert together == [next(search_many(model, [text], *settings)).ids for text in texts]
+    model, settings = tiny_model(context=10), (Sampling(max_tokens=8), Search(3))
+    together = [found.ids for found in generate_all(model, texts, *settings)]
+    assert together == [generate(model, text, *settings).ids for text in texts]
 
 
 def test_a_translation_that_goes_round_in_circles_is_ended():

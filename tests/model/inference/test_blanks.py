@@ -3,7 +3,7 @@ import torch
 
 from tests.support.models import tiny_model
 from tests.support.pretrained import BERT, pretrained_folder, pretrained_model, reference_model
-from tfm.model.inference.blanks import fill_blanks
+from tfm.model.inference.generate import fill_blanks
 
 
 @torch.no_grad()

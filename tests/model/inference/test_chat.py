@@ -73,6 +73,10 @@ def talk(*contents, system=None):
     return opening + [{"role": next(roles), "content": content} for content in contents]
 
 
+def laid_out(template, messages):
+    return template.tokenizer.decode(template.encode(messages).ids)
+
+
 def scored(template, messages):
     """The text of each stretch that the loss counts."""
     runs = itertools.groupby(zip(*template.encode(messages), strict=True), lambda pair: pair[1])
@@ -106,7 +110,7 @@ def test_the_simple_template_scores_each_answer_and_its_end():
     tokenizer = tiny_tokenizer()
     template = ChatTemplate(simple_template(tokenizer), tokenizer)
     messages = talk("Hi", "a<|endoftext|>b", "Hi", "Hi", system="S")
-    assert template.text(messages[:3]) == (
+    assert laid_out(template, messages[:3]) == (
         "System:\nS\nUser:\nHi\nAssistant:\na<|endoftext|>b<|endoftext|>\n"
     )
     assert scored(template, messages) == ["a<|endoftext|>b<|endoftext|>", "Hi<|endoftext|>"]
@@ -141,8 +145,8 @@ def test_a_default_system_message_stays_text_and_works_in_transformers():
     tokenizer, system = tiny_tokenizer(), 'Say "é" \\ {{ 1 }} %}\n<|endoftext|> 🙂'
     source = with_default_system(with_default_system(simple_template(tokenizer), "old"), system)
     template = ChatTemplate(source, tokenizer)
-    assert template.text(talk("Hi")) == f"System:\n{system}\nUser:\nHi\n"
-    assert template.text(talk("Hi", system="S")) == "System:\nS\nUser:\nHi\n"
+    assert laid_out(template, talk("Hi")) == f"System:\n{system}\nUser:\nHi\n"
+    assert laid_out(template, talk("Hi", system="S")) == "System:\nS\nUser:\nHi\n"
     assert tokenizer.specials.eos not in template.prompt(talk("Hi"))
     theirs, _ = templates.render_jinja_template([talk("Hi")], chat_template=source)
-    assert theirs == [template.text(talk("Hi"))]
+    assert theirs == [laid_out(template, talk("Hi"))]

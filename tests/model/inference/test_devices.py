@@ -5,14 +5,12 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
+from tests.support.generating import generate_all
 from tests.support.models import tiny_model
-from tfm.model.inference.blanks import fill_blanks
 from tfm.model.inference.decoding import Decoding, pad
-from tfm.model.inference.generate import generate_many
+from tfm.model.inference.generate import fill_blanks, translate
 from tfm.model.inference.int8 import quantize
-from tfm.model.inference.search import search_many
 from tfm.model.inference.settings import Sampling, Search
-from tfm.model.inference.translation import translate
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage.weights import build_network
@@ -46,10 +44,10 @@ def test_decoding_keeps_every_tensor_on_a_fake_device(architecture):
 @pytest.mark.parametrize(
     ("architecture", "work"),
     [
-        ("decoder", lambda m: generate_many(m, TEXTS, Sampling(max_tokens=40, seed=0))),
-        ("decoder", lambda m: generate_many(m, TEXTS[:1], Sampling(max_tokens=40, seed=0))),
-        ("decoder", lambda m: generate_many(quantize(m), TEXTS, Sampling(max_tokens=9, seed=0))),
-        ("decoder", lambda m: search_many(m, TEXTS, Search(3), Sampling(9, repetition_penalty=2))),
+        ("decoder", lambda m: generate_all(m, TEXTS, Sampling(max_tokens=40, seed=0))),
+        ("decoder", lambda m: generate_all(m, TEXTS[:1], Sampling(max_tokens=40, seed=0))),
+        ("decoder", lambda m: generate_all(quantize(m), TEXTS, Sampling(max_tokens=9, seed=0))),
+        ("decoder", lambda m: generate_all(m, TEXTS, Sampling(9, repetition_penalty=2), Search(3))),
         ("encoder-decoder", lambda m: translate(m, TEXTS, max_tokens=9)),
         ("encoder", lambda m: [fill_blanks(m, "The [MASK] was tall")]),
     ],

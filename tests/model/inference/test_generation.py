@@ -5,12 +5,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.generating import LAYOUTS, reciting_model, scripted_model, uncached_greedy
+from tests.support.generating import (
+    LAYOUTS,
+    generate_all,
+    reciting_model,
+    scripted_model,
+    uncached_greedy,
+)
 from tests.support.models import tiny_model, tiny_tokenizer
 from tests.support.pretrained import GPT2, SMOL, pretrained_model, reference_model
 from tfm.model.inference.completion import StopStrings
 from tfm.model.inference.decoding import Decoding
-from tfm.model.inference.generate import generate, generate_many, stream
+from tfm.model.inference.generate import Generator, generate
 from tfm.model.inference.settings import Sampling
 from tfm.model.kernels.switch import no_kernels
 
@@ -43,7 +49,7 @@ def test_each_text_of_a_padded_batch_has_the_logits_of_its_own_window(context):
 def test_a_batch_gives_each_prompt_the_text_that_it_gets_alone(prompts, seed):
     model = tiny_model(context=12)
     sampling = Sampling(max_tokens=14, seed=seed, top_k=20, repetition_penalty=1.2, stop=["a"])
-    together = [(found.text, found.ids) for found in generate_many(model, prompts, sampling)]
+    together = [(found.text, found.ids) for found in generate_all(model, prompts, sampling)]
     alone = [generate(model, prompt, sampling) for prompt in prompts]
     assert together == [(found.text, found.ids) for found in alone]
 
@@ -51,7 +57,7 @@ def test_a_batch_gives_each_prompt_the_text_that_it_gets_alone(prompts, seed):
 @given(st.integers(0, 999))
 def test_the_joined_stream_equals_decoding_in_one_go(seed):
     model = tiny_model()
-    *pieces, found = stream(model, [5], Sampling(max_tokens=20, seed=seed, temperature=3))
+    *pieces, found = Generator(model, Sampling(max_tokens=20, seed=seed, temperature=3)).stream([5])
     assert "".join(pieces) == found.text == model.tokenizer.decode(found.ids)
 
 
@@ -65,7 +71,7 @@ def test_text_is_passed_on_up_to_the_stop_however_it_is_cut(pieces, stop):
 def test_a_seed_repeats_its_samples_and_they_differ():
     def draw(seed):
         sampling = Sampling(max_tokens=8, seed=seed, samples=3)
-        return [tuple(found.ids) for found in generate_many(tiny_model(), ["The"], sampling)]
+        return [tuple(found.ids) for found in generate_all(tiny_model(), ["The"], sampling)]
 
     assert draw(1) == draw(1)
     assert len({*draw(1), *draw(2), *draw(None), *draw(None)}) == 12

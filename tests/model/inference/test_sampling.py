@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfm.model.inference import sampling
+from tfm.model.inference.prompts import Prompt
 from tfm.model.inference.settings import Sampling
 
 LOGITS = torch.tensor([0.1, 0.5, 0.15, 0.25]).log()
@@ -46,7 +47,7 @@ def test_top_p_keeps_what_transformers_keeps(seed, p):
     ("temperature", "shares"), [(1, [10, 50, 15, 25]), (0.5, [1, 25, 2.25, 6.25])]
 )
 def test_draws_follow_the_tempered_probabilities(temperature, shares):
-    sampler = sampling.Sampler(Sampling(temperature=temperature, seed=0), [])
+    sampler = sampling.Sampler(Sampling(temperature=temperature, seed=0), Prompt([]))
     counts = Counter(sampler.draw(LOGITS) for _ in range(4000))
     expected = [share / sum(shares) for share in shares]
     assert [counts[id] / 4000 for id in range(4)] == pytest.approx(expected, abs=0.025)
@@ -54,11 +55,11 @@ def test_draws_follow_the_tempered_probabilities(temperature, shares):
 
 @pytest.mark.parametrize("temperature", [0, 1e-9, 1e-5, 1, 1e300])
 def test_a_forbidden_token_is_never_drawn(temperature):
-    sampler = sampling.Sampler(Sampling(temperature=temperature, seed=0), [])
+    sampler = sampling.Sampler(Sampling(temperature=temperature, seed=0), Prompt([]))
     logits = torch.tensor([-math.inf, -90.0, -math.inf])
     assert {sampler.draw(logits) for _ in range(50)} == {1}
 
 
 def test_tokens_drawn_count_as_repeats():
-    sampler = sampling.Sampler(Sampling(temperature=0, repetition_penalty=10), [0])
+    sampler = sampling.Sampler(Sampling(temperature=0, repetition_penalty=10), Prompt([0]))
     assert [sampler.draw(torch.tensor([5.0, 4.0, 3.0])) for _ in range(3)] == [1, 2, 0]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.explaining import ARCHITECTURES, SENTENCE
 from tests.support.models import tiny_model
-from tfm.model.inference.translation import translate
+from tfm.model.inference.generate import translate
 from tfm.model.inspection import record as recording
 from tfm.model.inspection.heads import Head, kinds_of, parse_heads
 from tfm.model.inspection.measures import measured, merge_words, norm_weighted, rollout

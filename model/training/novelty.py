@@ -1,10 +1,14 @@
-"""Has the model written something, or only recited it?"""
+"""Has the model written something new, or only recited its training data?"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from tfm.model.storage.locate import is_run, locate
+from tfm.model.storage.run import Model
+from tfm.model.training.data.tokens import Split, read_tokens
+from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.tokenizer import Tokenizer
 
 CHUNK = 1 << 22  # tokens of the corpus in memory at once
@@ -17,6 +21,17 @@ class Copied:
     text: str
     tokens: int
     share: float  # of the text's tokens
+
+
+def training_tokens(model: Model, flag: str, split: Split = "train") -> np.ndarray:
+    """The text that the model's run keeps. `flag` is what needs it, for the message."""
+    folder = locate(model.name) if model.training else None
+    if folder is None or not is_run(folder):
+        raise TfmError(
+            f"{flag} needs the training text, which only a run of tfm train keeps, and "
+            f"{model.name} is not one. Leave out {flag}."
+        )
+    return read_tokens(folder, split)
 
 
 def longest_copied(tokenizer: Tokenizer, text: str, corpus: np.ndarray) -> Copied:

@@ -1,0 +1,30 @@
+"""How a model is run, as opposed to what it writes: its threads, its kernels, its weights' bits."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from tfm.model.device import usable_cores
+from tfm.model.inference.int8 import quantize
+from tfm.model.inference.settings import Machine
+from tfm.model.kernels.switch import no_kernels
+from tfm.model.storage.run import Model
+from tfm.tokenizer.common.notices import Notify
+
+
+@contextlib.contextmanager
+def running_on(machine: Machine) -> Iterator[None]:
+    """Apply --threads and --no-kernels, and afterwards put back what the caller had."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(machine.threads or min(before, usable_cores()))
+    try:
+        with contextlib.nullcontext() if machine.kernels else no_kernels():
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def quantized(model: Model, kind: str | None, notify: Notify) -> Model:
+    """Apply --quantize to a model that was just loaded. Its float32 weights are given up."""
+    return quantize(model, notify, consume=True) if kind else model
