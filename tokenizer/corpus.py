@@ -2,19 +2,20 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tfm.tokenizer.batches import encode_chunks
 from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk, cut
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.limits import MAX_SMALL_FILE
 from tfm.tokenizer.common.notices import Notify, ignore
-from tfm.tokenizer.readers.charsets import NotTextError
 from tfm.tokenizer.readers.conversations import Conversation, read_conversations
+from tfm.tokenizer.readers.documents import find_document_format, read_notebook, read_subtitles
+from tfm.tokenizer.readers.fields import fold
 from tfm.tokenizer.readers.formats import (
     conversation_layout,
     find_format,
@@ -22,15 +23,22 @@ from tfm.tokenizer.readers.formats import (
     read_whole_records,
     stated_format,
 )
-from tfm.tokenizer.readers.lists import is_list
+from tfm.tokenizer.readers.lists import JUDGED_LINES, are_items
+from tfm.tokenizer.readers.records import as_table, as_text, read_records
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
-from tfm.tokenizer.readers.source import Source
+from tfm.tokenizer.readers.source import NotTextError, Source
+from tfm.tokenizer.readers.tables import read_table
 
-__all__ = ["Chunk", "Corpus", "encode_chunks", "read_lines", "read_text"]
+__all__ = ["Chunk", "Corpus", "encode_chunks", "read_lines", "read_named", "read_text"]
 
 # A run, finished or not, may lie inside the folder that it is trained on, and is no part of it.
 _MODEL_SIGNS = ("model.safetensors", ".preparing", ".unsaved")
 
+
+_DOCUMENTS = {
+    "subtitles": "subtitles as their words, without time codes",
+    "notebook": "a Jupyter notebook as its prose and code, without outputs",
+}
 
 Kind = Literal["text", "lines", "conversations"]
 
@@ -40,6 +48,7 @@ class _File:
     source: Source
     format: str
     layout: str | None = None  # of its conversations, if it holds any
+    is_list: bool = False
 
 
 class Corpus:
@@ -74,6 +83,7 @@ class Corpus:
         if lists != "never" and not (settings.input_format or settings.separator):
             self._find_lists(always=lists == "always")
         self.kind = self._find_kind()
+        self._announce_documents()
         if next(self.chunks(), None) is None:
             raise TfmError(
                 f"There is no text in {self._name}: it is empty. Give a file with text in it."
@@ -112,7 +122,7 @@ class Corpus:
             yield Chunk(held, ends_document=False)
 
     def _documents(self) -> Iterator[Iterable[str]]:
-        separator = self.settings.document_mark
+        separator = self.settings.document_separator
         for file in self._files:
             for blocks in _read(file):
                 yield from _separate(blocks, separator) if separator else [blocks]
@@ -125,10 +135,13 @@ class Corpus:
     def _open(self, path: Path | str) -> _File:
         source = Source(path, self.settings, self._notify)
         start = next(source.blocks())
-        file = _File(source, find_format(source))
-        if file.format in ("jsonl", "csv"):
-            if not (self.settings.field or (self._legacy and _has_text_field(file))):
-                file.layout = conversation_layout(source, file.format)
+        detect = not (self._legacy or self.settings.input_format)
+        format = (detect and find_document_format(source, start)) or find_format(source)
+        file = _File(source, format, is_list=format == "lines")
+        whole_records = format in ("jsonl", "csv") and not self.settings.field
+        if whole_records and not (self._legacy and _has_text_field(file)):
+            file.layout = conversation_layout(source, format)
+        if file.format != "text":
             next(_read(file), None)
         elif "<|endoftext|>" in start and not self.settings.separator:
             source.notify(
@@ -158,23 +171,37 @@ class Corpus:
         return files
 
     def _find_lists(self, always: bool) -> None:
-        """Plain files are lists only if all the files are: one list among books is just text."""
-        plain = [file for file in self._files if file.format == "text"]
+        """Files are lists only if all of them are: one list among books is just text."""
+        if not (always or all(map(_looks_like_a_list, self._files))):
+            return
+        for file in self._files:
+            file.is_list = True
+            file.format = "lines" if file.format == "text" else file.format
         if not always:
-            if len(plain) < len(self._files) or not all(is_list(f.source) for f in plain):
-                return
-            self._notify(
-                f"Reading {self._name} as a list, with one item on each line. "
-                "For running text, give --input-format text."
+            format = self._files[0].format
+            where, flag = (
+                ("on each line", "text") if format == "lines" else ("in each record", format)
             )
-        for file in plain:
-            file.format = "lines"
+            self._notify(
+                f"Reading {self._name} as a list, with one item {where}. "
+                f"For running text, give --input-format {flag}."
+            )
+
+    def _announce_documents(self) -> None:
+        """One line for each format, since a folder may hold hundreds of such files."""
+        for format, what in _DOCUMENTS.items():
+            if names := [file.source.name for file in self._files if file.format == format]:
+                more = f" and {len(names) - 1:,} more" * (len(names) > 1)
+                self._notify(
+                    f"{names[0]}{more}: reading {what}. For all of the file, give "
+                    "--input-format text."
+                )
 
     def _find_kind(self) -> Kind:
         chats = [file for file in self._files if file.layout]
         others = [file for file in self._files if not file.layout]
         if not chats:
-            return "lines" if all(file.format == "lines" for file in others) else "text"
+            return "lines" if all(file.is_list for file in others) else "text"
         if others:
             self._notify(
                 f"{chats[0].source.name} holds conversations but {others[0].source.name} does "
@@ -205,6 +232,40 @@ def read_lines(
     return (text for (text,) in read_fields(source, format))
 
 
+def read_named(
+    path: Path | str, names: Sequence[str], settings: ReadSettings = DETECT, notify: Notify = ignore
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """These fields of each record or row, after the words that say where it is.
+
+    The file must have the first of the `names`; any other that is missing is "". Spaces in a
+    cell are kept, since " Mary" and "Mary" are different tokens.
+    """
+    source = Source(path, settings, notify)
+    rows: Iterator[tuple[str, Any]]
+    if find_format(source, pair=True) == "jsonl":
+        found, rows = as_table(read_records(source))
+    else:
+        first = fold(names[0])
+        found, rows = read_table(source, lambda row: first in map(fold, row), keep_spaces=True)
+    columns = {fold(name): column for column, name in enumerate(found)}
+    if fold(names[0]) not in columns:
+        raise TfmError(
+            f"{source.name} has no field '{names[0]}'. Give a table with a header, or JSON Lines, "
+            f"with the fields {', '.join(names)}."
+        )
+    for place, cells in rows:
+        values = (cells[columns[key]] if key in columns else "" for key in map(fold, names))
+        yield place, {n: as_text(value, place, n) for n, value in zip(names, values, strict=True)}
+
+
+def _looks_like_a_list(file: _File) -> bool:
+    if file.format == "text":
+        return are_items(next(file.source.blocks()).split("\n")[:JUDGED_LINES])
+    if file.format in ("jsonl", "csv") and not file.layout:
+        return are_items(["".join(text)[:1000] for text in itertools.islice(_read(file), 1000)])
+    return False
+
+
 def _read(file: _File) -> Iterator[Iterable[str]]:
     """A file's documents, each as blocks of text."""
     if file.layout:
@@ -212,6 +273,10 @@ def _read(file: _File) -> Iterator[Iterable[str]]:
         return ([conversation.text] for conversation in read_conversations(records))
     if file.format == "text":
         return iter([file.source.blocks()])
+    if file.format in ("subtitles", "notebook"):
+        return iter(
+            [[(read_notebook if file.format == "notebook" else read_subtitles)(file.source)]]
+        )
     if file.format == "lines":
         return ([item] for line in file.source.lines() if (item := line.strip()))
     return _records(file.source, file.format)

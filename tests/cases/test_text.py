@@ -137,9 +137,11 @@ def test_the_same_text_saved_another_way_gives_the_same_tokenizer_and_tokens(tfm
     assert result.err.count("Windows-1252") == (twin == "windows-1252")
 
 
-def test_an_ambiguous_encoding_names_the_flag(tfm):
+def test_an_older_encoding_is_read_with_a_notice_that_names_the_flag(tfm):
     Path("a.txt").write_text(RUSSIAN, "cp1251")
-    assert "--encoding" in refusal(tfm("tokenize", "a.txt", "-o", "new.json"))
+    notice = tfm("tokenize", "a.txt", "-o", "new.json").err
+    assert "Windows-1251" in notice and "Мороз" in notice and "--encoding" in notice
+    assert decode(tfm, encode(tfm, "a.txt")) == RUSSIAN
     assert decode(tfm, encode(tfm, "a.txt", "--encoding", "cp1251")) == RUSSIAN
 
 

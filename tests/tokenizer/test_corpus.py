@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.texts import GERMAN, RUSSIAN, table
+from tests.support.texts import ENGLISH, GERMAN, RUSSIAN, table
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.corpus import Corpus, read_lines, read_text
 from tfm.tokenizer.readers import source
@@ -61,13 +61,49 @@ def test_an_accent_far_into_the_file_is_found(tmp_path):
         ("Le café est très agréable en été.", "mac-roman"),
         ("Die Tür ist schön und grün.", "cp850"),
         ("吾輩は猫である。名前はまだ無い。", "shift_jis"),
+        ("吾輩は猫である。名前はまだ無い。", "iso-2022-jp"),
+        ("Az öreg halász csendben ült a tűz mellett, és a hajnali felhőket nézte.", "cp1250"),
         ("天地玄黄，宇宙洪荒。日月盈昃。", "gb18030"),
     ],
 )
-def test_other_encodings_are_never_guessed(read, text, encoding):
-    with pytest.raises(TfmError, match="--encoding"):
-        read(text.encode(encoding))
-    assert read(text.encode(encoding), encoding=encoding) == [text]
+def test_older_encodings_are_read_and_shown(read, text, encoding):
+    assert read(text.encode(encoding)) == [text]
+    (notice,) = read.notices
+    assert text[:20] in notice and "--encoding" in notice
+    assert read(text.encode(encoding), encoding=encoding) == [text] and len(read.notices) == 1
+
+
+@pytest.mark.parametrize(
+    ("ending", "encoding"),
+    [("“It’s late,” she said.\n", e) for e in ("cp1252", "utf-8")]
+    + [(RUSSIAN * 9, "cp1251"), (GERMAN * 9, "mac-roman"), ("雨が降っています。\n", "iso-2022-jp")],
+    ids=["cp1252", "utf-8", "cp1251", "mac-roman", "iso-2022-jp"],
+)
+@pytest.mark.parametrize("copies", [2_000, 40_000])  # 300 kB, and more than chardet is shown
+def test_the_first_accent_may_come_late(tmp_path, ending, encoding, copies):
+    (tmp_path / "a.txt").write_bytes((ENGLISH * copies + ending).encode(encoding))
+    assert read_text(tmp_path / "a.txt")[len(ENGLISH) * copies :] == ending
+
+
+@pytest.mark.parametrize(
+    "text", ["\x1b[31mred\x1b[0m\n" * 9, "2+AOk-x and 1+AOkA6Q- b", "one\0 two and three, café\n"]
+)
+def test_odd_ascii_is_read_as_it_stands(read, text):
+    assert read(text) == [text] and not read.notices
+
+
+def test_a_named_encoding_outranks_the_guess(read):
+    assert read(RUSSIAN.encode("cp1251"), encoding="koi8-r") == [
+        RUSSIAN.encode("cp1251").decode("koi8-r")
+    ]
+    with pytest.raises(TfmError, match="not UTF-8: see line 1"):
+        read(RUSSIAN.encode("cp1251"), encoding="utf-8")
+
+
+def test_damage_past_the_sample_is_refused_with_its_line(tmp_path):
+    (tmp_path / "a.txt").write_bytes(GERMAN.encode() * 40_000 + b"caf\xe9\n")
+    with pytest.raises(TfmError, match="line 240,001"):
+        read_text(tmp_path / "a.txt")
 
 
 def test_a_named_encoding_does_not_spoil_a_utf8_file(read):

@@ -88,6 +88,20 @@ def test_quotation_marks_in_a_pasted_file_are_text(read, pairs):
     assert read("".join(f"{a}\t{b}\n" for a, b in pairs), "pairs.tsv") == pairs
 
 
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ([(*pair, f"CC-BY 2.0 #{n}") for n, pair in enumerate(PAIRS)], "column 1 to column 2"),
+        ([(*pair, "Checked twice.") for pair in PAIRS], "column 1 to column 2"),
+        ([(n, a, n + 9, b) for n, (a, b) in enumerate(PAIRS)], "column 2 to column 4"),
+        ([("link", "old", "new"), *(("https://example.org", *p) for p in PAIRS)], "'old' to 'new'"),
+    ],
+)
+def test_further_columns_are_passed_over_and_that_is_said(read, rows, said):
+    assert read(table(rows, "\t"), "pairs.tsv") == PAIRS
+    assert said in read.notices[-1] and "--source-field" in read.notices[-1]
+
+
 def test_numbers_keep_their_spelling(read):
     assert read('{"input": "3/2", "output": 1.50}\n["x"]', "a.jsonl") == [("3/2", "1.50")]
     assert read('["3/2", 1.50]\n["1+1", 2]', "a.jsonl") == [("3/2", "1.50"), ("1+1", "2")]
@@ -109,12 +123,6 @@ def test_a_doubtful_first_row_is_announced_and_a_flag_settles_it(read):
             "both ',' and ';'.*--delimiter",
             {"delimiter": ";"},
             ("a, b.", "c."),
-        ),
-        (
-            "Go.\tVa.\tCC-BY\n",
-            "'1', '2', '3'",
-            {"source_field": "1", "target_field": "2"},
-            ("Go.", "Va."),
         ),
         (
             "en,de,fr\nYes.,Ja.,Oui.\n",

@@ -2,11 +2,14 @@
 
 import functools
 import re
+import statistics
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.readers.settings import ReadSettings
+from tfm.tokenizer.readers.source import Source
 
 
 def _names(words: str) -> frozenset[str]:
@@ -31,6 +34,9 @@ _LANGUAGES = _names("""
     japanese korean vietnamese thai deutsch englisch francais anglais espanol ingles
 """)
 _COUNTERS = _names("id idx index no nr number row key uuid unnamed0") | {""}
+_CREDIT = re.compile(r"CC[- ]BY|CC0|©|https?://|www\.|(?i:attribution|copyright|licen[cs]e)")
+# Chinese and Japanese have about two characters to a word, and Thai about four.
+WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[\u0e00-\u0eff]{1,4}|\S+")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -41,6 +47,11 @@ def fold(name: str) -> str:
     'sourcetext'
     """
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", name).casefold())
+
+
+def could_be_name(cell: str) -> bool:
+    """A sentence such as "Answer!" is never the name of a column."""
+    return len(cell) < 200 and not cell.endswith((".", "!", "?"))
 
 
 def text_columns(names: Sequence[str], settings: ReadSettings) -> list[int] | None:
@@ -62,38 +73,91 @@ def pair_columns(names: Sequence[str], settings: ReadSettings) -> list[int] | No
 
 
 def choose(
-    file: str,
-    names: Sequence[str],
-    rows: Sequence[Sequence[str]],
-    settings: ReadSettings,
-    pair: bool,
+    source: Source, names: Sequence[str], rows: Sequence[Sequence[Any]], pair: bool
 ) -> list[int]:
-    """The one or two columns to read, judged by their `names` and the first `rows`."""
-    if found := (pair_columns if pair else text_columns)(names, settings):
-        return found
+    """The one or two columns to read, judged by their `names` and the first `rows`.
+
+    The choice is announced, unless the user made it or it is what anyone would expect.
+    """
+    settings = source.settings
     flags = {"--field": settings.field}
     if pair:
         flags = {"--source-field": settings.source_field, "--target-field": settings.target_field}
-    filled = [i for i in range(len(names)) if any(row[i].strip() for row in rows)]
-    choices = ", ".join(f"'{names[i][:40]}'" for i in filled[:30]) or "none"
+    columns = (pair_columns if pair else text_columns)(names, settings)
+    columns = columns or _by_content(source.name, names, rows, flags)
+    chosen = [names[column].strip() for column in columns]
+    usual = list(map(fold, chosen)) in (["text"], ["source", "target"])
+    if not (usual or all(flags.values()) or list(names) == chosen == ["1", "2"] or len(names) == 1):
+        labels = [f"column {name}" if name.isdecimal() else f"'{name}'" for name in chosen]
+        what = f"pairs from {labels[0]} to {labels[1]}" if pair else labels[0]
+        source.notify(f"{source.name}: reading {what}. To change that, give {' and '.join(flags)}.")
+    return columns
+
+
+def _by_content(
+    file: str, names: Sequence[str], rows: Sequence[Sequence[Any]], flags: dict[str, str | None]
+) -> list[int]:
+    """A column for each flag: the one that it names, or else the one that the cells suggest."""
+    cells = {
+        i: texts
+        for i in range(len(names))
+        if (texts := [row[i][:2000] for row in rows if isinstance(row[i], str) and row[i].strip()])
+    }
+    choices = ", ".join(f"'{names[i][:40]}'" for i in list(cells)[:30]) or "none"
     given = [_given(file, names, flag, name, choices) for flag, name in flags.items()]
-    # What is left once the row numbers and, for a corpus, all other numbers are set aside.
-    rest = [i for i in filled if fold(names[i]) not in _COUNTERS and i not in given]
-    if not pair:
-        rest = [i for i in rest if any(char.isalpha() for row in rows for char in row[i])]
-    open_places = given.count(None)
-    if open_places == 0 or len(rest) == open_places == len({fold(names[i]) for i in rest}):
-        if open_places == 2 and _is_backwards([names[i] for i in rest]):
-            rest.reverse()
-        columns = [rest.pop(0) if column is None else column for column in given]
+    rest = {i: cells[i] for i in cells if fold(names[i]) not in _COUNTERS and i not in given}
+    wanted = given.count(None)
+    found = _longest_text(rest) if len(flags) == 1 else _sides(names, rest, wanted)
+    if wanted == 0 or len(found) == wanted == len({fold(names[i]) for i in found}):
+        if wanted == 2 and _is_backwards([names[i] for i in found]):
+            found.reverse()
+        columns = [found.pop(0) if column is None else column for column in given]
         if len(set(columns)) == len(columns):
             return columns
-    wanted = "source and target" if pair else "text"
-    plain = "" if pair else ", or read the file as it stands with --input-format text"
+    what = "text" if len(flags) == 1 else "source and target"
+    plain = ", or read the file as it stands with --input-format text" * (len(flags) == 1)
     raise TfmError(
-        f"{file}: it is unclear where the {wanted} should come from. The choices are {choices}. "
+        f"{file}: it is unclear where the {what} should come from. The choices are {choices}. "
         f"Choose with {' and '.join(flags)}{plain}."
     )
+
+
+def _longest_text(columns: dict[int, list[str]]) -> list[int]:
+    """The columns with words in them, or just the one that stands out as long text.
+
+    Lyrics beside a title have many times its words. A sentence and its translation are alike.
+    """
+    words = {
+        i: statistics.mean(len(WORD.findall(cell)) for cell in cells)
+        for i, cells in columns.items()
+        if _has_letters(cells)
+    }
+    ranked = sorted(words, key=words.__getitem__, reverse=True)
+    stands_out = len(ranked) > 1 and words[ranked[0]] >= max(5, 2.5 * words[ranked[1]])
+    return ranked[:1] if stands_out else ranked
+
+
+def _sides(names: Sequence[str], columns: dict[int, list[str]], wanted: int) -> list[int]:
+    """The first columns, passing over numbers, credits and labels while there are too many."""
+    found = list(columns)
+    if len(_usual(names, [_LANGUAGES])) > 2:  # no two of them are likelier than the others
+        return found
+    for is_side in (_has_letters, _is_no_credit, _is_varied):
+        if len(kept := [i for i in found if is_side(columns[i])]) >= wanted:
+            found = kept
+    return found[:wanted]
+
+
+def _has_letters(cells: list[str]) -> bool:
+    return any(char.isalpha() for cell in cells for char in cell)
+
+
+def _is_no_credit(cells: list[str]) -> bool:
+    return not all(map(_CREDIT.search, cells))
+
+
+def _is_varied(cells: list[str]) -> bool:
+    return len(set(cells)) > len(cells) / 10
 
 
 def _given(
@@ -124,9 +188,9 @@ def _named(names: Sequence[str], wanted: str) -> list[int]:
 
 def _usual(names: Sequence[str], tiers: Sequence[frozenset[str]]) -> list[int]:
     """The columns in the best tier that has any. "translation.en" also answers to "en"."""
-    short = [(i, name) for i, name in enumerate(names) if len(name) < 200]
+    short = [(i, name) for i, name in enumerate(names) if could_be_name(name)]
     for tier in tiers:
-        whole = [i for i, name in short if fold(name) in tier and name[-1:] not in ".!?"]
+        whole = [i for i, name in short if fold(name) in tier]
         if found := whole or [i for i, name in short if _last_part(name) in tier]:
             return found
     return []

@@ -1,4 +1,4 @@
-"""Whether a file is plain text, JSON Lines or a table, and the reader for each."""
+"""Whether a file is plain text, JSON records or a table, and reading fields from the last two."""
 
 import collections
 import itertools
@@ -6,20 +6,19 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.limits import MAX_COLUMNS
+from tfm.tokenizer.readers import fields
 from tfm.tokenizer.readers.conversations import find_layout
-from tfm.tokenizer.readers.dialects import Dialect, find_header_mark
-from tfm.tokenizer.readers.records import is_record, read_records, read_values
-from tfm.tokenizer.readers.source import Source
-from tfm.tokenizer.readers.tables import header_test, read_rows, read_table
+from tfm.tokenizer.readers.records import as_table, as_text, is_record, read_records
+from tfm.tokenizer.readers.source import NotTextError, Source
+from tfm.tokenizer.readers.tables import IsHeader, read_table, starts_as_a_table
 
+_JUDGED = 100  # records, by which a file's fields and layout are chosen
 _LIST_OF_RECORDS = re.compile(r'\s*\[\s*\{\s*"')
 _BY_SUFFIX = {
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".tab": "csv",
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+    **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
 }
 
 
@@ -36,7 +35,7 @@ def find_format(source: Source, pair: bool = False) -> str:
     head = [line for line in next(source.blocks()).split("\n", 20)[:20] if line.strip()]
     if head and (all(map(is_record, head[:2])) or _LIST_OF_RECORDS.match("".join(head[:3]))):
         found = "jsonl"
-    elif pair or source.settings.delimiter or _starts_as_a_table(source, head):
+    elif pair or source.settings.delimiter or starts_as_a_table(head, _header_test(source)):
         found = "csv"
     else:
         return "text"
@@ -47,41 +46,49 @@ def find_format(source: Source, pair: bool = False) -> str:
 
 
 def read_fields(source: Source, format: str, pair: bool = False) -> Iterator[list[str]]:
-    """From each record or row, [text] or [source, target]."""
-    return (read_records if format == "jsonl" else read_table)(source, pair)
+    """From each record or row, [text] or [source, target]. What is missing or null is ""."""
+    rows: Iterator[tuple[str, Any]]
+    if format == "jsonl":
+        names, rows = as_table(read_records(source))
+    else:
+        names, rows = read_table(source, _header_test(source, pair), 2 if pair else 1)
+    if not (head := list(itertools.islice(rows, _JUDGED))):
+        return
+    try:
+        columns = fields.choose(source, names, [cells for _, cells in head], pair)
+    except TfmError as error:
+        # Among other files, a lone JSON value is settings or an index rather than a corpus.
+        is_lone_value = format == "jsonl" and len(head) == 1
+        raise (NotTextError(str(error)) if is_lone_value else error) from None
+    for place, cells in itertools.chain(head, rows):
+        yield [as_text(cells[column], place, names[column]) for column in columns]
 
 
 def read_whole_records(source: Source, format: str) -> Iterator[tuple[str, Any]]:
     """Each record or row with all its fields, after the words that say where it is."""
     if format == "jsonl":
-        yield from ((f"{source.name}, {place}", value) for place, value in read_values(source))
-        return
-    names, rows = read_rows(source, lambda cells: _is_header(source, cells), columns=1)
-    for count, (line, cells) in enumerate(rows, 1):
-        place = f"{source.name}, record {count:,}, line {line:,}"
-        yield place, dict(zip(names, cells, strict=True))
+        return read_records(source)
+    names, rows = read_table(source, _header_test(source))
+    return ((place, dict(zip(names, cells, strict=True))) for place, cells in rows)
 
 
 def conversation_layout(source: Source, format: str) -> str | None:
     """The layout of most of the first records, if they are conversations."""
-    head = itertools.islice(read_whole_records(source, format), 100)
+    head = itertools.islice(read_whole_records(source, format), _JUDGED)
     layouts = collections.Counter(find_layout(record) for _, record in head)
     others = layouts.pop(None, 0)
     return layouts.most_common(1)[0][0] if layouts.total() >= max(others, 1) else None
 
 
-def _is_header(source: Source, cells: list[str]) -> bool:
-    names_a_chat = find_layout(dict.fromkeys(cell for cell in cells[:100] if len(cell) < 40))
-    return bool(names_a_chat) or header_test(source, pair=False)(cells)
+def _header_test(source: Source, pair: bool = False) -> IsHeader:
+    """A header names the two sides of a pair, or else the text or a question and its answer."""
 
+    def is_header(cells: list[str]) -> bool:
+        if len(cells) > MAX_COLUMNS:
+            return False
+        if pair:
+            return fields.pair_columns(cells, source.settings) is not None
+        names = dict.fromkeys(cell for cell in cells if fields.could_be_name(cell))
+        return bool(fields.text_columns(cells, source.settings) or find_layout(names))
 
-def _starts_as_a_table(source: Source, head: list[str]) -> bool:
-    """A header with a text column, then rows like it. Prose may well begin "Text, and more"."""
-    mark = find_header_mark([line[:1000] for line in head[:1]], lambda row: _is_header(source, row))
-    if mark is None:
-        return False
-    try:
-        widths = [len(cells) for _, cells in Dialect(mark).parse(head, strict=False)]
-    except ValueError:
-        return False
-    return len(widths) > 2 and len(set(widths[:-1])) == 1  # the last row may be cut short
+    return is_header

@@ -5,16 +5,14 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from tfm.tokenizer.readers.source import Source
+from tfm.tokenizer.readers.fields import WORD
 
-_JUDGED_LINES = 20_000  # enough to get past any table of contents, and judged in 0.1 s
-_FEWEST_ITEMS = 20  # fewer lines are too few to judge, and too few to learn from
-_LONGEST_USUAL_ITEM = 80  # characters; text that is wrapped for a page fills lines up to about here
-_CODE = re.compile(r"[{}=;<>\\|\t]|\w\(|\[\]|\w_\w+ |^\s*(?:#|//|/\*|--)|^\s")
+JUDGED_LINES = 20_000  # enough to get past any table of contents
+_FEWEST_ITEMS = 10  # different ones: fewer are too few to judge, and too few to learn from
+_LONGEST_USUAL_ITEM = 80  # characters; nine items in ten are shorter than a line of a page
+_CODE = re.compile(r"[{}=;<>\\|$\t\n]|\w[(\[]|\w_\w+ | --?[a-z]|^(?:[#(]|//|/\*|--|[a-z_]+: )")
 _PAUSE = re.compile(r"""[,;:，、；：—–-]['"’”)]*$""")  # the sentence goes on in the next line
 _STOP = re.compile(r"""[.!?。！？।…]['"’”)]*$""")
-# Chinese and Japanese have about two characters to a word, and Thai about four.
-_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[\u0e00-\u0eff]{1,4}|\S+")
 _ENGLISH = re.compile(r"(?i)\b(?:the|of|in|for|to|and|with|on)\b")
 # Verse speaks in pronouns, and its lines carry on from one another.
 _SPOKEN = re.compile(
@@ -22,11 +20,6 @@ _SPOKEN = re.compile(
     r"|^(?:and|but|or|nor|of|in|with|to|that|as|like|from|through|into|where|while|till)\b"
     r"|\b(?:the|a|of|and)$"
 )
-
-
-def is_list(source: Source) -> bool:
-    """Whether a plain text file is a list, judged by its first block of about a megabyte."""
-    return are_items(next(source.blocks()).split("\n")[:_JUDGED_LINES])
 
 
 def are_items(lines: Sequence[str]) -> bool:
@@ -39,25 +32,26 @@ def are_items(lines: Sequence[str]) -> bool:
     >>> are_items(["The tide comes in, the tide goes out,", "And no one sees the shore."] * 15)
     False
     """
-    items = [line.rstrip() for line in lines if line.strip()]
-    if len(items) < _FEWEST_ITEMS or _has_stanzas(lines):
+    items = [line.strip() for line in lines if line.strip()]
+    if len(set(items)) < _FEWEST_ITEMS or _has_stanzas(lines):
         return False
 
     def share(pattern: re.Pattern[str]) -> float:
         return sum(pattern.search(item) is not None for item in items) / len(items)
 
-    if share(_CODE) > 0.1 or share(_PAUSE) > 0.05 or share(_STOP) > 0.2:
+    indented = sum(line[0].isspace() for line in lines if line.strip()) / len(items)
+    if 0.2 < indented < 0.95 or share(_CODE) > 0.1 or share(_PAUSE) > 0.05 or share(_STOP) > 0.2:
         return False
     lengths = sorted(map(len, items))
     if lengths[len(items) * 9 // 10] > _LONGEST_USUAL_ITEM or _is_wrapped(lengths):
         return False
-    words = [_WORD.findall(item) for item in items]
-    if statistics.median(map(len, words)) <= 2:  # too short to be verse
+    words = [WORD.findall(item) for item in items]
+    if _is_title_case(words) or _is_sorted(items):
         return True
-    # Longer lines may be verse with no punctuation, so they need a sign of being titles.
+    # What is left may still be verse with no punctuation.
+    short = statistics.median(map(len, words)) <= 2
     uneven = statistics.pstdev(lengths) > 0.25 * statistics.mean(lengths)  # verse has a metre
-    headlines = uneven and share(_ENGLISH) > 0.3 and share(_SPOKEN) < 0.15
-    return headlines or _is_title_case(words) or _is_sorted(items)
+    return share(_SPOKEN) < 0.15 and (short or (uneven and share(_ENGLISH) > 0.3))
 
 
 def _has_stanzas(lines: Sequence[str]) -> bool:
@@ -78,7 +72,8 @@ def _is_wrapped(lengths: Sequence[int]) -> bool:
 
 def _is_title_case(words: Sequence[Sequence[str]]) -> bool:
     later = [word for line in words for word in line[1:] if len(word) > 3 and word[0].isalpha()]
-    return sum(word[0].isupper() and not word.isupper() for word in later) > 0.6 * len(later)
+    capitalised = sum(word[0].isupper() and not word.isupper() for word in later)
+    return capitalised > max(0.7 * len(later), len(words) / 4)
 
 
 def _is_sorted(items: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Reading chosen fields from JSON Lines, or from a JSON list of records."""
+"""Reading JSON Lines, or one JSON list of records, and laying records out as a table."""
 
 import itertools
 import json
@@ -9,14 +9,12 @@ from typing import Any
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import parse_json
 from tfm.tokenizer.common.limits import MAX_JSON_BYTES
-from tfm.tokenizer.readers import fields
-from tfm.tokenizer.readers.charsets import NotTextError
 from tfm.tokenizer.readers.conversations import find_layout
-from tfm.tokenizer.readers.source import Source
-from tfm.tokenizer.readers.tables import announce_fields
+from tfm.tokenizer.readers.fields import fold
+from tfm.tokenizer.readers.source import NotTextError, Source
 
 _MAX_FIELDS = 1000  # that are offered as choices
-_MAX_PATH = 100  # characters, which every field below repeats
+_MAX_PATH = 100  # characters of a nested field's path, which every field below it repeats
 _HALF_CHARACTER = re.compile(r"\\u[dD][89a-fA-F]")  # JSON spells an emoji as two of these
 
 
@@ -29,26 +27,8 @@ def is_record(line: str) -> bool:
     return isinstance(value, dict) or find_layout(value) is not None
 
 
-def read_records(source: Source, pair: bool) -> Iterator[list[str]]:
-    """From each record, its text or its source and target. What is missing or null is ""."""
-    records = ((place, _flatten(value)) for place, value in read_values(source))
-    head = list(itertools.islice(records, 100))
-    if not head:
-        return
-    names = _field_names([record for _, record in head])
-    examples = [[_example(record, name) for name in names] for _, record in head]
-    try:
-        columns = fields.choose(source.name, names, examples, source.settings, pair)
-    except TfmError as error:
-        # Among other files, a lone JSON value is settings or an index rather than a corpus.
-        raise (NotTextError(str(error)) if len(head) == 1 else error) from None
-    announce_fields(source, names, columns)
-    for place, record in itertools.chain(head, records):
-        yield [_text(source, place, record, names[column]) for column in columns]
-
-
-def read_values(source: Source) -> Iterator[tuple[str, Any]]:
-    """Each record, with words that say where it is."""
+def read_records(source: Source) -> Iterator[tuple[str, Any]]:
+    """Each record, after the words that say where it is."""
     lines = ((number, line) for number, line in enumerate(source.lines(), 1) if line.strip())
     start = next(source.blocks()).lstrip()
     first, _, rest = start.partition("\n")
@@ -58,10 +38,40 @@ def read_values(source: Source) -> Iterator[tuple[str, Any]]:
     if one_value or (source.suffix == ".json" and not (is_record(first) and rest.strip())):
         text = source.text(MAX_JSON_BYTES, "Save it as JSON Lines, with one record on each line")
         items = _items(_parse(source, text, 1)) if text.strip() else []
-        yield from ((f"record {number:,}", item) for number, item in enumerate(items, 1))
+        yield from (
+            (f"{source.name}, record {count:,}", item) for count, item in enumerate(items, 1)
+        )
     else:
         for count, (number, line) in enumerate(lines, 1):
-            yield f"record {count:,}, line {number:,}", _parse(source, line, number, count)
+            place = f"{source.name}, record {count:,}, line {number:,}"
+            yield place, _parse(source, line, number, count)
+
+
+def as_table(
+    records: Iterator[tuple[str, Any]],
+) -> tuple[list[str], Iterator[tuple[str, list[Any]]]]:
+    """The fields of the first 100 records, and every record as a row of those fields."""
+    flat = ((place, _flatten(value)) for place, value in records)
+    head = list(itertools.islice(flat, 100))
+    # Records that only spell a name differently have the same field.
+    names = list(itertools.islice(head[0][1], _MAX_FIELDS)) if head else []
+    seen = set(map(fold, names))
+    for name in (name for _, record in head[1:] for name in record):
+        if fold(name) not in seen and len(names) < _MAX_FIELDS:
+            names.append(name)
+            seen.add(fold(name))
+    return names, ((place, _cells(record, names)) for place, record in itertools.chain(head, flat))
+
+
+def as_text(value: Any, place: str, name: str) -> str:
+    """A field's value as text. What is missing or null is ""."""
+    if isinstance(value, str):
+        return value
+    if value is None or value != value:  # pandas writes NaN for an empty cell
+        return ""
+    if isinstance(value, bool):
+        return json.dumps(value)
+    raise TfmError(f"{place}: '{name}' is not text. Make it one string, or choose another field.")
 
 
 def _items(value: Any) -> list[Any]:
@@ -133,39 +143,9 @@ def _flatten(value: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _field_names(records: list[dict[str, Any]]) -> list[str]:
-    """The fields in order. Records that only spell a name differently have the same field."""
-    names = dict.fromkeys(itertools.islice(records[0], _MAX_FIELDS))
-    seen = set(map(fields.fold, names))
-    for name in itertools.chain.from_iterable(records[1:]):
-        if fields.fold(name) not in seen and len(names) < _MAX_FIELDS:
-            names[name] = None
-            seen.add(fields.fold(name))
-    return list(names)
-
-
-def _look_up(record: dict[str, Any], name: str) -> Any:
-    if name in record:
-        return record[name]
-    return next(
-        (value for key, value in record.items() if fields.fold(key) == fields.fold(name)), None
-    )
-
-
-def _example(record: dict[str, Any], name: str) -> str:
-    value = record.get(name)
-    return value[:200] if isinstance(value, str) else ""
-
-
-def _text(source: Source, place: str, record: dict[str, Any], name: str) -> str:
-    value = _look_up(record, name)
-    if value is None or (isinstance(value, float) and value != value):  # pandas writes NaN
-        return ""
-    if isinstance(value, bool):
-        return json.dumps(value)
-    if not isinstance(value, str):
-        raise TfmError(
-            f"{source.name}, {place}: '{name}' is not text. Make it one string, or choose "
-            "another field."
-        )
-    return value
+def _cells(record: dict[str, Any], names: list[str]) -> list[Any]:
+    try:
+        return [record[name] for name in names]
+    except KeyError:
+        folded = {fold(name): value for name, value in record.items()}
+        return [record.get(name, folded.get(fold(name))) for name in names]

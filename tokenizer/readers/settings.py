@@ -39,17 +39,17 @@ class ReadSettings:
             raise UsageError(f"--input-format '{self.input_format}' is unknown. {hint}")
         if self.separator == "":
             raise UsageError("--separator is empty. Give the text that ends a document.")
-        mark = self.column_mark
-        if mark is not None and (len(mark) != 1 or mark in '"\r\n'):
-            raise UsageError(f"--delimiter '{mark}' cannot be used. Give one character, or 'tab'.")
+        char = self.column_delimiter
+        if char is not None and (len(char) != 1 or char in '"\r\n'):
+            raise UsageError(f"--delimiter '{char}' cannot be used. Give one character, or 'tab'.")
 
     @property
-    def column_mark(self) -> str | None:
+    def column_delimiter(self) -> str | None:
         """The delimiter as it stands in the file; a tab is hard to type."""
         return "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
 
     @property
-    def document_mark(self) -> str | None:
+    def document_separator(self) -> str | None:
         """The separator as it stands in the file."""
         return self.separator and unescape(self.separator)
 

@@ -1,0 +1,254 @@
+"""Subtitles, notebooks, tables with one long column, named fields and lists."""
+
+import inspect
+import json
+import textwrap
+
+import pytest
+
+from tests.support.texts import scramble, table
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.corpus import Corpus, read_named
+from tfm.tokenizer.readers.settings import ReadSettings
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    def make(text, name="a.txt", lists="never", legacy=False, **settings):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        settings, notify = ReadSettings(**settings), make.notices.append
+        return Corpus([tmp_path / name], settings, notify, lists=lists, legacy=legacy)
+
+    make.notices = []
+    return make
+
+
+SPOKEN = "Mind the café's step.\nFish & chips,\nat 10:30?\n1984\nYes.\n"
+SRT = """1
+00:00:01,000 --> 00:00:02,000
+{\\an8}Mind the <font color="red">café's</font> step.
+
+2
+00:00:03,000 --> 00:00:04,000
+<i>Fish & chips,</i>
+at 10:30?
+
+3
+00:00:05,000 --> 00:00:06,000
+1984
+
+4
+00:00:07,000 --> 00:00:08,000
+Yes.
+"""
+VTT = """WEBVTT - A film
+Kind: captions
+
+STYLE
+::cue { color: red }
+
+opening
+00:01.000 --> 00:02.000 align:start position:0%
+<v Ann>Mind the café's step.</v>
+
+NOTE The next cue
+has two lines.
+
+second-cue
+00:03.000 --> 00:04.000
+Fish &amp; chips,
+at 10:30?
+
+00:05.000 --> 00:06.000
+1984
+
+00:07.000 --> 00:08.000
+Yes.
+"""
+ROLLING = """WEBVTT
+
+00:00:01.000 --> 00:00:02.000
+\x20
+Mind<00:00:01.200><c> the</c><00:00:01.400><c> café's</c><00:00:01.600><c> step.</c>
+
+00:00:02.000 --> 00:00:03.000
+Mind the café's step.
+Fish<00:00:02.200><c> &amp; chips,</c>
+
+00:00:03.000 --> 00:00:04.000
+at 10:30?
+
+00:00:05.000 --> 00:00:06.000
+1984
+
+00:00:07.000 --> 00:00:08.000
+Yes.
+"""
+ASS = "[Script Info]\nScriptType: v4.00+\n\n[Events]\n" + "".join(
+    f"Dialogue: 0,0:00:01.00,0:00:02.00,Default,,0,0,0,,{{\\i1}}{line}\n"
+    for line in SPOKEN.splitlines()
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.srt", SRT),
+        ("a.SRT", SRT.replace("\n", "\r\n").encode("utf-16")),
+        ("a.txt", SRT),
+        ("a.vtt", VTT),
+        ("unnamed", VTT.encode("utf-8-sig")),
+        ("auto.vtt", ROLLING),
+        ("a.ass", ASS),
+    ],
+    ids=range(7),
+)
+def test_subtitles_give_only_their_words(corpus, name, data):
+    assert list(corpus(data, name).documents()) == [SPOKEN]
+    (notice,) = corpus.notices
+    assert "subtitles" in notice and "--input-format text" in notice
+
+
+PICTURE = "iVBORw0KGgo" * 30
+CELLS = [
+    {"cell_type": "markdown", "source": ["# Rain\n", f"![map](data:image/png;base64,{PICTURE})"]},
+    {"cell_type": "code", "source": "plot(rain)", "outputs": [{"data": {"image/png": PICTURE}}]},
+    {"cell_type": "code", "source": [], "outputs": []},
+]
+NOTEBOOK = json.dumps(
+    {"cells": [c | {"metadata": {}} for c in CELLS], "metadata": {}, "nbformat": 4}, indent=1
+)
+
+
+@pytest.mark.parametrize("name", ["a.ipynb", "a.json", "unnamed"])
+def test_a_notebook_gives_its_prose_and_code(corpus, name):
+    assert list(corpus(NOTEBOOK, name).documents()) == ["# Rain\n![map]()\n\nplot(rain)\n"]
+    (notice,) = corpus.notices
+    assert "notebook" in notice and "--input-format text" in notice
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.srt", SRT), ("a.ipynb", NOTEBOOK)], ids=range(2))
+def test_a_flag_or_an_old_run_reads_them_as_they_stand(corpus, name, text):
+    assert list(corpus(text, name, input_format="text").documents()) == [text]
+    assert list(corpus(text, name, legacy=True).documents()) == [text]
+    assert not corpus.notices
+
+
+@pytest.mark.parametrize("name", ["a.srt", "a.vtt", "a.ass", "a.ipynb"])
+def test_a_file_that_is_not_what_its_name_says_is_refused(corpus, name):
+    with pytest.raises(TfmError, match=f"{name}.*--input-format text"):
+        corpus("Just some words.\n", name)
+
+
+def test_a_folder_of_subtitles_gets_one_notice(tmp_path):
+    for number in range(4):
+        (tmp_path / f"{number}.srt").write_text(SRT, "utf-8")
+    notices = []
+    assert list(Corpus([tmp_path], notify=notices.append).documents()) == [SPOKEN] * 4
+    assert len(notices) == 1 and "and 3 more" in notices[0]
+
+
+REVIEWS = [
+    "The soup was cold, but the bread made up for it.",
+    "We waited an hour and\nleft hungry.",
+]
+ROWS = [("Place", "Link", "Verdict", "Stars")] + [
+    ("The Old Mill", "https://example.org/" + "x" * 200, review, 3) for review in REVIEWS
+]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_the_one_column_of_long_text_is_used_and_announced(corpus, name):
+    records = "\n".join(json.dumps(dict(zip(ROWS[0], row, strict=True))) for row in ROWS[1:])
+    assert list(corpus(table(ROWS) if name == "a.csv" else records, name).documents()) == REVIEWS
+    assert "'Verdict'" in corpus.notices[-1] and "--field" in corpus.notices[-1]
+
+
+def test_two_columns_of_long_text_are_refused(corpus):
+    with pytest.raises(TfmError, match=r"'Pros', 'Cons'.*--field"):
+        corpus(table([("Pros", "Cons"), REVIEWS, REVIEWS[::-1]]), "a.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Text,Answer\nGive it to, Mary\n",
+        'A title\n\nanswer; text\n" Mary"; Give it to\n',
+        '{"text": "Give it to", "ANSWER": " Mary", "other": [1]}\n',
+    ],
+)
+def test_named_fields_keep_their_spaces(tmp_path, text):
+    (tmp_path / "a").write_text(text)
+    ((place, row),) = read_named(tmp_path / "a", ["text", "answer", "versus"])
+    assert row == {"text": "Give it to", "answer": " Mary", "versus": ""} and "record 1" in place
+    with pytest.raises(TfmError, match="no field 'prompt'"):
+        list(read_named(tmp_path / "a", ["prompt"]))
+
+
+NAMES = "odile bram yusuf ines tomas wren kaito mirela oskar ada noor pablo o'neil jean-luc".split()  # noqa: SIM905
+TITLES = """The Salt Road|A House with No Doors|Where Did You Put the Moon?|Winter, Again
+Night Ferry to Bergen (1998)|I Was a Lighthouse Keeper|Small Engines: The Return|Paper Tigers
+All My Clocks Are Wrong|Notes from the Long Field|Seven Wet Sundays|The Last Beekeeper"""
+HEADLINES = """How to mend a bicycle chain|Storm closes the coast road for a second day this week
+Ten soups for winter|Council votes on new library hours|Why bread goes stale in the fridge
+Rare owl seen|A short history of the paper clip and its many rivals|Ferry fares to rise
+School choir wins national prize|Notes on pruning|Market moves indoors|Bridge reopens after repairs"""
+VERSE = """The tide comes in across the stones,|And lifts the weed, and wets the wall;
+The harbour bell in muffled tones|Is all that answers to my call.|I walk the quay from end to end,
+And count the boats that ride the swell;
+No letter came from any friend,|No stranger had a tale to tell.
+The lamps go out along the street,|The gulls are sleeping on the mast;
+I hear the echo of my feet,|And turn for home and bed at last."""
+SHORT_VERSE = "all night|the rain|on my|roof|and you|asleep|while I|count|each drop|as if|a coin"
+PROSE = " ".join(VERSE.replace("|", " ").split()).capitalize() * 3
+
+
+def lines(text):
+    return text.replace("|", "\n") + "\n"
+
+
+LISTS = {
+    "names": "\n".join(NAMES),
+    "double-spaced": "\r\n\r\n".join(NAMES),
+    "padded": "".join(f"  {name} \n" for name in NAMES),
+    "full names": "\n".join(f"{a} {b} {a}".title() for a in NAMES for b in NAMES[:3]),
+    "titles": lines(TITLES),
+    "headlines": lines(HEADLINES),
+    "chinese names": "\n".join(scramble("王李张刘伟芳娜敏静", 3, seed) for seed in range(40)),
+}
+NOT_LISTS = {
+    "verse": lines(VERSE),
+    "lyrics": lines(VERSE.lower().translate(dict.fromkeys(b",.;"))),
+    "short verse": lines(SHORT_VERSE),
+    "stanzas": "\n\n".join("\n".join(NAMES[n : n + 3]) for n in range(0, 12, 3)),
+    "chinese verse": "\n".join(scramble("山水风月花鸟云天", 7, seed) for seed in range(40)),
+    "wrapped prose": textwrap.fill(PROSE, 60),
+    "narrow prose": textwrap.fill(PROSE, 24),
+    "sentences": "".join(f"{name} is here.\n" for name in NAMES),
+    "python": inspect.getsource(textwrap),
+    "shell": "\n".join(f"cd {name}\nls -l" for name in NAMES),
+    "settings": "\n".join(f"{name}: yes" for name in NAMES),
+    "dna": textwrap.fill(scramble("ACGT", 3000), 60),
+    "one line, repeated": "hello world\n" * 50,
+}
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_a_list_is_found_and_each_item_is_a_document(corpus, name):
+    found = corpus(LISTS[name], lists="detect")
+    assert found.kind == "lines" and "--input-format text" in corpus.notices[0]
+    assert list(found.documents()) == [s.strip() for s in LISTS[name].splitlines() if s.strip()]
+    assert corpus(LISTS[name]).kind == "text"
+    assert corpus(LISTS[name], lists="detect", input_format="text").kind == "text"
+
+
+@pytest.mark.parametrize("name", NOT_LISTS)
+def test_prose_verse_and_code_are_lists_only_on_request(corpus, name):
+    assert corpus(NOT_LISTS[name], lists="detect").kind == "text" and not corpus.notices
+    assert corpus(NOT_LISTS[name], input_format="lines").kind == "lines"
+    assert corpus(NOT_LISTS[name], lists="always").kind == "lines"
+
+
+def test_a_column_of_names_is_a_list(corpus):
+    found = corpus(table([("text", "count"), *((name, 7) for name in NAMES)]), "a.csv", "detect")
+    assert found.kind == "lines" and list(found.documents()) == NAMES
