@@ -9,7 +9,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 Shell = Literal["posix", "cmd", "powershell", "pwsh"]  # PowerShell 5, and PowerShell 7
 
@@ -41,19 +41,13 @@ def current_shell() -> Shell:
     """On Windows, the nearest shell among the processes that started this one."""
     if sys.platform != "win32":
         return "posix"
-    import psutil
+    import shellingham  # type: ignore[import-untyped,unused-ignore]
 
-    shells: dict[str, Shell] = {
-        "cmd.exe": "cmd",
-        "powershell.exe": "powershell",
-        "pwsh.exe": "pwsh",
-        "bash.exe": "posix",
-    }
     try:
-        names = (parent.name().lower() for parent in psutil.Process().parents())
-        return next((shells[name] for name in names if name in shells), "cmd")
-    except psutil.Error:  # a parent has ended, or is not ours to look at
+        name = shellingham.detect_shell()[0]
+    except OSError:  # no shell started this process
         return "cmd"
+    return name if name in get_args(Shell) else "posix"  # such as Git Bash
 
 
 def _for_posix(argument: str) -> str:
