@@ -1,7 +1,9 @@
-"""What the demos learn from. Neither needs a download."""
+"""What the demos learn from. None of it needs a download."""
 
 import datetime
+import itertools
 import random
+import string
 
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
@@ -49,3 +51,32 @@ def _written(date: datetime.date, draw: random.Random) -> str:
             f"{day:02}.{date.month:02}.{year}",
         ]
     )
+
+
+def repeating_lines(count: int, length: int, seed: int | str) -> str:
+    """Lines of random characters that repeat: `k7#qzk7#qzk7#qz…`.
+
+    The period differs from line to line. If it did not, a model would copy from a fixed distance
+    back, which needs no induction head.
+    """
+    draw = random.Random(seed)
+    characters = string.ascii_letters + string.digits + string.punctuation
+    patterns = (draw.sample(characters, draw.randint(4, length // 2)) for _ in range(count))
+    return "".join("".join(pattern * length)[:length] + "\n" for pattern in patterns)
+
+
+def modular_sums(modulus: int, train_share: float, seed: int) -> tuple[str, str]:
+    """Every sum, as lines like `40+20=7`: a random share to train on, and the rest.
+
+    a+b and b+a stay on one side. Otherwise a model that had only memorised would get many
+    held-out sums right by swapping the two numbers.
+    """
+    pairs = list(itertools.combinations_with_replacement(range(modulus), 2))
+    random.Random(seed).shuffle(pairs)
+
+    def lines(chosen: list[tuple[int, int]]) -> str:
+        both_ways = sorted({*chosen, *((b, a) for a, b in chosen)})
+        return "".join(f"{a}+{b}={(a + b) % modulus}\n" for a, b in both_ways)
+
+    cut = round(train_share * len(pairs))
+    return lines(pairs[:cut]), lines(pairs[cut:])
