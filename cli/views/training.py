@@ -13,6 +13,7 @@ from tfm.cli.views.curves import loss_chart
 from tfm.cli.views.facts import Facts, amount, commands, duration, file_size, plural
 from tfm.cli.views.safe import visible
 from tfm.model.shapes import count_parameters
+from tfm.model.storage.snapshots import snapshot_size
 from tfm.model.training.events import Example, Finished, Planned, Stepped, Validated
 
 _TASKS = {
@@ -35,6 +36,9 @@ def plan_view(plan: Planned) -> RenderableType:
         ("Learning", _learning(plan)),
         ("Budget", _budget(plan)),
     ]
+    if plan.snapshots:
+        size = file_size(plan.snapshots * snapshot_size(plan.model))
+        rows.append(("Snapshots", f"{plan.snapshots:,} to keep, which will take {size} on disk"))
     return Group(title, Facts(rows), Text())
 
 

@@ -8,6 +8,8 @@ import json
 import re
 from pathlib import Path
 
+from tfm.model.config import ModelConfig
+from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
 from tfm.model.storage.checks import open_tensors
 from tfm.tokenizer.common.errors import TfmError, UsageError
@@ -24,6 +26,11 @@ def kept_steps(folder: Path) -> list[int]:
 
 def snapshot_path(folder: Path, step: int) -> Path:
     return layout.member(folder, f"{layout.SNAPSHOTS}/{step}.safetensors")
+
+
+def snapshot_size(config: ModelConfig) -> int:
+    """In bytes. The weights stay in float32, so that RUN@STEP is exactly that step's model."""
+    return 4 * count_parameters(config)
 
 
 def snapshot_metadata(step: int) -> dict[str, str]:
@@ -56,7 +63,7 @@ def check_snapshot(folder: Path, step: int) -> None:
         raise TfmError(f"{path} holds step {stored_step!r:.20}. Give the file its old name.")
 
 
-def discard_snapshots(folder: Path, from_step: int = 0) -> None:
+def discard_snapshots(folder: Path, from_step: int) -> None:
     """Delete the snapshots from this step on, and any that a kill left half written."""
     remove_leftovers(layout.member(folder, layout.SNAPSHOTS))
     for step in kept_steps(folder):

@@ -19,6 +19,7 @@ class Planned:
     data: DataSummary
     step: int  # above 0 when resuming
     history: list[dict[str, Any]]  # the rows of metrics.jsonl so far
+    snapshots: int = 0  # still to be kept
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from torch import Tensor
 from tfm.model.storage import layout
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import Model, load_run, save_weights
+from tfm.model.storage.snapshots import discard_snapshots
 from tfm.model.storage.weights import build_network
 from tfm.model.training import checkpoint
 from tfm.model.training.clock import Clock, Stopwatch, crossed, deferred_signals
@@ -24,6 +25,7 @@ from tfm.model.training.initialise import initial_weights
 from tfm.model.training.metrics import MetricsLog, logged_to_tensorboard
 from tfm.model.training.recipe import Record
 from tfm.model.training.settings import Settings
+from tfm.model.training.snapshots import SnapshotSchedule, save_snapshot
 from tfm.model.training.trainer import Trainer
 from tfm.model.training.validation import Validation
 from tfm.tokenizer.common.errors import TfmError
@@ -61,6 +63,8 @@ class Loop:
             self.tokenizer = layout.read_tokenizer(folder, self.config)
             self.state = state = checkpoint.read_state(folder) or checkpoint.TrainState()
             execution = plan_execution(self.config.model, recipe, settings, group, notify)
+            if group.is_main:  # a kill may have left some that are newer than the checkpoint
+                discard_snapshots(folder, from_step=state.step + 1)
         self.execution = agreed(execution, group)
         state.progress, state.budget_seconds = state.progress_under(recipe), recipe.seconds
 
@@ -74,6 +78,7 @@ class Loop:
             },
         )
         self.clock = Clock(recipe, state, stopwatch)
+        self.snapshots = SnapshotSchedule(self.machine.snapshots or 0, state.step, state.progress)
 
     def run(self, base: Model | None = None) -> Events:
         """`base` is the model to fine-tune, if it has been loaded already."""
@@ -85,6 +90,7 @@ class Loop:
             self.record.data,
             self.state.step,
             list(self.log.rows),
+            self.snapshots.remaining(self.recipe.steps),
         )
         self.trainer = self._make_trainer(base)
         del base
@@ -100,6 +106,7 @@ class Loop:
         with deferred_signals() as signals:
             if self.recipe.start_from and state.best_loss is None:
                 yield self._validate_and_save(scheduled=True)  # the figure to beat
+            self._keep_snapshot()
             self.clock.begin(state)
             while True:
                 loss, batch = self.trainer.step(self.data, state.step + 1, state.progress)
@@ -107,6 +114,7 @@ class Loop:
                 losses.append(loss)
 
                 due = self._whats_due(signals)
+                self._keep_snapshot()
                 if due.signal:
                     yield Stopping(state.step)
                 if due.report:
@@ -157,6 +165,12 @@ class Loop:
         stop = state.progress >= 1 or signal > 0 or state.step == self.machine.stop_after
         saving = bool(save) or validate or stop
         return Due(bool(report) or saving, validate, saving, stop, int(signal))
+
+    def _keep_snapshot(self) -> None:
+        if self.snapshots.is_due(self.state.step, self.state.progress):
+            weights, _ = self.trainer.state_dict()
+            if self.group.is_main:
+                save_snapshot(self.folder, self.state.step, weights)
 
     def _report(self, unread: list[Tensor], log: bool) -> Events:
         state, scaler = self.state, self.trainer.scaler

@@ -21,6 +21,7 @@ from tfm.model.training.folder import staging
 from tfm.model.training.recipe import Record, choose_recipe
 from tfm.model.training.scaling import ARCHITECTURES, Budget, DataSize, Task, choose_model
 from tfm.model.training.settings import DEFAULT_SECONDS, Settings, parse_duration
+from tfm.model.training.snapshots import check_disk_space
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -55,6 +56,7 @@ def create_run(
         config = _tuned(base, settings) if base else choose_model(sizes, budget, settings)
         recipe = choose_recipe(sizes, config, budget, settings)
         _mention_shrinking(sizes, recipe.window, settings, notify)
+        check_disk_space(folder, config, settings.machine.snapshots or 0)
         execution = plan_execution(config, recipe, settings, group, ignore)
         record = Record(recipe, execution, data, settings.values())
         template = base.chat_template if base else None

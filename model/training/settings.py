@@ -212,6 +212,9 @@ class MachineSettings(_Group):
     checkpoint_activations: bool | None = _setting("Recompute activations, to save memory.")
     fsdp: bool | None = _setting("Under torchrun, shard the model over the devices.")
     eval_every: int | None = _count("Validate and save every N steps.")
+    snapshots: int | None = _count(
+        "Keep the weights at N steps, closer together early on. RUN@STEP opens one.", 2, 10_000
+    )
     stop_after: int | None = _count("Save and pause at this step; --resume goes on.")
     tensorboard: bool | None = _setting("Also log to RUN/tensorboard.")
 

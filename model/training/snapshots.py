@@ -8,8 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from tfm.model.config import ModelConfig
-from tfm.model.shapes import count_parameters
-from tfm.model.storage.snapshots import snapshot_metadata, snapshot_path
+from tfm.model.storage.snapshots import snapshot_metadata, snapshot_path, snapshot_size
 from tfm.model.storage.weights import write_tensors
 from tfm.tokenizer.common.errors import TfmError
 
@@ -30,6 +29,10 @@ class SnapshotSchedule:
         self.count = count
         self._taken = self._wanted(step, progress) if step else 0
 
+    def remaining(self, steps: int | None) -> int:
+        """How many are still to be kept, if the run has `steps` in all."""
+        return (self.count if steps is None else self._wanted(steps, 1)) - self._taken
+
     def is_due(self, step: int, progress: float) -> bool:
         """Ask once for each step."""
         before, self._taken = self._taken, max(self._taken, self._wanted(step, progress))
@@ -43,17 +46,15 @@ class SnapshotSchedule:
 
 
 def save_snapshot(folder: Path, step: int, weights: Mapping[str, Tensor]) -> None:
-    write_tensors(snapshot_path(folder, step), weights, snapshot_metadata(step))
+    # Weights that have become NaN are of no use, and the loop is about to stop and say so.
+    if all(weight.sum().isfinite() for weight in weights.values()):
+        write_tensors(snapshot_path(folder, step), weights, snapshot_metadata(step))
 
 
-def snapshots_size(config: ModelConfig, count: int, steps: int | None) -> int:
-    """In bytes. The weights are kept in float32, so that RUN@STEP is exactly that step's model."""
-    return 4 * count_parameters(config) * min(count, count if steps is None else steps + 1)
-
-
-def check_disk_space(folder: Path, size: int) -> None:
-    if size > (free := shutil.disk_usage(folder).free):
+def check_disk_space(folder: Path, config: ModelConfig, count: int) -> None:
+    size, free = count * snapshot_size(config), shutil.disk_usage(folder).free
+    if size > free:
         raise TfmError(
-            f"The snapshots would take {size / 1e9:,.1f} GB, and the disk of {folder} has "
+            f"{count:,} snapshots would take {size / 1e9:,.1f} GB, and the disk of {folder} has "
             f"{free / 1e9:,.1f} GB free. Ask for fewer --snapshots, or free some space."
         )

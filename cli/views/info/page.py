@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from tfm.cli.console import command_line, console
+from tfm.cli.console import console
 from tfm.cli.views import theme
 from tfm.cli.views.curves import loss_chart
 from tfm.cli.views.facts import Facts, commands, duration, file_size, plural
@@ -16,6 +16,7 @@ from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import ASCII, BLANK, MIN_WIDTH, PROSE_WIDTH, Lines, Screen, bar
 from tfm.model.storage.compression import Baseline
 from tfm.model.storage.summary import Summary, parameters_by_part
+from tfm.tokenizer.common.shell import command_line
 
 if TYPE_CHECKING:
     from tfm.model.training.recipe import Record
