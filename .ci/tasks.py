@@ -37,7 +37,7 @@ def test() -> None:
     # The tests' models are too small to use a second thread, so each core gets a process instead.
     # A worker holds torch and a pretrained model, so more than four would strain a laptop's memory.
     workers = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
-    run("-m", "pytest", *workers, OMP_NUM_THREADS="1")
+    run("-m", "pytest", *workers, OMP_NUM_THREADS="1", PYTHONUTF8="1")
 
 
 def types() -> None:

@@ -19,6 +19,22 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """On Windows, skip the tests that need something that it lacks."""
+    if os.name == "nt" and item.get_closest_marker("posix"):
+        pytest.skip("needs Linux or macOS")
+    try:
+        return (yield)
+    except OSError as error:
+        if getattr(error, "winerror", None) == 1314:  # ERROR_PRIVILEGE_NOT_HELD
+            pytest.skip("needs Windows' developer mode, to make a symlink")
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call  # fixtures make symlinks too
+
+
 @dataclass
 class Result:
     code: int
