@@ -15,10 +15,11 @@ from typing import Any
 from tfm.model.inference.blanks import Filled
 from tfm.model.inference.completion import Completion
 from tfm.model.inference.generate import Generator, Input, fill_blanks
+from tfm.model.inference.labels import Classified, Tagged
 from tfm.model.inference.machine import quantized, running_on
 from tfm.model.inference.settings import (
     Batch,
-    Chat,
+    Framing,
     Machine,
     Sampling,
     Search,
@@ -37,9 +38,11 @@ from tfm.tokenizer.common.notices import Notify, ignore
 
 __all__ = [
     "AttentionRecord",
+    "Classified",
     "Completion",
     "Filled",
     "Model",
+    "Tagged",
     "TfmError",
     "UsageError",
     "attention",
@@ -112,10 +115,10 @@ def generate_many(
     """`generate` in batches, which is faster. Gives each prompt's samples, in order."""
     if isinstance(prompts, str) or not isinstance(prompts, Iterable):
         raise UsageError("generate_many takes a list of prompts. For one, call generate.")
-    groups = from_values(settings, Sampling, Search, Chat, Batch, Machine)
-    sampling, search, chat, batch, machine = groups
+    groups = from_values(settings, Sampling, Search, Framing, Batch, Machine)
+    sampling, search, framing, batch, machine = groups
     with running_on(machine):
-        generator = Generator(model, sampling, search, chat, notify)
+        generator = Generator(model, sampling, search, framing, notify)
         return list(generator.run(list(prompts), batch.batch_size))
 
 

@@ -13,7 +13,7 @@ from tfm.cli import options
 from tfm.cli.console import note, warn
 from tfm.model.inference.settings import (
     Batch,
-    Chat,
+    Framing,
     Machine,
     Sampling,
     Search,
@@ -33,6 +33,7 @@ EXAMPLES = options.examples(
     "tfm generate book --input prompts.txt --samples 3 --json",
     "tfm generate HuggingFaceTB/SmolLM2-135M-Instruct --chat --quantize int8",
     'tfm generate google-bert/bert-base-uncased "She wore a beautiful [MASK] to the party."',
+    "tfm generate names --samples 20 --new-only",
     "tfm generate translator --input english.txt > german.txt",
 )
 
@@ -53,7 +54,7 @@ def command(
         str | None,
         typer.Argument(
             metavar="PROMPT",
-            help="A text to continue or translate, or one with a [MASK] to fill in; - is stdin.",
+            help="A text to continue, translate or label, or one with a [MASK]; - is stdin.",
             show_default=False,
         ),
     ] = None,
@@ -74,11 +75,11 @@ def command(
     reading: Annotated[
         ReadSettings, options.Without(("separator", "source_field", "target_field"))
     ],
-    chat: Chat,
+    framing: Framing,
     output: Output,
     machine: Machine,
 ) -> None:
-    """Continue a text, hold a conversation, fill in a blank or translate."""
+    """Continue a text, hold a conversation, translate, fill in a blank or label a text."""
     device = device_for(device, quantize)
     check_together(sampling, search)
     sampling = dataclasses.replace(sampling, stop=[unescape(stop) for stop in sampling.stop or ()])
@@ -91,16 +92,18 @@ def command(
     from tfm.cli.views.generation import Printer
     from tfm.model.inference.generate import Generator
     from tfm.model.inference.machine import quantized, running_on
+    from tfm.model.inference.prompts import suggest_line_break
 
+    suggest_line_break(prompt or "", warn)
     with running_on(machine):
         loaded = quantized(loaded, quantize, warn)
-        generator = Generator(loaded, sampling, search, chat, warn)
+        generator = Generator(loaded, sampling, search, framing, warn)
         printer = Printer(generator, json=output.json, echo=output.echo, copied=output.copied)
         if generator.task != "continue":
             printer.print_all(_lines(generator, texts, input, reading), batch.batch_size)
-        elif chat.chat and texts is None:
+        elif framing.chat and texts is None:
             _converse(generator, printer, reading)
-        elif input is None and not output.json:
+        elif input is None and not (output.json or printer.lists):
             (text,) = texts or _no_prompt()
             printer.stream(text, generator.stream(text))
         else:
@@ -136,7 +139,8 @@ def _lines(
     from tfm.tokenizer.corpus import read_lines
 
     if texts is not None:
-        return texts[0].split("\n") if file is None else texts
+        by_line = file is None and generator.task in ("translate", "fill")
+        return texts[0].split("\n") if by_line else texts
     if sys.stdin.isatty():
         raise UsageError(
             f"{generator.model.name} can {TASKS[generator.task]}. Give a PROMPT or --input FILE."

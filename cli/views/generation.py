@@ -13,9 +13,13 @@ from tfm.cli.views import guesses, theme
 from tfm.cli.views.facts import plural
 from tfm.cli.views.progress import progress
 from tfm.cli.views.safe import visible
-from tfm.model.inference.blanks import BLANK, Filled
-from tfm.model.inference.completion import Completion
+from tfm.cli.views.screen import ASCII, MIN_WIDTH, Lines, Screen
+from tfm.model.inference.blanks import Filled, whole_text
+from tfm.model.inference.completion import NOTHING, Completion
+from tfm.model.inference.encoder_input import split_at_blanks
 from tfm.model.inference.generate import Generator, require_task
+from tfm.model.inference.labels import Classified, Tagged
+from tfm.model.inference.prompts import learned_a_list
 from tfm.model.training.novelty import Copied, longest_copied, training_tokens
 
 ENDINGS = {
@@ -30,6 +34,8 @@ class Printer:
     def __init__(self, generator: Generator, *, json: bool, echo: bool, copied: bool) -> None:
         self.generator, self.json = generator, json
         self.echo = echo and generator.task == "continue" and not generator.template
+        # Items have no line breaks, so they need no rule between them and can be drawn in batches.
+        self.lists = learned_a_list(generator.model) or generator.sampling.new_only
         if copied:
             require_task(generator.model, "continue", "show what it --copied")
         self.corpus = training_tokens(generator.model, "--copied") if copied else None
@@ -59,27 +65,40 @@ class Printer:
         """Print the results in batches, one line each, so that they stay in step with the input."""
         generator = self.generator
         translates = generator.task == "translate"
-        samples = generator.sampling.samples if translates or generator.task == "continue" else 1
+        samples = generator.sampling.samples if generator.writes else 1
         n_best = generator.search.n_best if generator.search else 1
         # Results that reach the terminal one by one show their own progress.
         shown = translates or not sys.stdout.isatty()
-        doing = "Translating" if translates else "Generating"
+        doing = "Translating" if translates else "Generating" if generator.writes else "Reading"
         with progress(doing, len(prompts) * samples, shown=shown) as advance:
             for number, best in enumerate(generator.run(prompts, batch_size, advance)):
                 index, sample = divmod(number, samples)
                 ranked = [best, *best.alternatives]
                 # A blank sentence has no alternatives, and must still fill its lines.
-                ranked += [Completion("", [], "eos")] * (n_best - len(ranked))
+                ranked += [NOTHING] * (n_best - len(ranked))
                 for rank, found in enumerate(ranked):
-                    self._print(prompts[index], found, index, sample + rank)
+                    self._print(
+                        prompts[index], found, index, sample + rank, alone=len(prompts) == 1
+                    )
 
-    def _print(self, prompt: str, found: Completion, index: int, sample: int) -> None:
-        if isinstance(found, Filled) and not found.blanks:
-            return  # an empty line among the prompts
+    def _print(
+        self, prompt: str, found: Completion, index: int, sample: int, alone: bool = True
+    ) -> None:
+        generator, out = self.generator, console()
+        screen = Screen(max(out.width, MIN_WIDTH))
+        if found is NOTHING and generator.task == "fill":
+            return
         if self.json:
             write_json(self._as_json(found) | {"prompt": prompt, "index": index, "sample": sample})
         elif isinstance(found, Filled):
-            show(guesses.blanks(prompt.split(BLANK), found))
+            parts = split_at_blanks(generator.model.tokenizer, whole_text(prompt, generator.pair))
+            _draw(guesses.blanks(screen, parts, found))
+        elif isinstance(found, Classified) and alone:
+            _draw(guesses.labels(screen, found, generator.model.config, generator.sampling.top_k))
+        elif isinstance(found, Classified):
+            write(f"{found.text}\t{found.labels[0].probability:.4f}\n")
+        elif isinstance(found, Tagged):
+            _draw([guesses.tagged_text(prompt, found), *(guesses.tags(screen, found) * alone)])
         else:
             text = (prompt if self.echo else "") + found.text
             write(LINE_BREAK.sub(lambda end: repr(end[0])[1:-1], text) + "\n")
@@ -107,6 +126,13 @@ class Printer:
             )
         elif copied:
             note("Nothing here was copied from the training text.")
+
+
+def _draw(lines: Lines) -> None:
+    if console().options.ascii_only:
+        for line in lines:
+            line.plain = line.plain.translate(ASCII)
+    show(*lines)
 
 
 def _echo(prompt: str) -> None:

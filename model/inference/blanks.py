@@ -7,12 +7,17 @@ import torch
 
 from tfm.model.inference.completion import Completion
 from tfm.model.inference.decoding import known_only
+from tfm.model.inference.encoder_input import (
+    BLANK,
+    EncoderInput,
+    encode_blanks,
+    frame_pair,
+    split_at_blanks,
+)
 from tfm.model.storage.run import Model
-from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.tokenizer import Tokenizer
-
-BLANK = "[MASK]"
 
 
 @dataclass(frozen=True)
@@ -29,47 +34,55 @@ class Filled(Completion):
     blanks: list[list[Guess]] = field(default_factory=list)  # for each blank, the likeliest first
 
 
-def encode_blanks(tokenizer: Tokenizer, text: str) -> list[int]:
-    """The ids of a text in which [MASK], and no other special token's spelling, is special.
-
-    The space before a blank is dropped, because it is part of the hidden token.
-    """
-    *before, last = text.split(BLANK)
-    ids: list[int] = []
-    for part in before:
-        if tokenizer.specials.mask is None:
-            raise TfmError(f"{tokenizer.name} has no mask token, so it cannot read {BLANK}.")
-        ids += [*tokenizer.encode(part.removesuffix(" ")), tokenizer.specials.mask]
-    return ids + tokenizer.encode(last)
-
-
 @torch.inference_mode()
-def guess_blanks(model: Model, text: str, top: int, notify: Notify) -> Filled:
-    """The `top` likeliest tokens for each [MASK] in `text`."""
-    if BLANK not in text:
+def guess_blanks(model: Model, text: str, pair: str | None, top: int, notify: Notify) -> Filled:
+    """The `top` likeliest tokens for each [MASK] in `text`, and in the `pair` that follows it."""
+    tokenizer, network, began = model.tokenizer, model.network, time.perf_counter()
+    parts = split_at_blanks(tokenizer, whole_text(text, pair))
+    if len(parts) == 1:
         raise UsageError(
             f"{model.name} fills in blanks, and this text has none. Write {BLANK} for the missing "
             f'word, as in "She wore a beautiful {BLANK} to the party."'
         )
-    tokenizer, network = model.tokenizer, model.network
-    began, ids = time.perf_counter(), encode_blanks(tokenizer, text)
-    room = model.config.context - len(tokenizer.frame([]))
-    if len(ids) > room:
-        notify(f"The text has {len(ids):,} tokens, so each blank sees the {room:,} around it.")
-    windows: dict[int, list[int]] = {}  # where a window starts → its blanks, counted from there
-    for position in (i for i, id in enumerate(ids) if id == tokenizer.specials.mask):
-        start = max(0, min(position - room // 2, len(ids) - room))
-        windows.setdefault(start, []).append(position - start)
-    opening = tokenizer.frame([-1]).index(-1)
     blanks = []
-    for start, positions in windows.items():
-        window = torch.tensor([tokenizer.frame(ids[start : start + room])])
-        hidden = network.hidden(window.to(network.device))[0, opening:][positions]
-        blanks += [_guesses(tokenizer, row, top) for row in network.logits(hidden).float()]
-    parts = text.split(BLANK)
-    filled = (part + guesses[0].word for part, guesses in zip(parts, blanks, strict=False))
+    for (ids, segments), positions in _windows(model, text, pair, notify):
+        row = torch.tensor([ids], device=network.device)
+        hidden = network.hidden(row, segments=row.new_tensor([segments]) if segments else None)
+        logits = network.logits(hidden[0, positions]).float()  # (blanks, vocab_size)
+        blanks += [_guesses(tokenizer, scores, top) for scores in logits]
+    filled = (part + guesses[0].word for part, guesses in zip(parts[:-1], blanks, strict=True))
     best, speed = [guesses[0].id for guesses in blanks], len(blanks) / (time.perf_counter() - began)
     return Filled("".join(filled) + parts[-1], best, "filled", speed, blanks=blanks)
+
+
+def whole_text(text: str, pair: str | None) -> str:
+    return text if pair is None else f"{text} {pair}"
+
+
+def _windows(
+    model: Model, text: str, pair: str | None, notify: Notify
+) -> list[tuple[EncoderInput, list[int]]]:
+    """What the encoder reads, each with the positions of the blanks that it is read for."""
+    tokenizer, context, mask = model.tokenizer, model.config.context, model.tokenizer.specials.mask
+    ids = encode_blanks(tokenizer, text)
+    if pair is not None:
+        second = encode_blanks(tokenizer, pair)
+        framed = frame_pair(model, ids, second, context, notify)
+        positions = [at for at, id in enumerate(framed.ids) if id == mask]
+        if len(positions) < [*ids, *second].count(mask):
+            raise UsageError("A blank lies in the part of the pair that was cut. Shorten the pair.")
+        return [(framed, positions)]
+    room, opening = context - len(tokenizer.frame([])), tokenizer.frame([-1]).index(-1)
+    if len(ids) > room:
+        notify(f"The text has {len(ids):,} tokens, so each blank sees the {room:,} around it.")
+    windows: dict[int, list[int]] = {}  # where a window starts → the positions of its blanks
+    for position in (at for at, id in enumerate(ids) if id == mask):
+        start = max(0, min(position - room // 2, len(ids) - room))
+        windows.setdefault(start, []).append(opening + position - start)
+    return [
+        (EncoderInput(tokenizer.frame(ids[start : start + room])), positions)
+        for start, positions in windows.items()
+    ]
 
 
 def _guesses(tokenizer: Tokenizer, logits: torch.Tensor, top: int) -> list[Guess]:

@@ -9,7 +9,7 @@ from tfm.model.inference.decoding import end_ids
 from tfm.tokenizer.stream import TextStream
 from tfm.tokenizer.tokenizer import Tokenizer
 
-StopReason = Literal["eos", "stop", "length", "filled", "classified"]
+StopReason = Literal["eos", "stop", "length", "filled", "labelled"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,9 @@ class Completion:
     tokens_per_second: float = 0.0  # after the prompt
     score: float | None = None  # from beam search: the log-probability over the length penalty
     alternatives: tuple["Completion", ...] = ()  # the other samples, or the next best of a search
+
+
+NOTHING = Completion("", [], "eos")  # the answer to an empty line
 
 
 class StopStrings:

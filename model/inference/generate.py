@@ -6,6 +6,8 @@ The model decides the task, and the settings decide how its tokens are chosen:
     decoder           continue, or chat     sampling.py; with --beam or --n-best, beam_search.py
     encoder-decoder   translate             beam_search.py; with a flag of chance, sampling.py
     encoder           fill in each [MASK]   blanks.py
+    classifier        label a text          labels.py
+    tagger            label each word       labels.py
 """
 
 import dataclasses
@@ -16,9 +18,11 @@ from typing import Any, Literal, cast
 
 from tfm.model.inference import translation
 from tfm.model.inference.beam_search import beam_search
-from tfm.model.inference.blanks import BLANK, Filled, guess_blanks
+from tfm.model.inference.blanks import Filled, guess_blanks, whole_text
 from tfm.model.inference.chat import ChatTemplate, Conversation, Message
-from tfm.model.inference.completion import Completion
+from tfm.model.inference.completion import NOTHING, Completion
+from tfm.model.inference.encoder_input import BLANK, split_at_blanks, suggest_pair
+from tfm.model.inference.labels import classify, tag
 from tfm.model.inference.prompts import Prompt, read_prompt, token_limit
 from tfm.model.inference.sampling import sample
 from tfm.model.inference.settings import (
@@ -26,7 +30,7 @@ from tfm.model.inference.settings import (
     DEFAULT_BEAM,
     DEFAULT_GUESSES,
     DEFAULT_LENGTH_PENALTY,
-    Chat,
+    Framing,
     Sampling,
     Search,
     changed_flags,
@@ -37,7 +41,7 @@ from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 
-Task = Literal["continue", "translate", "fill"]
+Task = Literal["continue", "translate", "fill", "classify", "tag"]
 Input = str | Sequence[int] | Sequence[Message]  # a text, its ids, or a conversation so far
 Progress = Callable[[int], None]  # told how many more texts are done
 
@@ -45,11 +49,18 @@ TASKS: dict[Task, str] = {
     "continue": "continue a text",
     "translate": "translate",
     "fill": "fill in blanks",
+    "classify": "label a text",
+    "tag": "label each word",
 }
-_SAMPLING, _SEARCH, _CHAT = Sampling(), Search(), Chat()  # the defaults
+_SAMPLING, _SEARCH, _FRAMING = Sampling(), Search(), Framing()  # the defaults
 
 
 def task_of(model: Model) -> Task:
+    if not isinstance(model, Model):
+        raise UsageError(f"{repr(model)[:80]} is not a model. Open it first, with load.")
+    if model.config.output_head in ("classifier", "tagger"):
+        return "classify" if model.config.output_head == "classifier" else "tag"
+    model.require_language_head("write text or fill in blanks")
     if model.config.architecture == "encoder":
         return "fill"
     return "continue" if model.config.architecture == "decoder" else "translate"
@@ -57,6 +68,7 @@ def task_of(model: Model) -> Task:
 
 def require_task(model: Model, wanted: Task, doing: str | None = None) -> None:
     if (task := task_of(model)) != wanted:
+        model.require_language_head(doing or TASKS[wanted])
         kind = {"continue": "a decoder", "translate": "an encoder-decoder", "fill": "an encoder"}
         raise UsageError(
             f"{model.name} can {TASKS[task]}, but it cannot {doing or TASKS[wanted]}. "
@@ -82,22 +94,31 @@ class Generator:
         model: Model,
         sampling: Sampling = _SAMPLING,
         search: Search = _SEARCH,
-        chat: Chat = _CHAT,
+        framing: Framing = _FRAMING,
         notify: Notify = ignore,
     ) -> None:
         self.task = task_of(model)
-        if chat.chat:
+        if framing.chat:
             require_task(model, "continue", "chat")
-        self.template = ChatTemplate.of(model) if chat.chat else None
-        self.system = chat.system
-        self.sampling = sampling.for_chat() if chat.chat else sampling
+        if framing.pair is not None and self.task not in ("fill", "classify"):
+            raise UsageError(
+                f"{model.name} can {TASKS[self.task]}, which takes no pair. Leave out --pair."
+            )
+        self.template = ChatTemplate.of(model) if framing.chat else None
+        self.system, self.pair = framing.system, framing.pair
+        self.sampling = sampling.for_chat() if framing.chat else sampling
         self.search = choose_search(self.task, sampling, search)
         self.notify = notify
         self._point_out_unused(model, sampling, search)
-        new_tokens = 0 if self.task == "fill" else token_limit(model, self.sampling)
+        new_tokens = token_limit(model, self.sampling) if self.writes else 0
         self.model = dataclasses.replace(
             model, network=with_kernels(model.network, notify, new_tokens)
         )
+
+    @property
+    def writes(self) -> bool:
+        """False for an encoder, which answers in one pass and draws no tokens."""
+        return self.task in ("continue", "translate")
 
     def run(
         self,
@@ -111,7 +132,7 @@ class Generator:
         elif self.task == "continue":
             yield from self._continue(prompts, batch_size, progress)
         else:
-            yield from self._fill(prompts)
+            yield from self._encode(prompts, batch_size, progress)
 
     def stream(self, prompt: Input) -> Iterator[str | Completion]:
         """For each of a prompt's texts in turn: its pieces as they come, then its Completion."""
@@ -144,7 +165,7 @@ class Generator:
     ) -> list[Completion]:
         sources = translation.read_sources(self.model, list(map(self._plain, prompts)), self.notify)
         starts = [start for source in sources for start in self._samples_of(source)]
-        results = [Completion("", [], "eos") for _ in starts]
+        results = [NOTHING] * len(starts)
         progress(sum(not start.source for start in starts))
         for batch in translation.batches_by_length(starts, self._beam, batch_size):
             found = self._complete([starts[index] for index in batch])
@@ -159,23 +180,43 @@ class Generator:
             )
         return results
 
-    def _fill(self, prompts: Sequence[Input]) -> Iterator[Completion]:
+    def _encode(
+        self, prompts: Sequence[Input], batch_size: int | None, progress: Progress
+    ) -> Iterator[Completion]:
+        model, pair, notify = self.model, self.pair, self.notify
         texts = [prompt for prompt in prompts if isinstance(prompt, str)]
         if len(texts) < len(prompts):
-            raise UsageError(f"{self.model.name} takes a text as its prompt. Give it a str.")
-        for number, text in enumerate(texts, start=1):
-            if len(texts) > 1 and text.strip() and BLANK not in text:
+            raise UsageError(f"{model.name} takes a text as its prompt. Give it a str.")
+        suggest_pair(model, "".join(texts), notify)
+        if self.task != "fill" and any(BLANK in text for text in texts):
+            notify(
+                f"{model.name} cannot fill in blanks, so {BLANK} is read as ordinary characters. "
+                f"It can {TASKS[self.task]}."
+            )
+        if self.task == "fill" and len(texts) > 1:
+            self._require_blanks(texts)
+        size, top = batch_size or DEFAULT_BATCH_SIZE, self.sampling.top_k or DEFAULT_GUESSES
+        for start in range(0, len(texts), size):
+            batch = texts[start : start + size]
+            # An empty line among many stays empty.
+            wanted = [text for text in batch if text.strip() or len(texts) == 1]
+            found: Iterator[Completion]
+            if self.task == "classify":
+                found = iter(classify(model, wanted, pair, notify) if wanted else ())
+            elif self.task == "tag":
+                found = (tag(model, text) for text in wanted)
+            else:
+                found = (guess_blanks(model, text, pair, top, notify) for text in wanted)
+            yield from (next(found) if text in wanted else NOTHING for text in batch)
+            progress(len(batch))
+
+    def _require_blanks(self, lines: Sequence[str]) -> None:
+        for number, line in enumerate(lines, start=1):
+            parts = split_at_blanks(self.model.tokenizer, whole_text(line, self.pair))
+            if line.strip() and len(parts) == 1:
                 raise UsageError(
                     f"Line {number:,} has no {BLANK} to fill in. Add one, or empty it."
                 )
-        top = self.sampling.top_k or DEFAULT_GUESSES
-        for text in texts:
-            skipped = len(texts) > 1 and not text.strip()
-            yield (
-                Filled(text, [], "filled")
-                if skipped
-                else guess_blanks(self.model, text, top, self.notify)
-            )
 
     def _complete(self, batch: Sequence[Prompt]) -> list[Completion]:
         if self.search:
@@ -215,13 +256,16 @@ class Generator:
         return self.search.width if self.search else 1
 
     def _point_out_unused(self, model: Model, sampling: Sampling, search: Search) -> None:
-        if self.task == "fill" and search.is_wanted:
-            raise UsageError(
-                f"{model.name} fills in blanks without a search. Use --top-k for a list."
-            )
-        if self.task == "fill":
+        if not self.writes:
+            if search.is_wanted:
+                raise UsageError(
+                    f"{model.name} can {TASKS[self.task]}, which takes no search. Leave out --beam "
+                    "and --n-best; --top-k sets the length of a list."
+                )
             for name in changed_flags(dataclasses.replace(sampling, top_k=0)):
-                self.notify(f"{name} has no effect on a blank.")
+                self.notify(
+                    f"{name} has no effect on a {'blank' if self.task == 'fill' else 'label'}."
+                )
         if self.search is None:
             for name in changed_flags(search):
                 self.notify(f"{name} has no effect without --beam.")

@@ -11,6 +11,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -72,6 +73,8 @@ def token_limit(model: Model, sampling: Sampling) -> int:
 def read_prompt(model: Model, prompt: str | Sequence[int], back_up: bool, notify: Notify) -> Prompt:
     """Encode a prompt, unless it is ids already, and fit it to the context."""
     tokenizer, prefix, may_back_up = model.tokenizer, "", False
+    if isinstance(prompt, str) and not prompt:
+        return _opening(model)
     if isinstance(prompt, str):
         if back_up and len(prompt) > 1 and prompt[-1] == " " and _starting_with(tokenizer, " "):
             prompt, prefix = prompt[:-1], " "
@@ -79,6 +82,8 @@ def read_prompt(model: Model, prompt: str | Sequence[int], back_up: bool, notify
         ids = tokenizer.frame(tokenizer.encode(prompt))
         if ids and ids[-1] in tokenizer.special_ids and ids[-1] != tokenizer.specials.bos:
             ids.pop()  # a frame may close the text, and this one is to go on
+        if learned_a_list(model):  # the prompt is how an item begins
+            ids = [*_opening(model).ids, *tokenizer.encode(prompt)]
     else:
         ids = list(prompt)
     context = model.config.context
@@ -88,6 +93,16 @@ def read_prompt(model: Model, prompt: str | Sequence[int], back_up: bool, notify
             "so its beginning was cut."
         )
     return Prompt(ids[-context:] or _opening(model).ids, prefix=prefix, may_back_up=may_back_up)
+
+
+def suggest_line_break(prompt: str, notify: Notify) -> None:
+    """A shell passes \\n on as two characters, which is seldom what was meant."""
+    if "\\n" in prompt and "\n" not in prompt:
+        notify(
+            "\\n in the prompt is read as two characters. For a line break, press Enter inside the "
+            "quotes, write $'one\\ntwo' in bash or zsh and \"one`ntwo\" in PowerShell, or pipe the "
+            "prompt in and give - in its place."
+        )
 
 
 def prefill(model: Model, prompts: Sequence[Prompt]) -> tuple[Decoding, list[Prompt]]:
@@ -139,12 +154,36 @@ def _starting_with(tokenizer: Tokenizer, text: str) -> list[int]:
     return [id for id in range(tokenizer.vocab_size) if tokenizer.token_bytes(id).startswith(start)]
 
 
+def learned_a_list(model: Model) -> bool:
+    return bool(model.training.get("data", {}).get("format") == "lines")
+
+
+def learned_documents(model: Model) -> bool:
+    """Whether tfm trained the model on rows, records or items, rather than on one long text."""
+    data = model.training.get("data", {})
+    if "documents" in data:
+        return bool(data["documents"] > 1)
+    # Runs of tfm 0.1 did not count their documents.
+    tables = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+    given = model.training.get("given", {})
+    return (
+        bool(given.get("separator") or given.get("field"))
+        or given.get("input_format") not in (None, "text")
+        or any(
+            suffix in tables for path in data.get("sources", ()) for suffix in Path(path).suffixes
+        )
+    )
+
+
 def _opening(model: Model) -> Prompt:
     """What stands for an empty prompt, since a network needs one token to go on from."""
     specials = model.tokenizer.specials
     marks = [[id] for id in (specials.bos, specials.eos) if id is not None]
+    if marks and learned_documents(model):
+        # The end token stands before every document but the first, and no document is empty.
+        return Prompt(marks[0] if learned_a_list(model) else marks[-1], may_be_empty=False)
     new_line = model.tokenizer.encode("\n")
-    # A model trained on one long text has never seen the mark between documents.
+    # A model trained on one long text has hardly seen the mark between documents.
     for ids in [new_line, *marks] if model.training else [*marks, new_line]:
         if ids:
             return Prompt(ids[-model.config.context :])

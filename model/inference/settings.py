@@ -49,6 +49,7 @@ class Sampling:
     )
     seed: int | None = flag(None, "The same seed gives the same text.", "N")
     samples: int = flag(1, "How many texts to draw for each prompt.", "N")
+    new_only: bool = flag(False, "Give only distinct samples that are not in the training data.")
     back_up: bool = flag(
         True, "Let the model finish the token that a prompt breaks off in. On by default."
     )
@@ -62,6 +63,11 @@ class Sampling:
             _check("max_tokens", self.max_tokens, self.max_tokens >= 1, "at least 1")
         if self.temperature is not None:
             _check("temperature", self.temperature, 0 <= self.temperature < math.inf, "0 or more")
+        if self.new_only and (self.temperature == 0 or self.top_k == 1):
+            raise UsageError(
+                "--new-only draws again and again, and greedy choice always gives the same text. "
+                "Raise --temperature and --top-k, or leave out --new-only."
+            )
         _check("top_k", self.top_k, self.top_k >= 0, "0 or more")
         _check("top_p", self.top_p, 0 < self.top_p <= 1, "above 0 and at most 1")
         _check("min_p", self.min_p, 0 <= self.min_p <= 1, "from 0 to 1")
@@ -86,7 +92,7 @@ class Sampling:
     def is_random(self) -> bool:
         """Whether something was set that only a random draw can honour, and a search cannot."""
         filtered = self.top_k > 0 or self.top_p < 1 or self.min_p > 0
-        return bool(self.temperature) or filtered or self.samples > 1
+        return bool(self.temperature) or filtered or self.samples > 1 or self.new_only
 
 
 @dataclass(frozen=True)
@@ -121,11 +127,12 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Chat:
-    """Instruct models."""
+class Framing:
+    """Around the prompt."""
 
     chat: bool = flag(False, "Answer PROMPT as an assistant, or with no PROMPT, converse.")
     system: str | None = flag(None, "With --chat: the assistant's standing instructions.", "TEXT")
+    pair: str | None = flag(None, "For an encoder: a second sentence, after a separator.", "TEXT")
 
     def __post_init__(self) -> None:
         _check_types(self)
@@ -164,7 +171,7 @@ def check_together(sampling: Sampling, search: Search) -> None:
     if search.is_wanted and sampling.is_random:
         raise UsageError(
             "Beam search leaves nothing to chance, so it cannot take --temperature, --top-k, "
-            "--top-p, --min-p or --samples. Leave out those, or --beam and --n-best."
+            "--top-p, --min-p, --samples or --new-only. Leave out those, or --beam and --n-best."
         )
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from tfm.model.attention import MultiHeadAttention
 from tfm.model.cache import KVCache
 from tfm.model.hooks import Hooks
-from tfm.model.inference.blanks import encode_blanks
+from tfm.model.inference.encoder_input import encode_blanks
 from tfm.model.inspection.heads import Kind, count_layers
 from tfm.model.inspection.limits import MAX_TOKENS, check_text
 from tfm.model.inspection.tokens import Tokens

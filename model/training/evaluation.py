@@ -91,6 +91,7 @@ def score_text(
     notify: Notify = ignore,
 ) -> TextScores:
     """Score every token once, in windows that do not overlap."""
+    model.require_language_head("be scored on text")
     masked, tokenizer = model.config.architecture == "encoder", model.tokenizer
     if (context or 0) > model.config.context:
         raise UsageError(f"{model.name} has a context of {model.config.context:,}. Ask for less.")

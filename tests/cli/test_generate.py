@@ -57,6 +57,7 @@ def test_what_is_printed(tfm, runs, arguments, stdin, expected):
         ("reciter", [], "To read one from stdin, give -"),
         ("reciter", [__file__], "To read the file, give --input"),
         ("reciter", ["1", "--length-penalty", 2], "--length-penalty has no effect"),
+        ("reciter", ["ROMEO:\\n"], "For a line break"),
         ("encoder", ["A [MASK].", "--samples", 2], "--samples has no effect"),
     ],
 )
