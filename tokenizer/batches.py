@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     import numpy as np
 
 _LOOKAHEAD = 1024  # characters past a cut that could still change the tokens before it
-_OVERLAP = 32  # characters
+_OVERLAP = 32  # characters before a cut that the next piece repeats
 _BATCH_SIZE = 1 << 21  # characters: enough to keep many cores busy
-_BATCH_PIECES = 8192
+_BATCH_PIECES = 8192  # for short documents, whose cost is not in their characters
+_MEASURED = 4_000_000  # bytes: about a second's work
 
 
 class _Piece(NamedTuple):
-    """It stands for the ids of `text` without the first `skip`, followed by `ids`."""
+    """A part of the result: the ids of `text` without the first `skip`, and then `ids`."""
 
     text: str
     skip: int
@@ -50,6 +51,18 @@ def stream_ids(
             ids += encoded[piece.skip :]
             ids += piece.ids
         yield ids
+
+
+def measure_compression(tokenizer: Tokenizer, chunks: Iterable[Chunk]) -> tuple[int, int, bool]:
+    """The bytes and the tokens in the first 4 MB of a corpus, and whether that is all of it."""
+    chunks = iter(chunks)
+    measured, size = [], 0
+    while size < _MEASURED and (chunk := next(chunks, None)):
+        measured.append(chunk)
+        size += len(chunk.text.encode())
+    ends = sum(chunk.ends_document for chunk in measured)
+    count = sum(map(len, stream_ids(tokenizer, measured))) - ends
+    return size, count, next(chunks, None) is None
 
 
 def _batches(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:

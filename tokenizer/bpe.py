@@ -1,9 +1,14 @@
-"""Training a byte-level BPE: start from the 256 bytes, and keep joining the commonest pair."""
+"""Training a byte-level BPE: start from the 256 bytes, and keep joining the commonest pair.
+
+The `tokenizers` library does the merging, which slow_bpe.py writes out. This module gives it a
+sample of the corpus that fits in memory.
+"""
 
 import itertools
 import random
 import re
 import threading
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +24,14 @@ from tfm.tokenizer.tokenizer import Tokenizer
 END_OF_TEXT = "<|endoftext|>"  # begins, ends and pads
 MASK = "[MASK]"  # takes the place of a token together with the space before it
 
+# Qwen 3.5's pattern for splitting text into words; llama.cpp has it built in as "qwen35". Unlike
+# GPT-2's, it counts marks (\p{M}) as parts of words, as the vowel signs of Hindi and Thai are.
+WORDS_WITH_MARKS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|"
+    r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# A third of Hindi's characters are marks, so this share is passed by a page of it in a long book.
+_MARK_SHARE = 1e-4
 # Pair counts settle long before this many characters, so a larger corpus is sampled.
 SAMPLE_SIZE = 64 * MB
 # The trainer's memory grows with the bytes of *different* words, by about 100 times. In DNA,
@@ -27,7 +40,7 @@ DISTINCT_BYTES = 4 * MB
 # Its time grows with the length of a word, so longer ones are counted in parts.
 LONGEST_WORD = 128
 _LONG_WORD = re.compile(rf"(\S{{{LONGEST_WORD}}}(?=\S)|\s{{{LONGEST_WORD}}}(?=\s))")
-# The trainer takes hundreds of pieces ahead, so only small ones let progress tell the truth.
+# The trainer reads hundreds of pieces ahead, so large ones would make the progress bar run early.
 _FED_SIZE = 4096
 
 # Called with the stage ("reading", "counting", "merging"), and characters done of a total.
@@ -72,8 +85,7 @@ def train_bpe(
     if all(piece.isspace() for piece in sample):
         raise TfmError("There is no text to learn from. Give a file that is not empty.")
     backend = tokenizers.Tokenizer(models.BPE())
-    # Exactly GPT-2's way of splitting words, which transformers and llama.cpp both know.
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.pre_tokenizer = _word_splitter(sample)
     backend.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=vocab_size,
@@ -90,23 +102,46 @@ def train_bpe(
     return Tokenizer(backend)
 
 
+def _word_splitter(sample: list[str]) -> pre_tokenizers.PreTokenizer:
+    """What splits text into words, and words into bytes. No token ever spans two words.
+
+    GPT-2's pattern is known to every program that runs models, and it lets numbers be tokens.
+    But it ends a word at each vowel sign, so a text with such marks gets Qwen's.
+    """
+    step = max(1, sum(map(len, sample)) // (4 * MB))  # 4 million characters show the scripts
+    text = "".join(sample[::step])
+    marks = "".join(
+        char
+        for char in set(text)
+        # Variation selectors count as marks too, but only choose the look of an emoji.
+        if unicodedata.category(char).startswith("M") and not "\ufe00" <= char <= "\ufe0f"
+    )
+    if sum(map(text.count, marks)) <= _MARK_SHARE * len(text):
+        return pre_tokenizers.ByteLevel(add_prefix_space=False)
+    words = pre_tokenizers.Split(tokenizers.Regex(WORDS_WITH_MARKS), "isolated")
+    return pre_tokenizers.Sequence(
+        [words, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
+    )
+
+
 def _sample(texts: Iterable[str], progress: Progress) -> tuple[list[str], int]:
     """Up to SAMPLE_SIZE characters from all over the text, shuffled, and the text's length.
 
-    Each piece draws a number, and those below a bar are kept. The bar drops as text arrives.
+    Each piece draws a random number and is kept if that is below a threshold, which drops
+    whenever the sample grows too large.
     """
     draw = random.Random(0).random
     kept: list[tuple[float, str]] = []
-    bar, size, total, reported = 1.0, 0, 0, -CHUNK_SIZE
+    threshold, size, total, reported = 1.0, 0, 0, -CHUNK_SIZE
     for text in texts:
         for piece in [text] if 0 < len(text) <= CHUNK_SIZE else cut([text]):
             total += len(piece)
-            if (number := draw()) < bar:
+            if (number := draw()) < threshold:
                 kept.append((number, piece))
                 size += len(piece)
             if size > SAMPLE_SIZE:
-                bar *= 0.9
-                kept = [entry for entry in kept if entry[0] < bar]
+                threshold *= 0.9
+                kept = [entry for entry in kept if entry[0] < threshold]
                 size = sum(len(piece) for _, piece in kept)
         if total >= reported + CHUNK_SIZE:
             progress("reading", reported := total, None)
@@ -139,7 +174,10 @@ def _feed(sample: list[str], progress: Progress) -> Iterator[str]:
 
 
 def _interruptibly(train: Callable[[Iterator[str]], None], texts: Iterator[str]) -> None:
-    """Python cannot notice Ctrl-C during a call into Rust, so wait outside and cut its supply."""
+    """Python cannot notice Ctrl-C during a call into Rust, so it waits in another thread.
+
+    On Ctrl-C the supply of text ends, and the trainer soon returns.
+    """
     stop = threading.Event()
     with ThreadPoolExecutor(1) as worker:
         try:
@@ -149,5 +187,5 @@ def _interruptibly(train: Callable[[Iterator[str]], None], texts: Iterator[str])
 
 
 def _has_long_word(text: str) -> bool:
-    """Looks only now and then, which cannot miss a word long enough to slow the trainer."""
+    """Check every 512th place, which cannot miss a word long enough to slow the trainer."""
     return any(_LONG_WORD.match(text, at) for at in range(0, len(text), 4 * LONGEST_WORD))

@@ -8,6 +8,7 @@ import tokenizers
 
 from tfm.tokenizer import spelling
 from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.slow_bpe import merge_pair
 from tfm.tokenizer.tokenizer import Tokenizer
 
 
@@ -24,7 +25,7 @@ class Merge:
 
 @dataclass(frozen=True)
 class Step:
-    """A word's parts after a merge. Without a merge: at the start, or after a shortcut."""
+    """A word's parts after a merge. `merge` is None at the start, and for a whole-word lookup."""
 
     merge: Merge | None
     parts: list[str]
@@ -45,7 +46,7 @@ def build_word(tokenizer: Tokenizer, text: str) -> list[Step]:
     """
     real = [tokenizer.backend.id_to_token(id) or "" for id in tokenizer.encode(text)]
     numbers = {pair: number for number, pair in enumerate(_learned_pairs(tokenizer), 1)}
-    words = [list(word) for word in _split_words(tokenizer.backend, text)]  # no merge spans two
+    words = [tuple(word) for word in _split_words(tokenizer.backend, text)]  # no merge spans two
 
     def step(merge: Merge | None) -> Step:
         return Step(merge, [_readable(tokenizer, part) for word in words for part in word])
@@ -53,22 +54,12 @@ def build_word(tokenizer: Tokenizer, text: str) -> list[Step]:
     steps = [step(None)]
     while fits := [pair for word in words for pair in itertools.pairwise(word) if pair in numbers]:
         pair = min(fits, key=numbers.__getitem__)
-        words = [_join(word, pair) for word in words]
+        words = [merge_pair(word, pair) for word in words]
         steps.append(step(_merge(tokenizer, numbers[pair], pair)))
     if [part for word in words for part in word] != real:  # Llama 3 looks up whole words first
-        words = [real]
+        words = [tuple(real)]
         steps.append(step(None))
     return steps
-
-
-def _join(parts: list[str], pair: tuple[str, str]) -> list[str]:
-    joined: list[str] = []
-    for part in parts:
-        if joined and (joined[-1], part) == pair:
-            joined[-1] += part
-        else:
-            joined.append(part)
-    return joined
 
 
 def _learned_pairs(tokenizer: Tokenizer) -> list[tuple[str, str]]:

@@ -73,7 +73,7 @@ class Tokenizer:
     @classmethod
     def from_file(cls, path: Path | str, specials: SpecialTokens | None = None) -> "Tokenizer":
         data = read_bytes(path, MAX_TOKENIZER_BYTES)
-        with _blaming(str(path)):
+        with _library_errors(str(path)):
             backend = tokenizers.Tokenizer.from_str(data.decode(json.detect_encoding(data)))
         tokenizer = cls(backend, specials, name=str(path))
         if not 0 < tokenizer.vocab_size <= MAX_VOCAB_SIZE:
@@ -163,7 +163,7 @@ class Tokenizer:
     def _encoding(self, texts: Sequence[str], allow_special: bool) -> Iterator[None]:
         self.backend.encode_special_tokens = not allow_special
         try:
-            with _blaming(self.name, texts):
+            with _library_errors(self.name, texts):
                 yield
         finally:
             self.backend.encode_special_tokens = True
@@ -177,19 +177,19 @@ class Tokenizer:
         token = self.backend.id_to_token(id) if 0 <= id < self.vocab_size else None
         if token is None:
             return b""
-        with _blaming(self.name):
+        with _library_errors(self.name):
             return spelling.token_bytes(self.backend.decoder, token, first)
 
     @functools.cached_property
     def _frame(self) -> tuple[list[int], list[int]]:
-        with _blaming(self.name):
+        with _library_errors(self.name):
             framed = self.backend.encode("a", add_special_tokens=True)
         own = [i for i, sequence in enumerate(framed.sequence_ids) if sequence is not None]
         return (framed.ids[: own[0]], framed.ids[own[-1] + 1 :]) if own else ([], [])
 
 
 @contextlib.contextmanager
-def _blaming(name: str, texts: Sequence[str] = ()) -> Iterator[None]:
+def _library_errors(name: str, texts: Sequence[str] = ()) -> Iterator[None]:
     """Turn the library's failures, which include Rust panics, into a message with a name."""
     try:
         yield

@@ -3,7 +3,7 @@
 import codecs
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
@@ -17,11 +17,13 @@ from tfm.cli.views.facts import Facts, plural
 from tfm.cli.views.safe import visible
 from tfm.tokenizer import bpe
 from tfm.tokenizer.merges import Merge, Step
+from tfm.tokenizer.tokenizer import Tokenizer
 
 # Dark letters on pale chips read the same on dark and on light terminals.
 _CHIPS = [f"#14171c on {c}" for c in ("#9ed2f2", "#f7c98b", "#a6e0b5", "#f4aeb4", "#cdbdf5")]
 _NEW_CHIP = f"bold {_CHIPS[1]}"
 _RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SHOWN_TOKENS = 400  # of a file: about a screenful
 _STAGES = {"reading": "Reading", "counting": "Counting words", "merging": "Merging pairs"}
 
 
@@ -29,16 +31,16 @@ _STAGES = {"reading": "Reading", "counting": "Counting words", "merging": "Mergi
 class TokenView:
     """The first tokens of a text of `count` tokens and `size` bytes, each above its id."""
 
+    tokenizer: Tokenizer
     ids: Sequence[int]
-    labels: Sequence[str]
-    pieces: Sequence[bytes]
     count: int
     size: int
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        marks = _part_marks(self.pieces)
+        labels = self.tokenizer.labels(self.ids)
+        marks = _part_marks(self.tokenizer.pieces(self.ids))
         above, below = Text(), Text(style=theme.MUTED)
-        for id, label, mark, style in zip(self.ids, self.labels, marks, itertools.cycle(_CHIPS)):
+        for id, label, mark, style in zip(self.ids, labels, marks, itertools.cycle(_CHIPS)):
             chip = _chip(label + mark, style)
             chip.truncate(options.max_width, overflow="ellipsis")
             width = max(chip.cell_len, len(str(id)))
@@ -68,6 +70,17 @@ class TokenView:
         if len(self.ids) < self.count:
             key += f" These are the first {len(self.ids):,}; --ids or --json prints all."
         return key
+
+
+def preview(tokenizer: Tokenizer, batches: Iterable[list[int]]) -> TokenView:
+    """The first tokens of a text of any length, with the totals of all of it."""
+    shown: list[int] = []
+    count = size = 0
+    for ids in batches:
+        shown += ids[: _SHOWN_TOKENS - len(shown)]
+        count += len(ids)
+        size += sum(len(tokenizer.token_bytes(id)) for id in ids if id not in tokenizer.special_ids)
+    return TokenView(tokenizer, shown, count, size)
 
 
 def report(vocab_size: int, size: int, count: int, whole: bool) -> RenderableType:

@@ -71,7 +71,7 @@ def test_controls_and_markup_are_shown_as_text(tfm):
 def test_no_line_is_wider_than_the_terminal(text, width):
     tokenizer = small_tokenizer()
     ids = tokenizer.encode(text + "a" * 64)
-    view = TokenView(ids, tokenizer.labels(ids), tokenizer.pieces(ids), len(ids), len(text))
+    view = TokenView(tokenizer, ids, len(ids), len(text))
     console = Console(width=width)
     rows = list(view.__rich_console__(console, console.options))[:-2]  # captions wrap themselves
     assert max(cell_len(row.plain) for row in rows) <= width

@@ -1,12 +1,15 @@
+import json
+
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tests.support.texts import scramble, small_tokenizer
+from tests.support.texts import ENGLISH, GERMAN, scramble, small_tokenizer
 from tfm.tokenizer import bpe
 from tfm.tokenizer.bpe import train_bpe
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.merges import build_word, first_merges
+from tfm.tokenizer.slow_bpe import learn_merges
 
 
 def test_merges_are_the_ones_worked_by_hand():
@@ -18,6 +21,13 @@ def test_merges_are_the_ones_worked_by_hand():
         ("u", "n", 258),
         ("h", "ug", 259),
     ]
+
+
+@given(st.text("aab é\n.1", min_size=1, max_size=60).filter(str.strip))
+@example(ENGLISH + GERMAN)
+def test_the_slow_trainer_learns_the_same_merges_as_the_fast_one(text):
+    fast = json.loads(train_bpe([text], 257 + 100).backend.to_str())["model"]["merges"]
+    assert fast == [list(pair) for pair in learn_merges(text, 100)]
 
 
 @given(st.text("aACGT thegrs.", min_size=1, max_size=40))

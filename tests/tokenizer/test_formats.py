@@ -192,7 +192,7 @@ All My Clocks Are Wrong|Notes from the Long Field|Seven Wet Sundays|The Last Bee
 HEADLINES = """How to mend a bicycle chain|Storm closes the coast road for a second day this week
 Ten soups for winter|Council votes on new library hours|Why bread goes stale in the fridge
 Rare owl seen|A short history of the paper clip and its many rivals|Ferry fares to rise
-School choir wins national prize|Notes on pruning|Market moves indoors|Bridge reopens after repairs"""
+School choir wins national prize|Notes on pruning|Market moves indoors|Bridge reopens in May"""
 VERSE = """The tide comes in across the stones,|And lifts the weed, and wets the wall;
 The harbour bell in muffled tones|Is all that answers to my call.|I walk the quay from end to end,
 And count the boats that ride the swell;
