@@ -26,8 +26,11 @@ from tfm.model.inference.settings import (
     device_for,
     from_values,
 )
+from tfm.model.inspection.attention import explain as explaining
+from tfm.model.inspection.attention.explain import AttentionExplanation
+from tfm.model.inspection.attention.record import AttentionRecord, record_attention
+from tfm.model.inspection.attention.settings import Experiment, Focus, Subject
 from tfm.model.inspection.heads import Kind
-from tfm.model.inspection.record import AttentionRecord, record_attention
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import Model
 from tfm.model.training import train as training
@@ -37,6 +40,7 @@ from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 
 __all__ = [
+    "AttentionExplanation",
     "AttentionRecord",
     "Classified",
     "Completion",
@@ -46,6 +50,7 @@ __all__ = [
     "TfmError",
     "UsageError",
     "attention",
+    "explain_attention",
     "fill_blanks",
     "generate",
     "generate_many",
@@ -129,6 +134,25 @@ def attention(
     heads: Iterable[str | tuple[int, int]] | None = None,
     kind: Kind | None = None,
     target: str | None = None,
+    pair: str | None = None,
+    chat: bool = False,
 ) -> AttentionRecord:
     """The raw attention weights on a text: `.weights[layer, head]`, `.queries` and `.keys`."""
-    return record_attention(model, text, heads=heads, kind=kind, target=target)
+    return record_attention(
+        model, text, heads=heads, kind=kind, target=target, pair=pair, chat=chat
+    )
+
+
+def explain_attention(
+    model: Model,
+    text: explaining.TextOrChat | None = None,
+    *,
+    notify: Notify = ignore,
+    **settings: Any,
+) -> AttentionExplanation:
+    """Any view of `tfm explain-attention`. It draws itself in Jupyter; `.data` holds the numbers.
+
+    `settings` are the command's flags, such as `view="steps"`, `head="5.5"` or `token="it"`.
+    """
+    focus, subject, experiment = from_values(settings, Focus, Subject, Experiment)
+    return explaining.explain_attention(model, text, focus, subject, experiment, notify)

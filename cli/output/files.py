@@ -8,6 +8,7 @@ from tfm.cli.output.flags import Destination, Theme
 from tfm.cli.output.page import to_page
 from tfm.cli.views.ramps import DARK, LIGHT, Palette
 from tfm.cli.views.report import Report
+from tfm.model.storage.overwrite import check_file, has_mark
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.files import atomic_path, write_file
 
@@ -47,10 +48,9 @@ def _write_slides(report: Report, path: Path, palette: Palette, force: bool) -> 
     pictures = slides.draw_deck(report, palette, pool=report.one_screen or not as_svg)
     later = [path.with_stem(f"{path.stem}-{number}") for number in range(2, len(pictures) + 1)]
     for other in filter(os.path.lexists, later):
-        if not slides.is_ours(other):
+        if not has_mark(other, slides.SIGNATURE.encode()):
             raise TfmError(f"{other} exists and is not a slide of tfm's. Choose another name.")
-        if not force:
-            raise TfmError(f"{other} already exists. Choose another name, or add --force.")
+        check_file(other, force)
     for each, picture in zip([path, *later], pictures, strict=True):
         write_file(each, picture if as_svg else slides.to_png(picture))
     return [path, *later]

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from tfm.model.storage.overwrite import check_file
 from tfm.tokenizer.common.errors import UsageError
-from tfm.tokenizer.common.files import require_free
 
 Theme = Literal["auto", "dark", "light"]
 FORMATS = (".png", ".svg", ".html", ".json", ".csv", ".npz")
@@ -51,4 +51,4 @@ class Destination:
             raise UsageError(
                 f"Cannot tell the format of {self.file}. End it in {', '.join(FORMATS)}."
             )
-        require_free(self.file, self.force)
+        check_file(self.file, self.force, inputs)

@@ -4,6 +4,8 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const LABEL_SPACE = 96;
 const matrices = data.matrices.map(unpack);
+// The row to shade, for each list of row labels: first the one asked for, then the last pointed at.
+const rowsChosen = new Map(data.row === null ? [] : [[matrices[data.first]?.rows, data.row]]);
 let current = 0, cell = 1, margin = 0;
 
 function unpack(matrix) {
@@ -66,6 +68,8 @@ function drawMap(matrix) {
 
 function shadeTokens(row) {
   const matrix = matrices[current];
+  rowsChosen.set(matrix.rows, row);
+  byId("row").textContent = `Row ${row}: ${matrix.rows[row]}`;
   [...byId("tokens").children].forEach((span, column) => {
     const value = matrix.values[row * matrix.columns.length + column];
     const colour = Number.isNaN(value) ? "" : matrix.ramp[level(matrix, value)];
@@ -91,7 +95,7 @@ function show(index) {
   byId("ramp").style.background = `linear-gradient(to right, ${matrix.ramp})`;
   [...byId("thumbnails").children].forEach((button, i) => button.setAttribute("aria-current", i === current));
   drawMap(matrix);
-  shadeTokens(matrix.rows.length - 1);
+  shadeTokens(rowsChosen.get(matrix.rows) ?? matrix.rows.length - 1);
   hideTip();
 }
 

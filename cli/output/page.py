@@ -24,6 +24,7 @@ def to_page(report: Report, palette: Palette) -> str:
         "ramps": {"weights": colours(palette.weights), "signed": colours(palette.signed)},
         "sides": [[label(name, 40) for name in side] for side in sides],
         "first": next((i for i, m in enumerate(matrices) if m.name == report.first_matrix), 0),
+        "row": report.first_row,
         "matrices": [
             {
                 "name": matrix.name,

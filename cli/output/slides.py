@@ -3,9 +3,8 @@
 import struct
 import textwrap
 import zlib
-from pathlib import Path
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from tfm.cli.output import svg
 from tfm.cli.views import theme
@@ -18,6 +17,7 @@ WIDTH, HEIGHT, MARGIN = 1920, 1080, 64  # pixels; 2 pixels are 1 point on a 13�
 COLUMNS, LINES = 88, 22  # a view of this size gets letters of 16 points, and a smaller one more
 LARGEST_LETTERS = 48
 TITLE_LETTERS, TITLE_COLUMNS = 54, 56  # a longer title takes two lines of smaller letters
+DETAIL_LETTERS, DETAIL_COLUMNS = 36, 92
 FOOTER_LETTERS, FOOTER_COLUMNS = 26, 110
 TITLE_FONTS = "'Helvetica Neue',Arial,'Liberation Sans','DejaVu Sans',sans-serif"
 SIGNATURE = "tfm slide"  # near the start of each file, so that --force can tell whose it is
@@ -43,20 +43,14 @@ def to_png(picture: str) -> bytes:
     return png[:header] + chunk + png[header:]
 
 
-def is_ours(path: Path) -> bool:
-    if path.is_symlink() or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return SIGNATURE.encode() in file.read(200)
-
-
 def _draw(slide: Slide, footer: str, number: str, palette: Palette) -> str:
     title, letters = [visible(slide.title)], TITLE_LETTERS
     if cell_len(title[0]) > TITLE_COLUMNS:
         letters = TITLE_LETTERS * 4 // 5
         title = textwrap.wrap(title[0], TITLE_COLUMNS * 5 // 4, max_lines=2, placeholder=" …")
     baselines = [MARGIN // 2 + round(1.2 * letters * line) for line in range(1, len(title) + 1)]
-    top, bottom = baselines[-1] + MARGIN // 2, HEIGHT - MARGIN - 8
+    below = baselines[-1] + round(1.4 * DETAIL_LETTERS) * bool(slide.detail)
+    top, bottom = below + MARGIN // 2, HEIGHT - MARGIN - 8
     body, width, height = svg.draw_lines(slide.lines, palette)
     scale = min(
         (WIDTH - 2 * MARGIN) / max(width, 1),
@@ -64,8 +58,7 @@ def _draw(slide: Slide, footer: str, number: str, palette: Palette) -> str:
         LARGEST_LETTERS / svg.FONT_SIZE,
     )
     x, y = (WIDTH - scale * width) / 2, (top + bottom - scale * height) / 2
-    footer = "" if footer == slide.title else visible(footer)
-    footer = footer if len(footer) <= FOOTER_COLUMNS else footer[:FOOTER_COLUMNS] + "…"
+    footer = "" if footer == slide.title else _shortened(footer, FOOTER_COLUMNS)
     heading = "".join(
         f'<text x="{MARGIN}" y="{baseline}">{svg.safe(line)}</text>'
         for line, baseline in zip(title, baselines, strict=True)
@@ -79,7 +72,14 @@ def _draw(slide: Slide, footer: str, number: str, palette: Palette) -> str:
         f'fill="{palette.ink}">{heading}</g>\n'
         f'<g transform="translate({x:.1f} {y:.1f}) scale({scale:.4g})">\n{body}</g>\n'
         f'<g font-family="{TITLE_FONTS}" font-size="{FOOTER_LETTERS}" fill="{theme.MUTED}">'
-        f'<text x="{MARGIN}" y="{HEIGHT - 28}">{svg.safe(footer)}</text>'
+        f'<text x="{MARGIN}" y="{below}" font-size="{DETAIL_LETTERS}">'
+        f"{_shortened(slide.detail, DETAIL_COLUMNS)}</text>"
+        f'<text x="{MARGIN}" y="{HEIGHT - 28}">{footer}</text>'
         f'<text x="{WIDTH - MARGIN}" y="{HEIGHT - 28}" text-anchor="end">{number}</text></g>\n'
         "</svg>\n"
     )
+
+
+def _shortened(text: str, columns: int) -> str:
+    text = visible(text)
+    return svg.safe(text if cell_len(text) <= columns else set_cell_size(text, columns) + "…")

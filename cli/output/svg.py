@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.color import Color
 from rich.console import Console
 from rich.style import Style
@@ -23,6 +23,7 @@ BLOCKS = {
     **{char: (0.15, n / 8, 0.7) for n, char in enumerate("▏▎▍▌▋▊▉", 1)},
 }
 BAR = (0.15, 1, 0.7)
+_CHART_PARTS = frozenset("▁▂▃▄▅▆▇░▒▓")
 _PIECES = re.compile(rf"([{''.join(BLOCKS)}])\1*|[!-~]+(?: [!-~]+)*|[^\s{''.join(BLOCKS)}!-~]+")
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -57,7 +58,7 @@ def draw_lines(lines: Sequence[Text], palette: Palette) -> tuple[str, int, int]:
         for piece in _PIECES.finditer(text):
             at = x + cell_len(text[: piece.start()])
             if piece[1]:
-                in_bar = piece[1] == "█" and not set(lines[y].plain) & set("▁▂▃▄▅▆▇░▒▓")
+                in_bar = piece[1] == "█" and not _in_a_chart(lines, at, y, len(piece[0]))
                 top, width, height = BAR if in_bar else BLOCKS[piece[1]]
                 blocks[ink].append(_box(at, y + top, width * len(piece[0]), height))
             else:
@@ -84,6 +85,12 @@ def _runs(lines: Sequence[Text]) -> Iterator[tuple[int, int, str, Style]]:
         for segment in Text.assemble(line).render(console):
             yield x, y, segment.text, segment.style or Style.null()
             x += segment.cell_length
+
+
+def _in_a_chart(lines: Sequence[Text], x: int, y: int, length: int) -> bool:
+    """Whether a run of █ belongs to columns or shades, as a part of one touches it, or to a bar."""
+    near = (set_cell_size(line.plain, x + length + 1) for line in lines[max(0, y - 1) : y + 1])
+    return any(not _CHART_PARTS.isdisjoint(line[-length - 2 :]) for line in near)
 
 
 def _hex(colour: Color | None, default: str) -> str:

@@ -170,9 +170,15 @@ def margin_width(names: Sequence[str], screen: Screen) -> int:
     return 1 + max((cell_len(label(name, most)) for name in names), default=0)
 
 
-def framed(header: Lines, names: Sequence[str], body: Lines, margin: int) -> Lines:
+def framed(
+    header: Lines, names: Sequence[str], body: Lines, margin: int, marked: int | None = None
+) -> Lines:
     """Put the column labels above a body, and each row's name on its left."""
-    left = [fitted(Text(label(name, margin - 1)), margin - 1, right=True) + " " for name in names]
+    texts = [
+        Text(label(name, margin - 1), f"bold {theme.ACCENT}" if row == marked else "")
+        for row, name in enumerate(names)
+    ]
+    left = [fitted(text, margin - 1, right=True) + " " for text in texts]
     return [Text(" " * margin) + line for line in header] + [
         Text.assemble(name, line) for name, line in zip(left, body, strict=True)
     ]

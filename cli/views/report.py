@@ -1,7 +1,7 @@
 """A view in the one form that the terminal, the explorer, a notebook and every file can show."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from tfm.cli.views.screen import Lines, Screen, paragraphs
 class Slide:
     title: str  # best as the finding itself, in a short sentence
     lines: Lines
+    detail: str = ""  # follows the title, in grey
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,19 @@ class Report:
     slides: Callable[[Screen], list[Slide]] | None = None  # None: `draw` is cut into slides
     one_screen: bool = False  # a short terminal gets it without its empty lines
     first_matrix: str = ""  # the name of the matrix that a web page opens on
+    first_row: int | None = None  # and the row; None is the last
 
     def deck(self, screen: Screen) -> list[Slide]:
         if self.slides is not None:
             return self.slides(screen)
         return cut_into_slides(self.title, self.draw(screen), screen)
+
+
+def stacked(slides: Iterable[Slide], screen: Screen) -> Lines:
+    """Slides as the sections of one page, for a view that draws both from the same code."""
+    return paragraphs(
+        *((screen.heading(x.title, x.detail) if x.title else []) + x.lines for x in slides)
+    )
 
 
 def cut_into_slides(title: str, lines: Lines, screen: Screen) -> list[Slide]:

@@ -69,6 +69,10 @@ class Screen:
     def caption(self, text: str) -> Lines:
         return self.prose(text, theme.MUTED)
 
+    def explained(self, text: str, drawing: Lines) -> Lines:
+        """A paragraph over a drawing. Only a slide has room for a gap between them."""
+        return paragraphs(self.prose(text), drawing) if self.slide else self.prose(text) + drawing
+
     def heading(self, title: str, detail: str = "") -> Lines:
         rest = (f"  {visible(detail)}" if detail else "", theme.MUTED)
         return self.prose(Text.assemble((visible(title), theme.HEADING), rest))

@@ -55,7 +55,12 @@ def shaded_text(
             plain = f"{plain[: len(plain) - len(body)]}*{body}*"
         return Text(plain + f"({value:.2f})" * (abs(value) >= NOTED_FROM * max(1, scale.top)))
 
-    return _wrapped(map(drawn, words or tokens.words), min(screen.width, PROSE_WIDTH))
+    pieces, position = [], 0
+    for word in words or tokens.words:
+        pieces += [Text(" …", theme.MUTED)] * (word[0] != position) + [drawn(word)]
+        position = word[-1] + 1
+    pieces += [Text(" …", theme.MUTED)] * (position < len(tokens))
+    return _wrapped(pieces, min(screen.width, PROSE_WIDTH))
 
 
 def _whole_characters(tokens: Tokens, word: Span) -> list[Span]:

@@ -58,7 +58,7 @@ class Sampling:
         if isinstance(self.stop, str | tuple):
             stops = [self.stop] if isinstance(self.stop, str) else list(self.stop)
             object.__setattr__(self, "stop", stops)
-        _check_types(self)
+        check_types(self)
         if self.max_tokens is not None:
             _check("max_tokens", self.max_tokens, self.max_tokens >= 1, "at least 1")
         if self.temperature is not None:
@@ -110,7 +110,7 @@ class Search:
     n_best: int = flag(1, "Give the N best texts that the search found.", "N")
 
     def __post_init__(self) -> None:
-        _check_types(self)
+        check_types(self)
         _check("n_best", self.n_best, 1 <= self.n_best <= MAX_BEAM, f"from 1 to {MAX_BEAM:,}")
         _check("beam", self.width, 1 <= self.width <= MAX_BEAM, f"from 1 to {MAX_BEAM:,}")
         _check("n_best", self.n_best, self.n_best <= self.width, f"at most --beam ({self.width})")
@@ -135,7 +135,7 @@ class Framing:
     pair: str | None = flag(None, "For an encoder: a second sentence, after a separator.", "TEXT")
 
     def __post_init__(self) -> None:
-        _check_types(self)
+        check_types(self)
         if self.system is not None and not self.chat:
             raise UsageError("--system is part of a conversation. Add --chat.")
 
@@ -149,7 +149,7 @@ class Batch:
     )
 
     def __post_init__(self) -> None:
-        _check_types(self)
+        check_types(self)
         if self.batch_size is not None:
             _check("batch_size", self.batch_size, self.batch_size >= 1, "at least 1")
 
@@ -162,7 +162,7 @@ class Machine:
     threads: int | None = flag(None, "CPU threads. Default: one for each core.", "N")
 
     def __post_init__(self) -> None:
-        _check_types(self)
+        check_types(self)
         if self.threads is not None:
             _check("threads", self.threads, 1 <= self.threads <= 1_024, "from 1 to 1,024")
 
@@ -212,13 +212,14 @@ _KINDS: dict[Any, tuple[type, str]] = {
 }
 
 
-def _check_types(settings: Any) -> None:
+def check_types(settings: Any) -> None:
     """A program may pass anything. numpy's numbers become Python's."""
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)
         if value is None and field.default is None:
             continue
         wanted: Any = (typing.get_args(field.type) or [field.type])[0]
+        wanted = wanted if wanted in _KINDS else str  # a Literal, which is a choice among texts
         kind, words = _KINDS[wanted]
         if not isinstance(value, kind) or isinstance(value, bool) != (wanted is bool):
             raise UsageError(f"{field.name} must be {words}, not {value!r}.")

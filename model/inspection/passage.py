@@ -1,8 +1,7 @@
-"""A text as the model reads it, and the forward pass over it that explanations watch."""
+"""A text as the model reads it, and the forward pass over it that explanations hook into."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,16 +10,18 @@ from torch import Tensor
 from tfm.model.attention import MultiHeadAttention
 from tfm.model.cache import KVCache
 from tfm.model.hooks import Hooks
-from tfm.model.inference.encoder_input import encode_blanks
-from tfm.model.inspection.heads import Kind, count_layers
+from tfm.model.inference.chat import ChatTemplate, Message
+from tfm.model.inference.decoding import end_ids
+from tfm.model.inference.encoder_input import encode_blanks, frame_pair, suggest_pair
+from tfm.model.inspection.heads import Kind
 from tfm.model.inspection.limits import MAX_TOKENS, check_text
 from tfm.model.inspection.tokens import Tokens
 from tfm.model.storage.run import Model
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import UsageError
-from tfm.tokenizer.common.notices import Notify
+from tfm.tokenizer.common.notices import Notify, ignore
 
-EMBEDDING = -1  # stands for a layer, in the keys of what `watch` returns
+_MESSAGE_KEYS = ("role", "content")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Passage:
     read: Tokens | None = None  # the start token, then the translation
     written: Tokens | None = None  # the translation, then the end token
     generated: int = 0  # how many of the text's last tokens the model wrote itself
+    segments: list[int] | None = None  # in a pair of texts, 0 or 1 for each token
+
+    def segment_ids(self, ids: Tensor) -> Tensor | None:
+        """`segments` for each row of a batch of this text."""
+        return None if self.segments is None else ids.new_tensor(self.segments).expand_as(ids)
 
     def entering(self, kind: Kind) -> Tokens:
         """The tokens that enter the stack in which this kind of attention runs."""
@@ -44,27 +50,66 @@ class Passage:
 
 def read_passage(
     model: Model,
-    text: str,
+    text: str | Sequence[Message],
     *,
     target: str | None = None,
+    pair: str | None = None,
+    chat: bool = False,
+    system: str | None = None,
     generate: int = 0,
-    notify: Notify | None = None,
+    notify: Notify = ignore,
 ) -> Passage:
-    """Tokenize `text`, and add the translation or the continuation that is to be explained."""
+    """Tokenize `text`, and add the translation or the continuation that is to be explained.
+
+    With `chat`, the text is a user's message. A list of messages is always a conversation.
+    """
     architecture, tokenizer = model.config.architecture, model.tokenizer
+    chat, limit = chat or not isinstance(text, str), min(model.config.context, MAX_TOKENS)
     if target is not None and architecture != "encoder-decoder":
         raise UsageError("Only an encoder-decoder has a target. Leave out --target.")
+    if pair is not None and architecture != "encoder":
+        raise UsageError("Only an encoder reads a pair. Leave out --pair, or try --compare.")
     if generate and architecture != "decoder":
         raise UsageError("Only a decoder continues a text. Leave out --generate.")
-    if architecture == "encoder-decoder":  # which reads a sentence without the space around it
-        return _pair(model, _encode(model, check_text(text.strip())), target, notify)
-    ids = _encode(model, check_text(text))
-    room = min(model.config.context, MAX_TOKENS) - len(tokenizer.frame([]))
+    if chat and architecture != "decoder":
+        raise UsageError("Only a decoder converses. Leave out --chat.")
+    if system is not None and not chat:
+        raise UsageError("--system opens a conversation. Add --chat, or leave it out.")
+    if isinstance(text, str) and architecture == "encoder-decoder":
+        # A translator reads a sentence without the space around it.
+        return _translation(model, _encode(model, check_text(text.strip())), target, notify)
+    if isinstance(text, str) and pair is not None:
+        first, second = (_encode(model, check_text(each)) for each in (text, pair))
+        ids, segments = frame_pair(model, first, second, limit, notify)
+        return Passage(Tokens.of(tokenizer, ids), segments=segments)
+    framing = 0 if chat else len(tokenizer.frame([]))  # a chat template does its own framing
+    room = limit - framing
     if generate >= room:
         raise UsageError(f"This model is explained {room:,} tokens at a time. Lower --generate.")
-    ids = tokenizer.frame(_cut(ids, room - generate, notify))
+    if isinstance(text, str) and not chat:
+        suggest_pair(model, text, notify)
+        ids = tokenizer.frame(_cut(_encode(model, check_text(text)), room - generate, notify))
+    else:
+        ids = _cut(_conversation(model, text, system), room - generate, notify)
     new = _continue(model, ids, generate)
     return Passage(Tokens.of(tokenizer, ids + new), generated=len(new))
+
+
+def _conversation(model: Model, text: str | Sequence[Message], system: str | None) -> list[int]:
+    """The templated messages. Unless the last is an answer, they end by calling for one."""
+    given = [{"role": "user", "content": text}] if isinstance(text, str) else list(text)
+    fields = [m.get(key) if isinstance(m, dict) else None for m in given for key in _MESSAGE_KEYS]
+    if not given or not all(isinstance(field, str) for field in fields):
+        raise UsageError(
+            'Give a text, or a list of messages like {"role": "user", "content": "Hi"}.'
+        )
+    check_text("".join(message["content"] for message in given))
+    if system is not None:
+        given = [{"role": "system", "content": system}, *given[given[0]["role"] == "system" :]]
+    template = ChatTemplate.of(model)
+    return (
+        template.encode(given).ids if given[-1]["role"] == "assistant" else template.prompt(given)
+    )
 
 
 def _encode(model: Model, text: str) -> list[int]:
@@ -75,7 +120,7 @@ def _encode(model: Model, text: str) -> list[int]:
     return ids
 
 
-def _pair(model: Model, ids: list[int], target: str | None, notify: Notify | None) -> Passage:
+def _translation(model: Model, ids: list[int], target: str | None, notify: Notify) -> Passage:
     tokenizer, room = model.tokenizer, min(model.config.context, MAX_TOKENS) - 1
     start, end = tokenizer.specials.bos, tokenizer.specials.eos
     if start is None or end is None:
@@ -87,7 +132,7 @@ def _pair(model: Model, ids: list[int], target: str | None, notify: Notify | Non
         written = list(translate(model, [tokenizer.decode(ids)])[0].ids)
     else:
         written = tokenizer.encode(check_text(target))
-    written = _cut(written, room, notify if target else None)
+    written = _cut(written, room, notify if target else ignore)
     return Passage(
         text=Tokens.of(tokenizer, [*ids, end]),
         read=Tokens.of(tokenizer, [start, *written]),
@@ -95,8 +140,8 @@ def _pair(model: Model, ids: list[int], target: str | None, notify: Notify | Non
     )
 
 
-def _cut(ids: list[int], room: int, notify: Notify | None) -> list[int]:
-    if len(ids) > room and notify:
+def _cut(ids: list[int], room: int, notify: Notify) -> list[int]:
+    if len(ids) > room:
         notify(f"The text has {len(ids):,} tokens and {room:,} fit, so the rest is left out.")
     return ids[:room]
 
@@ -106,7 +151,7 @@ def _continue(model: Model, ids: list[int], count: int) -> list[int]:
     """The likeliest token each time, so that the same command always explains the same text."""
     network, new = model.network, list[int]()
     cache = KVCache(model.config.layers)
-    while len(new) < count and model.tokenizer.specials.eos not in new:
+    while len(new) < count and end_ids(model.tokenizer).isdisjoint(new):
         fresh = torch.tensor([new[-1:] or ids], device=network.device)
         logits = network.logits(network.hidden(fresh, cache=cache)[0, -1])
         new.append(int(logits[: model.tokenizer.vocab_size].argmax()))
@@ -118,46 +163,26 @@ def run(network: Transformer, passage: Passage, hooks: Hooks | None = None) -> T
     """The last states, (tokens, width). Logits are left out: they would be the largest array."""
     ids = torch.tensor([passage.text.ids], device=network.device)
     if passage.read is None:
-        return network.hidden(ids, hooks=hooks)[0]
+        return network.hidden(ids, segments=passage.segment_ids(ids), hooks=hooks)[0]
     read = torch.tensor([passage.read.ids], device=network.device)
     return network.hidden(read, memory=network.encode(ids, hooks=hooks), hooks=hooks)[0]
 
 
-def watch(
-    network: Transformer, passage: Passage, kind: Kind, names: Collection[str]
-) -> dict[tuple[int, str], np.ndarray]:
-    """Run the model and keep the values with these names, by layer and name."""
-    seen: dict[tuple[int, str], np.ndarray] = {}
-
-    def keep(key: tuple[int, str], value: Tensor) -> None:
-        seen[key] = to_numpy(value[0])
-
-    # Cross-attention has no embedding of its own: its queries come from the decoder's.
-    stack = "encoder" if kind == "encoder" else "decoder"
-    points = {(EMBEDDING, "tokens"): f"{stack}.embedding.tokens"}
-    if network.config.positions in ("learned", "sinusoidal"):
-        points[EMBEDDING, "positions"] = f"{stack}.embedding.positions"
-    points[EMBEDDING, "embedded"] = f"{stack}.embedding.output"
-    for layer in range(count_layers(network.config, kind)):
-        for name in ("input", "queries", "keys", "values", "output"):
-            points[layer, name] = attention_point(kind, layer, name)
-        if kind != "cross":
-            points[layer, "block_output"] = f"{stack}.{layer}.resid_post"
-    hooks = {point: partial(keep, key) for key, point in points.items() if key[1] in names}
-    run(network, passage, hooks)
-    return seen
+def stack_of(kind: Kind) -> str:
+    """Cross-attention runs in the decoder."""
+    return "encoder" if kind == "encoder" else "decoder"
 
 
 def attention_point(kind: Kind, layer: int, name: str) -> str:
     """The hook point of a value inside one attention layer."""
-    stack = "encoder" if kind == "encoder" else "decoder"
-    return f"{stack}.{layer}.{'cross_attention' if kind == 'cross' else 'attention'}.{name}"
+    return (
+        f"{stack_of(kind)}.{layer}.{'cross_attention' if kind == 'cross' else 'attention'}.{name}"
+    )
 
 
 def attention_module(network: Transformer, kind: Kind, layer: int) -> MultiHeadAttention:
-    stack = "encoder" if kind == "encoder" else "decoder"
     part = "cross_attention" if kind == "cross" else "attention"
-    module = network.get_submodule(f"{stack}.blocks.{layer}.{part}")
+    module = network.get_submodule(f"{stack_of(kind)}.blocks.{layer}.{part}")
     assert isinstance(module, MultiHeadAttention)
     return module
 

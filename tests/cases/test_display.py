@@ -11,7 +11,7 @@ from rich.text import Text
 
 from tests.support.explaining import explain, explain_json, prose, widest
 from tests.support.models import tiny_network, tiny_run
-from tfm.cli.explain.settings import VIEWS
+from tfm.model.inspection.attention.settings import VIEWS
 from tfm.model.storage.run import Model, save_model
 from tfm.tokenizer.bpe import train_bpe
 from tfm.tokenizer.tokenizer import Tokenizer

@@ -10,8 +10,9 @@ import pytest
 
 from tests.support.browser import chromium
 from tests.support.explaining import SENTENCE, explain, explain_json, make_runs
-from tfm.cli.explain import export
-from tfm.cli.explain.settings import FORMATS, VIEWS
+from tfm.cli.output import files
+from tfm.cli.output.flags import FORMATS
+from tfm.model.inspection.attention.settings import VIEWS
 
 LONG = " the dog bites" * 50
 
@@ -76,7 +77,7 @@ def test_an_existing_file_is_replaced_only_with_force(tfm, run, tmp_path):
 
 
 def test_a_page_too_large_to_open_is_refused(tfm, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "MAX_DRAWN_VALUES", 100)
+    monkeypatch.setattr(files, "MAX_DRAWN_VALUES", 100)
     refused = tfm("explain-attention", run, "-o", tmp_path / "all.html")
     assert refused.code == 1 and ".npz" in refused.err
     assert not list(tmp_path.iterdir())

@@ -8,15 +8,16 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support.explaining import ARCHITECTURES, SENTENCE
+from tests.support.explaining import ARCHITECTURES, SENTENCE, prose
 from tests.support.models import tiny_model
-from tfm.cli.explain import reports
-from tfm.cli.explain.settings import VIEWS, Focus
-from tfm.cli.explain.study import Study
+from tfm.cli.views.attention.report import report
 from tfm.cli.views.heatmap import Matrix, heat_map, max_pool
 from tfm.cli.views.ramps import DARK, LIGHT, Scale, brightness, colours
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import Screen
+from tfm.model.inspection.attention.explain import compared, explain, with_ablation
+from tfm.model.inspection.attention.settings import VIEWS, Focus
+from tfm.model.inspection.attention.study import Study
 from tfm.model.inspection.heads import Head, kinds_of
 from tfm.model.inspection.passage import read_passage
 
@@ -56,11 +57,15 @@ def model(architecture, **sizes):
 
 def study(model, text):
     target = text[::-1] if model.config.architecture == "encoder-decoder" else None
-    return Study(model, read_passage(model, text, target=target), thrifty=False)
+    return Study(model, read_passage(model, text, target=target), record_all=True)
 
 
-def assert_fits(report, screen):
-    for line in report.draw(screen):
+def build(subject, focus):
+    return report(explain(subject, focus))
+
+
+def assert_fits(view, screen):
+    for line in view.draw(screen):
         assert line.cell_len <= screen.width, line.plain
         assert visible(line.plain) == line.plain
 
@@ -75,17 +80,17 @@ def test_no_line_is_wider_than_the_terminal(architecture, text, width, colour):
     subject, screen = study(model(architecture), text), Screen(width, DARK if colour else None)
     kinds = kinds_of(subject.model.config)
     for flags, kind in zip(FOCUSES * len(kinds), itertools.cycle(kinds)):
-        assert_fits(reports.build(subject, Focus(kind=kind, **flags)), screen)
-    assert_fits(reports.build(subject, Focus(measure="rollout", kind=kinds[-1])), screen)
-    assert_fits(reports.with_ablation(subject, Focus(), [Head(0, 0), Head(1, 1)]), screen)
-    assert_fits(reports.compared(subject, study(subject.model, "The dog"), Focus()), screen)
+        assert_fits(build(subject, Focus(kind=kind, **flags)), screen)
+    assert_fits(build(subject, Focus(measure="rollout", kind=kinds[-1])), screen)
+    assert_fits(report(with_ablation(subject, Focus(), [Head(0, 0), Head(1, 1)])), screen)
+    assert_fits(report(compared(subject, study(subject.model, "The dog"), Focus())), screen)
 
 
 @pytest.mark.parametrize(("layers", "heads"), [(12, 12), (30, 9), (2, 40), (1, 1)])
 def test_models_of_any_shape_fit_too(layers, heads):
     subject = study(model("decoder", layers=layers, heads=heads, width=2 * heads), SENTENCE)
     for view, width in itertools.product(("overview", "map", "heads"), (40, 57, 80)):
-        assert_fits(reports.build(subject, Focus(view)), Screen(width))
+        assert_fits(build(subject, Focus(view)), Screen(width))
 
 
 @pytest.mark.parametrize(("palette", "direction"), [(DARK, 1), (LIGHT, -1)])
@@ -115,7 +120,7 @@ def test_a_sink_is_drawn_apart_at_its_true_value():
     subject = study(model("decoder"), "The dog bites man")
     weights = [[1, 0, 0, 0], [0.9, 0.1, 0, 0], [0.8, 0.15, 0.05, 0], [0.7, 0.2, 0.04, 0.06]]
     subject.record("decoder").weights[Head(0, 0)] = np.array(weights)
-    lines = reports.build(subject, Focus(head=["0.0"])).draw(Screen(80, None))
+    lines = build(subject, Focus(head=["0.0"])).draw(Screen(80, None))
     assert ["man", "20", "4", "6", "70"] in [line.plain.split() for line in lines]
 
 
@@ -140,7 +145,7 @@ def test_a_maps_caption_speaks_of_numbers_only_if_it_has_them(width, numbers):
     subject = study(model("decoder"), SENTENCE)
     record = subject.record("decoder")
     record.weights[Head(0, 0)] = np.eye(len(record.rows))  # which has no sink
-    lines = reports.build(subject, Focus(head=["0.0"])).draw(Screen(width, None))
+    lines = build(subject, Focus(head=["0.0"])).draw(Screen(width, None))
     assert any("percentages" in line.plain for line in lines) == numbers
 
 
@@ -149,13 +154,13 @@ def test_the_overview_says_which_occurrence_a_link_joins():
     record = subject.record("decoder")
     (query,), (key,) = record.rows.find("dog#2")[0], record.rows.find("bites")[0][-1:]
     record.weights[Head(0, 0)][query] = np.eye(len(record.rows))[key]
-    lines = reports.build(subject, Focus()).draw(Screen(80, None))
-    assert ["0.0", "dog#2", "→", "bites", "1.00"] in [line.plain.split()[:5] for line in lines]
+    lines = build(subject, Focus()).draw(Screen(200, None))
+    assert "'dog#2' gives 'bites' 100%" in prose(" ".join(line.plain for line in lines))
 
 
 @pytest.mark.parametrize(("height", "whole"), [(24, False), (40, True)])
 def test_the_overview_cuts_the_sentence_only_on_a_short_screen(height, whole):
-    lines = reports.build(study(model("decoder"), SENTENCE), Focus()).draw(Screen(50, None, height))
+    lines = build(study(model("decoder"), SENTENCE), Focus()).draw(Screen(50, None, height))
     assert any(line.plain.endswith("not start.") for line in lines) == whole
 
 
@@ -168,8 +173,8 @@ def test_the_overview_cuts_the_sentence_only_on_a_short_screen(height, whole):
     ],
 )
 def test_the_lesson_tells_what_this_model_does_before_q_k_and_v(settings, said, unsaid):
-    report = reports.build(study(tiny_model(**settings), "The dog"), Focus("steps", ["1.2"]))
-    lesson = " ".join(line.plain for line in report.draw(Screen(80, None)))
+    view = build(study(tiny_model(**settings), "The dog"), Focus("steps", ["1.2"]))
+    lesson = " ".join(line.plain for line in view.draw(Screen(80, None)))
     assert said in lesson
     assert unsaid not in lesson
     assert "numbers 8 to 11" in lesson
@@ -179,8 +184,8 @@ def test_the_lesson_tells_what_this_model_does_before_q_k_and_v(settings, said, 
     ("text", "equal"), [("man, the dog, the man", True), ("The dog and the man", False)]
 )
 def test_two_copies_are_said_to_start_equal_only_if_they_do(text, equal):
-    report = reports.build(study(model("decoder"), text), Focus("embeddings", token="the"))
-    drawn = " ".join(line.plain for line in report.draw(Screen(80, None)))
+    view = build(study(model("decoder"), text), Focus("embeddings", token="the"))
+    drawn = " ".join(line.plain for line in view.draw(Screen(80, None)))
     assert ("They start equal" in drawn) == equal
 
 
@@ -188,5 +193,5 @@ def test_two_copies_are_said_to_start_equal_only_if_they_do(text, equal):
     "flags", [{}, {"head": ["0.1"]}, {"view": "map"}, {"to": "#0"}, {"token": "#1", "to": "#0"}]
 )
 def test_every_view_says_when_its_weights_are_rescaled(flags):
-    report = reports.build(study(model("decoder"), SENTENCE), Focus(measure="norm", **flags))
-    assert any("Norm-weighted" in line.plain for line in report.draw(Screen(80, None)))
+    view = build(study(model("decoder"), SENTENCE), Focus(measure="norm", **flags))
+    assert any("Norm-weighted" in line.plain for line in view.draw(Screen(80, None)))

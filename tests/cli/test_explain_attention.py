@@ -17,9 +17,9 @@ from tests.support.explaining import (
     widest,
 )
 from tests.support.models import TEXT, tiny_model, tiny_run
-from tfm.cli.explain.settings import VIEWS
+from tfm.model.inspection.attention.record import record_attention
+from tfm.model.inspection.attention.settings import VIEWS
 from tfm.model.inspection.limits import MAX_CHARACTERS
-from tfm.model.inspection.record import record_attention
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +105,7 @@ def test_a_blank_is_what_an_encoder_explains(tfm, runs):
 def test_a_translator_draws_the_head_that_aligns_best(tfm, runs):
     arguments = runs["encoder-decoder"], "The dog bites", "--target", "The man"
     scores = explain_json(tfm, *arguments, "--view", "heads")["scores"]["alignment"]
-    assert f"Head {max(scores, key=scores.get)}  aligns best of 8" in explain(tfm, *arguments)
+    assert f"Head {max(scores, key=scores.get)} aligns best of 8" in explain(tfm, *arguments)
 
 
 def test_the_lesson_has_every_step_and_is_checked(tfm, run):
@@ -193,7 +193,7 @@ def test_the_next_command_can_be_pasted_into_a_shell(tfm, run, text):
         (["The", "--view", "heads", "--token", "The"], "--view text"),
         (["The", "--window", "5:2"], "FROM:TO"),
         (["The", "--head", "0.0", "--window", "5:9"], "from 0 to 0"),
-        (["The", "-o", "map.png"], ".svg"),
+        (["The", "-o", "map.gif"], ".png"),
         (["The", "-i"], "needs a terminal"),
         (["The", "--input", "file"], "Give one of them"),
     ],

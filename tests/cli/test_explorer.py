@@ -11,19 +11,19 @@ import pytest
 
 from tests.support.explaining import ARCHITECTURES, SENTENCE, explain
 from tests.support.models import tiny_model, tiny_run
-from tfm.cli.explain.cursor import Cursor
-from tfm.cli.explain.explorer import Explorer
-from tfm.cli.explain.settings import Focus
-from tfm.cli.explain.study import Study
+from tfm.cli.explorer.app import Explorer
+from tfm.cli.explorer.attention import AttentionCursor
 from tfm.cli.views.ramps import DARK
+from tfm.model.inspection.attention.settings import Focus
+from tfm.model.inspection.attention.study import Study
 from tfm.model.inspection.passage import read_passage
 
 
 def explorer(architecture="decoder", palette=DARK, **flags):
     model = tiny_model(architecture=architecture)
     target = "The man bites" if architecture == "encoder-decoder" else None
-    study = Study(model, read_passage(model, SENTENCE, target=target), thrifty=False)
-    return Explorer(Cursor.at(study, Focus(**flags)), palette)
+    study = Study(model, read_passage(model, SENTENCE, target=target))
+    return Explorer(AttentionCursor.at(study, Focus(**flags)), palette)
 
 
 def drive(app, script, size=(80, 24)):
@@ -113,7 +113,7 @@ def test_the_kind_of_attention_can_be_changed():
 def test_the_flags_left_behind_draw_the_same_view(tfm, tmp_path):
     app = explorer(palette=None)
     drive(app, lambda pilot: pilot.press("3", "left", "down", "]", "m", "w", "q"), size=(81, 24))
-    printed = explain(tfm, tiny_run(tmp_path), SENTENCE, *app.return_value.arguments())
+    printed = explain(tfm, tiny_run(tmp_path), SENTENCE, *app.cursor.flags())
     assert printed.partition("\n\n")[2].splitlines() == [line.plain for line in app.lines[3:]]
 
 

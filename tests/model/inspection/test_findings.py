@@ -11,15 +11,16 @@ from torch.nn import functional as F
 
 from tests.support.explaining import ARCHITECTURES, SENTENCE
 from tests.support.models import tiny_model
-from tfm.model.inspection import links, patterns
-from tfm.model.inspection.ablation import ablate, random_heads
-from tfm.model.inspection.embeddings import cosines, nearest_tokens
+from tfm.model.inspection.attention import links, patterns
+from tfm.model.inspection.attention.ablation import ablate, random_heads
+from tfm.model.inspection.attention.activations import record_activations
+from tfm.model.inspection.attention.embeddings import cosines, nearest_tokens
+from tfm.model.inspection.attention.induction import induction_scores, repeated_tokens
+from tfm.model.inspection.attention.positions import study_positions
+from tfm.model.inspection.attention.record import record_attention
+from tfm.model.inspection.attention.steps import full_stages, simple_stages
 from tfm.model.inspection.heads import Head, kinds_of
-from tfm.model.inspection.induction import probe_scores, repeat_probe
 from tfm.model.inspection.passage import read_passage
-from tfm.model.inspection.positions import study_positions
-from tfm.model.inspection.record import record_attention
-from tfm.model.inspection.steps import full_lesson, record_internals, simple_lesson
 
 TEXT = "The dog bites man and dog bites grass"  # eight tokens
 
@@ -80,14 +81,14 @@ def test_differences_are_the_share_of_attention_that_moves():
     assert patterns.differences(first, second) == {(0, 0): 0, (0, 1): 0.25}
 
 
-def test_probe_scores_of_even_attention_are_one_over_the_keys_in_sight():
+def test_induction_scores_of_even_attention_are_one_over_the_keys_in_sight():
     model = tiny_model(context=21)
     with torch.no_grad():
         model.network.decoder.blocks[0].attention.query.weight.zero_()
-    repeat = repeat_probe(model)
+    repeat = repeated_tokens(model)
     assert repeat.tokens.ids[1:11] == repeat.tokens.ids[11:]
     assert len(set(repeat.tokens.ids)) == 11
-    scores = probe_scores(model, read_passage(model, "The"), "decoder")
+    scores = induction_scores(model, read_passage(model, "The"), "decoder")
     assert scores["induction"][0, 0] == pytest.approx(np.mean(1 / np.arange(12, 22)))
 
 
@@ -129,14 +130,14 @@ def test_the_lesson_arrives_at_the_models_output(architecture, layout):
     target = "The man" if architecture == "encoder-decoder" else None
     passage = read_passage(model, SENTENCE, target=target)
     for kind in kinds_of(model.config):
-        seen = record_internals(model.network, passage, kind)
-        lesson = full_lesson(model.network, seen, kind, Head(1, 2))
+        seen = record_activations(model.network, passage, kind)
+        lesson = full_stages(model.network, seen, kind, Head(1, 2))
         recorded = record_attention(model, SENTENCE, kind=kind, target=target).weights[1, 2]
-        np.testing.assert_allclose(lesson.stages["weights"], recorded, atol=1e-5)
+        np.testing.assert_allclose(lesson.values["weights"], recorded, atol=1e-5)
         assert lesson.agrees
-        assert simple_lesson(seen).agrees
-        seen[1, "output"] = seen[1, "output"] * 1.1
-        assert not full_lesson(model.network, seen, kind, Head(1, 2)).agrees
+        assert simple_stages(seen).agrees
+        seen.layers[1]["output"] = seen.layers[1]["output"] * 1.1
+        assert not full_stages(model.network, seen, kind, Head(1, 2)).agrees
 
 
 def test_sinusoidal_vectors_follow_the_paper():

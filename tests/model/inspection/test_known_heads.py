@@ -5,9 +5,9 @@ import pytest
 
 from tests.support.explaining import explain, explain_json, prose
 from tests.support.pretrained import BERT, GPT2, pretrained_model
-from tfm.cli.explain import running
-from tfm.model.inspection.measures import measured
-from tfm.model.inspection.record import record_attention
+from tfm.model.inspection.attention.measures import measured
+from tfm.model.inspection.attention.record import record_attention
+from tfm.model.storage import loading
 
 pytestmark = pytest.mark.pretrained
 
@@ -22,7 +22,7 @@ PARAGRAPH = (
 
 @pytest.fixture(autouse=True)
 def load_once(monkeypatch):
-    monkeypatch.setattr(running, "load_model", lambda name, *_: pretrained_model(name))
+    monkeypatch.setattr(loading, "load_model", lambda name, *_: pretrained_model(name))
 
 
 def best(scores, count):
@@ -64,7 +64,7 @@ def test_bert_sends_it_to_the_company(tfm):
     data = explain_json(tfm, BERT, text, "--head", "4.3")
     row = data["heads"]["4.3"][data["queries"].index("it")]
     assert row[data["keys"].index("company")] == pytest.approx(0.57, abs=0.01)
-    assert "sink: '[SEP]'" in explain(tfm, BERT, text)
+    assert "sink: '[SEP]'" in explain(tfm, BERT, text, "--view", "overview")
 
 
 def test_bert_sends_each_it_to_its_own_noun(tfm):

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from tests.support.explaining import ARCHITECTURES, SENTENCE
 from tests.support.models import tiny_model
 from tfm.model.inference.generate import translate
-from tfm.model.inspection import record as recording
+from tfm.model.inspection.attention import record as recording
+from tfm.model.inspection.attention.activations import record_activations
+from tfm.model.inspection.attention.measures import measured, merge_words, norm_weighted, rollout
+from tfm.model.inspection.attention.record import record_attention
 from tfm.model.inspection.heads import Head, kinds_of, parse_heads
-from tfm.model.inspection.measures import measured, merge_words, norm_weighted, rollout
-from tfm.model.inspection.passage import read_passage, watch
-from tfm.model.inspection.record import record_attention
+from tfm.model.inspection.passage import read_passage
 from tfm.tokenizer.common.errors import TfmError, UsageError
 
 MODELS = {name: tiny_model(architecture=name, kv_heads=2, context=64) for name in ARCHITECTURES}
@@ -64,7 +65,8 @@ def test_chosen_heads_are_the_only_ones_kept_and_are_the_same():
 def test_norm_weighting_follows_its_formula():
     model = MODELS["decoder"]
     record = record_attention(model, SENTENCE)
-    values = watch(model.network, read_passage(model, SENTENCE), "decoder", ["values"])[1, "values"]
+    seen = record_activations(model.network, read_passage(model, SENTENCE), "decoder")
+    values = seen.layers[1]["values"]
     output = model.network.decoder.blocks[1].attention.output.weight.detach().numpy()
     lengths = [np.linalg.norm(output[:, 8:12] @ value) for value in values[2]]
     expected = record.weights[1, 2] * lengths

@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from tfm.cli.explain.settings import Focus
-from tfm.cli.views.heatmap import Matrix
-from tfm.cli.views.screen import Lines, Screen
+from tfm.model.inspection.attention.activations import Activations, record_activations
+from tfm.model.inspection.attention.measures import measured
+from tfm.model.inspection.attention.record import AttentionRecord, record_passage
+from tfm.model.inspection.attention.settings import Focus
 from tfm.model.inspection.heads import (
     Head,
     Kind,
@@ -15,10 +16,7 @@ from tfm.model.inspection.heads import (
     choose_kind,
     count_layers,
 )
-from tfm.model.inspection.measures import measured
 from tfm.model.inspection.passage import Passage
-from tfm.model.inspection.record import AttentionRecord, record_passage
-from tfm.model.inspection.steps import Internals, record_internals
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 
@@ -26,23 +24,11 @@ T = TypeVar("T")
 
 
 @dataclass
-class Report:
-    """A view, ready to be printed, explored or written to a file."""
-
-    draw: Callable[[Screen], Lines]
-    matrices: Callable[[], list[Matrix]]  # its numbers, unpooled
-    data: dict[str, Any] = field(default_factory=dict)  # what it adds to the JSON
-    heads: Sequence[Head] = ()  # those that it draws, if it chose some
-    next: Focus | None = None  # what to suggest after it
-    summary: bool = False  # it stands for its matrices, so even a picture of it may pool them
-
-
-@dataclass
 class Study:
     model: Model
     passage: Passage
     seed: int = 0
-    thrifty: bool = True  # record only the heads that are asked for; the explorer wants all
+    record_all: bool = False  # even when few heads are asked for, as the explorer will want more
     _known: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -52,6 +38,11 @@ class Study:
 
     def kind(self, focus: Focus) -> Kind:
         return choose_kind(self.model.config, focus.kind)
+
+    def own_stack(self, focus: Focus) -> Kind:
+        """Cross-attention has no tokens of its own, so views of vectors take the source's."""
+        kind = self.kind(focus)
+        return "encoder" if kind == "cross" else kind
 
     def asked(self, focus: Focus) -> list[Head]:
         """The heads that --head or --layer name, which may be none."""
@@ -65,7 +56,7 @@ class Study:
 
     def record(self, kind: Kind, heads: Sequence[Head] = ()) -> AttentionRecord:
         """Raw weights: of these heads, or of all."""
-        if heads and (not self.thrifty or (kind, ()) in self._known):
+        if heads and (self.record_all or (kind, ()) in self._known):
             return self.record(kind).only(heads)
         return self.once(
             (kind, tuple(heads)), lambda: record_passage(self.model, self.passage, kind, heads)
@@ -74,7 +65,8 @@ class Study:
     def measured(self, kind: Kind, measure: Measure) -> AttentionRecord:
         return self.once((kind, measure), lambda: measured(self.record(kind), measure))
 
-    def internals(self, kind: Kind) -> Internals:
+    def activations(self, kind: Kind) -> Activations:
+        network = self.model.network
         return self.once(
-            (kind, "internals"), lambda: record_internals(self.model.network, self.passage, kind)
+            (kind, "activations"), lambda: record_activations(network, self.passage, kind)
         )

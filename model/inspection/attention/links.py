@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfm.model.inspection.attention.measures import merge_words
+from tfm.model.inspection.attention.patterns import Role, pattern_cells
+from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.heads import Head
-from tfm.model.inspection.measures import merge_words
-from tfm.model.inspection.patterns import Role, pattern_cells
-from tfm.model.inspection.record import AttentionRecord
 from tfm.model.inspection.tokens import Span, Tokens
 
 
@@ -36,7 +36,7 @@ def rank_heads(record: AttentionRecord, query: Span, key: Span) -> list[Link]:
 def informative_links(record: AttentionRecord, roles: dict[Head, Role], count: int) -> list[Link]:
     """The strongest link of each of a few heads, no two alike.
 
-    First come heads that join different words at a distance, then the clearest head of each habit.
+    First come heads that join different words at a distance, then the clearest head of each role.
     """
     words = merge_words(record)
     cells = _telling_cells(words)
@@ -82,6 +82,33 @@ def heads_for_word(
     return sorted(record.weights, key=strength, reverse=True)
 
 
+def clearest_link(record: AttentionRecord, head: Head, window: range | None = None) -> Link | None:
+    """The cell of a head's map that says most: one between two words, and of no common pattern."""
+    cells = _telling_cells(record)
+    if window:
+        cells = cells & np.isin(np.arange(len(record.rows)), window)[:, None]
+    if window and record.kind != "cross":
+        cells = cells & np.isin(np.arange(len(record.columns)), window)
+    return _strongest(record, head, cells)
+
+
+def is_example(record: AttentionRecord, link: Link, role: Role) -> bool:
+    """Whether a link is a case of its head's role."""
+    if record.kind == "cross" or role.name == "vertical":
+        return role.name == "alignment" or (role.name == "vertical" and role.cell[1] in link.key)
+    cells = pattern_cells(record).get(role.name)
+    return cells is not None and bool(cells[np.ix_(link.query, link.key)].any())
+
+
+def telling_query(record: AttentionRecord, head: Head, window: range | None = None) -> int:
+    """The row to show first: that of the clearest link, or else the last that is a word."""
+    if link := clearest_link(record, head, window):
+        return link.query[0]
+    rows = window or range(len(record.rows))
+    is_word = _in_words(record.rows, [])
+    return max(rows, key=lambda row: (is_word[row], row not in record.rows.markers, row))
+
+
 def _gap(record: AttentionRecord, link: Link) -> int:
     return 1 if record.kind == "cross" else abs(link.query[0] - link.key[0])
 
@@ -107,11 +134,16 @@ def _are_words(tokens: Tokens, sinks: list[int]) -> np.ndarray:
     )
 
 
-def _telling_cells(words: AttentionRecord) -> np.ndarray:
-    cells = words.allowed & _are_words(words.columns, words.sinks)
-    cells = cells & _are_words(words.rows, [])[:, None]
-    if words.kind != "cross":
-        for pattern in pattern_cells(words).values():
+def _in_words(tokens: Tokens, sinks: list[int]) -> np.ndarray:
+    """`_are_words`, for each token."""
+    return np.repeat(_are_words(tokens, sinks), [len(word) for word in tokens.words])
+
+
+def _telling_cells(record: AttentionRecord) -> np.ndarray:
+    cells = record.allowed & _in_words(record.columns, record.sinks)
+    cells = cells & _in_words(record.rows, [])[:, None]
+    if record.kind != "cross":
+        for pattern in pattern_cells(record).values():
             cells &= ~pattern
     return cells
 
@@ -126,6 +158,7 @@ def _strongest(record: AttentionRecord, head: Head, cells: np.ndarray) -> Link |
 
 
 def _typical_links(record: AttentionRecord, roles: dict[Head, Role]) -> list[Link]:
+    """For each common pattern, one link of the head that shows it most clearly."""
     if record.kind == "cross":
         return []
     links = []

@@ -1,7 +1,6 @@
 """The lesson: one head's arithmetic on the user's own text, a small matrix at each step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from rich.text import Text
@@ -10,66 +9,63 @@ from tfm.cli.views import theme
 from tfm.cli.views.facts import plural
 from tfm.cli.views.heatmap import Format, Matrix, cells, framed, legend, margin_width, numbered
 from tfm.cli.views.ramps import Scale
+from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen, fitted, label, paragraphs
-from tfm.model.config import ModelConfig
-from tfm.model.inspection.heads import Head, Kind
-from tfm.model.inspection.steps import Lesson
-from tfm.model.inspection.tokens import Tokens
+from tfm.model.inspection.attention.steps import SHOWN_TOKENS, Lesson
+from tfm.model.inspection.heads import Head
 
 CELL = 6
-MAX_TOKENS = 8
-SQUARE = ("dot_products", "scaled", "masked", "weights")
+SLIDE_WIDTH = 76  # narrower than a slide's usual lines, which makes the letters larger
+SQUARE = (
+    "dot_products",
+    "scaled",
+    "masked",
+    "weights",
+)  # a query for each row, a key for each column
+Step = tuple[str, str, Lines]  # a title, an explanation and a drawing
 
 
-def stage_matrices(lesson: Lesson, queries: Tokens, keys: Tokens) -> dict[str, Matrix]:
-    matrices = {}
-    for name, values in lesson.stages.items():
-        rows = keys if name in ("keys", "values") else queries
-        columns = keys.labels if name in SQUARE else numbered(values.shape[1])
-        hides = name in ("masked", "weights")
-        allowed = np.isfinite(lesson.stages["masked"]) if hides else None
+def matrices(lesson: Lesson) -> list[Matrix]:
+    stages, found = lesson.stages.values, []
+    for name, values in stages.items():
+        rows = lesson.keys if name in ("keys", "values") else lesson.queries
+        columns = lesson.keys.labels if name in SQUARE else numbered(values.shape[1])
+        allowed = np.isfinite(stages["masked"]) if name in ("masked", "weights") else None
         values = values if allowed is None else np.where(allowed, values, 0)
-        matrices[name] = Matrix(name, values, rows.labels, columns, allowed, name != "weights")
-    return matrices
+        found.append(Matrix(name, values, rows.labels, columns, allowed, name != "weights"))
+    return found
 
 
-@dataclass
-class Steps:
-    lesson: Lesson
-    config: ModelConfig
-    kind: Kind
-    head: Head | None  # None in the simple lesson
-    queries: Tokens
-    keys: Tokens
-    followed: int  # the query whose row is worked through
-    window: range | None
-    screen: Screen
+def sections(lesson: Lesson, screen: Screen) -> list[Slide]:
+    return _Steps(lesson, screen.narrowed(SLIDE_WIDTH) if screen.slide else screen).sections()
 
-    def __post_init__(self) -> None:
-        self.matrices = stage_matrices(self.lesson, self.queries, self.keys)
-        self.margin = margin_width(self.queries.labels + self.keys.labels, self.screen)
-        most = (self.screen.width - self.margin) // CELL
-        count = min(most, len(self.window) if self.window else MAX_TOKENS)
-        start = self.window.start if self.window else max(0, self.followed + 1 - count)
+
+class _Steps:
+    def __init__(self, lesson: Lesson, screen: Screen) -> None:
+        self.lesson, self.screen = lesson, screen
+        self.config, self.kind, self.head = lesson.config, lesson.kind, lesson.head
+        self.queries, self.keys, self.followed = lesson.queries, lesson.keys, lesson.followed
+        self.matrices = {matrix.name: matrix for matrix in matrices(lesson)}
+        self.margin = margin_width(self.queries.labels + self.keys.labels, screen)
+        most, window = (screen.width - self.margin) // CELL, lesson.window
+        count = min(most, len(window) if window else SHOWN_TOKENS)
+        start = window.start if window else max(0, self.followed + 1 - count)
         self.rows = list(range(len(self.queries)))[start : start + count]
         self.columns = list(range(len(self.keys)))[:most] if self.kind == "cross" else self.rows
-        if not self.screen.pool and not self.window:
-            self.rows, self.columns = list(range(len(self.queries))), list(range(len(self.keys)))
 
-    def draw(self) -> Lines:
+    def sections(self) -> list[Slide]:
         start = self._simple_start() if self.head is None else self._full_start()
         steps = [self._tokens(), *start, *self._attention()]
         if self.head is not None:
             steps.append(self._join(self.head))
-        blocks = [
-            self.screen.prose(Text(f"{number}. {title}", f"bold {theme.ACCENT}"))
-            + self.screen.prose(explanation)
-            + body
-            for number, (title, explanation, body) in enumerate(steps, 1)
-        ]
-        return paragraphs(*blocks, self._check() + self._footnote())
+        parts = []
+        for number, (title, explanation, body) in enumerate(steps, 1):
+            check = self._check() * (number == len(steps))
+            lines = self.screen.explained(explanation, paragraphs(body, check))
+            parts.append(Slide(f"{number}. {title}", lines))
+        return [*parts, Slide("", self._footnote())]
 
-    def _tokens(self) -> tuple[str, str, Lines]:
+    def _tokens(self) -> Step:
         names = [(label(self.queries.labels[i]), self.queries.ids[i]) for i in self.rows]
         blocks = [[Text(name, "bold"), Text(str(id), theme.MUTED)] for name, id in names]
         text = f"The text becomes {plural(len(self.queries), 'token')}, each with an id."
@@ -80,14 +76,14 @@ class Steps:
             )
         return "Tokens", text, self.screen.beside(blocks, gap=2)
 
-    def _simple_start(self) -> list[tuple[str, str, Lines]]:
+    def _simple_start(self) -> list[Step]:
         text = (
             f"Each id picks a row of {self.config.width} numbers from a table. To begin with, that "
             "one vector is the token's query, key and value: Q = K = V, with nothing else learned."
         )
         return [("Embeddings", text, self._panels(tokens="Q = K = V"))]
 
-    def _full_start(self) -> list[tuple[str, str, Lines]]:
+    def _full_start(self) -> list[Step]:
         assert self.head is not None
         rotates = self.config.positions == "rotary" and self.kind != "cross"
         text = f"Each id picks a row of {self.config.width} numbers from a learned table. "
@@ -104,11 +100,12 @@ class Steps:
             "do I offer?) and a value (what do I pass on?)."
         )
         if (sharing := self.config.heads // self.config.kv_heads) > 1:
-            projected += f" Each group of {sharing} heads shares its keys and values."
+            projected += f" Each group of {sharing} heads shares its keys and values"
+            projected += " (grouped-query attention)."
         if self.kind == "cross":
             projected += " Keys and values come from the encoder's reading of the source."
         if rotates:
-            projected += " Queries and keys are then rotated by an angle set by their position."
+            projected += " RoPE then rotates queries and keys by an angle set by their position."
         return [
             ("Embeddings and positions", text, embedded),
             ("Q, K and V", projected, self._panels(queries="Q", keys="K", values="V")),
@@ -122,8 +119,8 @@ class Steps:
         events += ["are normalised"] * (self.config.norm_position == "pre")
         return f"The vectors {', and '.join(events)}. " if events else ""
 
-    def _attention(self) -> list[tuple[str, str, Lines]]:
-        size = self.lesson.stages["queries"].shape[1]
+    def _attention(self) -> list[Step]:
+        size = self.lesson.stages.values["queries"].shape[1]
         dot = "Every query (row) meets every key (column). A large dot product is a good match."
         scale = (
             f"A sum of {size} products tends to be large, and would let softmax give one key "
@@ -149,12 +146,14 @@ class Steps:
         ]
 
     def _rest(self) -> Lines:
-        outside = 1 - self.lesson.stages["weights"][np.ix_(self.rows, self.columns)].sum(axis=1)
+        outside = 1 - self.lesson.stages.values["weights"][np.ix_(self.rows, self.columns)].sum(
+            axis=1
+        )
         text = f"Up to {outside.max():.2f} of a row goes to tokens that are not shown."
         return self.screen.caption(text) if outside.max() >= 0.005 else []
 
     def _mixture(self) -> str:
-        weights = self.lesson.stages["weights"][self.followed]
+        weights = self.lesson.stages.values["weights"][self.followed]
         first, *rest = np.argsort(-weights)[:3]
         top = [first, *(i for i in rest if weights[i] >= 0.005)]
         terms = [f"{weights[i]:.2f} × V({label(self.keys.labels[i])})" for i in top]
@@ -162,12 +161,12 @@ class Steps:
         name = label(self.queries.labels[self.followed])
         return f"Each token takes that mix of the values. For '{name}': {' + '.join(terms + more)}"
 
-    def _join(self, head: Head) -> tuple[str, str, Lines]:
+    def _join(self, head: Head) -> Step:
         first, last = head.head * self.config.head_width, (head.head + 1) * self.config.head_width
         text = (
             f"The results of the layer's {plural(self.config.heads, 'head')} are set end to end "
             f"(this head's are numbers {first} to {last - 1}), and one more learned matrix mixes "
-            "them. The outcome is added to the token's vector."
+            "them. The outcome is added to the token's vector in the residual stream."
         )
         return "Join the heads", text, self._panels(joined="joined", output="projected")
 
@@ -195,12 +194,16 @@ class Steps:
         header = [Text(title, "bold")] if title else []
         if matrix.name in SQUARE:
             header = [_names(matrix.columns, self.screen)]
-        return framed(header, matrix.rows, body, self.margin) if labelled else header + body
+        if not labelled:
+            return header + body
+        is_query = matrix.name not in ("keys", "values") and self.followed in self.rows
+        marked = self.rows.index(self.followed) if is_query else None
+        return framed(header, matrix.rows, body, self.margin, marked)
 
     def _check(self) -> Lines:
         truth = "the model's own output" if self.head else "the model's attention function"
-        error = f"largest difference {self.lesson.error:.1g}"
-        if self.lesson.agrees:
+        error = f"largest difference {self.lesson.stages.error:.1g}"
+        if self.lesson.stages.agrees:
             return self.screen.prose(
                 f"✓ Worked out again, this equals {truth} ({error}).", theme.GOOD
             )

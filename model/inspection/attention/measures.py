@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.heads import WHOLE_LAYER, Head, Measure
-from tfm.model.inspection.record import AttentionRecord
 from tfm.tokenizer.common.errors import UsageError
 
 

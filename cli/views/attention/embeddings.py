@@ -1,64 +1,44 @@
 """Words as vectors: alike by meaning at the input, and by context further in."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.heatmap import Matrix, heat_map, legend, margin_width
+from tfm.cli.views.heatmap import LABEL_OVERHANG, Matrix, heat_map, legend, margin_width
 from tfm.cli.views.ramps import Scale
-from tfm.cli.views.screen import Lines, Screen, label, paragraphs
-from tfm.model.inspection.embeddings import cosines
-from tfm.model.inspection.tokens import Tokens
+from tfm.cli.views.report import Slide
+from tfm.cli.views.screen import Screen, label
+from tfm.model.inspection.attention.embeddings import WordVectors, cosines, depth_name
 
-Neighbours = Sequence[Sequence[tuple[str, float]]]
 MAX_DEPTHS = 7
 CLOSEST = 5
 
 
-def depth_name(depth: int) -> str:
-    return f"layer {depth - 1}" if depth else "input"
-
-
-def similarity_matrices(vectors: np.ndarray, words: Tokens, depth: int) -> list[Matrix]:
-    """Cosines at the input and at `depth`, then dot products at both."""
-    measures = {"cosine": lambda x: cosines(x, x), "dot": lambda x: x @ x.T}
+def matrices(found: WordVectors) -> list[Matrix]:
+    """Cosines at the input and at the chosen depth, then dot products at both."""
+    labels = found.words.labels
     return [
-        Matrix(f"{name} {depth_name(d)}", f(vectors[d]), words.labels, words.labels, signed=True)
-        for name, f in measures.items()
-        for d in (0, depth)
+        Matrix(f"{name} {depth_name(depth)}", measure(depth), labels, labels, signed=True)
+        for name, measure in {"cosine": found.cosines, "dot": found.dot_products}.items()
+        for depth in (0, found.depth)
     ]
 
 
-def draw_embeddings(
-    vectors: np.ndarray,
-    words: Tokens,
-    word: int,
-    depth: int,
-    neighbours: Neighbours,
-    screen: Screen,
-    window: range | None = None,
-) -> Lines:
-    """`vectors` is (depths, words, width), and `word` is the one that is followed."""
-    matrices = similarity_matrices(vectors, words, depth)
-    return paragraphs(
-        _maps(matrices[:2], words, depth, screen, window),
-        _closest(matrices, words, word, depth, screen),
-        _journey(vectors, words, word, depth, neighbours, screen),
-    )
+def sections(found: WordVectors, screen: Screen) -> list[Slide]:
+    closest = [_closest(found, screen)] if len(found.words) > 1 else []
+    return [*_maps(found, screen), *closest, _journey(found, screen)]
 
 
-def _maps(
-    matrices: list[Matrix], words: Tokens, depth: int, screen: Screen, window: range | None
-) -> Lines:
+def _maps(found: WordVectors, screen: Screen) -> list[Slide]:
+    words, depth, window = found.words, found.depth, found.window
     shown = [i for i in range(len(words)) if window is None or i in window]
-    matrices = [matrix.part(shown, shown) for matrix in matrices]
-    scale = Scale(signed=any(matrix.values.min() < 0 for matrix in matrices))
-    both_fit = 2 * (margin_width(words.labels, screen) + 2 * len(shown)) + 3 <= screen.width
+    parts = [matrix.part(shown, shown) for matrix in matrices(found)[:2]]
+    scale = Scale(signed=any(part.values.min() < 0 for part in parts))
+    needed = margin_width(words.labels, screen) + 2 * len(shown) + LABEL_OVERHANG
+    both_fit = 2 * needed + 3 <= screen.width
     each = screen.narrowed((screen.width - 3) // 2) if both_fit else screen
     titles = ("At the input", f"After {depth_name(depth)}")
-    maps = [heat_map(matrix, scale, each, shown) for matrix in matrices]
+    maps = [heat_map(part, scale, each, shown) for part in parts]
     blocks = [each.heading(title) + drawn.lines for title, drawn in zip(titles, maps, strict=True)]
     text = "The cosine of each pair of words: 1 is the same direction."
     text += " Numbers are hundredths." * maps[0].has_numbers
@@ -67,11 +47,13 @@ def _maps(
     if (step := maps[0].columns_in_cell) > 1:
         text += f" Max-pooled, {step} words to a column; --window 0:20 shows a part in full."
     key = legend(scale, screen, shades=not maps[0].has_numbers)
-    return screen.beside(blocks) + key + screen.caption(text)
+    pages = blocks if screen.slide and not both_fit else [screen.beside(blocks)]
+    return [Slide("How alike are the words?", x + key + screen.caption(text)) for x in pages]
 
 
-def _closest(matrices: list[Matrix], words: Tokens, word: int, depth: int, screen: Screen) -> Lines:
-    cosine_in, cosine_after, dot_in, dot_after = (matrix.values[word] for matrix in matrices)
+def _closest(found: WordVectors, screen: Screen) -> Slide:
+    words, word, depth = found.words, found.word, found.depth
+    cosine_in, cosine_after, dot_in, dot_after = (x.values[word] for x in matrices(found))
     others = [i for i in np.argsort(-cosine_after).tolist() if i != word][:CLOSEST]
     rows = [
         [Text(label(words.name([i])))]
@@ -87,12 +69,11 @@ def _closest(matrices: list[Matrix], words: Tokens, word: int, depth: int, scree
         header = ["", "dot", "cos", "dot", "cos"]
     title = f"Nearest to {label(words.name([word]))} in the text"
     detail = f"at the input, then after {depth_name(depth)}"
-    return screen.heading(title, detail) + screen.table(header, rows, " >>>>") if rows else []
+    return Slide(title, screen.table(header, rows, " >>>>"), detail)
 
 
-def _journey(
-    vectors: np.ndarray, words: Tokens, word: int, depth: int, nearest: Neighbours, screen: Screen
-) -> Lines:
+def _journey(found: WordVectors, screen: Screen) -> Slide:
+    vectors, words, word, depth = found.vectors, found.words, found.word, found.depth
     copies = [i for i, id in enumerate(words.ids) if id == words.ids[word] and i != word]
     # "The" and " the" are one word to a reader, but two rows of the table.
     equal = [i for i in copies if np.array_equal(vectors[0, i], vectors[0, word])]
@@ -103,7 +84,7 @@ def _journey(
         compared = np.array([vectors[0, word], *vectors[at, twin]])
         likeness = cosines(vectors[at, word][None], compared)[0]
         figures = [Text(f" {x:.2f} ", screen.fill(x, Scale())) for x in likeness]
-        names = ", ".join(label(name) for name, _ in nearest[at])
+        names = ", ".join(label(name) for name, _ in found.nearest[at])
         rows.append([Text(depth_name(at), "bold" if at == depth else ""), *figures, Text(names)])
     header = ["", "input", *(label(words.name([i]), 10) for i in twin), "nearest tokens"]
     text = "Each row gives the word's cosine with its own input vector"
@@ -112,6 +93,6 @@ def _journey(
         text += " They start equal, and part as each takes in its context."
     elif twin:
         text += " A capital or a space makes them different tokens, so they differ from the start."
-    title = screen.heading(f"{label(words.name([word]))}, layer by layer")
+    title = f"{label(words.name([word]))}, layer by layer"
     caption = screen.caption(f"{text} Nearest tokens are from the whole vocabulary.")
-    return title + screen.table(header, rows) + caption
+    return Slide(title, screen.table(header, rows) + caption)

@@ -1,6 +1,7 @@
 """How a model knows word order, and two small experiments that show why it must be told."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from tfm.model.config import Positions
 from tfm.model.hooks import HookPoints
-from tfm.model.inspection.embeddings import cosines
+from tfm.model.inspection.attention.embeddings import cosines
 from tfm.model.inspection.heads import kinds_of
 from tfm.model.inspection.passage import attention_module, to_numpy
 from tfm.model.masks import Mask
@@ -30,6 +31,10 @@ class PositionFacts:
     likeness: dict[str, list[float]]
     # How far attention's output for "dog" moves when the sentence is reversed; 0 is not at all.
     order: dict[str, float]
+
+    def data(self) -> dict[str, Any]:
+        own = vars(self) | {"likeness": {"at": TRIAL_POSITIONS, **self.likeness}}
+        return {"position_scheme": own}
 
 
 @torch.inference_mode()

@@ -1,4 +1,4 @@
-"""Scores for every head, and what happens when some heads are switched off."""
+"""Scores for every head: the leaders of each known kind, then a table or a grid of all."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,12 @@ from rich.text import Text
 from tfm.cli.views import theme
 from tfm.cli.views.heatmap import Matrix, cells, legend, numbered
 from tfm.cli.views.ramps import Scale
-from tfm.cli.views.screen import Lines, Screen, bar, label, paragraphs
-from tfm.model.inspection.ablation import Ablation, Outcome
+from tfm.cli.views.report import Slide
+from tfm.cli.views.screen import Lines, Screen, bar, paragraphs
+from tfm.model.inspection.attention.induction import CLEAR
+from tfm.model.inspection.attention.patterns import Scores
+from tfm.model.inspection.attention.scores import HeadScores
 from tfm.model.inspection.heads import Head
-from tfm.model.inspection.induction import CLEAR
-from tfm.model.inspection.patterns import Scores
 
 MAX_TABLE_ROWS = 32
 MAX_LEADERS = 8
@@ -34,32 +35,38 @@ def score_matrix(name: str, scores: dict[Head, float]) -> Matrix:
     return Matrix(name, values.astype(np.float32), numbered(layers), numbered(heads))
 
 
-def draw_scores(scores: Scores, chosen: Sequence[Head], screen: Screen) -> Lines:
-    scores = {name: scores[name] for name in MEANINGS if scores.get(name)}
+def matrices(heads: HeadScores) -> list[Matrix]:
+    return [score_matrix(name, values) for name, values in heads.scores.items() if values]
+
+
+def sections(heads: HeadScores, screen: Screen) -> list[Slide]:
+    scores = {name: heads.scores[name] for name in MEANINGS if heads.scores.get(name)}
     everyone = list(scores["entropy"])
-    leaders = [_leaders(name, scores[name]) for name in KINDS if name in scores]
-    small = len(everyone) <= MAX_TABLE_ROWS
-    grids = [_grid(name, values, screen) for name, values in scores.items() if not small]
-    listed = chosen or everyone * small
-    meanings = [
-        line
-        for name in scores
-        for line in screen.prose(f"{name}: {MEANINGS[name]}", theme.MUTED, indent=2)
-    ]
-    probed = "The first three are measured on random tokens given twice, the rest on the text. "
-    caption = probed * bool(
-        leaders
-    ) + "Layers run down and heads across; the legend is a share of each grid's range." * bool(
-        grids
-    )
-    return paragraphs(
-        screen.beside(leaders, gap=2),
-        _table(scores, listed, screen) if listed else [],
-        screen.beside(grids, gap=1),
-        (legend(Scale(), screen) if grids else [])
-        + meanings
-        + (screen.caption(caption.strip()) if caption else []),
-    )
+    small = len(everyone) <= (screen.height - 2 if screen.slide else MAX_TABLE_ROWS)
+    listed = heads.chosen or everyone * small
+    groups = {
+        "on random tokens given twice": [name for name in scores if name in KINDS],
+        "on this text": [name for name in scores if name not in KINDS],
+    }
+    parts = []
+    if leaders := [_leaders(name, scores[name]) for name in KINDS if name in scores]:
+        meanings = _meanings(list(KINDS), screen) * screen.slide
+        lines = paragraphs(screen.beside(leaders, gap=2), meanings)
+        parts.append(Slide("Heads of known kinds", lines, "found with random tokens given twice"))
+    if listed:
+        lines = _table(scores, listed, screen)
+        parts.append(Slide("Scores", lines + _meanings(list(scores), screen) * small))
+    for where, names in groups.items():
+        if names and not small:
+            grids = screen.beside([_grid(name, scores[name], screen) for name in names], gap=1)
+            lines = grids + legend(Scale(), screen) + _meanings(names, screen)
+            parts.append(Slide(f"Scores {where}", lines, "layers run down, and heads across"))
+    return parts
+
+
+def _meanings(names: Sequence[str], screen: Screen) -> Lines:
+    sentences = (f"{name}: {MEANINGS[name]}" for name in names)
+    return [line for text in sentences for line in screen.prose(text, theme.MUTED, indent=2)]
 
 
 def _leaders(name: str, scores: dict[Head, float]) -> Lines:
@@ -110,43 +117,3 @@ def _grid(name: str, scores: dict[Head, float], screen: Screen) -> Lines:
         for layer, line in zip(matrix.rows, body, strict=True)
     ]
     return [*screen.heading(name, detail), Text(" " * margin + ticks, theme.MUTED), *rows]
-
-
-def draw_ablation(ablation: Ablation, screen: Screen) -> Lines:
-    outcomes = [ablation.intact, ablation.ablated, *ablation.controls]
-    names = ["nothing", "chosen"] + ["random"] * len(ablation.controls)
-    columns = {"loss": "loss on the text", "repeat_loss": "on a repeat"}
-    if screen.width < 60:
-        columns = {"loss": "text", "repeat_loss": "repeat"}
-    columns = {k: v for k, v in columns.items() if getattr(ablation.intact, k) is not None}
-    rows = []
-    for name, outcome in zip(names, outcomes, strict=True):
-        style = f"bold {theme.ACCENT}" if outcome is ablation.ablated else ""
-        losses = [_loss(getattr(outcome, k), getattr(ablation.intact, k), name) for k in columns]
-        heads = " ".join(map(str, outcome.heads))
-        rows.append(
-            [Text(name, style), *(Text(x, style) for x in losses), Text(heads, theme.MUTED)]
-        )
-    table = screen.table(["off", *columns.values(), "heads"], rows)
-    guesses = [_guesses(n, o, screen) for n, o in zip(names[:3], outcomes, strict=False)]
-    captions = [
-        "A head is switched off by zeroing its output. Loss is in nats a token; lower is better.",
-        "The repeat is the second copy of a run of random tokens." * ("repeat_loss" in columns),
-        "Random heads come from the same layers."
-        if ablation.controls
-        else "These layers have too few other heads to draw random ones from.",
-    ]
-    return paragraphs(
-        screen.heading("Switching heads off") + table,
-        screen.heading("Top predictions", label(ablation.place, 60)) + screen.beside(guesses, 2),
-        screen.caption(" ".join(filter(None, captions))),
-    )
-
-
-def _loss(loss: float, intact: float, name: str) -> str:
-    return f"{loss:.2f}" + (f" {loss - intact:+z.2f}" if name != "nothing" else "")
-
-
-def _guesses(name: str, outcome: Outcome, screen: Screen) -> Lines:
-    rows = [[Text(label(token, 10)), Text(f"{p:.2f}"), bar(p, 6)] for token, p in outcome.top]
-    return [Text(f"{name} off", theme.MUTED), *screen.table([], rows)]

@@ -11,15 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfm.model.inspection.attention.patterns import Scores
+from tfm.model.inspection.attention.record import record_passage
 from tfm.model.inspection.heads import Kind
 from tfm.model.inspection.passage import Passage
-from tfm.model.inspection.patterns import Scores
-from tfm.model.inspection.record import record_passage
 from tfm.model.inspection.tokens import Tokens
 from tfm.model.storage.run import Model
 
-LENGTH = 50
-CLEAR = 0.6  # the score from which a head is said to be of a kind
+LENGTH = 50  # tokens in one copy: enough for a steady mean, and still one quick pass
+# The score from which a head is said to be of a kind. It parts the five induction heads that are
+# published for GPT-2, which score over 0.75, from all its others.
+CLEAR = 0.6
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Repeat:
         return np.arange(self.start + self.length, self.start + 2 * self.length)
 
 
-def repeat_probe(model: Model, seed: int = 0) -> Repeat:
+def repeated_tokens(model: Model, seed: int = 0) -> Repeat:
     tokenizer = model.tokenizer
     framed = tokenizer.frame([-1])
     before, after = framed[: framed.index(-1)], framed[framed.index(-1) + 1 :]
@@ -46,18 +48,18 @@ def repeat_probe(model: Model, seed: int = 0) -> Repeat:
     return Repeat(Tokens.of(tokenizer, [*before, *ids, *ids, *after]), len(before), len(ids))
 
 
-def probe_scores(model: Model, passage: Passage, kind: Kind, seed: int = 0) -> Scores:
+def induction_scores(model: Model, passage: Passage, kind: Kind, seed: int = 0) -> Scores:
     """The mean weight that each head gives to the token that each kind of head would choose.
 
     `passage` only supplies a source to the decoder of an encoder-decoder.
     """
-    repeat = repeat_probe(model, seed)
+    repeat = repeated_tokens(model, seed)
     if kind == "cross" or repeat.length < 2:
         return {"induction": {}, "previous": {}, "duplicate": {}}
-    probe = Passage(repeat.tokens, passage.read)
+    repeated = Passage(repeat.tokens, passage.read)
     if kind == "decoder" and passage.read is not None:
-        probe = Passage(passage.text, read=repeat.tokens)
-    record = record_passage(model, probe, kind)
+        repeated = Passage(passage.text, read=repeat.tokens)
+    record = record_passage(model, repeated, kind)
     second, both = repeat.second, np.arange(repeat.start + 1, repeat.start + 2 * repeat.length)
     cells = {
         "induction": (second, second - repeat.length + 1),

@@ -1,13 +1,20 @@
-"""Where the explorer stands, and what each move does. It knows nothing of keys or widgets."""
+"""Where the explorer of `tfm explain-attention` stands, and what each key does."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
-from tfm.cli.explain import lessons, reports, weights
-from tfm.cli.explain.settings import APPLIES, VIEWS, Focus, View
-from tfm.cli.explain.study import Study
-from tfm.model.inspection import links
+from tfm.cli.explorer.app import Key
+from tfm.cli.views.attention.report import report
+from tfm.cli.views.report import Report
+from tfm.model.inspection.attention import links
+from tfm.model.inspection.attention.explain import explain, leading_heads, view_of
+from tfm.model.inspection.attention.settings import APPLIES, VIEWS, Focus, View
+from tfm.model.inspection.attention.steps import Lesson
+from tfm.model.inspection.attention.study import Study
+from tfm.model.inspection.attention.weights import Overview, WordAttention
 from tfm.model.inspection.heads import WHOLE_LAYER, Head, Kind, Measure, count_layers, kinds_of
 from tfm.model.inspection.tokens import Span, Tokens
 
@@ -15,7 +22,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Cursor:
+class AttentionCursor:
     study: Study
     view: View
     kind: Kind
@@ -28,27 +35,63 @@ class Cursor:
     window: str | None = None
 
     @classmethod
-    def at(cls, study: Study, focus: Focus) -> "Cursor":
+    def at(cls, study: Study, focus: Focus) -> "AttentionCursor":
         """Where the command's flags point, or else at the most informative link."""
-        shown = [h for h in reports.build(study, focus).heads if h.head != WHOLE_LAYER]
+        study.record_all = True
+        result, kind = explain(study, focus).result, study.kind(focus)
+        shown = [head for head in leading_heads(result) if head.head != WHOLE_LAYER]
         head = next(iter(study.asked(focus) or shown), Head(0, 0))
-        cursor = cls(study, reports.view_of(study, focus), study.kind(focus), head)
+        cursor = cls(study, view_of(study, focus), kind, head)
         cursor.measure, cursor.words, cursor.simple = focus.measure, focus.words, focus.simple
         cursor.reverse, cursor.window = focus.token is None and focus.to is not None, focus.window
-        named = focus.token if focus.token is not None else focus.to
         tokens = cursor.tokens
-        span = (tokens.find(named) if named else weights.queries(tokens, Focus()))[0]
-        if cursor.view == "overview" and (found := weights.findings(study, focus)[1]):
-            span = found[0].query
-        cursor.word = tokens.word_at(span[0])
+        if named := focus.token or focus.to:
+            position = tokens.find(named)[0][0]
+        elif isinstance(result, Overview) and result.findings and result.findings[0].link:
+            position = result.findings[0].link.query[0]
+        elif isinstance(result, WordAttention) and not focus.words:
+            position = result.spans[0][0]
+        elif isinstance(result, Lesson):
+            position = result.followed
+        else:
+            position = min(links.telling_query(study.record(kind), head), len(tokens) - 1)
+        cursor.word = tokens.word_at(position)
         return cursor
+
+    @property
+    def views(self) -> Sequence[str]:
+        return VIEWS
+
+    def bindings(self) -> list[Key]:
+        sideways, head = "word (or head, if there is no word)", "head (also , and .)"
+        return [
+            Key("left", "← →", sideways, partial(self.move_sideways, -1)),
+            Key("right", "", "", partial(self.move_sideways, 1)),
+            Key("up", "↑ ↓", "layer", partial(self.move_layer, -1)),
+            Key("down", "", "", partial(self.move_layer, 1)),
+            Key("left_square_bracket,comma", "[ ]", head, partial(self.move_head, -1)),
+            Key("right_square_bracket,full_stop", "", "", partial(self.move_head, 1)),
+            Key("enter", "enter", "this head's map", partial(setattr, self, "view", "map")),
+            Key("b", "b", "best head for this word", self.best_head),
+            Key("r", "r", "reverse: who looks at it", partial(self.toggle, "reverse")),
+            Key("w", "w", "merge tokens into words", partial(self.toggle, "words")),
+            Key("m", "m", "raw, norm or rollout", self.next_measure),
+            Key("k", "k", "cross, encoder or decoder", self.next_kind),
+            Key("s", "s", "simple or full lesson", partial(self.toggle, "simple")),
+        ]
+
+    def report(self) -> Report:
+        return report(explain(self.study, self.focus()))
+
+    def flags(self) -> list[str]:
+        return self.focus().arguments()
 
     @property
     def tokens(self) -> Tokens:
         """The side of the attention that the chosen word is on."""
         passage = self.study.passage
         if self.view == "embeddings" or (self.view == "steps" and self.simple):
-            return passage.entering(lessons.own_stack(self.study, Focus(kind=self.kind)))
+            return passage.entering(self.study.own_stack(Focus(kind=self.kind)))
         if self.view == "steps":
             return passage.entering(self.kind)
         return passage.sides(self.kind)[self.reverse]
@@ -106,12 +149,6 @@ class Cursor:
         self.word = (self.tokens.words.index(self.span) + step) % len(self.tokens.words)
         return None
 
-    def open(self, view: View) -> None:
-        self.view = view
-
-    def next_view(self, step: int) -> None:
-        self.view = _after(self.view, list(VIEWS), step)
-
     def next_measure(self) -> None:
         self.measure = _after(self.shown_measure, self.measures)
 
@@ -129,5 +166,5 @@ class Cursor:
         self.head = links.heads_for_word(record, [self.span], reverse=self.reverse)[0]
 
 
-def _after(value: T, values: list[T], step: int = 1) -> T:
-    return values[(values.index(value) + step) % len(values)]
+def _after(value: T, values: list[T]) -> T:
+    return values[(values.index(value) + 1) % len(values)]

@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from tfm.model.device import free_host_memory
+from tfm.model.inspection.drawable import Drawable
 from tfm.model.inspection.heads import (
     Head,
     Kind,
@@ -30,15 +32,17 @@ from tfm.model.inspection.passage import (
 from tfm.model.inspection.tokens import Tokens
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.notices import Notify
+from tfm.tokenizer.common.notices import Notify, ignore
 
 # The first token counts as a sink when it draws this many times its even share of attention.
 SINK_FACTOR = 1.5
 
 
 @dataclass(frozen=True, eq=False)
-class AttentionRecord:
+class AttentionRecord(Drawable):
     """`record.weights[layer, head]` has a row for each query and a column for each key."""
+
+    drawn_by: ClassVar[str] = "tfm.cli.views.attention.report:record_report"
 
     kind: Kind
     rows: Tokens
@@ -88,6 +92,7 @@ class AttentionRecord:
         return float(self.weights[head][self.choosing][:, keys].sum(axis=1).mean())
 
     def only(self, heads: Iterable[Head]) -> "AttentionRecord":
+        """The same record with fewer heads, whose sinks are then those of these heads alone."""
         return dataclasses.replace(self, weights={head: self.weights[head] for head in heads})
 
 
@@ -97,9 +102,11 @@ def record_attention(
     *,
     kind: Kind | None = None,
     target: str | None = None,
+    pair: str | None = None,
+    chat: bool = False,
     heads: Iterable[str | tuple[int, int]] | None = None,
     generate: int = 0,
-    notify: Notify | None = None,
+    notify: Notify = ignore,
 ) -> AttentionRecord:
     """The weights of all heads, or of `heads` such as `["5.5", (6, 9)]`, on a text.
 
@@ -107,7 +114,9 @@ def record_attention(
     adds `generate` tokens. `notify` hears if the text had to be cut.
     """
     chosen = [h for x in heads or () for h in (parse_heads([x]) if isinstance(x, str) else [x])]
-    passage = read_passage(model, text, target=target, generate=generate, notify=notify)
+    passage = read_passage(
+        model, text, target=target, pair=pair, chat=chat, generate=generate, notify=notify
+    )
     return record_passage(model, passage, kind, [Head(*head) for head in chosen])
 
 

@@ -1,22 +1,27 @@
-"""What each head does on one text: a few statistics, and a word for its habit."""
+"""What each head does on one text: a few statistics, and a word for its role."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.heads import Head
-from tfm.model.inspection.record import AttentionRecord
 
 Scores = dict[str, dict[Head, float]]
 
 HABIT = 0.35  # the share of a head's attention that makes a pattern its role
-MOSTLY = 0.5
+MOSTLY = 0.5  # the share on sinks that makes resting a head's role
 BROAD = 0.8  # of the entropy that even attention would have
+FEWEST_VERTICAL = 3  # queries; with fewer, any link would make a column
 
 
 class Role(NamedTuple):
-    name: str  # previous, next, self, duplicate, induction, alignment, sink, broad or mixed
-    strength: float
+    # previous, next, self, duplicate, induction, alignment, vertical, sink, broad or mixed
+    name: str
+    strength: float  # for a pattern or a sink, the mean weight on it
+    rows: int = 0  # how many queries could show the pattern
+    hits: int = 0  # how many of those give it their largest weight, sinks aside
+    cell: tuple[int, int] = (0, 0)  # the query and key of the pattern's largest weight
 
 
 def statistics(record: AttentionRecord) -> Scores:
@@ -51,7 +56,7 @@ def best_aligned(record: AttentionRecord) -> Head:
     return max(record.weights, key=lambda head: alignment(record, head))
 
 
-def habits(record: AttentionRecord) -> Scores:
+def pattern_shares(record: AttentionRecord) -> Scores:
     """Each head's share of attention on each pattern, over the queries that could show it."""
     if record.kind == "cross":
         return {"alignment": {head: alignment(record, head) for head in record.weights}}
@@ -79,19 +84,48 @@ def pattern_cells(record: AttentionRecord) -> dict[str, np.ndarray]:
     return {name: cells & usable for name, cells in patterns.items()}
 
 
-def roles(record: AttentionRecord) -> dict[Head, Role]:
-    """A description of this text only. `induction.probe_scores` tests what a head does always."""
-    scores = habits(record)
-    even = float(np.log2(record.allowed[record.choosing].sum(axis=1)).mean())
+def roles(record: AttentionRecord, window: range | None = None) -> dict[Head, Role]:
+    """What each head does on this text, or in these rows of it. See also `induction_scores`.
+
+    A pattern is a head's role only if a reader of the map would see it: it takes a good share of
+    the attention, and in most of the rows that can show it, it holds the largest weight.
+    """
+    rows = np.arange(len(record.rows))
+    in_window = np.isin(rows, window or rows)
+    choosing = in_window & np.isin(rows, rows[record.choosing])
+    choosing = choosing if choosing.any() else in_window
+    usable = record.allowed & ~np.isin(np.arange(len(record.columns)), record.sinks)
+    if window and record.kind != "cross":  # a window shows only its own keys
+        usable &= in_window
+    patterns = {} if record.kind == "cross" else pattern_cells(record)
+    patterns = {name: cells & usable & in_window[:, None] for name, cells in patterns.items()}
+    where = {name: (cells.nonzero(), cells.any(axis=1)) for name, cells in patterns.items()}
+    even = float(np.log2(record.allowed[choosing].sum(axis=1)).mean())
 
     def role(head: Head) -> Role:
-        found = [Role(name, shares[head]) for name, shares in scores.items()]
-        habit = max(found, key=lambda role: role.strength, default=Role("mixed", 0.0))
-        if habit.strength >= HABIT:
-            return habit
-        if (sunk := record.share(head, record.sinks)) >= MOSTLY:
+        matrix = record.weights[head]
+        favourite = np.where(usable, matrix, -1).argmax(axis=1)
+        found = []
+        for name, (cells, able) in where.items():
+            if count := int(able.sum()):
+                hits = int(patterns[name][rows, favourite].sum())
+                query, key = (int(side[matrix[cells].argmax()]) for side in cells)
+                strength = float(matrix[cells].sum()) / count
+                found.append(Role(name, strength, count, hits, (query, key)))
+        key = int(np.bincount(favourite[choosing]).argmax())
+        able = usable[:, key] & in_window & ((rows != key) | (record.kind == "cross"))
+        if (count := int(able.sum())) >= FEWEST_VERTICAL:
+            hits = int((favourite[able] == key).sum())
+            cell = int(rows[able][matrix[able, key].argmax()]), key
+            found.append(Role("vertical", float(matrix[able, key].mean()), count, hits, cell))
+        seen = [x for x in found if x.strength >= HABIT and 2 * x.hits > x.rows]
+        if record.kind == "cross" and (score := alignment(record, head)) >= HABIT:
+            seen.append(Role("alignment", score))
+        if seen:
+            return max(seen, key=lambda role: role.strength)
+        if (sunk := float(matrix[choosing][:, record.sinks].sum(axis=1).mean())) >= MOSTLY:
             return Role("sink", sunk)
-        spread = _entropy(record.weights[head][record.choosing]) / even if even else 0.0
+        spread = _entropy(matrix[choosing]) / even if even else 0.0
         return Role("broad", spread) if spread >= BROAD else Role("mixed", 1 - spread)
 
     return {head: role(head) for head in record.weights}
@@ -101,7 +135,7 @@ def differences(first: AttentionRecord, second: AttentionRecord) -> dict[Head, f
     """How far each head's attention moves between two records, from 0 to 1.
 
     Maps of one shape are compared cell by cell (the share of a row that moves, on average).
-    Others can only be compared by their habits and their sink.
+    Others can only be compared by their patterns and their sink.
     """
     shared = [head for head in first.weights if head in second.weights]
     if first.allowed.shape == second.allowed.shape:
@@ -109,7 +143,9 @@ def differences(first: AttentionRecord, second: AttentionRecord) -> dict[Head, f
             head: float(np.abs(first.weights[head] - second.weights[head]).sum(axis=1).mean() / 2)
             for head in shared
         }
-    a, b = (habits(record) | {"sink": statistics(record)["sink"]} for record in (first, second))
+    a, b = (
+        pattern_shares(record) | {"sink": statistics(record)["sink"]} for record in (first, second)
+    )
     return {head: max(abs(a[n][head] - b[n][head]) for n in a if n in b) for head in shared}
 
 

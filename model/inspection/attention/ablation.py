@@ -5,22 +5,23 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from tfm.model.hooks import Hooks
+from tfm.model.inspection.attention.induction import repeated_tokens
 from tfm.model.inspection.heads import Head, Kind, check_heads
-from tfm.model.inspection.induction import repeat_probe
 from tfm.model.inspection.passage import Passage, attention_point, run
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
 
-CONTROLS = 3
+CONTROLS = 3  # random sets of heads; each costs as many passes as the ablation itself
 TOP = 5
 HIDDEN_IN_TURN = 16  # an encoder's loss is measured on at most this many tokens
-TOKENS_AT_ONCE = 2048
+TOKENS_AT_ONCE = 2048  # in that batch, which keeps a long text as cheap as one pass
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Outcome:
     loss: float | None  # in nats a token; None if the text is too short to have one
     repeat_loss: float | None  # a decoder's, on the second copy of a run of random tokens
     top: list[tuple[str, float]]  # the likeliest tokens at one place
+    answer_probability: float  # at that place
+
+    def data(self) -> dict[str, Any]:
+        return vars(self) | {"heads": [str(head) for head in self.heads]}
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,12 @@ class Ablation:
     ablated: Outcome
     controls: list[Outcome]  # as many other heads, from the same layers
     place: str  # what `top` predicts, in words
+    answer: str  # the token that stands there or, if none does, the intact model's first choice
+
+    def data(self) -> dict[str, Any]:
+        outcomes = {"intact": self.intact.data(), "ablated": self.ablated.data()}
+        controls = [control.data() for control in self.controls]
+        return {"ablation": vars(self) | outcomes | {"controls": controls}}
 
 
 @dataclass(frozen=True)
@@ -85,16 +96,20 @@ def ablate(
     # The place with no answer, if there is one; or else where the ablation hurts most.
     open_ended = len(task.places) > len(task.answers)
     place = len(task.answers) if open_ended else int((losses[1] - losses[0]).argmax())
+    chances = [_probabilities(model, state[place]) for state in states]
+    answer = int(chances[0].argmax()) if open_ended else task.answers[place]
     outcomes = [
         Outcome(
             heads=off,
             loss=float(loss.mean()) if task.answers else None,
             repeat_loss=_repeat_loss(model, silencing(kind, off), seed),
-            top=_top(model, state[place]),
+            top=_top(model, chance),
+            answer_probability=float(chance[answer]),
         )
-        for off, state, loss in zip(sets, states, losses, strict=True)
+        for off, chance, loss in zip(sets, chances, losses, strict=True)
     ]
-    return Ablation(outcomes[0], outcomes[1], outcomes[2:], task.places[place])
+    name = model.tokenizer.decode([answer], continues=True)
+    return Ablation(outcomes[0], outcomes[1], outcomes[2:], task.places[place], name)
 
 
 def _task(model: Model, passage: Passage) -> _Task:
@@ -124,7 +139,8 @@ def _masked_task(model: Model, passage: Passage) -> _Task:
     copies[range(len(asked)), asked] = mask
 
     def states(hooks: Hooks) -> Tensor:
-        return model.network.hidden(copies, hooks=hooks)[range(len(asked)), asked]
+        hidden = model.network.hidden(copies, segments=passage.segment_ids(copies), hooks=hooks)
+        return hidden[range(len(asked)), asked]
 
     places = [f"with '{text.labels[i].strip()}' hidden" for i in hidden]
     places += ["for the blank"] * bool(text.blanks)
@@ -140,7 +156,7 @@ def _losses(model: Model, states: Tensor, answers: list[int]) -> Tensor:
 
 
 def _repeat_loss(model: Model, hooks: Hooks, seed: int) -> float | None:
-    repeat = repeat_probe(model, seed)
+    repeat = repeated_tokens(model, seed)
     if model.config.architecture != "decoder" or repeat.length < 2:
         return None
     first, last = int(repeat.second[0]), int(repeat.second[-1])  # nothing foretells the first
@@ -148,9 +164,12 @@ def _repeat_loss(model: Model, hooks: Hooks, seed: int) -> float | None:
     return float(_losses(model, states, repeat.tokens.ids[first + 1 : last + 1]).mean())
 
 
-def _top(model: Model, state: Tensor) -> list[tuple[str, float]]:
+def _probabilities(model: Model, state: Tensor) -> Tensor:
+    return model.network.logits(state)[: model.tokenizer.vocab_size].softmax(dim=0)
+
+
+def _top(model: Model, probabilities: Tensor) -> list[tuple[str, float]]:
     tokenizer = model.tokenizer
-    probabilities = model.network.logits(state)[: tokenizer.vocab_size].softmax(dim=0)
     best = probabilities.topk(min(TOP, len(probabilities)))
     pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
     return [(tokenizer.decode([id], continues=True), probability) for id, probability in pairs]

@@ -1,20 +1,20 @@
-"""The flags of `tfm explain-attention`, checked without loading anything."""
+"""The settings of `tfm explain-attention` and of the API, checked without loading anything."""
 
 import dataclasses
 import re
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
+from tfm.model.inference.settings import check_types
 from tfm.model.inspection.heads import Head, Kind, Measure, parse_heads
 from tfm.model.inspection.limits import MAX_TOKENS
-from tfm.tokenizer.common.errors import UsageError
+from tfm.tokenizer.common.errors import UsageError, did_you_mean
 from tfm.tokenizer.common.flags import flag
 
 View = Literal["overview", "map", "text", "steps", "heads", "positions", "embeddings"]
-Theme = Literal["auto", "dark", "light"]
 
+SAMPLE = "The grass was tall and it needed cutting, but the mower was old and it would not start."
 VIEWS: tuple[View, ...] = get_args(View)
-FORMATS = (".svg", ".html", ".json", ".csv", ".npz")
 # The views that each flag means something in. The others are refused, not ignored.
 APPLIES: dict[str, tuple[View, ...]] = {
     "head": ("overview", "map", "text", "steps", "heads"),
@@ -26,6 +26,32 @@ APPLIES: dict[str, tuple[View, ...]] = {
     "measure": ("overview", "map", "text"),
     "simple": ("steps",),
 }
+
+
+def as_flags(settings: Any) -> list[str]:
+    """The flags that give a settings object.
+
+    >>> as_flags(Focus(head=["5.5", "6.9"], words=True))
+    ['--head', '5.5,6.9', '--words']
+    """
+    flags = []
+    for field in dataclasses.fields(settings):
+        if (value := getattr(settings, field.name)) != field.default:
+            text = ",".join(value) if isinstance(value, list) else str(value)
+            flags += [f"--{field.name}"] if value is True else [f"--{field.name}", text]
+    return flags
+
+
+def _as_list(settings: Any, name: str) -> None:
+    """A program may write heads as "5.5", (5, 5) or a list of those."""
+    value = getattr(settings, name)
+    if isinstance(value, str | tuple | list):
+        is_one = isinstance(value, str) or all(isinstance(x, int) for x in value)
+        heads = [value] if is_one and value else value
+        names = [".".join(map(str, x)) if isinstance(x, tuple | list) else x for x in heads]
+        if not all(isinstance(x, str) for x in names):  # as a number, 7.10 is head 7.1
+            raise UsageError(f'Write each head of {name} as a text, such as "7.10".')
+        object.__setattr__(settings, name, names or [""] * isinstance(value, str) or None)
 
 
 @dataclass(frozen=True)
@@ -60,6 +86,13 @@ class Focus:
     simple: bool = flag(False, "The lesson with Q = K = V = the embeddings.")
 
     def __post_init__(self) -> None:
+        _as_list(self, "head")
+        check_types(self)
+        for name, choices in {"view": VIEWS, "measure": get_args(Measure)}.items():
+            if (value := getattr(self, name)) is not None and value not in choices:
+                raise UsageError(
+                    f"There is no {name} '{value}'. {did_you_mean(str(value), choices)}"
+                )
         if self.head and not self.heads:
             raise UsageError("--head is empty. Write LAYER.HEAD, such as 0.1.")
         if self.head and self.layer is not None:
@@ -103,13 +136,16 @@ class Focus:
 
     def arguments(self) -> list[str]:
         """The flags that give this focus, without a --view that the others imply."""
-        arguments = []
-        for name in filter(self._is_set, (field.name for field in dataclasses.fields(self))):
-            value = getattr(self, name)
-            text = ",".join(value) if isinstance(value, list) else str(value)
-            arguments += [f"--{name}"] if value is True else [f"--{name}", text]
+        arguments = as_flags(self)
         implied = {"text": self.token or self.to, "steps": self.simple, "map": self.head}
         return arguments[2:] if implied.get(self.view or "") else arguments
+
+    def window_in(self, length: int) -> range | None:
+        """The positions that --window asks for, in a text of this length."""
+        window = self.positions
+        if window and window.start >= length:
+            raise UsageError(f"The window starts past the text. Start it from 0 to {length - 1}.")
+        return window and range(window.start, min(window.stop, length))
 
     def _is_set(self, name: str) -> bool:
         value = getattr(self, name)
@@ -120,14 +156,16 @@ class Focus:
 class Subject:
     """The text."""
 
-    input: str | None = flag(None, "Read the text from a file, or from stdin with -.", "FILE")
-    encoding: str | None = flag(None, "That file's encoding, if it cannot be told.", "NAME")
+    pair: str | None = flag(None, "For an encoder: a second sentence, in its own segment.", "TEXT")
+    chat: bool = flag(False, "Put the text through the chat template, as a user's message.")
+    system: str | None = flag(None, "The system message, with --chat.", "TEXT")
     target: str | None = flag(
         None, "A translation to explain, in place of the model's own.", "TEXT"
     )
     generate: int = flag(0, "Let a decoder add its N likeliest tokens first.", "N")
 
     def __post_init__(self) -> None:
+        check_types(self)
         if not 0 <= self.generate < MAX_TOKENS:
             raise UsageError(f"--generate must be from 0 to {MAX_TOKENS - 1:,}.")
 
@@ -146,6 +184,8 @@ class Experiment:
     seed: int = flag(0, "For the random tokens and the random heads.", "N")
 
     def __post_init__(self) -> None:
+        _as_list(self, "ablate")
+        check_types(self)
         if self.ablate and not self.ablated:
             raise UsageError("--ablate is empty. Write heads such as 5.5,6.9.")
         if self.ablate and self.compares:

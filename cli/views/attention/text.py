@@ -1,57 +1,76 @@
 """The text itself, shaded by what one word attends to, with the largest weights as bars."""
 
-from collections.abc import Sequence
-
 import numpy as np
-from rich.cells import cell_len
-from rich.style import Style
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.attention_map import MEASURES
+from tfm.cli.views.attention.maps import MEASURES, head_name
+from tfm.cli.views.facts import plural
 from tfm.cli.views.heatmap import legend
 from tfm.cli.views.ramps import Scale
-from tfm.cli.views.safe import visible
+from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen, bar, label, paragraphs
-from tfm.model.inspection.links import Link, attention_of
-from tfm.model.inspection.record import AttentionRecord
+from tfm.cli.views.shading import shaded_text
+from tfm.model.inspection.attention.links import attention_of
+from tfm.model.inspection.attention.record import AttentionRecord
+from tfm.model.inspection.attention.weights import MAX_OCCURRENCES, Ranking, WordAttention
 from tfm.model.inspection.tokens import Span, Tokens
 
 BARS = 4
 MAX_WORDS = 150  # more are windowed around the chosen word
-MAX_OCCURRENCES = 6
+ON_A_SLIDE = 2  # occurrences
 
 
-def draw_text(
-    record: AttentionRecord,
-    panels: Sequence[tuple[str, str, np.ndarray]],
-    spans: Sequence[Span],
-    screen: Screen,
-    reverse: bool = False,
-) -> Lines:
-    """For each panel (a title, a note and a map), each occurrence of the chosen word."""
-    shown = spans[:MAX_OCCURRENCES] if screen.pool else spans
+def sections(word: WordAttention, screen: Screen) -> list[Slide]:
+    """For each head, each occurrence of the chosen word."""
+    record, reverse = word.record, word.reverse
+    shown = word.spans[:MAX_OCCURRENCES] if screen.pool else word.spans
     sinks = [] if reverse else record.sinks
-    blocks = []
-    for title, note, matrix in panels:
-        weights = [attention_of(matrix, span, reverse=reverse) for span in shown]
-        scale = screen.weight_scale(np.delete(np.array(weights), sinks, axis=1))
-        parts = [
-            _occurrence(record, span, row, scale, screen, reverse)
-            for span, row in zip(shown, weights, strict=True)
-        ]
-        key = legend(scale, screen, shades=False)
-        blocks.append(screen.heading(title, note) + paragraphs(*parts) + key)
+    at_once = ON_A_SLIDE if screen.slide else len(shown)
+    parts = []
+    for title, note, matrix in _panels(word):
+        rows = [attention_of(matrix, span, reverse=reverse) for span in shown]
+        scale = screen.weight_scale(np.delete(np.array(rows), sinks, axis=1))
+        for start in range(0, len(shown), at_once):
+            group = list(zip(shown, rows, strict=True))[start : start + at_once]
+            blocks = [_occurrence(record, *each, scale, screen, reverse) for each in group]
+            lines = paragraphs(*blocks) + legend(scale, screen, shades=False)
+            claims = [_strongest(word, *each, sinks) for each in group]
+            claim = f": {', '.join(claims)}" * screen.slide
+            parts.append(Slide(title + claim, lines, note))
     captions = [
         "Shading shows the weight." if screen.palette else "Weights from 0.05 follow their word.",
         "Bars are whole words." * (len(record.columns.words) < len(record.columns)),
         "Unshaded words are masked." * (record.kind == "decoder" and screen.palette is not None),
         "A sink stays off the scale; its bar is its true weight." * bool(sinks),
-        f"Only the first {len(shown)} of {len(spans)} occurrences are shown; WORD#N picks another."
-        * (len(shown) < len(spans)),
+        f"Only the first {len(shown)} of {len(word.spans)} occurrences are shown; WORD#N picks "
+        "another." * (len(shown) < len(word.spans)),
         MEASURES[record.measure],
     ]
-    return paragraphs(*blocks, screen.caption(" ".join(filter(None, captions))))
+    return [*parts, Slide("", screen.caption(" ".join(filter(None, captions))))]
+
+
+def _panels(word: WordAttention) -> list[tuple[str, str, np.ndarray]]:
+    """A title, a note and a map for each head that is shown."""
+    weights, note = word.record.weights, ""
+    if word.runners_up is not None:
+        note = f"has the most telling link of {plural(len(weights), 'head')}"
+        note += f"; then {', '.join(map(str, word.runners_up[:3]))}" * bool(word.runners_up)
+    panels = [(head_name(head), note, weights[head]) for head in word.heads]
+    if not word.with_mean:
+        return panels
+    mean = np.asarray(sum(weights.values())) / len(weights)
+    return [("All heads", f"the mean of {len(weights)}", mean), *panels]
+
+
+def _strongest(word: WordAttention, span: Span, weights: np.ndarray, sinks: list[int]) -> str:
+    """The longest bar, in words. That may be a sink's."""
+    rows, columns = word.record.rows, word.record.columns
+    others = rows if word.reverse else columns
+    bars = _ranked_words(others, weights, sinks, word.reverse) + [[sink] for sink in sinks]
+    best = max(bars, key=lambda other: _total(weights, other, word.reverse))
+    query, key = (best, span) if word.reverse else (span, best)
+    return f"'{label(rows.title(query))}' looks at '{label(columns.title(key))}'"
 
 
 def _occurrence(
@@ -91,54 +110,10 @@ def _sentence(
             f"A window: positions {words[0][0]} to {words[-1][-1]} of {len(tokens)}. "
             "The bars cover all."
         )
-    lines = [Text("  ")]
-    for word in words:
-        text = Text()
-        for part in _whole_characters(tokens, word):
-            weight = _total(weights, part, reverse)
-            spelling = "".join(tokens.spellings[i] for i in part)
-            style = Style(color=theme.MUTED)
-            if part[0] in sinks:
-                style = Style(color=theme.SECOND)
-            elif not np.isnan(weight):
-                style = screen.fill(weight, scale)
-            if part[0] in chosen:
-                style += Style(bold=True, underline=True)
-            text.append(visible(spelling).replace("<|endoftext|>", "<eot>"), style)
-        if screen.palette is None:
-            text = _annotated(text, _total(np.nan_to_num(weights), word, reverse), word, chosen)
-        _append(lines, text, min(screen.width, 100))
-    return lines + note
-
-
-def _whole_characters(tokens: Tokens, word: Span) -> list[Span]:
-    """A word's tokens, with those that end inside a character joined to the next."""
-    parts: list[Span] = [[]]
-    for position in word:
-        parts[-1].append(position)
-        if tokens.spellings[position].strip():
-            parts.append([])
-    return [part for part in parts if part]
-
-
-def _annotated(text: Text, weight: float, word: Span, chosen: Span) -> Text:
-    plain = text.plain
-    if set(word) & set(chosen):
-        body = plain.lstrip(" ")
-        plain = f"{plain[: len(plain) - len(body)]}*{body}*"
-    return Text(plain + (f"({weight:.2f})" if weight >= 0.05 else ""))
-
-
-def _append(lines: Lines, word: Text, width: int) -> None:
-    if lines[-1].cell_len + word.cell_len > width and lines[-1].plain.strip():
-        lines.append(Text("  "))
-    if lines[-1].cell_len + word.cell_len <= width:
-        lines[-1].append_text(word)
-        return
-    for i, character in enumerate(word.plain):  # a word longer than a line
-        if cell_len(lines[-1].plain + character) > width:
-            lines.append(Text("  "))
-        lines[-1].append_text(word[i : i + 1])
+    shaded = shaded_text(
+        tokens, weights, scale, screen, chosen=chosen, apart=sinks, averaged=reverse, words=words
+    )
+    return shaded + note
 
 
 def _total(weights: np.ndarray, span: Span, reverse: bool) -> float:
@@ -146,11 +121,17 @@ def _total(weights: np.ndarray, span: Span, reverse: bool) -> float:
     return float(weights[span].mean() if reverse else weights[span].sum())
 
 
+def _ranked_words(
+    tokens: Tokens, weights: np.ndarray, sinks: list[int], reverse: bool
+) -> list[Span]:
+    words = [rest for word in tokens.words if (rest := [i for i in word if i not in sinks])]
+    return sorted(words, key=lambda word: -_total(weights, word, reverse))
+
+
 def _bars(
     tokens: Tokens, weights: np.ndarray, sinks: list[int], screen: Screen, reverse: bool
 ) -> Lines:
-    words = [rest for word in tokens.words if (rest := [i for i in word if i not in sinks])]
-    ranked = sorted(words, key=lambda word: -_total(weights, word, reverse))
+    ranked = _ranked_words(tokens, weights, sinks, reverse)
     top = ranked[:1] + [w for w in ranked[1:BARS] if _total(weights, w, reverse) >= 0.01]
     rows = []
     for word in top + [[sink] for sink in sinks[:3] if weights[sink] >= 0.005]:
@@ -168,11 +149,9 @@ def _bars(
     return screen.table([], rows, right=">")
 
 
-def draw_ranking(
-    record: AttentionRecord, rankings: Sequence[Sequence[Link]], screen: Screen
-) -> Lines:
+def ranking_sections(ranking: Ranking, screen: Screen) -> list[Slide]:
     """For each pair of words, the heads that link them most."""
-    blocks = []
+    record, rankings, blocks = ranking.record, ranking.rankings, []
     for links in rankings[:MAX_OCCURRENCES]:
         query, key = links[0].query, links[0].key
         title = f"{label(record.rows.name(query))} → {label(record.columns.name(key))}"
@@ -196,4 +175,5 @@ def draw_ranking(
     if len(rankings) > MAX_OCCURRENCES:
         caution += f" Only {MAX_OCCURRENCES} of {len(rankings)} pairs are shown; WORD#N picks one."
     caution = f"{caution} {MEASURES[record.measure]}".strip()
-    return paragraphs(screen.beside(blocks), screen.caption(caution))
+    lines = paragraphs(screen.beside(blocks), screen.caption(caution))
+    return [Slide("Which heads link these words?", lines)]

@@ -6,10 +6,11 @@ import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.heatmap import framed, legend, pixels
+from tfm.cli.views.heatmap import Matrix, framed, legend, numbered, pixels
 from tfm.cli.views.ramps import Scale
-from tfm.cli.views.screen import Lines, Screen, paragraphs
-from tfm.model.inspection.positions import TRIAL_POSITIONS, PositionFacts
+from tfm.cli.views.report import Slide
+from tfm.cli.views.screen import Lines, Screen
+from tfm.model.inspection.attention.positions import TRIAL_POSITIONS, PositionFacts
 
 MARGIN = 9
 DIMENSIONS = 20
@@ -19,13 +20,21 @@ FORMULA = "PE(p, 2i) = sin(p / 10000^(2i/d)), and PE(p, 2i+1) is the cosine of t
 SCHEMES = {
     "learned": "This model adds a learned vector for each position.",
     "sinusoidal": f"This model adds the 2017 paper's waves. {FORMULA}",
-    "rotary": "This model adds nothing. It rotates each pair of numbers in a query or key by the "
-    "position times that pair's frequency. These are the sines and cosines of the angles.",
+    "rotary": "This model adds nothing. RoPE rotates each pair of numbers in a query or key by "
+    "the position times that pair's frequency. These are the sines and cosines of the angles.",
     "none": f"This model has no positions, so these are the 2017 paper's. {FORMULA}",
 }
 
 
-def draw_positions(facts: PositionFacts, screen: Screen) -> Lines:
+def matrices(facts: PositionFacts) -> list[Matrix]:
+    places, dimensions = map(numbered, facts.vectors.shape)
+    return [
+        Matrix("vectors", facts.vectors, places, dimensions, signed=True),
+        Matrix("similarity", facts.similarity, places, places, signed=True),
+    ]
+
+
+def sections(facts: PositionFacts, screen: Screen) -> list[Slide]:
     count = len(facts.vectors)
     room = screen.width - MARGIN
     step = math.ceil(count / room) if facts.scheme == "learned" else 1
@@ -45,17 +54,19 @@ def draw_positions(facts: PositionFacts, screen: Screen) -> Lines:
         caption += " A few values lie beyond the scale."
     picked = np.unique(np.linspace(0, len(dimensions) // 2, 3).round().astype(int))
     waves = [line for i in picked for line in _wave(names[i], values[i])]
-    return paragraphs(
-        screen.heading("Position vectors", facts.scheme)
-        + screen.prose(SCHEMES[facts.scheme])
+    vectors = (
+        screen.prose(SCHEMES[facts.scheme])
         + framed(header, names[::2], pixels(values, scale, screen, pool=False), MARGIN)
         + legend(scale, screen)
-        + screen.caption(caption),
-        screen.heading("Some of those rows as waves") + waves,
+        + screen.caption(caption)
+    )
+    return [
+        Slide("Position vectors", vectors, "RoPE" if facts.scheme == "rotary" else facts.scheme),
+        Slide("Some of those rows as waves", waves),
         _similarity(facts, screen),
         _why_waves(facts, screen),
-        _why_at_all(facts, screen),
-    )
+        *([_why_at_all(facts, screen)] if facts.order else []),
+    ]
 
 
 def _dimensions(facts: PositionFacts) -> np.ndarray:
@@ -84,7 +95,7 @@ def _wave(name: str, values: np.ndarray) -> Lines:
     ]
 
 
-def _similarity(facts: PositionFacts, screen: Screen) -> Lines:
+def _similarity(facts: PositionFacts, screen: Screen) -> Slide:
     step = math.ceil(len(facts.similarity) / min(SIMILARITY_CELLS, screen.width - MARGIN))
     values = facts.similarity[::step, ::step]
     positions = np.arange(0, len(facts.similarity), step)
@@ -97,11 +108,10 @@ def _similarity(facts: PositionFacts, screen: Screen) -> Lines:
     ]
     detail = "cosine" + (f", one position in {step}" if step > 1 else "")
     header = [Text(" " * MARGIN) + _ticks(positions)]
-    title = screen.heading("How alike two positions are", detail)
-    return title + header + rows + legend(scale, screen)
+    return Slide("How alike two positions are", header + rows + legend(scale, screen), detail)
 
 
-def _why_waves(facts: PositionFacts, screen: Screen) -> Lines:
+def _why_waves(facts: PositionFacts, screen: Screen) -> Slide:
     names = {"nothing": "nothing", "index": "the index", "waves": "sin and cos"}
     rows = [
         [Text(names[name]), *(Text(f" {x:.2f} ", screen.fill(x, Scale())) for x in values)]
@@ -113,10 +123,10 @@ def _why_waves(facts: PositionFacts, screen: Screen) -> Lines:
         "and 1 wherever they are."
     )
     table = screen.table(["adding", *(f"{p} " for p in TRIAL_POSITIONS)], rows, right=" >>>>")
-    return screen.heading("Why not just add the position's number?") + screen.prose(text) + table
+    return Slide("Why not just add the position's number?", screen.explained(text, table))
 
 
-def _why_at_all(facts: PositionFacts, screen: Screen) -> Lines:
+def _why_at_all(facts: PositionFacts, screen: Screen) -> Slide:
     names = {"nothing": "neither", "positions": "positions", "mask": "causal mask"}
     rows = [
         [
@@ -130,7 +140,5 @@ def _why_at_all(facts: PositionFacts, screen: Screen) -> Lines:
         "The model's first attention layer reads 'dog bites man', then 'man bites dog', with "
         "positions, with a mask or with neither. How much does its output for 'dog' change?"
     )
-    if not rows:
-        return []
     table = screen.table(["given", "change", ""], rows, right=" >")
-    return screen.heading("Why positions at all?") + screen.prose(text) + table
+    return Slide("Why positions at all?", screen.explained(text, table))

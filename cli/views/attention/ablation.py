@@ -1,0 +1,75 @@
+"""What a model loses when some heads are switched off: first one answer, then the loss."""
+
+import numpy as np
+from rich.text import Text
+
+from tfm.cli.views import theme
+from tfm.cli.views.heatmap import Matrix
+from tfm.cli.views.report import Slide
+from tfm.cli.views.screen import Lines, Screen, bar, label, paragraphs
+from tfm.model.inspection.attention.ablation import Ablation, Outcome
+
+MOST_NAMED = 3  # heads in the headline; more are counted
+
+
+def matrices(ablation: Ablation) -> list[Matrix]:
+    outcomes = [ablation.intact, ablation.ablated, *ablation.controls]
+    losses = np.array([[x.loss, x.repeat_loss] for x in outcomes], dtype=np.float32)  # None: NaN
+    names = [" ".join(map(str, outcome.heads)) or "intact" for outcome in outcomes]
+    return [Matrix("ablation", losses, names, ["loss", "repeat_loss"], ~np.isnan(losses))]
+
+
+def sections(ablation: Ablation, screen: Screen) -> list[Slide]:
+    outcomes = [ablation.intact, ablation.ablated, *ablation.controls]
+    names = ["nothing", "chosen"] + ["random"] * len(ablation.controls)
+    colours = [theme.ACCENT, theme.SECOND] + [theme.MUTED] * len(ablation.controls)
+    columns = {"loss": "loss on the text", "repeat_loss": "on a repeat"}
+    if screen.width < 60:
+        columns = {"loss": "text", "repeat_loss": "repeat"}
+    columns = {k: v for k, v in columns.items() if getattr(ablation.intact, k) is not None}
+    rows = []
+    for name, outcome in zip(names, outcomes, strict=True):
+        style = f"bold {theme.SECOND}" if outcome is ablation.ablated else ""
+        losses = [_loss(getattr(outcome, k), getattr(ablation.intact, k), name) for k in columns]
+        heads = " ".join(map(str, outcome.heads))
+        rows.append(
+            [Text(name, style), *(Text(x, style) for x in losses), Text(heads, theme.MUTED)]
+        )
+    table = screen.table(["off", *columns.values(), "heads"], rows)
+    guesses = [_guesses(n, o, screen) for n, o in zip(names[:3], outcomes, strict=False)]
+    captions = [
+        "A head is switched off by zeroing its output. Loss is in nats a token; lower is better.",
+        "The repeat is the second copy of a run of random tokens." * ("repeat_loss" in columns),
+        "Random heads come from the same layers."
+        if ablation.controls
+        else "These layers have too few other heads to draw random ones from.",
+    ]
+    off = " ".join(map(str, ablation.ablated.heads))
+    off = off if len(ablation.ablated.heads) <= MOST_NAMED else f"{len(off.split())} heads"
+    before, after = ablation.intact.answer_probability, ablation.ablated.answer_probability
+    change = f"goes from {_chance(before)} to {_chance(after)}"
+    title = f"With {off} off, '{label(ablation.answer)}' {change}"
+    chances = [
+        [Text(f"{name} off"), Text(_chance(p := x.answer_probability)), bar(p, 30, colour)]
+        for name, x, colour in zip(names, outcomes, colours, strict=True)
+    ]
+    answer = paragraphs(screen.table([], chances, right=">>"), screen.beside(guesses, 2))
+    return [
+        Slide(title, answer, f"as the prediction {label(ablation.place, 60)}"),
+        Slide("The loss", paragraphs(table, screen.caption(" ".join(filter(None, captions))))),
+    ]
+
+
+def _chance(probability: float) -> str:
+    if probability >= 0.095 or probability < 1e-5:
+        return f"{probability:.0%}"
+    return f"{100 * probability:.2g}%"
+
+
+def _loss(loss: float, intact: float, name: str) -> str:
+    return f"{loss:.2f}" + (f" {loss - intact:+z.2f}" if name != "nothing" else "")
+
+
+def _guesses(name: str, outcome: Outcome, screen: Screen) -> Lines:
+    rows = [[Text(label(token, 10)), Text(f"{p:.2f}"), bar(p, 6)] for token, p in outcome.top]
+    return [Text(f"likeliest, {name} off", theme.MUTED), *screen.table([], rows)]

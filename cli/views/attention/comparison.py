@@ -1,0 +1,41 @@
+"""The same view of two texts or two models, side by side, and the heads that differ most."""
+
+from rich.text import Text
+
+from tfm.cli.views import theme
+from tfm.cli.views.report import Slide
+from tfm.cli.views.screen import Lines, Screen, bar, paragraphs
+from tfm.model.inspection.attention.explain import Comparison
+
+NARROWEST_HALF = 36  # of the screen, that a view is drawn in
+MARGINS = 21  # what a map needs beside two characters for each token
+
+
+def half_of(screen: Screen, tokens: int) -> Screen | None:
+    """Half of the screen, if a view of this many tokens fits there."""
+    half = (screen.width - 3) // 2
+    return screen.narrowed(half) if half >= max(NARROWEST_HALF, MARGINS + 2 * tokens) else None
+
+
+def together(first: Lines, second: Lines, screen: Screen, beside: bool) -> Lines:
+    """Both, with their last paragraph once if it is the same: their legend and caption."""
+    start = max((i for i, line in enumerate(first) if not line), default=0)
+    shared = first[start:] if start and first[start:] == second[start - len(first) :] else []
+    blocks = [block[: len(block) - len(shared)] for block in (first, second)]
+    return (screen.beside(blocks) if beside else paragraphs(*blocks)) + shared
+
+
+def most_different(comparison: Comparison, screen: Screen) -> Slide:
+    moved = comparison.differences
+    if comparison.cell_by_cell and not any(moved.values()):
+        return Slide("No head differs", [], "the two have exactly the same attention")
+    rows = [
+        [Text(str(head), f"bold {theme.ACCENT}"), Text(f"{share:.2f}"), bar(share, 20)]
+        for head, share in list(moved.items())[:5]
+    ]
+    how = (
+        "the share of attention that moves"
+        if comparison.cell_by_cell
+        else "the lengths differ, so this is the largest change in a pattern or the sink"
+    )
+    return Slide("Heads that differ most", screen.table([], rows, right=">"), how)

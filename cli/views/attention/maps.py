@@ -1,0 +1,243 @@
+"""Attention as heat maps: a few heads with their labels, or a grid of many as thumbnails."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from rich.text import Text
+
+from tfm.cli.views import theme
+from tfm.cli.views.heatmap import (
+    LABEL_OVERHANG,
+    HeatMap,
+    Matrix,
+    cells,
+    heat_map,
+    legend,
+    margin_width,
+    max_pool,
+    pixels,
+)
+from tfm.cli.views.ramps import Scale
+from tfm.cli.views.report import Slide
+from tfm.cli.views.safe import visible
+from tfm.cli.views.screen import BLANK, Lines, Screen, fitted, label, paragraphs, width_of
+from tfm.model.inspection.attention.findings import Finding
+from tfm.model.inspection.attention.record import AttentionRecord
+from tfm.model.inspection.attention.weights import Maps
+from tfm.model.inspection.heads import WHOLE_LAYER, Head
+
+MAX_SINKS_APART = 2  # BERT's [CLS] and [SEP]; any further sinks stay in the map
+SINK_COLUMN, GAP, NARROWEST_MAP = 6, 3, 30  # in characters
+SLIDE_SHAPE = 4.3  # columns to a line, in a drawing that fills a slide
+LONGEST_ON_A_SLIDE = 56  # tokens; the labels of a longer map could not be read
+MEASURES = {
+    "raw": "",
+    "norm": "Norm-weighted: each weight times the length of what that token passes on, with "
+    "each row rescaled to sum to 1.",
+    "rollout": "Rollout: the mean of each layer's heads, followed back to the input.",
+}
+
+
+def head_matrix(record: AttentionRecord, head: Head) -> Matrix:
+    allowed = record.allowed if record.kind == "decoder" else None
+    return Matrix(str(head), record.weights[head], record.queries, record.keys, allowed)
+
+
+def head_name(head: Head) -> str:
+    return f"Up to layer {head}" if head.head == WHOLE_LAYER else f"Head {head}"
+
+
+def matrices(record: AttentionRecord) -> list[Matrix]:
+    return [
+        dataclasses.replace(head_matrix(record, head), name=matrix_name(record, head))
+        for head in record.weights
+    ]
+
+
+def matrix_name(record: AttentionRecord, head: Head) -> str:
+    return str(head) if record.measure == "raw" else f"{record.measure} {head}"
+
+
+def sections(maps: Maps, screen: Screen) -> list[Slide]:
+    parts = []
+    if maps.labelled:
+        parts += labelled_maps(maps.record.only(maps.labelled), maps.findings, screen, maps.window)
+    if maps.best_aligned:
+        why = f"Head {maps.labelled[0]} aligns best of {len(maps.record.weights)}."
+        parts[0] = dataclasses.replace(parts[0], lines=parts[0].lines + screen.caption(why))
+    if maps.thumbnails:
+        layers = {head.layer for head in maps.thumbnails}
+        title = f"All the heads of layer {min(layers)}" if len(layers) == 1 else "All the heads"
+        parts.append(Slide(title, draw_grid(maps.record, maps.thumbnails, screen)))
+    return parts
+
+
+def labelled_maps(
+    record: AttentionRecord,
+    findings: Mapping[Head, Finding],
+    screen: Screen,
+    window: range | None = None,
+) -> list[Slide]:
+    """On a terminal one section holds them all. A slide holds as many as fit side by side."""
+    heads = list(record.weights)
+    if not screen.slide:
+        return [Slide("", draw_maps(record, heads, findings, screen, window))]
+    length = len(window or record.rows)
+    if screen.pool and length > LONGEST_ON_A_SLIDE:
+        screen = screen.narrowed(LONGEST_ON_A_SLIDE)  # which pools it
+    else:  # a tall map is drawn smaller, and so has more columns to fill
+        screen = screen.narrowed(max(screen.width, round(SLIDE_SHAPE * (length + 3))))
+    across, slides = maps_across(record, screen, window), []
+    for group in (heads[i : i + across] for i in range(0, len(heads), across)):
+        lines = draw_maps(record, group, findings, screen, window)
+        if len(group) > 1:
+            slides.append(Slide(f"Heads {', '.join(map(str, group))} side by side", lines))
+        elif found := findings.get(group[0]):
+            slides.append(Slide(f"{head_name(group[0])} {found.claim}", lines, found.evidence))
+        else:
+            slides.append(Slide(head_name(group[0]), lines))
+    return slides
+
+
+def maps_across(record: AttentionRecord, screen: Screen, window: range | None = None) -> int:
+    """How many maps can share the width, and still have square cells."""
+    keys = len(record.columns if window is None or record.kind == "cross" else window)
+    sinks = min(len(record.sinks), MAX_SINKS_APART)
+    needed = margin_width(record.queries, screen) + 2 * keys + SINK_COLUMN * sinks + LABEL_OVERHANG
+    return max(1, (screen.width + GAP) // (max(needed - 2 * sinks, NARROWEST_MAP) + GAP))
+
+
+def draw_maps(
+    record: AttentionRecord,
+    heads: Sequence[Head],
+    findings: Mapping[Head, Finding],
+    screen: Screen,
+    window: range | None = None,
+    brief: bool = False,
+) -> Lines:
+    """These heads on one scale, each under its finding. `brief` leaves out the small print."""
+    rows = [i for i in range(len(record.rows)) if window is None or i in window]
+    keys = rows if record.kind != "cross" else list(range(len(record.columns)))
+    sinks = record.sinks[:MAX_SINKS_APART] if len(keys) > len(record.sinks) else []
+    keys = [key for key in keys if key not in sinks] or keys
+    parts = {head: head_matrix(record, head).part(rows, keys) for head in heads}
+    scale = screen.weight_scale(np.array([part.values.max() for part in parts.values()]))
+    across = min(len(heads), maps_across(record, screen, window))
+    each = screen.narrowed((screen.width + GAP) // across - GAP)
+    room = each.narrowed(each.width - SINK_COLUMN * len(sinks))
+    titled = len(heads) > 1 or not screen.slide  # else the slide's own title says it
+    titles = [_title(head, findings.get(head), each) * titled for head in heads]
+    blocks = []
+    for title, (head, part) in zip(titles, parts.items(), strict=True):
+        drawn = heat_map(part, scale, room, keys)
+        body = drawn.lines
+        for sink in sinks:
+            sunk = record.weights[head][rows, sink]
+            body = _with_sink(body, record.keys[sink], sunk, drawn.rows_in_line)
+        padding = [BLANK] * (max(map(len, titles)) - len(title)) * (across > 1)
+        blocks.append(title + padding + body)
+    key = legend(scale, screen, masked=record.kind == "decoder", shades=not drawn.has_numbers)
+    if brief or screen.slide:
+        notes = ["Rows look at columns.", "Orange: a sink, in %." * bool(sinks and screen.palette)]
+        notes += [_how_pooled(drawn, screen), MEASURES[record.measure]]
+        caption = screen.caption(" ".join(filter(None, notes)))
+        return screen.beside(blocks, GAP) + screen.beside([key, caption], 2, spaced=False)
+    captions = [_how_to_read(record, drawn.has_numbers or bool(sinks)), MEASURES[record.measure]]
+    if sinks:
+        names = " and ".join(f"'{label(record.keys[sink])}'" for sink in sinks)
+        captions.append(
+            f"Attention that rests on {names} (a sink) stands apart, at its true value."
+        )
+    if sinks and record.measure == "rollout" and max(heads).layer > 1:
+        captions.append("Rollout drains into a sink with depth, so --layer 0 or 1 may show more.")
+    if window is not None:
+        captions.append(f"A window: positions {rows[0]} to {rows[-1]} of {len(record.rows)}.")
+    captions.append(_how_pooled(drawn, screen))
+    caption = screen.caption(" ".join(filter(None, captions)))
+    return paragraphs(screen.beside(blocks, GAP), key + caption)
+
+
+def _title(head: Head, finding: Finding | None, screen: Screen) -> Lines:
+    return screen.heading(head_name(head)) if finding is None else headline(finding, screen)
+
+
+def headline(finding: Finding, screen: Screen) -> Lines:
+    name = (head_name(finding.head), f"bold {theme.ACCENT}")
+    claim, evidence = f" {visible(finding.claim)}", f"  {finding.evidence}"
+    return screen.prose(Text.assemble(name, (claim, theme.HEADING), (evidence, theme.MUTED)))
+
+
+def _how_to_read(record: AttentionRecord, has_numbers: bool) -> str:
+    unit = "word" if record.merged else "token"
+    if record.kind == "cross":
+        what = f"Each row is a target {unit}, and shows which source {unit}s were read to write it."
+    else:
+        what = f"Each row is a {unit}, and shows which {unit}s it looks at."
+    return f"{what} A row sums to 1{'; numbers are percentages' * has_numbers}."
+
+
+def _how_pooled(drawn: HeatMap, screen: Screen) -> str:
+    if drawn.columns_in_cell == 1:
+        return ""
+    text = f"Max-pooled: a cell is the largest weight among {drawn.columns_in_cell} keys"
+    if drawn.rows_in_line == 1:
+        return f"{text}. An .svg or .html from -o shows them all."
+    queries = drawn.rows_in_line // 2 if screen.palette else drawn.rows_in_line  # half-line cells
+    return (
+        f"{text} and {queries} queries, and a line is named after the first of its "
+        f"{drawn.rows_in_line}. --window 0:20 shows a part in full."
+    )
+
+
+def _with_sink(body: Lines, name: str, weights: np.ndarray, rows_in_line: int) -> Lines:
+    """Add a column of plain numbers, which stays off the scale so that the rest can be seen."""
+    pooled = max_pool(weights[:, None], rows_in_line, 1)[:, 0]
+    column = [Text(f"{weight * 100:.0f}", theme.SECOND) for weight in pooled]
+    column = [Text(label(name, SINK_COLUMN - 1), theme.SECOND), *column]
+    column = [BLANK] * (len(body) - len(column)) + column
+    width = width_of(body)
+    return [
+        Text.assemble(fitted(line, width), fitted(number, SINK_COLUMN, right=True))
+        for line, number in zip(body, column, strict=True)
+    ]
+
+
+def draw_grid(
+    record: AttentionRecord, notes: Mapping[Head, str], screen: Screen, most_lines: int = 16
+) -> Lines:
+    """Thumbnails of the heads in `notes`, a layer to a row, each at most `most_lines` tall."""
+    layers = [list(group) for _, group in itertools.groupby(notes, key=lambda head: head.layer)]
+    queries, keys = record.allowed.shape
+    across = max(len(layer) for layer in layers)
+    if len(layers) == 1:  # with no other layer to line up with, it may wrap and grow
+        across = min(across, max(3, screen.width // ((1 if screen.slide else 2) * keys + 2)))
+    gap = 2 if screen.width // across >= 10 else 1
+    room = max(5, (screen.width + gap) // across - gap)
+    step = max(math.ceil(keys / room), math.ceil(queries / (2 * most_lines)))
+    if not screen.pool:
+        step, screen = 1, screen.narrowed(max(screen.width, across * (max(keys, 5) + gap)))
+    large = step == 1 and 2 * keys <= room and queries <= most_lines * (1 + (len(layers) == 1))
+    longest = max(len(f"{head} {note}") for head, note in notes.items())
+
+    def thumbnail(head: Head) -> Lines:
+        values = head_matrix(record, head).shown()
+        if large:
+            body = cells(values, Scale(), screen, 2)
+        else:
+            body = pixels(max_pool(values, step, step), Scale(), screen)
+        note = f" {notes[head]}" * (longest <= room)
+        title = Text.assemble((str(head), theme.HEADING), (note, theme.MUTED))
+        return [fitted(title, max(title.cell_len, min(room, longest))), *body]
+
+    rows = [screen.beside(map(thumbnail, layer), gap, spaced=False) for layer in layers]
+    down = step if screen.palette or large else 2 * step
+    text = "Rows look at columns."
+    if down > 1:
+        text += f" Max-pooled: a cell is the largest of {down} × {step} weights."
+    key = legend(Scale(), screen, masked=record.kind == "decoder")
+    captions = screen.caption(f"{text} {MEASURES[record.measure]}".strip())
+    maps = paragraphs(*rows) if large else [line for row in rows for line in row]
+    return paragraphs(maps, screen.beside([key, captions], gap=2, spaced=False))

@@ -1,0 +1,219 @@
+"""One screen for a whole model: the few heads that show something, and then what all of them do."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from rich.style import Style
+from rich.text import Text
+
+from tfm.cli.views import theme
+from tfm.cli.views.attention.maps import (
+    MEASURES,
+    draw_grid,
+    draw_maps,
+    headline,
+    labelled_maps,
+    maps_across,
+)
+from tfm.cli.views.facts import plural
+from tfm.cli.views.ramps import DARK, Scale, filled
+from tfm.cli.views.report import Slide
+from tfm.cli.views.screen import Lines, Screen, label, paragraphs
+from tfm.cli.views.shading import shaded_text
+from tfm.model.inspection.attention.findings import TARGETS, Finding
+from tfm.model.inspection.attention.links import attention_of
+from tfm.model.inspection.attention.patterns import Role
+from tfm.model.inspection.attention.record import AttentionRecord
+from tfm.model.inspection.attention.weights import Overview, captions
+from tfm.model.inspection.heads import Head
+
+OTHER_LINES = 8  # what the title, the next command and the prompt take of a terminal
+SHORTEST, TALLEST = 24, 60  # terminals that the overview fits itself to
+MAX_THUMBNAILS, SMALLEST_THUMBNAIL = 24, 5  # heads; lines
+WORDS_AROUND = 8  # of a long text, on each side of a link's two ends
+
+
+class Look(NamedTuple):
+    word: str
+    letter: str
+    dark: str
+    light: str
+
+
+LOOKS = {
+    "previous": Look("prev", "p", "#4aa8e8", "#8ccaf5"),
+    "next": Look("next", "n", "#45c4b8", "#8fe0d6"),
+    "self": Look("self", "s", "#7d6bc4", "#c5b8f2"),
+    "duplicate": Look("dup", "d", "#6cc070", "#a5dfa0"),
+    "induction": Look("ind", "i", "#f5c242", "#f9d56e"),
+    "alignment": Look("algn", "a", "#f5c242", "#f9d56e"),
+    "vertical": Look("one", "o", "#b8606e", "#f3b3bd"),
+    "mixed": Look("mix", "m", "#5d4560", "#f5e4ea"),
+    "broad": Look("wide", "w", "#364360", "#d5ddea"),
+    "sink": Look("·", "·", "#222a3f", "#eef2f6"),
+}
+
+
+def sections(overview: Overview, screen: Screen, whole: bool = False) -> list[Slide]:
+    """The grid of roles is left out where the screen is too short, unless it is wanted `whole`."""
+    record, findings = overview.record, overview.findings
+    grid = _role_grid(record, overview.roles, screen, overview.marked)
+    everyone = Slide("What every head looks at", grid + _measure(record, screen), "on this text")
+    room = min(max(screen.height, SHORTEST), TALLEST) - OTHER_LINES
+    if not findings:
+        none = screen.caption("No head shows a clear pattern or link here. Try another text.")
+        lines = _thumbnails(overview, screen, room) or everyone.lines
+        return [dataclasses.replace(everyone, lines=lines + none)]
+    leading = record.only(finding.head for finding in findings)
+    if screen.slide:
+        detail = "The underlined word looks at the bright ones."
+        first = Slide(_count(overview), _in_sentences(record, findings, screen), detail)
+        return [first, *labelled_maps(leading, captions(leading, findings), screen), everyone]
+    lead = _lead(leading, findings, screen, room - 2)
+    if thumbnails := _thumbnails(overview, screen, room - len(lead)):
+        return [Slide("", lead), dataclasses.replace(everyone, lines=thumbnails)]
+    if whole or len(lead) + len(everyone.lines) + 2 <= room:
+        return [Slide("", lead), everyone]
+    return [Slide("", lead), Slide("", _census(overview, screen) + _measure(record, screen))]
+
+
+def _count(overview: Overview) -> str:
+    return f"{len(overview.findings)} of {plural(len(overview.roles), 'head')} that show something"
+
+
+def _lead(record: AttentionRecord, findings: Sequence[Finding], screen: Screen, room: int) -> Lines:
+    """Labelled maps of the first heads, if two fit side by side; and the others in a sentence."""
+    across = min(maps_across(record, screen), len(findings))
+    if len(record.rows) < room and (across > 1 or len(findings) == 1):
+        mapped = record.only(finding.head for finding in findings[:across])
+        lines = draw_maps(
+            mapped, list(mapped.weights), captions(record, findings[:across]), screen, brief=True
+        )
+        if len(lines) <= room + 1:
+            for finding in findings[across:]:
+                more = paragraphs(lines, _in_sentence(record, finding, screen))
+                lines = more if len(more) <= room else lines
+            return lines
+    how = "The underlined word looks at the bright ones."
+    how = how if screen.palette else "The *word* looks at those with a weight."
+    return _in_sentences(record, findings, screen) + screen.caption(how)
+
+
+def _in_sentences(record: AttentionRecord, findings: Sequence[Finding], screen: Screen) -> Lines:
+    return paragraphs(*(_in_sentence(record, finding, screen) for finding in findings))
+
+
+def _in_sentence(record: AttentionRecord, finding: Finding, screen: Screen) -> Lines:
+    """A head's finding, over the text shaded by what one of its queries looks at."""
+    link, keys = finding.link, record.columns
+    assert link is not None
+    weights = attention_of(record.weights[finding.head], link.query)
+    weights = np.where(record.allowed[link.query[-1]], weights, np.nan)
+    crosses = record.kind == "cross"
+    ends = [keys.word_at(span[0]) for span in (link.key, link.key if crosses else link.query)]
+
+    def shaded(words: list[list[int]]) -> Lines:
+        chosen = [] if crosses else link.query
+        return shaded_text(keys, weights, Scale(), screen, chosen=chosen, words=words)
+
+    # The whole text if it fits on a line, or else the most that does around the link.
+    for around in (len(keys.words), *range(WORDS_AROUND, -1, -1)):
+        near = [w for i, w in enumerate(keys.words) if min(abs(i - end) for end in ends) <= around]
+        if len(lines := shaded(near)) == 1:
+            break
+    query = screen.caption(f"  writing {label(record.rows.title(link.query))}:") if crosses else []
+    return headline(finding, screen) + query + lines
+
+
+def _thumbnails(overview: Overview, screen: Screen, room: int) -> Lines:
+    """A small model's heads as maps, if there is room to make out their patterns."""
+    record = overview.record
+    each = (room - 4) // record.layers - 1  # less the legend, and the name over each map
+    unpooled = math.ceil(len(record.rows) / 2)
+    if len(overview.roles) > MAX_THUMBNAILS or each < min(unpooled, SMALLEST_THUMBNAIL):
+        return []
+    roles = overview.roles.items()
+    notes = {head: role.name + "←" * (head == overview.marked) for head, role in roles}
+    return draw_grid(record, notes, screen, each)
+
+
+def _census(overview: Overview, screen: Screen) -> Lines:
+    counts = Counter(role.name for role in overview.roles.values()).most_common()
+    meanings = _meanings(overview.record, overview.roles)
+    (name, count), *others = counts[:3]
+    parts = [f"{count} look at {TARGETS[name]}", *(f"{n} at {TARGETS[x]}" for x, n in others)]
+    sink = f" The {meanings['sink'].replace(':', '', 1)}." if overview.record.sinks else ""
+    return screen.caption(
+        f"Of {plural(len(overview.roles), 'head')}, {', '.join(parts)}.{sink} "
+        "--view overview shows every head's role."
+    )
+
+
+def _measure(record: AttentionRecord, screen: Screen) -> Lines:
+    return screen.caption(MEASURES[record.measure]) if record.measure != "raw" else []
+
+
+def _role_grid(
+    record: AttentionRecord, roles: Mapping[Head, Role], screen: Screen, marked: Head | None
+) -> Lines:
+    """Layers run down, unless there are too many for one screen."""
+    layers = sorted({head.layer for head in roles})
+    heads = sorted({head.head for head in roles})
+    turned = len(layers) > max(16, len(heads))
+    down, across = (heads, layers) if turned else (layers, heads)
+    width = max(2, min(6, (screen.width - 9) // len(across)))
+    names = ("head", "layer") if turned else ("layer", "head")
+
+    def cell(row: int, column: int) -> Text:
+        head = Head(column, row) if turned else Head(row, column)
+        if head not in roles:
+            return Text(" " * width)
+        look = LOOKS[roles[head].name]
+        text = look.word if width >= 5 else look.letter
+        style = _style(look, screen) + Style(reverse=head == marked or None)
+        return Text.assemble((text.center(width), style))
+
+    lines, per_line = [], (screen.width - 9) // width
+    for start in range(0, len(across), per_line):
+        part = across[start : start + per_line]
+        numbers = "".join((str(n) if width > 2 or n % 2 == 0 else "").center(width) for n in part)
+        lines.append(Text(f"{names[1]:>8} {numbers}".rstrip(), theme.MUTED))
+        for row in down:
+            name = f"{names[0]} {row}" if row == down[0] else str(row)
+            cells = (cell(row, column) for column in part)
+            lines.append(Text.assemble((f"{name:>8} ", theme.MUTED), *cells))
+    return lines + _key(record, roles, screen, words=width >= 5)
+
+
+def _key(record: AttentionRecord, roles: Mapping[Head, Role], screen: Screen, words: bool) -> Lines:
+    items = []
+    for name, meaning in _meanings(record, roles).items():
+        look = LOOKS[name]
+        sign = look.word if words else look.letter
+        swatch = (f" {sign} ", _style(look, screen)) if screen.palette else f"{sign} ="
+        items.append(Text.assemble(swatch, (f" {meaning}", theme.MUTED)))
+    return screen.flow(items)
+
+
+def _meanings(record: AttentionRecord, roles: Mapping[Head, Role]) -> dict[str, str]:
+    """What the roles that occur mean, and how much the main sink takes."""
+    names = {role.name for role in roles.values()}
+    meanings = {name: target for name, target in TARGETS.items() if name in names}
+    shares = {
+        sink: sum(record.share(head, [sink]) for head in record.weights) / len(record.weights)
+        for sink in record.sinks
+    }
+    if shares:
+        main = max(shares, key=lambda sink: shares[sink])
+        meanings["sink"] = f"sink: '{label(record.keys[main])}' takes {shares[main]:.0%} of all"
+    return meanings
+
+
+def _style(look: Look, screen: Screen) -> Style:
+    if screen.palette is None:
+        return Style.null()
+    return filled(look.dark if screen.palette is DARK else look.light)

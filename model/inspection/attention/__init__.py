@@ -1,0 +1,1 @@
+"""What `tfm explain-attention` shows, as numbers. `explain.py` is the way in."""

@@ -1,0 +1,93 @@
+"""What a head does, in words that are worked out from the very weights that its map shows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tfm.model.inspection.attention.links import Link, clearest_link
+from tfm.model.inspection.attention.patterns import HABIT, Role, roles
+from tfm.model.inspection.attention.record import AttentionRecord
+from tfm.model.inspection.heads import Head
+from tfm.model.inspection.tokens import Span, Tokens
+
+# What a head of each role looks at.
+TARGETS = {
+    "previous": "the token before",
+    "next": "the token after",
+    "self": "itself",
+    "duplicate": "a copy of itself",
+    "induction": "what followed a copy",
+    "alignment": "one source token each",
+    "vertical": "one fixed token",
+    "mixed": "a few tokens",
+    "broad": "many tokens",
+    "sink": "the sink",
+}
+LONGEST_QUOTE = 16  # characters of a token or word
+
+
+@dataclass(frozen=True)
+class Finding:
+    head: Head
+    role: Role
+    link: Link | None  # its clearest, or an example of its role
+    claim: str  # "looks at the token before"
+    evidence: str  # "in 19 of 20 rows; 97% on average"
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the head has a pattern, or a link that is strong enough to speak of."""
+        has_pattern = bool(self.role.rows) or self.role.name == "alignment"
+        return has_pattern or (self.link is not None and self.link.weight >= HABIT)
+
+    def __str__(self) -> str:
+        return f"{self.claim} ({self.evidence})"
+
+    def data(self) -> dict[str, Any]:
+        return {"role": self.role.name, "text": str(self)}
+
+
+def describe_heads(record: AttentionRecord, window: range | None = None) -> dict[Head, Finding]:
+    """A caption for the map of each recorded head, or for a window of it."""
+    return {
+        head: describe(record, head, role, clearest_link(record, head, window))
+        for head, role in roles(record, window).items()
+    }
+
+
+def describe(record: AttentionRecord, head: Head, role: Role, link: Link | None) -> Finding:
+    """The head's pattern if it has one; else a strong link; else how it spreads its attention."""
+    if role.rows or role.name == "alignment" or link is None or link.weight < HABIT:
+        return Finding(head, role, link, *_role_in_words(record, role))
+    return describe_link(record, role, link)
+
+
+def describe_link(record: AttentionRecord, role: Role, link: Link) -> Finding:
+    claim = f"links {_quoted(record.rows, link.query)} to {_quoted(record.columns, link.key)}"
+    return Finding(link.head, role, link, claim, f"{link.weight:.0%} of its attention")
+
+
+def _role_in_words(record: AttentionRecord, role: Role) -> tuple[str, str]:
+    if role.name == "sink":
+        names = dict.fromkeys(_quoted(record.columns, [sink], False) for sink in record.sinks)
+        return f"rests on {' and '.join(list(names)[:3])}", f"{role.strength:.0%} on average"
+    if role.name == "alignment":
+        return "follows the source, token by token", f"alignment score {role.strength:.2f}"
+    if role.name == "broad":
+        return "spreads its attention", f"{role.strength:.0%} of the largest entropy"
+    if role.name == "mixed":
+        return "shows no clear pattern", "none holds in most rows"
+    query, key = _quoted(record.rows, [role.cell[0]]), _quoted(record.columns, [role.cell[1]])
+    target = TARGETS[role.name].replace("the token", "the word" if record.merged else "the token")
+    target = key if role.name == "vertical" else target
+    if role.rows == 1:
+        return f"looks at {target}", f"in its one chance, {query} gives {key} {role.strength:.0%}"
+    rows = f"{role.hits} of {role.rows} rows"
+    if role.name in ("duplicate", "induction"):
+        rows += " with a copy"
+    return f"looks at {target}", f"in {rows}; {role.strength:.0%} on average"
+
+
+def _quoted(tokens: Tokens, span: Span, numbered: bool = True) -> str:
+    name = tokens.title(span) if numbered else tokens.spell(span)
+    name = (name.strip(" ") or name).replace("<|endoftext|>", "<eot>")
+    return f"'{name if len(name) <= LONGEST_QUOTE else name[: LONGEST_QUOTE - 1] + '…'}'"

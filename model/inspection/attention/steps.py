@@ -1,0 +1,118 @@
+"""Attention worked out again in plain numpy, one step at a time, and checked against the model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tfm.model.attention import attend
+from tfm.model.config import ModelConfig
+from tfm.model.inspection.attention.activations import Activations, Named
+from tfm.model.inspection.attention.links import telling_query
+from tfm.model.inspection.attention.record import AttentionRecord
+from tfm.model.inspection.attention.settings import Focus
+from tfm.model.inspection.attention.study import Study
+from tfm.model.inspection.heads import Head, Kind
+from tfm.model.inspection.passage import attention_module, to_numpy
+from tfm.model.inspection.tokens import Tokens
+from tfm.model.transformer import Transformer
+
+TOLERANCE = 1e-3  # relative to the largest value; float32 rounding stays far below it
+SHOWN_TOKENS = 8  # with more, a matrix of numbers no longer fits 80 columns
+
+
+@dataclass(frozen=True)
+class Stages:
+    values: Named  # in order, under the names of their hook points
+    error: float  # the largest difference between the last stage and the model's own
+    agrees: bool
+
+
+@dataclass(frozen=True)
+class Lesson:
+    stages: Stages
+    config: ModelConfig
+    kind: Kind
+    head: Head | None  # None in the simple lesson
+    queries: Tokens
+    keys: Tokens
+    followed: int  # the query whose row is worked through
+    window: range | None
+
+    def data(self) -> dict[str, Any]:
+        steps, hidden = dict(self.stages.values), np.isinf(self.stages.values["masked"])
+        for name in ("masked", "weights"):
+            steps[name] = np.where(hidden, np.nan, steps[name])
+        check = {"agrees": self.stages.agrees, "largest_difference": self.stages.error}
+        return {"steps": steps, "check": check, "followed": self.followed}
+
+
+def lesson(study: Study, focus: Focus) -> Lesson:
+    """It follows the word that was asked for or else, of those shown, the most telling."""
+    head = None if focus.simple else next(iter(study.asked(focus)), Head(0, 0))
+    kind = study.own_stack(focus) if head is None else study.kind(focus)
+    seen, network = study.activations(kind), study.model.network
+    stages = simple_stages(seen) if head is None else full_stages(network, seen, kind, head)
+    queries, keys = study.passage.entering(kind), study.passage.sides(kind)[1]
+    window = focus.window_in(len(queries))
+    if focus.token is not None:
+        followed = queries.find(focus.token)[0][-1]
+    else:
+        weights = {Head(0, 0): stages.values["weights"]}
+        record = AttentionRecord(kind if head else "encoder", queries, keys, weights, {}, 1, 1)
+        shown = window or range(min(len(queries), SHOWN_TOKENS))
+        followed = telling_query(record, Head(0, 0), shown)
+    return Lesson(stages, network.config, kind, head, queries, keys, followed, window)
+
+
+def work_out(
+    queries: np.ndarray, keys: np.ndarray, values: np.ndarray, causal: bool
+) -> dict[str, np.ndarray]:
+    """softmax(Q·Kᵀ / √d) · V for one head, with everything on the way."""
+    dot_products = queries @ keys.T
+    scaled = dot_products / np.float32(np.sqrt(queries.shape[1]))
+    future = np.arange(len(keys)) > np.arange(len(queries))[:, None]
+    masked = np.where(future, -np.inf, scaled) if causal else scaled
+    powers = np.exp(masked - masked.max(axis=1, keepdims=True))  # the shift keeps exp finite
+    weights = powers / powers.sum(axis=1, keepdims=True)
+    return {
+        "queries": queries,
+        "keys": keys,
+        "values": values,
+        "dot_products": dot_products,
+        "scaled": scaled,
+        "masked": masked,
+        "weights": weights,
+        "mixed": weights @ values,
+    }
+
+
+def full_stages(network: Transformer, seen: Activations, kind: Kind, head: Head) -> Stages:
+    layer = seen.layers[head.layer]
+    per_head = zip(layer["queries"], layer["keys"], layer["values"], strict=True)
+    own, mixed = {}, []
+    for number, (queries, keys, values) in enumerate(per_head):
+        worked = work_out(queries, keys, values, causal=kind == "decoder")
+        own = worked if number == head.head else own
+        mixed.append(worked["mixed"])
+    joined = np.concatenate(mixed, axis=1)
+    projection = attention_module(network, kind, head.layer).output
+    output = joined @ to_numpy(projection.weight).T
+    if projection.bias is not None:
+        output += to_numpy(projection.bias)
+    stages = seen.embedding | {"input": layer["input"]} | own
+    return _checked(stages | {"joined": joined, "output": output}, output, layer["output"])
+
+
+def simple_stages(seen: Activations) -> Stages:
+    """Where tutorials begin: Q = K = V = the embeddings, with no learned weights and no mask."""
+    x = seen.embedding["tokens"]
+    stages = {"tokens": x} | work_out(x, x, x, causal=False)
+    same = torch.from_numpy(x.copy())
+    return _checked(stages, stages["mixed"], to_numpy(attend(same, same, same, None)))
+
+
+def _checked(stages: Named, ours: np.ndarray, models: np.ndarray) -> Stages:
+    error = float(np.abs(ours - models).max())
+    return Stages(stages, error, agrees=error <= TOLERANCE * float(np.abs(models).max()))

@@ -1,0 +1,203 @@
+"""The overview, the maps and one word's attention: which heads and words each of them shows."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfm.model.inspection.attention import links, patterns
+from tfm.model.inspection.attention.findings import Finding, describe, describe_heads, describe_link
+from tfm.model.inspection.attention.links import Link
+from tfm.model.inspection.attention.measures import measured, merge_words
+from tfm.model.inspection.attention.patterns import Role
+from tfm.model.inspection.attention.record import AttentionRecord
+from tfm.model.inspection.attention.settings import Focus
+from tfm.model.inspection.attention.study import Study
+from tfm.model.inspection.heads import WHOLE_LAYER, Head
+from tfm.model.inspection.tokens import Span
+from tfm.tokenizer.common.errors import UsageError
+
+LEADING_HEADS = 4  # as many as one screen can show with their labels
+MAX_OCCURRENCES = 6  # of one word, that are drawn and that have a say in the choice of a head
+MAX_RANKED = 20  # occurrences of each of two words; every pair of them is ranked
+
+
+@dataclass(frozen=True)
+class Overview:
+    record: AttentionRecord
+    roles: dict[Head, Role]
+    links: list[Link]  # the most informative, each of another head
+    findings: list[Finding]  # of those heads that do show something
+    marked: Head | None = None
+
+    def data(self) -> dict[str, Any]:
+        return _derived(self.record) | {
+            "roles": {str(head): role.name for head, role in self.roles.items()},
+            "links": [_link(link) for link in self.links],
+            "findings": _findings(self.findings),
+        }
+
+
+@dataclass(frozen=True)
+class Maps:
+    record: AttentionRecord  # every head that was considered
+    labelled: list[Head]  # those that are drawn in full
+    findings: dict[Head, Finding]  # of the labelled heads; none under rollout
+    thumbnails: dict[Head, str] = field(default_factory=dict)  # with their roles
+    window: range | None = None
+    best_aligned: bool = False  # the one labelled head was chosen for that
+
+    def data(self) -> dict[str, Any]:
+        shown = [str(head) for head in self.thumbnails or self.labelled]
+        findings = _findings(list(self.findings.values()))
+        return _derived(self.record) | {"shown": shown, "findings": findings}
+
+
+@dataclass(frozen=True)
+class WordAttention:
+    record: AttentionRecord
+    spans: list[Span]  # each occurrence of the word
+    heads: list[Head]
+    reverse: bool  # who looks at the word, instead of what it looks at
+    runners_up: list[Head] | None = None  # if the head was chosen as the most telling
+    with_mean: bool = False  # the mean of all heads is shown too
+
+    def data(self) -> dict[str, Any]:
+        shown = [str(head) for head in self.heads]
+        own = {"shown": shown, "positions": self.spans, "reverse": self.reverse}
+        return _derived(self.record) | own
+
+
+@dataclass(frozen=True)
+class Ranking:
+    record: AttentionRecord
+    rankings: list[list[Link]]  # for each pair of occurrences, every head's link
+
+    def data(self) -> dict[str, Any]:
+        return _derived(self.record) | {
+            "searched": len(self.record.weights),
+            "rankings": [[_link(link) for link in ranking] for ranking in self.rankings],
+        }
+
+
+def overview(study: Study, focus: Focus) -> Overview:
+    kind, marked = study.kind(focus), next(iter(study.asked(focus)), None)
+    whole = study.once(
+        ("overview", kind, focus.measure), lambda: overview_of(study.measured(kind, focus.measure))
+    )
+    return dataclasses.replace(whole, marked=marked)
+
+
+def overview_of(record: AttentionRecord) -> Overview:
+    roles = patterns.roles(record)
+
+    def finding(link: Link) -> Finding:
+        role = roles[link.head]
+        if links.is_example(record, link, role):
+            return describe(record, link.head, role, link)
+        return describe_link(record, role, link)
+
+    found = links.informative_links(record, roles, LEADING_HEADS)
+    clear = [x for x in found if x.weight >= patterns.HABIT]
+    return Overview(record, roles, found, [finding(link) for link in clear])
+
+
+def captions(record: AttentionRecord, findings: Sequence[Finding]) -> dict[Head, Finding]:
+    """For the maps of these heads, which show tokens where a finding may speak of words."""
+    described = describe_heads(record.only(finding.head for finding in findings))
+    return {x.head: described[x.head] if described[x.head].is_clear else x for x in findings}
+
+
+def maps(study: Study, focus: Focus) -> Maps:
+    record = _record(study, focus)
+    window, heads = focus.window_in(len(record.rows)), list(record.weights)
+    chosen = bool(focus.head) or focus.layer is not None
+    if record.measure == "rollout":
+        return Maps(record, heads if chosen else heads[-1:], {}, window=window)
+    if record.kind == "cross" and not chosen and (focus.view is None or window or focus.words):
+        best = patterns.best_aligned(record)
+        findings = describe_heads(record.only([best]), window)
+        return Maps(record, [best], findings, window=window, best_aligned=True)
+    if window and not chosen:
+        raise UsageError("A window needs a head to draw. Add --head, such as --head 0.0.")
+    if focus.head or window or len(heads) <= (LEADING_HEADS if chosen else 1):
+        return Maps(record, heads, describe_heads(record, window), window=window)
+    whole = overview_of(record)
+    leading = [link.head for link in whole.links] if chosen else []
+    findings = describe_heads(record.only(leading)) if leading else {}
+    return Maps(record, leading, findings, {h: role.name for h, role in whole.roles.items()})
+
+
+def word_attention(study: Study, focus: Focus) -> WordAttention | Ranking:
+    record = _record(study, focus)
+    _check_sides(record, focus)
+    if focus.token is not None and focus.to is not None:
+        queries, keys = record.rows.find(focus.token), record.columns.find(focus.to)
+        pairs = [(query, key) for query in queries[:MAX_RANKED] for key in keys[:MAX_RANKED]]
+        return Ranking(record, [links.rank_heads(record, query, key) for query, key in pairs])
+    reverse, heads = focus.to is not None, list(record.weights)
+    spans = record.columns.find(focus.to) if focus.to is not None else _queries(record, focus)
+    if study.asked(focus):
+        return WordAttention(record, spans, heads, reverse)
+    if record.measure == "rollout":
+        return WordAttention(record, spans, heads[-1:], reverse)
+    best, *rest = links.heads_for_word(record, spans[:MAX_OCCURRENCES], reverse=reverse)
+    is_blank = any(span[0] in record.rows.blanks for span in spans)
+    return WordAttention(record, spans, [best], reverse, rest, with_mean=is_blank)
+
+
+def _queries(record: AttentionRecord, focus: Focus) -> list[Span]:
+    """The word that was asked for; or else the blanks; or else the most telling word."""
+    tokens = record.rows
+    if focus.token is not None:
+        return tokens.find(focus.token)
+    if tokens.blanks:
+        return [[blank] for blank in tokens.blanks]
+    found = links.informative_links(record, {}, 1)
+    row = found[0].query[0] if found else links.telling_query(record, next(iter(record.weights)))
+    return [tokens.words[tokens.word_at(row)]]
+
+
+def _check_sides(record: AttentionRecord, focus: Focus) -> None:
+    """Cross-attention's queries and keys are different texts, and are easily mixed up."""
+    sides = (
+        (focus.token, record.rows, record.columns, "source", "--to"),
+        (focus.to, record.columns, record.rows, "translation", "--token"),
+    )
+    for word, own, other, side, flag in sides:
+        if word is not None and word not in own and word in other:
+            raise UsageError(
+                f"'{word[:60]}' is in the {side}, and cross-attention runs from the translation "
+                f"(--token) to the source (--to). Give it to {flag}."
+            )
+
+
+def _record(study: Study, focus: Focus) -> AttentionRecord:
+    """The heads that were asked for, or all, under the measure and merging that were asked for."""
+    kind, asked = study.kind(focus), study.asked(focus)
+    if not asked:
+        record = study.measured(kind, focus.measure)
+    elif focus.measure == "rollout":
+        record = study.measured(kind, "rollout").only(Head(h.layer, WHOLE_LAYER) for h in asked)
+    else:
+        record = measured(study.record(kind, asked), focus.measure)
+    return merge_words(record) if focus.words else record
+
+
+def _derived(record: AttentionRecord) -> dict[str, Any]:
+    """`heads` in the JSON is always raw, so any other form of the weights goes beside it."""
+    if record.measure == "raw" and not record.merged:
+        return {}
+    weights = {str(head): matrix for head, matrix in record.weights.items()}
+    labels = {"queries": record.queries, "keys": record.keys}
+    return {
+        "derived": {"measure": record.measure, "words": record.merged, **labels, "heads": weights}
+    }
+
+
+def _findings(findings: Sequence[Finding]) -> dict[str, Any]:
+    return {str(finding.head): finding.data() for finding in findings}
+
+
+def _link(link: Link) -> dict[str, Any]:
+    return {"head": str(link.head), "query": link.query, "key": link.key, "weight": link.weight}
