@@ -1,7 +1,6 @@
-"""`tfm export`: write a model for transformers or for llama.cpp."""
+"""`tfm export`: write a model for transformers, llama.cpp or Ollama."""
 
 import importlib.util
-import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,16 +8,19 @@ import typer
 
 from tfm.cli import options
 from tfm.cli.console import note, show
+from tfm.tokenizer.common import shell
 from tfm.tokenizer.common.errors import TfmError, UsageError
 
 EXAMPLES = options.examples(
     "tfm export book -o book-hf --format hf",
     "tfm export book -o book.gguf --format gguf",
     "tfm export book -o book-q8.gguf --format gguf --dtype q8_0",
+    "tfm export tuned -o my-bot --format ollama",
 )
 
-Format = Literal["hf", "gguf"]
+Format = Literal["hf", "gguf", "ollama"]
 DTYPES = {"hf": ("f32", "f16", "bf16"), "gguf": ("f16", "q8_0", "f32")}  # the default first
+DTYPES["ollama"] = DTYPES["gguf"]
 
 
 def command(
@@ -31,7 +33,8 @@ def command(
         Format | None,
         typer.Option(
             "--format",
-            help="hf for transformers, gguf for llama.cpp. Default: gguf if PATH ends in .gguf.",
+            help="hf for transformers, gguf for llama.cpp, ollama for Ollama. "
+            "Default: gguf if PATH ends in .gguf.",
             show_default=False,
         ),
     ] = None,
@@ -41,15 +44,15 @@ def command(
             "--dtype",
             metavar="TYPE",
             help="How numbers are stored. hf: f32 (default), f16, bf16. "
-            "gguf: f16 (default), q8_0, f32.",
+            "gguf and ollama: f16 (default), q8_0, f32.",
         ),
     ] = None,
     force: options.Force = False,
 ) -> None:
-    """Write a model that transformers or llama.cpp can run."""
+    """Write a model that transformers, llama.cpp or Ollama can run."""
     from tfm.model.storage.loading import load_model
     from tfm.model.storage.locate import locate
-    from tfm.model.storage.overwrite import HF_EXPORT, check_file, check_folder
+    from tfm.model.storage.overwrite import HF_EXPORT, OLLAMA_EXPORT, check_file, check_folder
 
     format = format or ("gguf" if output.suffix.lower() == ".gguf" else "hf")
     dtype = (dtype or DTYPES[format][0]).lower()
@@ -57,15 +60,23 @@ def command(
     if format == "gguf":
         check_file(output, force)
     else:
-        check_folder(output, HF_EXPORT, force, [locate(model, note, weights=False)])
+        kind = HF_EXPORT if format == "hf" else OLLAMA_EXPORT
+        check_folder(output, kind, force, [locate(model, note, weights=False)])
     loaded = load_model(model, "cpu", note)
     if format == "gguf":
         from tfm.model.storage.gguf.export import export_gguf
 
         layout = export_gguf(loaded, output, dtype, note)
-        use = shlex.join(
+        use = shell.join(
             ["llama-completion", "-m", str(output), "-no-cnv", "-n", "100", "-p", "Once"]
         )
+    elif format == "ollama":
+        from tfm.model.inference.generate import default_prompting
+        from tfm.model.storage.gguf.ollama import MODELFILE, export_ollama, model_name
+
+        layout = export_ollama(loaded, output, default_prompting(loaded), dtype, note)
+        create = ["ollama", "create", model_name(output), "-f", output / MODELFILE]
+        use = f"{shell.join(create)}\nollama run {model_name(output)}"
     else:
         from tfm.model.storage.hf.export import export_hf
 
@@ -82,10 +93,12 @@ def _check_arguments(output: Path, format: Format, dtype: str) -> None:
         )
     if str(output) == "-":
         raise UsageError("An export cannot go to stdout. Give -o a path.")
-    if format == "hf" and output.suffix.lower() == ".gguf":
-        raise UsageError(f"--format hf writes a folder, not {output}. Use --format gguf.")
-    if format == "gguf" and importlib.util.find_spec("gguf") is None:
-        raise TfmError("--format gguf needs the gguf package. Install it with: pip install gguf")
+    if format != "gguf" and output.suffix.lower() == ".gguf":
+        raise UsageError(f"--format {format} writes a folder, not {output}. Use --format gguf.")
+    if format != "hf" and importlib.util.find_spec("gguf") is None:
+        raise TfmError(
+            f"--format {format} needs the gguf package. Install it with: pip install gguf"
+        )
 
 
 def _report(output: Path, detail: str, use: str) -> None:
@@ -93,4 +106,4 @@ def _report(output: Path, detail: str, use: str) -> None:
 
     files = output.iterdir() if output.is_dir() else [output]
     size = file_size(sum(file.stat().st_size for file in files if file.is_file()))
-    show(saved(str(output), f"{detail}, {size}"), "", commands("Next", [use]))
+    show(saved(str(output), f"{detail}, {size}"), "", commands("Next", use.split("\n")))

@@ -92,6 +92,10 @@ class ChatTemplate:
         """The ids of the messages, and then those that call for the assistant's answer."""
         return self._tokenize(self._render(messages, add_generation_prompt=True))
 
+    def prompt_text(self, messages: Sequence[Message]) -> str:
+        """`prompt` as text, for another program to tokenize."""
+        return self._render(messages, True).encode(errors="ignore").decode()  # undisguised
+
     def encode(self, messages: Sequence[Message]) -> EncodedChat:
         """A whole conversation. Its mask covers each answer and the token that ends the answer."""
         text = self._render(messages)

@@ -23,13 +23,17 @@ from tfm.model.inference.chat import ChatTemplate, Conversation, Message
 from tfm.model.inference.completion import NOTHING, Completion
 from tfm.model.inference.encoder_input import BLANK, split_at_blanks, suggest_pair
 from tfm.model.inference.labels import classify, tag
-from tfm.model.inference.prompts import Prompt, read_prompt, token_limit
+from tfm.model.inference.prompts import Prompt, learned_a_list, opening_of, read_prompt, token_limit
 from tfm.model.inference.sampling import sample
 from tfm.model.inference.settings import (
+    CHAT_MAX_TOKENS,
+    CHAT_TEMPERATURE,
     DEFAULT_BATCH_SIZE,
     DEFAULT_BEAM,
     DEFAULT_GUESSES,
     DEFAULT_LENGTH_PENALTY,
+    DEFAULT_MAX_TOKENS,
+    DEFAULT_TEMPERATURE,
     Framing,
     Sampling,
     Search,
@@ -37,6 +41,7 @@ from tfm.model.inference.settings import (
     check_together,
 )
 from tfm.model.kernels.switch import with_kernels
+from tfm.model.storage.gguf.ollama import Prompting
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -305,6 +310,14 @@ def fill_blanks(
     """The `top` likeliest tokens for each [MASK] in `text`."""
     require_task(model, "fill")
     return cast(Filled, generate(model, text, Sampling(top_k=top), notify=notify))
+
+
+def default_prompting(model: Model) -> Prompting:
+    """What generation does by default, so that an export can have Ollama do the same."""
+    if model.chat_template:
+        return Prompting(CHAT_TEMPERATURE, CHAT_MAX_TOKENS, ChatTemplate.of(model).prompt_text)
+    opening = model.tokenizer.decode(opening_of(model).ids) if learned_a_list(model) else ""
+    return Prompting(DEFAULT_TEMPERATURE, DEFAULT_MAX_TOKENS, opening=opening)
 
 
 def _is_conversation(prompt: object) -> bool:

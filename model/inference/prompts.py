@@ -74,7 +74,7 @@ def read_prompt(model: Model, prompt: str | Sequence[int], back_up: bool, notify
     """Encode a prompt, unless it is ids already, and fit it to the context."""
     tokenizer, prefix, may_back_up = model.tokenizer, "", False
     if isinstance(prompt, str) and not prompt:
-        return _opening(model)
+        return opening_of(model)
     if isinstance(prompt, str):
         if back_up and len(prompt) > 1 and prompt[-1] == " " and _starting_with(tokenizer, " "):
             prompt, prefix = prompt[:-1], " "
@@ -83,7 +83,7 @@ def read_prompt(model: Model, prompt: str | Sequence[int], back_up: bool, notify
         if ids and ids[-1] in tokenizer.special_ids and ids[-1] != tokenizer.specials.bos:
             ids.pop()  # a frame may close the text, and this one is to go on
         if learned_a_list(model):  # the prompt is how an item begins
-            ids = [*_opening(model).ids, *tokenizer.encode(prompt)]
+            ids = [*opening_of(model).ids, *tokenizer.encode(prompt)]
     else:
         ids = list(prompt)
     context = model.config.context
@@ -92,7 +92,7 @@ def read_prompt(model: Model, prompt: str | Sequence[int], back_up: bool, notify
             f"The prompt has {len(ids):,} tokens and the model sees {context:,} at once, "
             "so its beginning was cut."
         )
-    return Prompt(ids[-context:] or _opening(model).ids, prefix=prefix, may_back_up=may_back_up)
+    return Prompt(ids[-context:] or opening_of(model).ids, prefix=prefix, may_back_up=may_back_up)
 
 
 def suggest_line_break(prompt: str, notify: Notify) -> None:
@@ -175,7 +175,7 @@ def learned_documents(model: Model) -> bool:
     )
 
 
-def _opening(model: Model) -> Prompt:
+def opening_of(model: Model) -> Prompt:
     """What stands for an empty prompt, since a network needs one token to go on from."""
     specials = model.tokenizer.specials
     marks = [[id] for id in (specials.bos, specials.eos) if id is not None]

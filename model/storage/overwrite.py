@@ -54,6 +54,11 @@ def _own_export_files(folder: Path) -> Iterable[str]:
     return _EXPORTED if ours else ()
 
 
+def _own_ollama_files(folder: Path) -> Iterable[str]:
+    marks = (MODELFILE_MARK.encode(), b"tfm.format_version")
+    return [name for name in OLLAMA_EXPORT.files if has_mark(folder / name, *marks)]
+
+
 _DESCRIBED = (layout.CONFIG, layout.TOKENIZER, layout.BEST)
 _EXPORTED = (*_DESCRIBED, "tokenizer_config.json", "generation_config.json")
 # An export has none of these, but transformers would read them as a part of it.
@@ -72,6 +77,8 @@ RUN = FolderKind(
     _own_run_files,
 )
 HF_EXPORT = FolderKind("Hugging Face export", _EXPORTED + _NOT_EXPORTED, _own_export_files)
+OLLAMA_EXPORT = FolderKind("folder for Ollama", ("Modelfile", "model.gguf"), _own_ollama_files)
+MODELFILE_MARK = "# Written by tfm export, format version"
 
 
 def check_file(path: Path, force: bool, inputs: Inputs = ()) -> None:
