@@ -85,7 +85,12 @@ def test_russian_or_chinese_split_into_byte_tokens(tfm, run, terminal, text):
 )
 def test_300_tokens_in_80_columns(tfm, run, terminal, variables):
     terminal(**variables)
-    notices = {"--head 0.0": "Max-pooled", "": "Max-pooled", "--token #299": "A window"}
+    notices = {
+        "--head 0.0": "Max-pooled",
+        "--view map": "Max-pooled",
+        "": "",
+        "--token #299": "A window",
+    }
     notices |= {"--view steps": "A window", "--view embeddings": "Max-pooled"}
     for flags, notice in notices.items():
         shown = explain(tfm, run, LONG, *flags.split())

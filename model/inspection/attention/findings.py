@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tfm.model.inspection.attention.links import Link, clearest_link
-from tfm.model.inspection.attention.patterns import HABIT, Role, roles
+from tfm.model.inspection.attention.links import Link, clearest_link, is_strong
+from tfm.model.inspection.attention.patterns import Role, roles
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.heads import Head
 from tfm.model.inspection.tokens import Span, Tokens
@@ -32,12 +32,7 @@ class Finding:
     link: Link | None  # its clearest, or an example of its role
     claim: str  # "looks at the token before"
     evidence: str  # "in 19 of 20 rows; 97% on average"
-
-    @property
-    def is_clear(self) -> bool:
-        """Whether the head has a pattern, or a link that is strong enough to speak of."""
-        has_pattern = bool(self.role.rows) or self.role.name == "alignment"
-        return has_pattern or (self.link is not None and self.link.weight >= HABIT)
+    is_clear: bool = True  # False if the head has neither a pattern nor a strong link
 
     def __str__(self) -> str:
         return f"{self.claim} ({self.evidence})"
@@ -56,9 +51,10 @@ def describe_heads(record: AttentionRecord, window: range | None = None) -> dict
 
 def describe(record: AttentionRecord, head: Head, role: Role, link: Link | None) -> Finding:
     """The head's pattern if it has one; else a strong link; else how it spreads its attention."""
-    if role.rows or role.name == "alignment" or link is None or link.weight < HABIT:
-        return Finding(head, role, link, *_role_in_words(record, role))
-    return describe_link(record, role, link)
+    has_pattern = bool(role.rows) or role.name == "alignment"
+    if link is not None and not has_pattern and is_strong(record, link):
+        return describe_link(record, role, link)
+    return Finding(head, role, link, *_role_in_words(record, role), is_clear=has_pattern)
 
 
 def describe_link(record: AttentionRecord, role: Role, link: Link) -> Finding:

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfm.model.inspection.attention.measures import merge_words
-from tfm.model.inspection.attention.patterns import Role, pattern_cells
+from tfm.model.inspection.attention.patterns import HABIT, Role, pattern_cells
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.heads import Head
 from tfm.model.inspection.tokens import Span, Tokens
+
+ABOVE_EVEN = 2  # times; an untrained head seldom gets that far
+NEARLY_ALL = 0.8  # a weight that is strong however few keys there are
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,12 @@ def clearest_link(record: AttentionRecord, head: Head, window: range | None = No
     return _strongest(record, head, cells)
 
 
+def is_strong(record: AttentionRecord, link: Link) -> bool:
+    """Whether a link takes a good share of its row, and far more than even attention would."""
+    even = len(link.key) / record.allowed[link.query[0]].sum()
+    return link.weight >= max(HABIT, min(ABOVE_EVEN * even, NEARLY_ALL))
+
+
 def is_example(record: AttentionRecord, link: Link, role: Role) -> bool:
     """Whether a link is a case of its head's role."""
     if record.kind == "cross" or role.name == "vertical":
@@ -143,8 +152,9 @@ def _telling_cells(record: AttentionRecord) -> np.ndarray:
     cells = record.allowed & _in_words(record.columns, record.sinks)
     cells = cells & _in_words(record.rows, [])[:, None]
     if record.kind != "cross":
-        for pattern in pattern_cells(record).values():
-            cells &= ~pattern
+        patterns = pattern_cells(record)
+        for name in ("previous", "next", "self", "duplicate"):
+            cells &= ~patterns[name]
     return cells
 
 

@@ -98,7 +98,9 @@ def overview_of(record: AttentionRecord) -> Overview:
         return describe_link(record, role, link)
 
     found = links.informative_links(record, roles, LEADING_HEADS)
-    clear = [x for x in found if x.weight >= patterns.HABIT]
+    clear = [
+        x for x in found if links.is_strong(record, x) or links.is_example(record, x, roles[x.head])
+    ]
     return Overview(record, roles, found, [finding(link) for link in clear])
 
 
