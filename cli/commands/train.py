@@ -24,6 +24,8 @@ EXAMPLES = options.examples(
     "tfm train book.txt -o book",
     "tfm train book.txt -o bigger --time 10m --layers 4 --positions learned",
     "tfm train notes.txt -o tuned --from openai-community/gpt2 --lora 8",
+    "tfm train chats.jsonl -o tuned --from HuggingFaceTB/SmolLM2-135M-Instruct --lora 8",
+    "tfm train names.txt -o names --time 1m",
     "tfm train --source train.en --target train.de -o translator --time 10m",
     "tfm train --resume book",
 )
@@ -51,7 +53,7 @@ def command(
     machine: MachineSettings,
     reading: ReadSettings,
 ) -> None:
-    """Train a Transformer on a text or on pairs of texts, or fine-tune one."""
+    """Train a Transformer on a text, a list, conversations or pairs of texts, or fine-tune one."""
     from tfm.model.training import train
     from tfm.model.training.events import AnotherRankError
 

@@ -1,5 +1,6 @@
 """What `tfm train` shows: the plan before, the state during, and the summary after."""
 
+import textwrap
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -20,12 +21,17 @@ _TASKS = {
     "causal": "a decoder that predicts the next token",
     "masked": "an encoder that fills in blanks",
     "pairs": "an encoder-decoder that turns a source into a target",
+    "lines": "a decoder that writes new items for a list",
+    "conversations": "a decoder that learns to answer",
 }
+_NOUNS = {"lines": "item", "conversations": "conversation"}
+_LONGEST_STRETCH = 240  # characters of a message in the example conversation
 
 
-def plan_view(plan: Planned) -> RenderableType:
+def plan_view(plan: Planned, coloured: bool = True) -> RenderableType:
     resumed = f"Resuming at step {plan.step:,}" if plan.step else "Plan"
-    title = Text.assemble((resumed, theme.HEADING), (f"  {_TASKS[plan.recipe.task]}", theme.MUTED))
+    task = _TASKS.get(plan.data.format) or _TASKS[plan.recipe.task]
+    title = Text.assemble((resumed, theme.HEADING), (f"  {task}", theme.MUTED))
     rows = [
         ("Data", _data(plan)),
         (
@@ -39,7 +45,29 @@ def plan_view(plan: Planned) -> RenderableType:
     if plan.snapshots:
         size = file_size(plan.snapshots * snapshot_size(plan.model))
         rows.append(("Snapshots", f"{plan.snapshots:,} to keep, which will take {size} on disk"))
+    if plan.conversation and not plan.step:
+        return Group(title, Facts(rows), Text(), _conversation(plan.conversation, coloured), Text())
     return Group(title, Facts(rows), Text())
+
+
+def _conversation(stretches: list[tuple[str, bool]], coloured: bool) -> RenderableType:
+    """One conversation as the model reads it. Without colour, brackets mark what is scored."""
+
+    def scored(text: str) -> Text:
+        return Text(text, f"bold {theme.GOOD}") if coloured else Text(f"[[{text}]]")
+
+    body = Text()
+    for text, is_scored in stretches[:6]:  # three exchanges show the pattern
+        if len(text) > _LONGEST_STRETCH:
+            text = f"{text[: _LONGEST_STRETCH // 2]} … {text[-_LONGEST_STRETCH // 2 :]}"
+        text = visible(text, keep="\n")
+        body += scored(text) if is_scored else Text(text, theme.MUTED)
+    title = Text.assemble(
+        ("One conversation", theme.HEADING),
+        ("  the model reads it all, and is scored on ", theme.MUTED),
+        scored("these tokens"),
+    )
+    return Group(title, Facts([("", body + Text("\n…" * (len(stretches) > 6), theme.MUTED))]))
 
 
 def _data(plan: Planned) -> str:
@@ -47,6 +75,8 @@ def _data(plan: Planned) -> str:
     train, valid = file_size(data.train_bytes), file_size(data.valid_bytes)
     if data.train_pairs:
         train, valid = plural(data.train_pairs, "pair"), f"{data.valid_pairs:,}"
+    elif data.format in _NOUNS:
+        train, valid = plural(data.documents, _NOUNS[data.format]), f"{data.valid_documents:,}"
     return f"{train} to train on, {valid} {'held out ' * data.held_out}to validate on"
 
 
@@ -54,7 +84,8 @@ def _model(plan: Planned) -> str:
     model, recipe = plan.model, plan.recipe
     layers = f"{model.encoder_layers} + {model.layers}" if model.encoder_layers else model.layers
     origin = f"{recipe.start_from}, " if recipe.start_from else ""
-    window = f" ({recipe.window:,} in training)" if recipe.window != model.context else ""
+    shorter = recipe.window != model.context and plan.data.format not in _NOUNS
+    window = f" ({recipe.window:,} in training)" if shorter else ""
     return (
         f"{origin}{amount(count_parameters(model))} parameters: {layers} layers, "
         f"{model.heads} heads, width {model.width}, context {model.context:,}{window}"
@@ -81,6 +112,7 @@ def _budget(plan: Planned) -> str:
         plural(how.threads, "thread") if how.device == "cpu" else "",
         f"{how.ranks} ranks with {'FSDP' if how.fsdp else 'DDP'}" if how.ranks > 1 else "",
         how.precision,
+        "" if how.kernels else "no kernels",
         "compiled" if how.compile else "",
         "recomputing activations" if how.checkpoint_activations else "",
     ]
@@ -157,7 +189,12 @@ def summary_view(plan: Planned, end: Finished) -> list[RenderableType]:
         advice = f"The best weights, from step {end.best_step:,}, are kept. Try a lower --lr."
         rows.append(("Worse", Text(f"The last steps did harm. {advice}", theme.WARNING)))
     parts: list[RenderableType] = [title, Facts(rows)]
-    if end.examples and plan.recipe.task == "causal":
+    if end.examples and plan.data.format == "conversations":
+        parts += [Text(), Text("Held-out questions", theme.HEADING), _answers(end.examples)]
+    elif end.examples and plan.data.format == "lines":
+        items = Text("\n".join(visible(example.output) for example in end.examples), theme.ACCENT)
+        parts += [Text(), Facts([("Samples", items)])]
+    elif end.examples and plan.recipe.task == "causal":
         prompt, output = (
             visible(t, keep="\n") for t in (end.examples[0].prompt, end.examples[0].output)
         )
@@ -167,8 +204,23 @@ def summary_view(plan: Planned, end: Finished) -> list[RenderableType]:
     return [*parts, Text(), commands("Next", _next_commands(plan, end))]
 
 
+def _answers(examples: list[Example]) -> RenderableType:
+    def line(text: str, style: str) -> Text:
+        return Text(visible(textwrap.shorten(text, 300, placeholder="…")) or "(nothing)", style)
+
+    rows: list[tuple[str, str | Text]] = []
+    for example in examples:
+        rows.append(("Question", line(example.prompt, "bold")))
+        if example.before is not None:
+            rows.append(("  Before", line(example.before, theme.MUTED)))
+        label = "  Answer" if example.before is None else "  After"
+        rows.append((label, line(example.output, theme.ACCENT)))
+    return Facts(rows)
+
+
 def _result(plan: Planned, end: Finished) -> Text:
-    what = "the validation text"
+    scored = {"lines": "items", "conversations": "answers"}.get(plan.data.format, "text")
+    what = f"the validation {scored}"
     what = f"{_percent(end.validated_share)} of {what}" if end.validated_share < 1 else what
     start = end.starting_bits_per_byte
     before = "" if start is None else f" ({start:.3f} before fine-tuning)"
@@ -183,7 +235,8 @@ def _meaning(plan: Planned, end: Finished) -> str:
         )
     if end.bits_per_byte >= 8:
         return "That is no better than blind guessing, which takes 8. It needs more training."
-    given = "Given its source, a target" if plan.recipe.task == "pairs" else "Text"
+    given = {"lines": "An item", "conversations": "An answer"}.get(plan.data.format, "Text")
+    given = "Given its source, a target" if plan.recipe.task == "pairs" else given
     return (
         f"{given} that the model has never seen could be stored in {end.bits_per_byte / 8:.0%} "
         "of its size by using the model's guesses. Lower is better; 8 bits is blind guessing."
@@ -206,6 +259,14 @@ def _overfitting(end: Finished) -> str:
 def _next_commands(plan: Planned, end: Finished) -> list[str]:
     if not end.complete:
         return [command_line("train", "--resume", end.folder)]
+    if plan.data.format == "lines":
+        return [command_line("generate", end.folder, "--samples", 20, "--new-only")]
+    if plan.data.format == "conversations":
+        ollama = ("--format", "ollama", "-o", f"{end.folder}-ollama")
+        return [
+            command_line("generate", end.folder, "--chat"),
+            command_line("export", end.folder, *ollama),
+        ]
     prompt = " ".join(end.examples[0].prompt.split()) if end.examples else ""
     if not prompt or prompt.startswith("-") or not prompt.isprintable():
         prompt = "The [MASK] is here." if plan.recipe.task == "masked" else "The"

@@ -32,7 +32,8 @@ class Progress:
         with self._on_a_terminal(self.console.status("Reading and tokenizing…")):
             plan = next(events)
         assert isinstance(plan, Planned)
-        self.console.print(views.plan_view(plan), crop=False)
+        coloured = self._animated and not self.console.no_color
+        self.console.print(views.plan_view(plan, coloured), crop=False)
         self._history = plan.history
         with self._on_a_terminal(self._live):
             for event in events:

@@ -68,7 +68,13 @@ _NOT_EXPORTED = (
     *("special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt"),
 )
 _RESUMING = (layout.LAST, layout.METRICS)
-_TEXT = ("data/train.tokens", "data/valid.tokens", "data/train.mask", "data/valid.mask")
+_TEXT = (
+    "data/train.tokens",
+    "data/valid.tokens",
+    "data/train.mask",
+    "data/valid.mask",
+    "data/questions.json",
+)
 _HISTORY = ("snapshots/[0-9]*.safetensors", "tensorboard/events.out.tfevents.*")
 
 RUN = FolderKind(

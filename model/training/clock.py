@@ -62,8 +62,11 @@ class Stopwatch:
 class Clock:
     """Progress runs from 0 to 1: by steps, or by the time left less what finishing will take."""
 
-    def __init__(self, recipe: Recipe, state: "TrainState", stopwatch: Stopwatch) -> None:
-        self.recipe, self._stopwatch = recipe, stopwatch
+    def __init__(
+        self, recipe: Recipe, state: "TrainState", stopwatch: Stopwatch, closing: float
+    ) -> None:
+        """`closing` is the seconds to leave for the examples at the end."""
+        self.recipe, self._stopwatch, self._closing = recipe, stopwatch, closing
         self._before_resuming = state.seconds
         self._save_cost = 0.0  # of validating and saving; a guess until it has been done once
         self._has_saved = False
@@ -123,7 +126,9 @@ class Clock:
     def _finishing(self) -> float:
         """One more validation with a margin and, for pairs, up to 3% of the budget for BLEU."""
         translating = min(10 * self._save_cost, 0.03 * (self.recipe.seconds or 0)) + 0.3
-        return 1.3 * self._save_cost + (translating if self.recipe.task == "pairs" else 0.0)
+        return 1.3 * self._save_cost + (
+            translating if self.recipe.task == "pairs" else self._closing
+        )
 
 
 def crossed(before: float, after: float, parts: int) -> bool:

@@ -20,6 +20,8 @@ class Planned:
     step: int  # above 0 when resuming
     history: list[dict[str, Any]]  # the rows of metrics.jsonl so far
     snapshots: int = 0  # still to be kept
+    # One training conversation, in stretches of text that are each scored or not.
+    conversation: list[tuple[str, bool]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Example:
     prompt: str
     output: str
     reference: str | None = None
+    before: str | None = None  # the output before fine-tuning
 
 
 @dataclass(frozen=True)

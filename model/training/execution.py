@@ -23,6 +23,7 @@ from tfm.model.device import (
     torch_dtype,
     usable_cores,
 )
+from tfm.model.kernels.switch import kernels_enabled
 from tfm.model.shapes import count_parameters
 from tfm.model.training.distributed import ProcessGroup
 from tfm.model.training.recipe import Execution, Recipe
@@ -96,7 +97,7 @@ def plan_execution(
         compile=_should_compile(recipe, machine.compile, group, notify),
         checkpoint_activations=recomputing,
         fsdp=fsdp,
-        kernels=machine.kernels is not False,
+        kernels=kernels_enabled(),
     )
 
 

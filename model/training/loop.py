@@ -18,6 +18,7 @@ from tfm.model.storage.weights import build_network
 from tfm.model.training import checkpoint
 from tfm.model.training.clock import Clock, Stopwatch, crossed, deferred_signals
 from tfm.model.training.data.datasets import bits_per_nat, open_dataset
+from tfm.model.training.data.examples import Examples
 from tfm.model.training.distributed import ProcessGroup
 from tfm.model.training.events import Events, Finished, Planned, Stepped, Stopping, Validated
 from tfm.model.training.execution import agreed, plan_execution
@@ -27,7 +28,7 @@ from tfm.model.training.recipe import Record
 from tfm.model.training.settings import Settings
 from tfm.model.training.snapshots import SnapshotSchedule, save_snapshot
 from tfm.model.training.trainer import Trainer
-from tfm.model.training.validation import Validation
+from tfm.model.training.validation import Validation, closing_seconds
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
 
@@ -69,7 +70,7 @@ class Loop:
         state.progress, state.budget_seconds = state.progress_under(recipe), recipe.seconds
 
         self.data = open_dataset(folder, "train", record, self.tokenizer)
-        self.validation = Validation(open_dataset(folder, "valid", record, self.tokenizer), recipe)
+        self.validation = Validation(folder, record, self.tokenizer)
         self.log = MetricsLog(
             rows=[row for row in layout.read_metrics(folder) if 0 < state.step >= row["step"]],
             bits_per_nat={
@@ -77,7 +78,7 @@ class Loop:
                 "valid": bits_per_nat(self.validation.data, record.data.valid_bytes),
             },
         )
-        self.clock = Clock(recipe, state, stopwatch)
+        self.clock = Clock(recipe, state, stopwatch, closing_seconds(self.config.model))
         self.snapshots = SnapshotSchedule(self.machine.snapshots or 0, state.step, state.progress)
 
     def run(self, base: Model | None = None) -> Events:
@@ -91,6 +92,7 @@ class Loop:
             self.state.step,
             list(self.log.rows),
             self.snapshots.remaining(self.recipe.steps),
+            self._one_conversation(),
         )
         self.trainer = self._make_trainer(base)
         del base
@@ -127,6 +129,11 @@ class Loop:
         if self.group.is_main:
             # A signal may also have come during the last save.
             yield self._finish(max([due.signal, *signals]) or None)
+
+    def _one_conversation(self) -> list[tuple[str, bool]]:
+        if isinstance(self.data, Examples) and self.record.data.format == "conversations":
+            return self.data.typical_stretches(self.tokenizer)
+        return []
 
     def _make_trainer(self, base: Model | None) -> Trainer:
         folder, recipe = self.folder, self.recipe

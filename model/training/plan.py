@@ -22,6 +22,7 @@ from tfm.model.training.recipe import Record, choose_recipe
 from tfm.model.training.scaling import ARCHITECTURES, Budget, DataSize, Task, choose_model
 from tfm.model.training.settings import DEFAULT_SECONDS, Settings, parse_duration
 from tfm.model.training.snapshots import check_disk_space
+from tfm.model.training.validation import write_questions
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -43,23 +44,29 @@ def create_run(
     """
     origin = settings.run.start_from
     base = load_model(origin, "cpu", notify) if origin else None
+    if base and (settings.model.context or 0) > base.config.context:
+        raise UsageError(f"{base.name} has a context of {base.config.context:,}. Lower --context.")
     task = _task(files, settings, base)
     tokenizer = base.tokenizer if base else _given_tokenizer(settings, task, notify)
     budget = _budget(settings, group, stopwatch)
     with staging(folder) as stage:
-        preparation = Preparation(stage, task, settings, budget, tokenizer, notify)
-        context = settings.model.context or (base.config.context if base else None)
-        tokenizer, sizes, data = preparation.text(files) if files else preparation.pairs(context)
+        prepared = Preparation(stage, task, settings, budget, base, tokenizer, notify).prepare(
+            files
+        )
+        tokenizer, sizes = prepared.tokenizer, prepared.size
         if settings.data.valid in files:
             notify(f"{settings.data.valid} is also trained on, so its validation figure flatters.")
         budget = dataclasses.replace(budget, spent=stopwatch.read())
         config = _tuned(base, settings) if base else choose_model(sizes, budget, settings)
         recipe = choose_recipe(sizes, config, budget, settings)
-        _mention_shrinking(sizes, recipe.window, settings, notify)
+        _mention_windows(sizes, config, recipe.window, settings, notify)
         check_disk_space(folder, config, settings.machine.snapshots or 0)
         execution = plan_execution(config, recipe, settings, group, ignore)
-        record = Record(recipe, execution, data, settings.values())
-        template = base.chat_template if base else None
+        record = Record(recipe, execution, prepared.summary, settings.values())
+        template = prepared.chat_template or (base.chat_template if base else None)
+        if prepared.held_out:
+            before = base and dataclasses.replace(base, chat_template=template)
+            write_questions(stage, prepared.held_out, before)
         layout.write_description(stage, config, tokenizer, template, record.to_dict())
     return base
 
@@ -112,14 +119,23 @@ def _budget(settings: Settings, group: ProcessGroup, stopwatch: Stopwatch) -> Bu
 
 
 def _tuned(base: Model, settings: Settings) -> ModelConfig:
-    if (settings.model.context or 0) > base.config.context:
-        raise UsageError(f"{base.name} has a context of {base.config.context:,}. Lower --context.")
     return dataclasses.replace(base.config, dropout=settings.model.dropout or 0.0)
 
 
-def _mention_shrinking(sizes: DataSize, window: int, settings: Settings, notify: Notify) -> None:
+def _mention_windows(
+    sizes: DataSize, config: ModelConfig, window: int, settings: Settings, notify: Notify
+) -> None:
+    if sizes.format != "text":
+        return
+    left_open = not (settings.learning.short_context or settings.run.start_from)
+    if config.positions != "rotary" and left_open and window > 64:
+        notify(
+            f"With --positions {config.positions}, all windows have {window:,} tokens, where RoPE "
+            f"mostly gets shorter ones at first. To compare fairly, give both runs "
+            f"--short-context {window}."
+        )
     usual = 0 if settings.run.start_from and window < sizes.tokens - 1 else 128
-    if sizes.task != "pairs" and window < (settings.model.context or usual):
+    if window < (settings.model.context or usual):
         notify(
             f"The training text has only {sizes.tokens - 1:,} tokens, "
             f"so it is read in shorter windows of {window:,}."

@@ -13,7 +13,7 @@ from typing import Any
 from tfm.model.config import ModelConfig
 from tfm.model.device import Precision
 from tfm.model.storage import layout
-from tfm.model.training.scaling import Budget, DataSize, Task, by_doublings
+from tfm.model.training.scaling import Budget, DataSize, Format, Task, by_doublings
 from tfm.model.training.settings import Settings, given
 from tfm.tokenizer.common.errors import TfmError
 
@@ -72,7 +72,7 @@ class Execution:
 
 @dataclass(frozen=True)
 class DataSummary:
-    """For pairs, bytes are those of the targets, and tokens those of both sides."""
+    """Bytes are those of the scored text, such as targets or answers. Tokens are all of them."""
 
     train_tokens: int
     train_bytes: int
@@ -83,6 +83,11 @@ class DataSummary:
     valid_pairs: int = 0
     sources: dict[str, str] = field(default_factory=dict)  # a checksum for each path read
     checksum: str = ""  # of the token files
+    format: Format = "text"  # absent in the runs of tfm 0.1, and so are the fields below
+    documents: int = 1  # to train on: files, records, items or conversations
+    valid_documents: int = 0  # only for items and conversations
+    copies: int = 0  # documents that equal another, and were kept on its side of the split
+    system: str | None = None  # the default system message, from --system
 
 
 @dataclass(frozen=True)
@@ -123,22 +128,29 @@ def choose_recipe(
     # A pretrained model's whole context would make a single step take minutes on a CPU.
     window = min(config.context, settings.model.context or (256 if tuning else config.context))
     window = window if data.task == "pairs" else min(window, data.tokens - 1)
+    window = data.longest if data.format in ("lines", "conversations") else window
     batch = chosen.get("batch_tokens") or budget.batch_tokens(config, window)
     steps = run.steps or max(1, round(budget.tokens(config) / batch))
     epochs = steps * batch / data.tokens
     new_text = data.task == "causal" and not tuning
+    running_text = new_text and data.format == "text"
     optimizer = chosen.get("optimizer", "adamw" if tuning else "muon")
+    # Only RoPE carries what it learns in short windows over to later positions.
+    whole_windows = (
+        tuning or config.positions != "rotary" or data.format in ("lines", "conversations")
+    )
     values: dict[str, Any] = {
         "batch_tokens": batch,
-        # Only RoPE carries what it learns in short windows over to later positions.
-        "short_context": window if tuning or config.positions != "rotary" else max(64, window // 4),
+        "short_context": window if whole_windows else max(64, window // 4),
         "optimizer": optimizer,
         "schedule": "linear",
         # Muon's steps have a fixed size from the start. Adam must first measure the gradients.
         "warmup": max(1, min(steps // (40 if optimizer == "muon" else 10), 500)),
         "clip": 1.0,
         "label_smoothing": 0.1 if data.task == "pairs" else 0.0,  # the 2017 paper's
-        "split_tokens": by_doublings(epochs, start=3, each=0.05, most=0.25) if new_text else 0.0,
+        "split_tokens": by_doublings(epochs, start=3, each=0.05, most=0.25)
+        if running_text
+        else 0.0,
         "average": 0.0 if tuning or steps < 500 else 0.1,  # a short run is still improving
     } | chosen
     values.pop("accumulate", None)

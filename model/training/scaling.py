@@ -15,6 +15,7 @@ from tfm.model.training.settings import Settings, given
 from tfm.tokenizer.common.errors import TfmError, UsageError
 
 Task = Literal["causal", "masked", "pairs"]
+Format = Literal["text", "lines", "conversations", "pairs"]
 ARCHITECTURES: dict[Task, Architecture] = {
     "causal": "decoder",
     "masked": "encoder",
@@ -35,7 +36,8 @@ class DataSize:
     task: Task
     vocab_size: int
     tokens: int
-    longest: int = 0  # the most tokens on one side of a pair
+    longest: int = 0  # the most tokens in a conversation, an item, or one side of a pair
+    format: Format = "text"
 
 
 def operations_per_token(config: ModelConfig, window: int) -> float:
@@ -182,6 +184,10 @@ def _width_and_heads(width: int, task: Task, changes: dict[str, Any]) -> tuple[i
 def _context(data: DataSize, width: int) -> int:
     if data.task == "pairs":  # room for sentences longer than any in the data
         return max(128, 2 ** math.ceil(math.log2(data.longest)))
+    if data.format == "lines":
+        return 2 ** math.ceil(math.log2(data.longest + 1))
+    if data.format == "conversations":  # room to chat for longer than any of them
+        return max(256, 2 ** math.ceil(math.log2(data.longest)))
     if data.task == "masked":
         return min(128 if width < 256 else 256, data.tokens - 1)
     wanted = 128 if width < 128 else 256 if width < 384 else 512 if width < 768 else 1024

@@ -134,6 +134,7 @@ class DataSettings(_Group):
     pairs: Path | None = _setting("Sources and targets in one TSV, CSV or JSON Lines file.", "FILE")
     valid_source: Path | None = _setting("Validation sources.", "FILE")
     valid_target: Path | None = _setting("Validation targets.", "FILE")
+    system: str | None = _setting("The system message of conversations that have none.", "TEXT")
     tokenizer: str | None = _setting("Use this tokenizer instead of training one.", "FILE_OR_MODEL")
 
 

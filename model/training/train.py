@@ -84,11 +84,14 @@ def _run(
     with contextlib.ExitStack() as stack:
         stack.enter_context(stopwatch.running())
         # These import torch, which takes seconds. A wrong request is refused before that.
+        from tfm.model.kernels.switch import no_kernels
         from tfm.model.training import distributed, execution, plan
         from tfm.model.training.loop import Loop
 
         group = stack.enter_context(distributed.process_group(machine.device or "auto"))
         stack.enter_context(execution.torch_set_up(machine.threads, group.device))
+        if machine.kernels is False:
+            stack.enter_context(no_kernels())
         base = None
         with group.together():
             if group.is_main:
@@ -129,9 +132,9 @@ def _check_new_run(files: Sequence[Path], folder: Path, settings: Settings) -> N
 
 
 def _check_output(files: Sequence[Path], folder: Path, settings: Settings, force: bool) -> None:
-    data = [value for value in vars(settings.data).values() if isinstance(value, Path | str)]
+    data = [value for value in vars(settings.data).values() if isinstance(value, Path)]
     base = split_checkpoint(settings.run.start_from or "")[0]
-    check_folder(folder, RUN, force, [*files, *data, base])
+    check_folder(folder, RUN, force, [*files, *data, settings.data.tokenizer, base])
 
 
 def _check_resume(folder: Path, settings: Settings) -> None:
@@ -160,6 +163,7 @@ def _check_data(files: Sequence[Path], settings: Settings) -> None:
         _require(not data.valid_source, "--valid-source is for pairs. With text, use --valid.")
         _require(not settings.model.encoder_layers, "--encoder-layers is for pairs. Use --layers.")
     else:
+        _require(data.system is None, "--system is for conversations. Leave it out with pairs.")
         _require(not settings.run.objective, "--objective is for text. Leave it out with pairs.")
     if settings.learning.split_tokens:
         causal = bool(files) and settings.run.objective != "masked"

@@ -1,27 +1,39 @@
 """Looking at a model while it trains: its loss on held-out data, and examples of its work."""
 
+import json
 import math
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from tfm.model.inference.generate import fill_blanks, generate, translate
-from tfm.model.inference.settings import Sampling
+from tfm.model.config import ModelConfig
+from tfm.model.inference.generate import Generator, fill_blanks, generate, translate
+from tfm.model.inference.settings import Chat, Sampling
+from tfm.model.shapes import count_parameters
+from tfm.model.storage import layout
 from tfm.model.storage.run import Model
-from tfm.model.training.data.batches import Batch, Dataset, spread
+from tfm.model.training.data.batches import Batch, spread
+from tfm.model.training.data.datasets import open_dataset
 from tfm.model.training.data.pairs import Pairs
 from tfm.model.training.evaluation import score_translations
 from tfm.model.training.events import Example, TranslationScores
-from tfm.model.training.recipe import Recipe
+from tfm.model.training.recipe import Record
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.files import read_json, write_file
+from tfm.tokenizer.readers.conversations import Conversation, Message
+from tfm.tokenizer.tokenizer import Tokenizer
 
 MOST_VALIDATIONS = 20  # enough points for a curve
 _MOST_TRANSLATED = 2048  # about the size of a usual test set
+QUESTIONS = f"{layout.DATA}/questions.json"
+_ANSWER_TOKENS = 40  # a sentence or two
 
 
 class Validation:
     """One fixed sample of the validation data, sized to take a few percent of the budget."""
 
-    def __init__(self, data: Dataset, recipe: Recipe) -> None:
-        self.data, self.recipe = data, recipe
+    def __init__(self, folder: Path, record: Record, tokenizer: Tokenizer) -> None:
+        data, recipe = open_dataset(folder, "valid", record, tokenizer), record.recipe
+        self.folder, self.format, self.data, self.recipe = folder, record.data.format, data, recipe
         trained = recipe.expected_steps * recipe.batch_tokens
         # A 25th of the tokens trained on, but enough for a steady figure. A pretrained model is
         # slow, so against the clock it gets fewer.
@@ -50,7 +62,14 @@ class Validation:
     def closing_examples(self, model: Model) -> list[Example]:
         if isinstance(self.data, Pairs):
             return self.translations(model)
-        # The first line of the validation text that has a few words in it.
+        if self.format == "conversations":
+            return _answered_again(self.folder, model)
+        if self.format == "lines":
+            sampling = Sampling(
+                temperature=1.0, seed=self.recipe.seed, samples=8, max_tokens=self.recipe.window
+            )
+            return [Example("", item.text) for item in Generator(model, sampling).run([""])]
+        # The prompt is from the first line of the validation text that has a few words in it.
         text = model.tokenizer.decode(self.data.tokens[1:2000].tolist())
         for id in model.tokenizer.special_ids:
             text = text.replace(model.tokenizer.decode([id]), "\n")
@@ -75,11 +94,11 @@ class Validation:
         outputs: list[str] = []
         references: list[str] = []
         for first in range(rounds):
-            began = time.monotonic()
+            before = spare()
             sources, wanted = self._sentences(model, self.data, chosen[first::rounds].tolist())
             outputs += [translation.text for translation in translate(model, sources)]
             references += wanted
-            if time.monotonic() - began > spare():
+            if 2 * spare() < before:  # another round would take more than is left
                 break
         return score_translations(outputs, references)
 
@@ -87,6 +106,49 @@ class Validation:
     def _sentences(model: Model, data: Pairs, numbers: list[int]) -> list[list[str]]:
         sides = zip(*map(data.pair, numbers), strict=True)
         return [[model.tokenizer.decode(ids) for ids in side] for side in sides]
+
+
+def closing_seconds(config: ModelConfig) -> float:
+    """About how long the closing examples take: each token reads all weights, at 8 GB/s."""
+    return _ANSWER_TOKENS * 4 * count_parameters(config) / 8e9
+
+
+def write_questions(folder: Path, held_out: Sequence[Conversation], base: Model | None) -> None:
+    """Store three short held-out questions, with the answers that `base` gives before tuning."""
+    openings: dict[str, tuple[list[Message], str]] = {}
+    for conversation in held_out:
+        messages = conversation.messages
+        first = [message["role"] for message in messages].index("assistant")
+        if first:
+            openings.setdefault(
+                str(messages[:first]), (messages[:first], messages[first]["content"])
+            )
+    chosen = [openings[key] for key in sorted(openings, key=len)[:3]]
+    answers = _answers(base, [asked for asked, _ in chosen]) if base else [None] * len(chosen)
+    questions = [
+        {"messages": asked, "reference": reference, "before": before}
+        for (asked, reference), before in zip(chosen, answers, strict=True)
+    ]
+    write_file(folder / QUESTIONS, json.dumps({"version": layout.VERSION, "questions": questions}))
+
+
+def _answered_again(folder: Path, model: Model) -> list[Example]:
+    try:
+        questions = read_json(layout.member(folder, QUESTIONS))["questions"]
+        answers = _answers(model, [question["messages"] for question in questions])
+        return [
+            Example(q["messages"][-1]["content"], answer, q["reference"], q["before"])
+            for q, answer in zip(questions, answers, strict=True)
+        ]
+    except (TfmError, OSError, KeyError, TypeError):  # the run is saved, and needs no examples
+        return []
+
+
+def _answers(model: Model, conversations: list[list[Message]]) -> list[str]:
+    """Greedy, so that the answers before and after differ by the training alone."""
+    sampling = Sampling(max_tokens=_ANSWER_TOKENS, temperature=0)
+    answers = Generator(model, sampling, chat=Chat(chat=True)).run(conversations)
+    return [answer.text + "…" * (answer.stop_reason == "length") for answer in answers]
 
 
 def _blank_example(model: Model, ids: list[int]) -> list[Example]:

@@ -18,7 +18,6 @@ from tests.support.training import (
 )
 from tfm.model import api
 from tfm.model.training.checkpoint import read_state
-from tfm.model.training.data.tokens import read_tokens
 from tfm.model.training.events import Finished
 from tfm.model.training.settings import parse_duration
 
@@ -51,17 +50,6 @@ def test_text_alone_trains_a_model_that_learns_its_grammar(tfm, text, run):
         0
     ]
     assert line + "\n" in sentences(2000)
-
-
-def test_validation_text_is_the_end_and_the_tokenizer_never_sees_it(tfm, text, run):
-    text.write_text(sentences(400) + "zqzq " * 150)
-    tfm("train", text, "-o", run, "--steps", 1, *TINY, "--vocab-size", 400)
-    tokenizer = api.load(run).tokenizer
-    train, valid = (
-        tokenizer.decode(read_tokens(run, split)[1:].tolist()) for split in ("train", "valid")
-    )
-    assert train + valid == text.read_text() and "zq" not in train
-    assert len(tokenizer.encode("zqzq")) == 4
 
 
 def test_bits_per_byte_is_the_summed_loss_over_the_bytes(tfm, tmp_path, text, run):

@@ -29,6 +29,7 @@ class Batch:
     count: int  # of scored targets; kept here so that a GPU never has to be asked
     source: Tensor | None = None
     source_mask: Tensor | None = None
+    unpadded: int = 0  # its examples' tokens, where padding would much overstate them
 
     @classmethod
     def of(cls, ids: np.ndarray, targets: np.ndarray, source: np.ndarray | None = None) -> "Batch":
@@ -43,7 +44,9 @@ class Batch:
     @property
     def size(self) -> int:
         """The tokens that go through the network."""
-        return self.ids.numel() + (0 if self.source is None else self.source.numel())
+        return self.unpadded or self.ids.numel() + (
+            0 if self.source is None else self.source.numel()
+        )
 
     def split(self, parts: int) -> list["Batch"]:
         """Into exactly `parts` batches. One without rows of its own borrows a row, unscored."""

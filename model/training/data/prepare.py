@@ -1,14 +1,26 @@
-"""From the user's files to a tokenizer and two files of token ids. No torch."""
+"""From the user's files to a tokenizer and the run's token files."""
 
+import collections
 import dataclasses
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from tfm.model.inference.chat import ChatTemplate, simple_template, with_default_system
+from tfm.model.storage.run import Model
+from tfm.model.training.data.examples import (
+    Examples,
+    Row,
+    conversation_rows,
+    item_rows,
+    write_examples,
+)
+from tfm.model.training.data.split import HeldOut, Overlap, as_chunks, held_out_size, text_parts
 from tfm.model.training.data.tokens import (
     SPLITS,
     Split,
@@ -18,23 +30,37 @@ from tfm.model.training.data.tokens import (
     write_tokens,
 )
 from tfm.model.training.recipe import DataSummary
-from tfm.model.training.scaling import Budget, DataSize, Task, choose_vocab_size
+from tfm.model.training.scaling import Budget, DataSize, Format, Task, choose_vocab_size
 from tfm.model.training.settings import Settings
 from tfm.tokenizer.bpe import END_OF_TEXT, MASK, train_bpe
-from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk
-from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.chunks import Chunk
+from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.corpus import Corpus, encode_chunks
+from tfm.tokenizer.readers.conversations import Conversation
 from tfm.tokenizer.readers.pairs import Pair, read_aligned, read_pair_table
 from tfm.tokenizer.tokenizer import Tokenizer
 
+# More validation data than this would hardly steady the figure.
 MOST_HELD_OUT = 1_000_000  # characters
 MOST_HELD_OUT_PAIRS = 1_000
-LONGEST_SENTENCE = 256  # tokens, unless the context is set
+# In tokens, unless --context says otherwise. Attention's cost grows with the square of these.
+LONGEST_SENTENCE = 256
+LONGEST_EXAMPLE = 1024
 FEWEST_TOKENS = {"train": 16, "valid": 2}
 _READ_PER_SECOND = 400_000  # characters a second of the budget: a fifth of it goes on tokenizing
+_TEMPLATING_COST = 10  # a conversation takes about this many times as long to encode as a text
+_SPELLED_ITEM = 16  # characters; a list of items this short on average is one of single words
 
-Texts = Callable[[], Iterable[Chunk]]
+T = TypeVar("T")
+
+
+class Prepared(NamedTuple):
+    tokenizer: Tokenizer
+    size: DataSize
+    summary: DataSummary
+    chat_template: str | None = None  # a new one, for conversations
+    held_out: Sequence[Conversation] = ()
 
 
 @dataclass
@@ -45,40 +71,235 @@ class Preparation:
     task: Task
     settings: Settings
     budget: Budget
+    base: Model | None  # the model to be fine-tuned
     tokenizer: Tokenizer | None
     notify: Notify
+    _copies: int = field(default=0, init=False)
 
-    def text(self, files: Sequence[Path]) -> tuple[Tokenizer, DataSize, DataSummary]:
-        corpus = Corpus(files, self.settings.reading, self.notify)
-        texts, size = self._split_text(corpus)
-        tokenizer = self._tokenizer((chunk.text for chunk in texts["train"]()), size)
-        sizes = {
-            split: write_text(self.folder, split, tokenizer, texts[split]()) for split in SPLITS
+    def prepare(self, files: Sequence[Path]) -> Prepared:
+        prepared = self._from_corpus(files) if files else self._pairs()
+        named = [path for path in vars(self.settings.data).values() if isinstance(path, Path)]
+        sources = {
+            str(path.resolve()): source_checksum(path, self.folder.parent)
+            for path in [*files, *named]
+            if path.is_file() or path.is_dir()  # a pipe can be read only once
         }
+        checksum = tokens_checksum(self.folder)
+        summary = dataclasses.replace(
+            prepared.summary, sources=sources, checksum=checksum, copies=self._copies
+        )
+        return prepared._replace(summary=summary)
+
+    def _from_corpus(self, files: Sequence[Path]) -> Prepared:
+        reading, path, causal = (
+            self.settings.reading,
+            self.settings.data.valid,
+            self.task == "causal",
+        )
+        corpus = Corpus(files, reading, self.notify, lists="detect" if causal else "never")
+        kind = corpus.kind if causal else "text"
+        if self.settings.data.system is not None and kind != "conversations":
+            raise UsageError("--system is for training on conversations. Leave it out.")
+        if self.settings.learning.split_tokens and kind != "text":
+            raise UsageError("--split-tokens is for running text. Leave it out.")
+        lists = kind == "lines"
+        valid = path and Corpus([path], reading, self.notify, lists="always" if lists else "never")
+        if kind == "conversations":
+            return self._conversations(corpus, valid)
+        return self._items(corpus, valid) if lists else self._text(corpus, valid)
+
+    def _text(self, corpus: Corpus, given: Corpus | None) -> Prepared:
+        total = sum(len(chunk.text) for chunk in corpus.chunks())
+        wanted = held_out_size(total, MOST_HELD_OUT)
+        # The blocks of a short text are so short that equal ones are not worth a word.
+        noun = "documents" if corpus.has_documents else "passages" * (wanted >= 512)
+        train, held, size = self._split(
+            lambda: text_parts(corpus, wanted), lambda part: part[1], total, noun, bool(given)
+        )
+        valid = given.chunks if given else lambda: as_chunks(held)
+        tokenizer = self._tokenizer((chunk.text for chunk in as_chunks(train())), size)
+        overlap, documents = Overlap(valid()), 1
+
+        def training_text() -> Iterator[Chunk]:
+            nonlocal documents
+            for chunk in overlap.watching(as_chunks(train())):
+                documents += chunk.ends_document
+                yield chunk
+
+        train_bytes = write_text(self.folder, "train", tokenizer, training_text())
+        valid_bytes = write_text(self.folder, "valid", tokenizer, valid())
         counts = {split: len(read_tokens(self.folder, split)) - 1 for split in SPLITS}
         if any(counts[split] < FEWEST_TOKENS[split] for split in SPLITS):
-            valid = self.settings.data.valid
-            where = f" in {valid}" if valid and counts["train"] >= FEWEST_TOKENS["train"] else ""
+            enough = counts["train"] >= FEWEST_TOKENS["train"]
+            where = f" in {self.settings.data.valid}" if given and enough else ""
             raise TfmError(
                 f"The text is too short: {counts['train']:,} tokens to train on and "
                 f"{counts['valid']:,} to validate on, where at least {FEWEST_TOKENS['train']} and "
                 f"{FEWEST_TOKENS['valid']} are needed. Give more text{where}."
             )
-        held_out = self.settings.data.valid is None
+        if overlap.share > 0.25:  # ordinary prose and code repeat fewer of their long lines
+            self.notify(
+                f"{overlap.share:.0%} of the validation text's long lines are also trained on, so "
+                "its figure flatters. Remove the repeats, or give other text with --valid."
+            )
         summary = DataSummary(
-            counts["train"], sizes["train"], counts["valid"], sizes["valid"], held_out
+            counts["train"],
+            train_bytes,
+            counts["valid"],
+            valid_bytes,
+            not given,
+            documents=documents,
         )
-        material = DataSize(self.task, tokenizer.vocab_size, counts["train"] + 1)
-        return tokenizer, material, self._signed(summary, files)
+        size_in_tokens = DataSize(self.task, tokenizer.vocab_size, counts["train"] + 1)
+        return Prepared(tokenizer, size_in_tokens, summary)
 
-    def pairs(self, context: int | None) -> tuple[Tokenizer, DataSize, DataSummary]:
+    def _items(self, corpus: Corpus, given: Corpus | None) -> Prepared:
+        count = total = 0
+        for item in corpus.documents():
+            count, total = count + 1, total + len(item)
+        train, held, size = self._split(corpus.documents, str, total, "items", bool(given))
+        if total <= _SPELLED_ITEM * count and not self.settings.model.vocab_size:
+            # New words are spelled letter by letter, so tokens are single characters: BPE gets
+            # each on its own, and can only join its bytes. Rare ones stay bytes.
+            letters = collections.Counter(itertools.chain.from_iterable(train()))
+            often = [letter for letter, n in letters.most_common(4096) for _ in range(min(n, 20))]
+            tokenizer = self._tokenizer(often, wanted=4096)
+        else:
+            tokenizer = self._tokenizer(train(), size)
+        context = self._context(LONGEST_EXAMPLE)
+        items = {"train": train(), "valid": given.documents() if given else held}
+        rows = {s: item_rows(items[s], tokenizer, context, self.notify) for s in SPLITS}
+        return self._write_examples("lines", tokenizer, rows)
+
+    def _conversations(self, corpus: Corpus, given: Corpus | None) -> Prepared:
+        if given and given.kind != "conversations":
+            raise TfmError(
+                f"{self.settings.data.valid} holds no conversations, unlike the training data. "
+                "Give conversations, or leave out --valid."
+            )
+        total = sum(len(conversation.text) for conversation in corpus.conversations())
+        train, held, size = self._split(
+            corpus.conversations,
+            lambda conversation: conversation.text,
+            total,
+            "opening questions",
+            bool(given),
+            key=first_question,
+            cost=_TEMPLATING_COST,
+        )
+        held = list(given.conversations()) if given else held
+        # A new tokenizer learns the simple template's words along with the messages.
+        turns = (f"{m['role'].title()}:\n{m['content']}" for c in train() for m in c.messages)
+        tokenizer = self._tokenizer(turns, size)
+        source = self.base.chat_template if self.base else None
+        if source is None:
+            source = simple_template(tokenizer)
+            if self.base:
+                self.notify(f"{self.base.name} has no chat template, so it gets a simple one.")
+        if self.settings.data.system is not None:
+            source = with_default_system(source, self.settings.data.system)
+        template = ChatTemplate(source, tokenizer, self.base.name if self.base else "the new model")
+        context, chats = self._context(LONGEST_EXAMPLE), {"train": train(), "valid": held}
+        rows = {s: conversation_rows(chats[s], template, context, self.notify) for s in SPLITS}
+        prepared = self._write_examples("conversations", tokenizer, rows)
+        return prepared._replace(chat_template=source, held_out=held)
+
+    def _write_examples(
+        self, format: Format, tokenizer: Tokenizer, rows: dict[Split, Iterator[Row]]
+    ) -> Prepared:
+        for split in SPLITS:
+            write_examples(self.folder, split, rows[split], tokenizer.vocab_size)
+        train, valid = (Examples.read(self.folder, split) for split in SPLITS)
+        summary = DataSummary(
+            train_tokens=len(train.tokens),
+            train_bytes=train.scored_bytes(tokenizer),
+            valid_tokens=len(valid.tokens),
+            valid_bytes=valid.scored_bytes(tokenizer),
+            held_out=self.settings.data.valid is None,
+            format=format,
+            documents=len(train),
+            valid_documents=len(valid),
+            system=self.settings.data.system,
+        )
+        longest = int(max(train.lengths.max(), valid.lengths.max())) - 1
+        size = DataSize(self.task, tokenizer.vocab_size, len(train.tokens), longest, format)
+        return Prepared(tokenizer, size, summary)
+
+    def _split(
+        self,
+        parts: Callable[[], Iterable[T]],
+        text: Callable[[T], str],
+        total: int,
+        noun: str,
+        valid_is_given: bool,
+        key: Callable[[T], str] | None = None,
+        cost: int = 1,
+    ) -> tuple[Callable[[], Iterator[T]], list[T], int]:
+        """A reader of the training parts, the held-out parts, and the characters to train on.
+
+        Parts with an equal `key`, which is their `text` unless it is given, stay on one side.
+        """
+        key_of, held_out, valid = key or text, None, []
+        if not valid_is_given:
+            sizes = ((key_of(part), len(text(part))) for part in parts())
+            held_out = self._hold_out(sizes, held_out_size(total, MOST_HELD_OUT // cost), noun)
+            valid = [part for n, part in enumerate(parts()) if held_out.holds(n, key_of(part))]
+        rest = total - sum(len(text(part)) for part in valid)
+        share = min(1.0, self._most_characters() / cost / max(1, rest))
+        if share < 1:
+            self.notify(f"There is time to read only part of the text: a random {share:.1%} of it.")
+
+        def train() -> Iterator[T]:
+            draw, first = random.Random(0).random, True
+            for number, part in enumerate(parts()):
+                wanted = draw() < share or first
+                if wanted and not (held_out and held_out.holds(number, key_of(part))):
+                    first = False
+                    yield part
+
+        return train, valid, round(rest * share)
+
+    def _hold_out(self, sizes: Iterable[tuple[str, int]], wanted: int, noun: str) -> HeldOut:
+        held_out = HeldOut(sizes, wanted)
+        if held_out.parts < 2 and noun:
+            raise TfmError(
+                f"There are too few {noun}: one is needed to train on, and another to validate on. "
+                "Give more, or give --valid."
+            )
+        if held_out.copies and not held_out.keeps_copies_apart:
+            self.notify(
+                "The data is almost all copies of one part, so validation has to use some of "
+                "them, and its figure flatters. Give more varied data, or give --valid."
+            )
+        elif held_out.copies and noun:
+            self._copies = held_out.copies
+            self.notify(
+                f"{'' if held_out.counted_all else 'At least '}{held_out.copies:,} of "
+                f"{held_out.parts:,} {noun} are copies of others. Equal ones stay on one side of "
+                "the validation split."
+            )
+        return held_out
+
+    def _most_characters(self) -> float:
+        """Twice what a small model could train on, if that can be read in the time."""
+        if self.budget.seconds is None:
+            return float("inf")
+        usable = 8 * self.budget.small_model_tokens()
+        return max(4e6, min(usable, _READ_PER_SECOND * self.budget.seconds))
+
+    def _context(self, usual: int) -> int:
+        """The most tokens that an example may have."""
+        return self.settings.model.context or min(usual, self._base_context(usual))
+
+    def _base_context(self, otherwise: int) -> int:
+        return self.base.config.context if self.base else otherwise
+
+    def _pairs(self) -> Prepared:
+        context = self.settings.model.context or self._base_context(LONGEST_SENTENCE)
         pairs, held_out = self._split_pairs()
         sentences = [sentence for pair in pairs["train"] for sentence in pair]
         tokenizer = self._tokenizer(sentences, sum(map(len, sentences)))
-        kept = {
-            s: self._write_pairs(s, tokenizer, pairs[s], context or LONGEST_SENTENCE)
-            for s in SPLITS
-        }
+        kept = {s: self._write_pairs(s, tokenizer, pairs[s], context) for s in SPLITS}
         tokens = {split: read_tokens(self.folder, split) for split in SPLITS}
         sizes = {split: sum(len(target.encode()) for _, target in kept[split]) for split in SPLITS}
         summary = DataSummary(
@@ -89,43 +310,13 @@ class Preparation:
             held_out=held_out,
             train_pairs=len(kept["train"]),
             valid_pairs=len(kept["valid"]),
+            format="pairs",
+            documents=len(kept["train"]),
         )
         ends = np.flatnonzero(np.concatenate(list(tokens.values())) == tokenizer.specials.eos)
         longest = int(np.diff(ends, prepend=-1).max())
-        material = DataSize("pairs", tokenizer.vocab_size, summary.train_tokens, longest)
-        return tokenizer, material, self._signed(summary, [])
-
-    def _split_text(self, corpus: Corpus) -> tuple[dict[Split, Texts], int]:
-        """Both parts, and the characters in the training part."""
-        total = sum(len(chunk.text) for chunk in corpus.chunks())
-        valid: Texts
-        if self.settings.data.valid is not None:
-            size, end = CHUNK_SIZE, total
-            valid = Corpus([self.settings.data.valid], self.settings.reading, self.notify).chunks
-        else:
-            held = min(MOST_HELD_OUT, total // (10 if total < 200_000 else 20))
-            size, end = min(CHUNK_SIZE, max(16, held // 16)), total - held
-            kept = [chunk for start, chunk in _numbered(corpus.chunks(size)) if start >= end]
-            valid = lambda: kept  # noqa: E731
-        share = min(1.0, self._most_characters() / max(1, end))
-        if share < 1:
-            self.notify(f"There is time to read only part of the text: a random {share:.1%} of it.")
-
-        def train() -> Iterator[Chunk]:
-            draw = random.Random(0).random
-            chunks = _numbered(corpus.chunks(size))
-            return (
-                chunk for start, chunk in chunks if start < end and (draw() < share or not start)
-            )
-
-        return {"train": train, "valid": valid}, round(end * share)
-
-    def _most_characters(self) -> float:
-        if self.budget.seconds is None:
-            return float("inf")
-        return max(
-            4e6, min(8 * self.budget.small_model_tokens(), _READ_PER_SECOND * self.budget.seconds)
-        )
+        size = DataSize("pairs", tokenizer.vocab_size, summary.train_tokens, longest, "pairs")
+        return Prepared(tokenizer, size, summary)
 
     def _split_pairs(self) -> tuple[dict[Split, list[Pair]], bool]:
         data = self.settings.data
@@ -133,13 +324,14 @@ class Preparation:
         if valid := self._read_pairs(data.valid, data.valid_source, data.valid_target):
             return {"train": train, "valid": valid}, False
         # By source, so that no validation sentence is also trained on.
-        sources = list(dict.fromkeys(source for source, _ in train))
-        if len(sources) < 2:
+        if len({source for source, _ in train}) < 2:
             raise TfmError("There is only 1 source, and validation needs another. Give more pairs.")
-        count = max(1, min(MOST_HELD_OUT_PAIRS, len(sources) // 20))
-        held = set(random.Random(0).sample(sources, count))
-        valid = [pair for pair in train if pair[0] in held]
-        return {"train": [pair for pair in train if pair[0] not in held], "valid": valid}, True
+        wanted = max(1, min(MOST_HELD_OUT_PAIRS, len(train) // 20))
+        held_out = self._hold_out(((source, 1) for source, _ in train), wanted, "sources")
+        pairs: dict[Split, list[Pair]] = {"train": [], "valid": []}
+        for number, pair in enumerate(train):
+            pairs["valid" if held_out.holds(number, pair[0]) else "train"].append(pair)
+        return pairs, True
 
     def _read_pairs(
         self, table: Path | None, source: Path | None, target: Path | None
@@ -175,25 +367,16 @@ class Preparation:
             self.notify(f"{problem}, and were dropped. {remedy} to keep them.")
         return kept
 
-    def _tokenizer(self, texts: Iterable[str], size: int) -> Tokenizer:
+    def _tokenizer(self, texts: Iterable[str], size: int = 0, wanted: int = 0) -> Tokenizer:
         if self.tokenizer is not None:
             return self.tokenizer
         asked = self.settings.model.vocab_size
         specials = (END_OF_TEXT, MASK) if self.task == "masked" else (END_OF_TEXT,)
-        wanted = asked or choose_vocab_size(size, self.budget)
+        wanted = asked or wanted or choose_vocab_size(size, self.budget)
         tokenizer = train_bpe(texts, wanted, specials=specials, notify=self.notify)
         if asked and tokenizer.vocab_size < asked:
             self.notify(f"The text gives only {tokenizer.vocab_size:,} tokens, not {asked:,}.")
         return tokenizer
-
-    def _signed(self, summary: DataSummary, files: Sequence[Path]) -> DataSummary:
-        named = [path for path in vars(self.settings.data).values() if isinstance(path, Path)]
-        sources = {
-            str(path.resolve()): source_checksum(path, self.folder.parent)
-            for path in [*files, *named]
-            if path.is_file() or path.is_dir()  # a pipe can be read only once
-        }
-        return dataclasses.replace(summary, sources=sources, checksum=tokens_checksum(self.folder))
 
 
 def write_text(folder: Path, split: Split, tokenizer: Tokenizer, chunks: Iterable[Chunk]) -> int:
@@ -214,9 +397,5 @@ def write_text(folder: Path, split: Split, tokenizer: Tokenizer, chunks: Iterabl
     return size
 
 
-def _numbered(chunks: Iterable[Chunk]) -> Iterator[tuple[int, Chunk]]:
-    """Each chunk with the number of characters before it."""
-    start = 0
-    for chunk in chunks:
-        yield start, chunk
-        start += len(chunk.text)
+def first_question(conversation: Conversation) -> str:
+    return next((m["content"] for m in conversation.messages if m["role"] == "user"), "")

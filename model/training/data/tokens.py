@@ -2,11 +2,13 @@
 
 A file is a 16-byte header, then the ids as little-endian unsigned integers. Text begins with the
 end-of-text token, which also parts documents; pairs are source, end, target, end, and so on.
+Conversations and list items stand end to end, with a mask file of the same form (examples.py).
 """
 
+import contextlib
 import hashlib
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -17,26 +19,36 @@ from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import atomic_path
 
 Split = Literal["train", "valid"]
+Kind = Literal["tokens", "mask"]
 SPLITS: tuple[Split, ...] = ("train", "valid")
 
 _MAGIC = b"tfm-ids\0"
 _HEADER = struct.Struct("<8sII")  # magic, format version, bytes in each id
 
 
-def tokens_name(split: Split) -> str:
-    return f"{layout.DATA}/{split}.tokens"
+def tokens_name(split: Split, kind: Kind = "tokens") -> str:
+    return f"{layout.DATA}/{split}.{kind}"
+
+
+@contextlib.contextmanager
+def token_writer(
+    folder: Path, split: Split, vocab_size: int, kind: Kind = "tokens"
+) -> Iterator[Callable[[np.ndarray], object]]:
+    """Yields a function that appends an array of ids."""
+    size = 2 if vocab_size <= 2**16 else 4
+    with atomic_path(folder / tokens_name(split, kind)) as temporary, temporary.open("wb") as file:
+        file.write(_HEADER.pack(_MAGIC, layout.VERSION, size))
+        yield lambda ids: file.write(ids.astype(f"<u{size}").tobytes())
 
 
 def write_tokens(folder: Path, split: Split, arrays: Iterable[np.ndarray], vocab_size: int) -> None:
-    size = 2 if vocab_size <= 2**16 else 4
-    with atomic_path(folder / tokens_name(split)) as temporary, temporary.open("wb") as file:
-        file.write(_HEADER.pack(_MAGIC, layout.VERSION, size))
+    with token_writer(folder, split, vocab_size) as write:
         for ids in arrays:
-            file.write(ids.astype(f"<u{size}").tobytes())
+            write(ids)
 
 
-def read_tokens(folder: Path, split: Split) -> np.ndarray:
-    path = layout.member(folder, tokens_name(split))
+def read_tokens(folder: Path, split: Split, kind: Kind = "tokens") -> np.ndarray:
+    path = layout.member(folder, tokens_name(split, kind))
     if not path.is_file():
         raise TfmError(f"{path} is missing, so the run has no copy of its text. Restore it.")
     with path.open("rb") as file:
@@ -61,7 +73,9 @@ def source_checksum(path: Path, run: Path) -> str:
 
 
 def tokens_checksum(folder: Path) -> str:
-    return "".join(_digest([folder / tokens_name(split)]) for split in SPLITS)
+    """Of the token files, and of the mask files if there are any."""
+    names = ((tokens_name(split), tokens_name(split, "mask")) for split in SPLITS)
+    return "".join(_digest(folder / name for name in pair) for pair in names)
 
 
 def _digest(paths: Iterable[Path]) -> str:

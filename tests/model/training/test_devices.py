@@ -46,9 +46,9 @@ def test_a_step_mixes_no_devices_and_never_waits_for_one(monkeypatch, architectu
 
     A CPU build of torch cannot index or differentiate fake CUDA tensors, so these are on "meta".
     """
-    monkeypatch.setattr(torch, "autocast", lambda *how: contextlib.nullcontext())
     network, batch = tiny_network(architecture=architecture, dropout=0.1), example(architecture, 9)
     trainer = make_trainer(network.to("meta"), "meta", "bf16")
+    monkeypatch.setattr(torch, "autocast", lambda *how: contextlib.nullcontext())
     with FakeTensorMode(allow_non_fake_inputs=True):
         assert trainer.step(Repeated(batch), 1, 0.0)[0].device.type == "meta"
         with pytest.raises(RuntimeError, match=r"same device|different devices"):

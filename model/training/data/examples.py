@@ -1,0 +1,230 @@
+"""Conversations and list items: examples that each get a row of a batch to themselves.
+
+A row of its own is what keeps one example from attending to another. Beside its ids, an example
+has a loss mask, which is true at the tokens that the model is to learn to write.
+"""
+
+import bisect
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tfm.model.inference.chat import ChatTemplate
+from tfm.model.training.data.batches import IGNORED, Batch, spread
+from tfm.model.training.data.tokens import SPLITS, Split, read_tokens, token_writer
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.notices import Notify, ignore
+from tfm.tokenizer.readers.conversations import Conversation
+from tfm.tokenizer.tokenizer import Tokenizer
+
+Row = tuple[Sequence[int], Sequence[bool]]  # an example's ids and its loss mask
+
+# What a run's mask file says of each token. An example's first token is never scored.
+UNSCORED, SCORED, FIRST = 0, 1, 2
+_AT_ONCE = 10_000  # examples; enough to keep the tokenizer's threads busy
+
+
+class Examples:
+    """`tokens` is all the examples end to end, and `marks` says what each token is.
+
+    Examples of similar length share a batch, to spare padding. With `mix_lengths` only the very
+    long ones do: a batch of names that all end at the fifth letter would teach just that.
+    """
+
+    def __init__(self, tokens: np.ndarray, marks: np.ndarray, mix_lengths: bool = False) -> None:
+        self.tokens, self.marks = tokens, marks
+        self.starts = np.flatnonzero(marks == FIRST)
+        self.lengths = np.diff(self.starts, append=len(tokens))
+        self.targets = int(np.count_nonzero(marks == SCORED))
+        self._mixed_up_to = min(self.lengths.max(), 3 * self.lengths.mean()) if mix_lengths else 0
+        self._epoch: tuple[tuple[int, int, int], list[np.ndarray]] | None = None
+
+    @classmethod
+    def of(cls, rows: Iterable[Row]) -> "Examples":
+        return cls(*_joined(list(rows)))
+
+    @classmethod
+    def read(cls, folder: Path, split: Split, mix_lengths: bool = False) -> "Examples":
+        tokens, marks = read_tokens(folder, split), read_tokens(folder, split, "mask")
+        if len(tokens) != len(marks) or marks[0] != FIRST:
+            raise TfmError(f"The {split} files in {folder} do not match. Restore them from a copy.")
+        return cls(tokens, marks, mix_lengths)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def row(self, number: int) -> tuple[list[int], list[bool]]:
+        span = slice(self.starts[number], self.starts[number] + self.lengths[number])
+        return self.tokens[span].tolist(), (self.marks[span] == SCORED).tolist()
+
+    def typical_stretches(self, tokenizer: Tokenizer) -> list[tuple[str, bool]]:
+        """An example of middling length, as stretches of text that are each scored or not."""
+        pairs = zip(
+            *self.row(int(self.lengths.argsort(kind="stable")[len(self) // 2])), strict=True
+        )
+        stretches = itertools.groupby(pairs, key=lambda pair: pair[1])
+        return [
+            (tokenizer.decode([id for id, _ in stretch], continues=number > 0), scored)
+            for number, (scored, stretch) in enumerate(stretches)
+        ]
+
+    def scored_bytes(self, tokenizer: Tokenizer) -> int:
+        """The size of the scored text, in which an end token counts as a line break would."""
+        ids, counts = np.unique(self.tokens[self.marks == SCORED], return_counts=True)
+        sizes = (
+            1 if id in tokenizer.special_ids else len(tokenizer.token_bytes(id))
+            for id in ids.tolist()
+        )
+        return max(1, int(np.fromiter(sizes, np.int64) @ counts))
+
+    def batch(self, seed: int, step: int, size: int, window: int, splits: float) -> Batch:
+        # Every epoch has the same lengths in the same order, and so the same number of batches.
+        count = len(self._epoch[1] if self._epoch else self._shuffled(seed, 0, size))
+        epoch, index = divmod(step, count)
+        return self._padded(self._shuffled(seed, epoch, size)[index])
+
+    def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
+        numbers = spread(len(self), limit and len(self) * limit // len(self.tokens))
+        return map(self._padded, _grouped(numbers, self.lengths[numbers], size))
+
+    def _shuffled(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
+        if self._epoch is None or self._epoch[0] != (seed, epoch, size):
+            random = np.random.default_rng([seed, epoch])
+            numbers = random.permutation(len(self))
+            groups = _grouped(numbers, np.maximum(self.lengths[numbers], self._mixed_up_to), size)
+            self._epoch = (seed, epoch, size), [groups[i] for i in random.permutation(len(groups))]
+        return self._epoch[1]
+
+    def _padded(self, numbers: np.ndarray) -> Batch:
+        lengths = self.lengths[numbers, None]
+        columns = np.arange(lengths.max())
+        places = self.starts[numbers, None] + np.minimum(columns, lengths - 1)
+        ids = self.tokens[places].astype(np.int64)
+        targets = np.where((columns < lengths) & (self.marks[places] == SCORED), ids, IGNORED)
+        batch = Batch.of(ids[:, :-1], targets[:, 1:])
+        return dataclasses.replace(batch, unpadded=int(lengths.sum()))
+
+
+def conversation_rows(
+    conversations: Iterable[Conversation],
+    template: ChatTemplate,
+    context: int,
+    notify: Notify = ignore,
+) -> Iterator[Row]:
+    """Each conversation up to the end of the last answer that fits into the context."""
+    total = shortened = skipped = as_written = 0
+    for conversation in conversations:
+        if written := _as_written(conversation, template.tokenizer):
+            (ids, mask), as_written = written, as_written + 1
+        else:
+            try:
+                ids, mask = template.encode(conversation.messages)
+            except TfmError as error:
+                raise TfmError(f"{conversation.where}: {error}") from error
+        ends = [at for at in range(2, len(ids) + 1) if mask[at - 1] and not any(mask[at : at + 1])]
+        if not ends:
+            raise TfmError(
+                f"{conversation.where}: the chat template of {template.name} leaves out the "
+                "answers, so there is nothing to learn. Use another model."
+            )
+        fitting = [end for end in ends if end <= context + 1]  # the last token is only a target
+        total += 1
+        if fitting:
+            shortened += fitting != ends
+            yield ids[: fitting[-1]], mask[: fitting[-1]]
+        else:
+            skipped += 1
+    if as_written:
+        notify(
+            f"{as_written:,} of {total:,} records are laid out for chat already. Their markers are "
+            "read as the model's special tokens."
+        )
+    _count_too_long("conversations", total, shortened, skipped, context, notify)
+
+
+def item_rows(
+    items: Iterable[str], tokenizer: Tokenizer, context: int, notify: Notify = ignore
+) -> Iterator[Row]:
+    """Each item of a list, between the start token and the end token, which is scored too."""
+    start, end = tokenizer.specials.bos, tokenizer.specials.eos
+    if end is None:
+        raise TfmError(
+            f"{tokenizer.name} has no token that ends a text, so it cannot end an item of a list. "
+            "Give --input-format text."
+        )
+    total = skipped = 0
+    remaining = iter(items)
+    while group := list(itertools.islice(remaining, _AT_ONCE)):
+        total += len(group)
+        for ids in tokenizer.encode_batch(group):
+            if len(ids) < context:
+                first = end if start is None else start
+                yield [first, *ids, end], [False] + [True] * (len(ids) + 1)
+            else:
+                skipped += 1
+    _count_too_long("items", total, 0, skipped, context, notify)
+
+
+def write_examples(folder: Path, split: Split, rows: Iterable[Row], vocab_size: int) -> None:
+    remaining = iter(rows)
+    with (
+        token_writer(folder, split, vocab_size) as write_ids,
+        token_writer(folder, split, FIRST + 1, "mask") as write_marks,
+    ):
+        while group := list(itertools.islice(remaining, _AT_ONCE)):
+            ids, marks = _joined(group)
+            write_ids(ids)
+            write_marks(marks)
+
+
+def stored_items(folder: Path, tokenizer: Tokenizer) -> set[str]:
+    """The items of the list that a run was trained and validated on."""
+    lists = (Examples.read(folder, split) for split in SPLITS)
+    return {tokenizer.decode(data.row(n)[0][1:-1]) for data in lists for n in range(len(data))}
+
+
+def _as_written(conversation: Conversation, tokenizer: Tokenizer) -> Row | None:
+    """A record that is templated already, if its markers are this tokenizer's special tokens."""
+    text, markers = conversation.templated, set(conversation.markers)
+    if text is None or not markers <= tokenizer.special_spellings.keys():
+        return None
+    found = tokenizer.locate(text, allow_special=True)
+    answers = conversation.answers
+    return found.ids, [any(a < end <= b for a, b in answers) for _, end in found.offsets]
+
+
+def _count_too_long(
+    noun: str, total: int, shortened: int, skipped: int, context: int, notify: Notify
+) -> None:
+    problem = f"longer than the context of {context:,} tokens"
+    remedy = "Shorten them, or use a larger --context if the model has one."
+    if skipped == total:
+        raise TfmError(f"All {total:,} {noun} are {problem}. {remedy}")
+    if shortened or skipped:
+        fates = [f"{shortened:,} cut after an earlier answer"] * bool(shortened)
+        fates += [f"{skipped:,} skipped"] * bool(skipped)
+        count = f"{shortened + skipped:,} of {total:,} {noun}"
+        notify(f"{count} are {problem}: {', '.join(fates)}. {remedy}")
+
+
+def _joined(rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
+    ids = np.fromiter(itertools.chain.from_iterable(ids for ids, _ in rows), np.int64)
+    marks = np.fromiter(itertools.chain.from_iterable(mask for _, mask in rows), np.uint8)
+    marks[np.cumsum([0, *(len(ids) for ids, _ in rows[:-1])])] = FIRST
+    return ids, marks
+
+
+def _grouped(numbers: np.ndarray, lengths: np.ndarray, size: int) -> list[np.ndarray]:
+    """Groups from short to long, each with as many rows as fit into `size` tokens when padded."""
+    order = np.argsort(lengths, kind="stable")
+    numbers, lengths = numbers[order], lengths[order]
+    groups, first = [], 0
+    while first < len(numbers):
+        counts = range(1, len(numbers) - first + 1)
+        rows = max(1, bisect.bisect(counts, size, key=lambda n: n * lengths[first + n - 1]))
+        groups.append(numbers[first : first + rows])
+        first += rows
+    return groups

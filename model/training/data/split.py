@@ -1,0 +1,126 @@
+"""The validation split: parts from all over the data, with equal parts on the same side.
+
+Each part is hashed, and those with the lowest hashes are held out. That is a random draw which
+needs no seed, and which gives every copy of a part the same fate.
+"""
+
+import hashlib
+import itertools
+from array import array
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tfm.tokenizer.chunks import Chunk, cut
+from tfm.tokenizer.corpus import Corpus
+
+# These two bound the memory, to about 30 MB and 150 MB.
+_MOST_CANDIDATES = 100_000
+_MOST_COUNTED = 16_000_000
+_LONG_LINE = 40  # characters; shorter lines are often equal by chance
+
+Part = tuple[int, str]  # the number of a document, and all or some of its text
+
+
+class HeldOut:
+    """Chooses parts whose sizes add up to about `wanted`. Parts with equal keys go together."""
+
+    def __init__(self, keys_and_sizes: Iterable[tuple[str, int]], wanted: int) -> None:
+        sizes: dict[int, int] = {}  # for each of the lowest hashes, that of all its copies
+        hashes, bar = array("Q"), 2**64
+        self.parts = self.total = 0
+        for key, size in keys_and_sizes:
+            self.parts, self.total, hashed = self.parts + 1, self.total + size, _hash(key)
+            if self.parts <= _MOST_COUNTED:
+                hashes.append(hashed)
+            if hashed < bar:
+                sizes[hashed] = sizes.get(hashed, 0) + size
+            if len(sizes) > 2 * _MOST_CANDIDATES:
+                bar = sorted(sizes)[_MOST_CANDIDATES]
+                sizes = {low: size for low, size in sizes.items() if low < bar}
+        ordered = np.frombuffer(hashes, np.uint64)
+        ordered.sort()
+        self.copies = int((ordered[1:] == ordered[:-1]).sum())
+        self.counted_all = self.parts <= _MOST_COUNTED
+        self._chosen = _lowest(sizes, wanted)
+        self._every = max(2, self.total // max(1, wanted))
+
+    @property
+    def keeps_copies_apart(self) -> bool:
+        """False if the data is so nearly one part repeated that some copies had to be held out."""
+        return bool(self._chosen)
+
+    def holds(self, number: int, key: str) -> bool:
+        """Whether part `number`, counted from 0, is for validation."""
+        return _hash(key) in self._chosen if self._chosen else number % self._every == 1
+
+
+def held_out_size(total: int, most: int) -> int:
+    """5% of the characters, or 10% where so few would give too noisy a figure."""
+    return min(most, total // (10 if total < 200_000 else 20))
+
+
+def text_parts(corpus: Corpus, wanted: int) -> Iterator[Part]:
+    """Short documents whole, and long ones in blocks, for holding out `wanted` characters."""
+    # At least 32 blocks are a fair sample. Longer ones have fewer seams, where context is lost.
+    block = max(16, min(256, wanted // 2), min(8192, wanted // 32))
+    whole = max(block, wanted if corpus.has_documents else wanted // 8)
+    number, begins = 0, True
+    for chunk, following in itertools.pairwise(itertools.chain(corpus.chunks(whole), [None])):
+        assert chunk is not None
+        ends = chunk.ends_document or following is None
+        for text in [chunk.text] if begins and ends else cut([chunk.text], block):
+            yield number, text
+        number, begins = number + ends, ends
+
+
+def as_chunks(parts: Iterable[Part]) -> Iterator[Chunk]:
+    """One side's parts as a text of its own, in which documents still end.
+
+    >>> [chunk.ends_document for chunk in as_chunks([(0, "a"), (0, "b"), (3, "c")])]
+    [False, True, False]
+    """
+    for part, following in itertools.pairwise(itertools.chain(parts, [None])):
+        assert part is not None
+        yield Chunk(part[1], following is not None and following[0] != part[0])
+
+
+class Overlap:
+    """Finds validation lines that are trained on as well, as when a file holds a text twice."""
+
+    def __init__(self, valid: Iterable[Chunk]) -> None:
+        lines = (line for chunk in valid for line in chunk.text.split("\n"))
+        long_lines = (line for line in lines if len(line) >= _LONG_LINE)
+        self._unmet = set(itertools.islice(long_lines, _MOST_CANDIDATES))
+        self._count = len(self._unmet)
+
+    def watching(self, train: Iterable[Chunk]) -> Iterator[Chunk]:
+        for chunk in train:
+            self._unmet.difference_update(chunk.text.split("\n"))
+            yield chunk
+
+    @property
+    def share(self) -> float:
+        return 1 - len(self._unmet) / self._count if self._count else 0.0
+
+
+def _lowest(sizes: dict[int, int], wanted: int) -> set[int]:
+    """The hashes to hold out, or none if no choice would do."""
+    chosen, held = set(), 0
+    for hashed in sorted(sizes):
+        # One much-repeated part must not become the whole validation set.
+        if held < wanted and sizes[hashed] <= max(1, wanted // 2):
+            chosen.add(hashed)
+            held += sizes[hashed]
+    if 2 * held < max(1, wanted):  # there are only a few large parts, so take the smallest
+        large = [hashed for hashed in sizes if hashed not in chosen]
+        if len(large) < 2:
+            return set()
+        chosen.add(min(large, key=sizes.__getitem__))
+    return chosen
+
+
+def _hash(key: str) -> int:
+    """Unlike Python's own hash, it is the same in every process."""
+    digest = hashlib.blake2b(key.strip().encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest)
