@@ -75,7 +75,7 @@ def _baseline(summary: "Summary", record: "Record | None") -> "Baseline | None":
     """What compressors need for the validation text, if the run predicts all of that text."""
     from tfm.model.storage import layout
     from tfm.model.storage.compression import compression_baseline
-    from tfm.model.training.data.tokens import read_tokens
+    from tfm.model.storage.tokens import read_tokens
 
     if record is None or record.recipe.task != "causal":
         return None

@@ -26,6 +26,7 @@ class Progress:
         self._now: Stepped | None = None
         self._validated: Validated | None = None
         self._lines = 0
+        self._waiting: list[str] = []
         self._live = Live(console=self.console, auto_refresh=False, transient=True)
 
     def follow(self, events: Events, summarise: bool = True) -> Finished:
@@ -74,12 +75,16 @@ class Progress:
         self._live.update(view, refresh=True)
 
     def _print_line(self, now: Stepped, event: Event) -> None:
+        """A line for each validation, and one for each tenth of the run that has had none."""
         validated = event if isinstance(event, Validated) else None
-        lines = [views.progress_line(now, validated)]
+        # A validation follows its step's report, so a plain line waits for the next event.
+        lines = [] if validated else self._waiting
+        self._waiting, tenth = [], int(now.progress * _LINES + 0.5)
         if validated:
+            lines = [views.progress_line(now, validated)]
             lines += [f"      {e.prompt} -> {e.output}" for e in validated.examples[:1]]
-        # Halfway between the round percentages, at which validations tend to come.
-        part = int(now.progress * _LINES + 0.5)
-        if validated or (part > self._lines and now.progress < 1):
-            self._lines = part
+        elif tenth > self._lines:
+            self._waiting = [views.progress_line(now, None)]
+        self._lines = tenth
+        if lines:
             self.console.print("\n".join(map(visible, lines)), soft_wrap=True)

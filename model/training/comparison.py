@@ -11,7 +11,7 @@ from typing import Any
 
 from tfm.model.storage import layout
 from tfm.model.storage.summary import Summary
-from tfm.model.training.data.tokens import read_tokens
+from tfm.model.storage.tokens import read_tokens
 from tfm.model.training.recipe import Record
 from tfm.tokenizer.common.errors import TfmError
 

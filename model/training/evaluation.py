@@ -19,9 +19,9 @@ from tfm.model.inference.generate import Generator, Progress, require_task
 from tfm.model.inference.settings import Search
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
+from tfm.model.storage.tokens import read_tokens
 from tfm.model.training.data.batches import IGNORED, Dataset, MaskedText, Text
 from tfm.model.training.data.prepare import write_text
-from tfm.model.training.data.tokens import read_tokens
 from tfm.model.training.events import TranslationScores
 from tfm.model.training.loss import hidden_states, token_losses
 from tfm.tokenizer.common.errors import UsageError

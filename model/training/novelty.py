@@ -7,7 +7,7 @@ import numpy as np
 
 from tfm.model.storage.locate import is_run, locate
 from tfm.model.storage.run import Model
-from tfm.model.training.data.tokens import Split, read_tokens
+from tfm.model.storage.tokens import Split, read_tokens
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.tokenizer import Tokenizer
 

@@ -11,10 +11,10 @@ from tfm.model.storage import layout
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.locate import load_tokenizer
 from tfm.model.storage.run import Model
+from tfm.model.storage.tokens import SPLITS, read_tokens, source_checksum, tokens_checksum
 from tfm.model.training.checkpoint import TrainState, read_state
 from tfm.model.training.clock import Stopwatch
 from tfm.model.training.data.prepare import Preparation
-from tfm.model.training.data.tokens import SPLITS, read_tokens, source_checksum, tokens_checksum
 from tfm.model.training.distributed import ProcessGroup
 from tfm.model.training.execution import matmul_speed, plan_execution, precision_for
 from tfm.model.training.folder import staging
@@ -44,6 +44,8 @@ def create_run(
     """
     origin = settings.run.start_from
     base = load_model(origin, "cpu", notify) if origin else None
+    if base:
+        base.require_language_head("be fine-tuned")
     if base and (settings.model.context or 0) > base.config.context:
         raise UsageError(f"{base.name} has a context of {base.config.context:,}. Lower --context.")
     task = _task(files, settings, base)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tfm.model.config import ModelConfig
 from tfm.model.inference.generate import Generator, fill_blanks, generate, translate
-from tfm.model.inference.settings import Chat, Sampling
+from tfm.model.inference.settings import Framing, Sampling
 from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
 from tfm.model.storage.run import Model
@@ -147,7 +147,7 @@ def _answered_again(folder: Path, model: Model) -> list[Example]:
 def _answers(model: Model, conversations: list[list[Message]]) -> list[str]:
     """Greedy, so that the answers before and after differ by the training alone."""
     sampling = Sampling(max_tokens=_ANSWER_TOKENS, temperature=0)
-    answers = Generator(model, sampling, chat=Chat(chat=True)).run(conversations)
+    answers = Generator(model, sampling, framing=Framing(chat=True)).run(conversations)
     return [answer.text + "…" * (answer.stop_reason == "length") for answer in answers]
 
 

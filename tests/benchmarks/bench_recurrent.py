@@ -13,9 +13,9 @@ from tests.benchmarks.measuring import arguments, row, table, tfm_json
 from tfm.model.config import ModelConfig
 from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
+from tfm.model.storage.tokens import read_tokens
 from tfm.model.storage.weights import build_network
 from tfm.model.training.data.batches import Text
-from tfm.model.training.data.tokens import read_tokens
 from tfm.model.training.execution import torch_set_up
 from tfm.model.training.initialise import initial_weights
 from tfm.model.training.optimizer import make_optimizers, rate_share

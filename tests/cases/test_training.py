@@ -25,9 +25,9 @@ from tests.support.training import (
     write_pairs,
     write_text,
 )
+from tfm.model.storage.tokens import read_tokens, write_tokens
 from tfm.model.training.checkpoint import read_state
 from tfm.model.training.data.pairs import Pairs
-from tfm.model.training.data.tokens import read_tokens, write_tokens
 from tfm.model.training.distributed import ProcessGroup
 
 

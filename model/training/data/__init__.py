@@ -1,1 +1,1 @@
-"""Token files, the validation split and batches."""
+"""From files to batches: preparation, the validation split, and the datasets."""

@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -59,7 +59,8 @@ class Batch:
             }
             if not len(rows):
                 taken["targets"].fill_(IGNORED)
-            pieces.append(Batch(count=int((taken["targets"] != IGNORED).sum()), **taken))
+            count = int((taken["targets"] != IGNORED).sum())
+            pieces.append(self._with(taken, count))
         return pieces
 
     def to(self, device: torch.device) -> "Batch":
@@ -71,7 +72,10 @@ class Batch:
             name: (tensor.pin_memory() if pin else tensor).to(device, non_blocking=pin)
             for name, tensor in self._tensors().items()
         }
-        return Batch(count=self.count, **moved)
+        return self._with(moved, self.count)
+
+    def _with(self, tensors: dict[str, Any], count: int) -> "Batch":
+        return Batch(count=count, **tensors)
 
     def _tensors(self) -> dict[str, Tensor]:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -3,10 +3,10 @@
 import math
 from pathlib import Path
 
+from tfm.model.storage.tokens import Split, read_tokens
 from tfm.model.training.data.batches import Dataset, Text, token_halves
 from tfm.model.training.data.examples import Examples
 from tfm.model.training.data.pairs import Pairs
-from tfm.model.training.data.tokens import Split, read_tokens
 from tfm.model.training.evaluation import SCORED_MASK_SHARE, text_dataset
 from tfm.model.training.recipe import Record
 from tfm.tokenizer.tokenizer import Tokenizer

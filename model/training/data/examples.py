@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from tfm.model.inference.chat import ChatTemplate
+from tfm.model.storage.tokens import Split, read_tokens, token_writer
 from tfm.model.training.data.batches import IGNORED, Batch, spread
-from tfm.model.training.data.tokens import SPLITS, Split, read_tokens, token_writer
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.conversations import Conversation
@@ -178,12 +178,6 @@ def write_examples(folder: Path, split: Split, rows: Iterable[Row], vocab_size: 
             ids, marks = _joined(group)
             write_ids(ids)
             write_marks(marks)
-
-
-def stored_items(folder: Path, tokenizer: Tokenizer) -> set[str]:
-    """The items of the list that a run was trained and validated on."""
-    lists = (Examples.read(folder, split) for split in SPLITS)
-    return {tokenizer.decode(data.row(n)[0][1:-1]) for data in lists for n in range(len(data))}
 
 
 def _as_written(conversation: Conversation, tokenizer: Tokenizer) -> Row | None:

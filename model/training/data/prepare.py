@@ -13,6 +13,14 @@ import numpy as np
 
 from tfm.model.inference.chat import ChatTemplate, simple_template, with_default_system
 from tfm.model.storage.run import Model
+from tfm.model.storage.tokens import (
+    SPLITS,
+    Split,
+    read_tokens,
+    source_checksum,
+    tokens_checksum,
+    write_tokens,
+)
 from tfm.model.training.data.examples import (
     Examples,
     Row,
@@ -21,14 +29,6 @@ from tfm.model.training.data.examples import (
     write_examples,
 )
 from tfm.model.training.data.split import HeldOut, Overlap, as_chunks, held_out_size, text_parts
-from tfm.model.training.data.tokens import (
-    SPLITS,
-    Split,
-    read_tokens,
-    source_checksum,
-    tokens_checksum,
-    write_tokens,
-)
 from tfm.model.training.recipe import DataSummary
 from tfm.model.training.scaling import Budget, DataSize, Format, Task, choose_vocab_size
 from tfm.model.training.settings import Settings
@@ -43,7 +43,7 @@ from tfm.tokenizer.tokenizer import Tokenizer
 
 # More validation data than this would hardly steady the figure.
 MOST_HELD_OUT = 1_000_000  # characters
-MOST_HELD_OUT_PAIRS = 1_000
+MOST_HELD_OUT_EXAMPLES = 1_000  # pairs or list items
 # In tokens, unless --context says otherwise. Attention's cost grows with the square of these.
 LONGEST_SENTENCE = 256
 LONGEST_EXAMPLE = 1024
@@ -102,8 +102,9 @@ class Preparation:
             raise UsageError("--system is for training on conversations. Leave it out.")
         if self.settings.learning.split_tokens and kind != "text":
             raise UsageError("--split-tokens is for running text. Leave it out.")
-        lists = kind == "lines"
-        valid = path and Corpus([path], reading, self.notify, lists="always" if lists else "never")
+        lists, valid = kind == "lines", None
+        if path:
+            valid = Corpus([path], reading, self.notify, lists="always" if lists else "never")
         if kind == "conversations":
             return self._conversations(corpus, valid)
         return self._items(corpus, valid) if lists else self._text(corpus, valid)
@@ -114,7 +115,11 @@ class Preparation:
         # The blocks of a short text are so short that equal ones are not worth a word.
         noun = "documents" if corpus.has_documents else "passages" * (wanted >= 512)
         train, held, size = self._split(
-            lambda: text_parts(corpus, wanted), lambda part: part[1], total, noun, bool(given)
+            lambda: text_parts(corpus, wanted),
+            lambda part: part[1],
+            total,
+            noun,
+            None if given else wanted,
         )
         valid = given.chunks if given else lambda: as_chunks(held)
         tokenizer = self._tokenizer((chunk.text for chunk in as_chunks(train())), size)
@@ -157,7 +162,8 @@ class Preparation:
         count = total = 0
         for item in corpus.documents():
             count, total = count + 1, total + len(item)
-        train, held, size = self._split(corpus.documents, str, total, "items", bool(given))
+        wanted = None if given else held_out_size(total, MOST_HELD_OUT_EXAMPLES * total // count)
+        train, held, size = self._split(corpus.documents, str, total, "items", wanted)
         if total <= _SPELLED_ITEM * count and not self.settings.model.vocab_size:
             # New words are spelled letter by letter, so tokens are single characters: BPE gets
             # each on its own, and can only join its bytes. Rare ones stay bytes.
@@ -183,7 +189,7 @@ class Preparation:
             lambda conversation: conversation.text,
             total,
             "opening questions",
-            bool(given),
+            None if given else held_out_size(total, MOST_HELD_OUT // _TEMPLATING_COST),
             key=first_question,
             cost=_TEMPLATING_COST,
         )
@@ -231,18 +237,19 @@ class Preparation:
         text: Callable[[T], str],
         total: int,
         noun: str,
-        valid_is_given: bool,
+        wanted: int | None,
         key: Callable[[T], str] | None = None,
         cost: int = 1,
     ) -> tuple[Callable[[], Iterator[T]], list[T], int]:
         """A reader of the training parts, the held-out parts, and the characters to train on.
 
+        `wanted` is the characters to hold out, or None if the user gave validation data.
         Parts with an equal `key`, which is their `text` unless it is given, stay on one side.
         """
         key_of, held_out, valid = key or text, None, []
-        if not valid_is_given:
+        if wanted is not None:
             sizes = ((key_of(part), len(text(part))) for part in parts())
-            held_out = self._hold_out(sizes, held_out_size(total, MOST_HELD_OUT // cost), noun)
+            held_out = self._hold_out(sizes, wanted, noun)
             valid = [part for n, part in enumerate(parts()) if held_out.holds(n, key_of(part))]
         rest = total - sum(len(text(part)) for part in valid)
         share = min(1.0, self._most_characters() / cost / max(1, rest))
@@ -252,8 +259,8 @@ class Preparation:
         def train() -> Iterator[T]:
             draw, first = random.Random(0).random, True
             for number, part in enumerate(parts()):
-                wanted = draw() < share or first
-                if wanted and not (held_out and held_out.holds(number, key_of(part))):
+                drawn = draw() < share or first
+                if drawn and not (held_out and held_out.holds(number, key_of(part))):
                     first = False
                     yield part
 
@@ -326,7 +333,7 @@ class Preparation:
         # By source, so that no validation sentence is also trained on.
         if len({source for source, _ in train}) < 2:
             raise TfmError("There is only 1 source, and validation needs another. Give more pairs.")
-        wanted = max(1, min(MOST_HELD_OUT_PAIRS, len(train) // 20))
+        wanted = max(1, min(MOST_HELD_OUT_EXAMPLES, len(train) // 20))
         held_out = self._hold_out(((source, 1) for source, _ in train), wanted, "sources")
         pairs: dict[Split, list[Pair]] = {"train": [], "valid": []}
         for number, pair in enumerate(train):
