@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tfm.model.inference.blanks import Filled
-from tfm.model.inference.completion import Completion
+from tfm.model.inference.completion import NOTHING, Completion
 from tfm.model.inference.generate import Generator, Input, fill_blanks
 from tfm.model.inference.labels import Classified, Tagged
 from tfm.model.inference.machine import quantized, running_on
@@ -124,7 +124,8 @@ def generate_many(
     sampling, search, framing, batch, machine = groups
     with running_on(machine):
         generator = Generator(model, sampling, search, framing, notify)
-        return list(generator.run(list(prompts), batch.batch_size))
+        results = list(generator.run(list(prompts), batch.batch_size))
+    return [found for found in results if found is not NOTHING or not sampling.new_only]
 
 
 def attention(

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 EXAMPLES = options.examples(
     "tfm evaluate book another-book.txt",
     "tfm evaluate openai-community/gpt2 poem.txt --surprise",
+    "tfm evaluate tuned more-chats.jsonl",
     "tfm evaluate translator --source test.en --target test.de --json",
 )
 
@@ -74,7 +75,7 @@ def command(
     reading: ReadSettings,
     machine: Machine,
 ) -> None:
-    """Score a model: bits per byte on a text, or BLEU and chrF on pairs."""
+    """Score a model: its loss on text, conversations or a list, or BLEU and chrF on pairs."""
     device = device_for(device, quantize)
     if sum(map(bool, (files, on_pairs.source, on_pairs.pairs))) != 1:
         raise UsageError("Give one thing to score on: FILE, --source with --target, or --pairs.")
@@ -86,14 +87,15 @@ def command(
         )
 
     from tfm.model.storage.summary import summarise
-    from tfm.tokenizer.corpus import Corpus
+    from tfm.model.training.data.as_trained import read_as_trained
     from tfm.tokenizer.readers.pairs import read_aligned, read_pair_table
 
-    architecture = summarise(model, note).config.architecture
+    summary = summarise(model, note)
+    architecture = summary.config.architecture
     if (architecture == "encoder-decoder") == bool(files):
         wanted = "--pairs, or --source and --target" if files else "a FILE of text"
         raise UsageError(f"{model} is a model of the {architecture} kind. Score it on {wanted}.")
-    corpus = Corpus(files, reading, note) if files else None
+    corpus = read_as_trained(files, reading, summary.training, note) if files else None
     pairs = read_pair_table(on_pairs.pairs, reading, note) if on_pairs.pairs else []
     if on_pairs.source and on_pairs.target:
         pairs = read_aligned(on_pairs.source, on_pairs.target, reading, note)

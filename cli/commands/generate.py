@@ -97,7 +97,7 @@ def command(
     suggest_line_break(prompt or "", warn)
     with running_on(machine):
         loaded = quantized(loaded, quantize, warn)
-        generator = Generator(loaded, sampling, search, framing, warn)
+        generator = Generator(loaded, sampling, search, framing, warn, note)
         printer = Printer(generator, json=output.json, echo=output.echo, copied=output.copied)
         if generator.task != "continue":
             printer.print_all(_lines(generator, texts, input, reading), batch.batch_size)

@@ -11,12 +11,17 @@ from tfm.cli.views import theme
 from tfm.cli.views.facts import Facts, plural
 from tfm.cli.views.ramps import DARK, Scale, colours, filled
 from tfm.cli.views.safe import visible
+from tfm.model.inference.decoding import end_ids
 from tfm.model.training.evaluation import NOTABLE_UNKNOWN_SHARE, Surprise, TextScores
 from tfm.model.training.events import TranslationScores
 from tfm.tokenizer.stream import TextStream
 from tfm.tokenizer.tokenizer import Tokenizer
 
 _SCALE = Scale(top=12.0)  # bits
+_WHICH_TOKENS = {
+    "answers": ": only the assistant's answers, each with its end token",
+    "items": ", with an end token for each item",
+}
 
 
 def text_scores(scores: TextScores, tokenizer: Tokenizer) -> list[RenderableType]:
@@ -25,6 +30,7 @@ def text_scores(scores: TextScores, tokenizer: Tokenizer) -> list[RenderableType
     compared = (
         "estimated from blanks, so unlike a decoder's" if masked else "fair between tokenizers"
     )
+    which = _WHICH_TOKENS.get(scores.scored, "")
     rows = [
         (
             "Bits per byte",
@@ -39,7 +45,7 @@ def text_scores(scores: TextScores, tokenizer: Tokenizer) -> list[RenderableType
                 "",
             ),
         ),
-        ("Text", Text(f"{plural(scores.tokens, 'token')}, {plural(scores.bytes, 'byte')}")),
+        ("Text", Text(f"{plural(scores.tokens, 'token')}, {plural(scores.bytes, 'byte')}{which}")),
     ]
     if scores.unknown_share >= NOTABLE_UNKNOWN_SHARE:
         remark = "of the characters, which flatters the figures above"
@@ -85,11 +91,11 @@ def surprise(tokens: Surprise, tokenizer: Tokenizer) -> RenderableType:
 
 def _whole_characters(tokens: Surprise, tokenizer: Tokenizer) -> Iterator[tuple[str, float]]:
     """A character that is split over tokens appears once, with the bits of them all."""
-    stream, total = TextStream(tokenizer), 0.0
+    stream, total, ends = TextStream(tokenizer), 0.0, end_ids(tokenizer)
     for id, bits in zip(tokens.ids, tokens.bits, strict=True):
         total += bits
         if piece := stream.push(id):
-            yield piece, total
+            yield piece + "\n" * (id in ends), total
             total = 0.0
 
 

@@ -19,8 +19,8 @@ from tfm.model.inference.completion import NOTHING, Completion
 from tfm.model.inference.encoder_input import split_at_blanks
 from tfm.model.inference.generate import Generator, require_task
 from tfm.model.inference.labels import Classified, Tagged
+from tfm.model.inference.novelty import Copied, longest_copied, training_tokens
 from tfm.model.inference.prompts import learned_a_list
-from tfm.model.training.novelty import Copied, longest_copied, training_tokens
 
 ENDINGS = {
     "eos": "the model ended the text",
@@ -86,7 +86,7 @@ class Printer:
     ) -> None:
         generator, out = self.generator, console()
         screen = Screen(max(out.width, MIN_WIDTH))
-        if found is NOTHING and generator.task == "fill":
+        if found is NOTHING and (generator.task == "fill" or (generator.new_only and alone)):
             return
         if self.json:
             write_json(self._as_json(found) | {"prompt": prompt, "index": index, "sample": sample})
@@ -100,7 +100,7 @@ class Printer:
         elif isinstance(found, Tagged):
             _draw([guesses.tagged_text(prompt, found), *(guesses.tags(screen, found) * alone)])
         else:
-            text = (prompt if self.echo else "") + found.text
+            text = (prompt if self.echo and found is not NOTHING else "") + found.text
             write(LINE_BREAK.sub(lambda end: repr(end[0])[1:-1], text) + "\n")
             self._report_copying(found)
 

@@ -23,6 +23,7 @@ from tfm.model.inference.chat import ChatTemplate, Conversation, Message
 from tfm.model.inference.completion import NOTHING, Completion
 from tfm.model.inference.encoder_input import BLANK, split_at_blanks, suggest_pair
 from tfm.model.inference.labels import classify, tag
+from tfm.model.inference.novelty import NewOnly
 from tfm.model.inference.prompts import Prompt, learned_a_list, opening_of, read_prompt, token_limit
 from tfm.model.inference.sampling import sample
 from tfm.model.inference.settings import (
@@ -101,10 +102,14 @@ class Generator:
         search: Search = _SEARCH,
         framing: Framing = _FRAMING,
         notify: Notify = ignore,
+        inform: Notify | None = None,
     ) -> None:
+        """`notify` is told what went otherwise than asked, and `inform`, if given, all else."""
         self.task = task_of(model)
         if framing.chat:
             require_task(model, "continue", "chat")
+        if framing.chat and sampling.new_only:
+            raise UsageError("--new-only is for lists, not for answers. Leave it out, or --chat.")
         if framing.pair is not None and self.task not in ("fill", "classify"):
             raise UsageError(
                 f"{model.name} can {TASKS[self.task]}, which takes no pair. Leave out --pair."
@@ -113,11 +118,14 @@ class Generator:
         self.system, self.pair = framing.system, framing.pair
         self.sampling = sampling.for_chat() if framing.chat else sampling
         self.search = choose_search(self.task, sampling, search)
-        self.notify = notify
+        self.notify, self.inform = notify, inform or notify
+        if sampling.new_only:
+            require_task(model, "continue", "draw --new-only items")
+        self.new_only = NewOnly(model) if sampling.new_only else None
         self._point_out_unused(model, sampling, search)
         new_tokens = token_limit(model, self.sampling) if self.writes else 0
         self.model = dataclasses.replace(
-            model, network=with_kernels(model.network, notify, new_tokens)
+            model, network=with_kernels(model.network, self.inform, new_tokens)
         )
 
     @property
@@ -134,6 +142,8 @@ class Generator:
         """Each prompt's samples, in order. A prompt gets what it would get alone."""
         if self.task == "translate":
             yield from self._translate(prompts, batch_size, progress)
+        elif self.new_only:
+            yield from self._continue_anew(self.new_only, prompts, batch_size, progress)
         elif self.task == "continue":
             yield from self._continue(prompts, batch_size, progress)
         else:
@@ -141,7 +151,7 @@ class Generator:
 
     def stream(self, prompt: Input) -> Iterator[str | Completion]:
         """For each of a prompt's texts in turn: its pieces as they come, then its Completion."""
-        if self.task == "continue" and self.search is None:
+        if self.task == "continue" and not (self.search or self.new_only):
             for start in self._samples_of(self._read(prompt)):
                 yield from (event for _, event in sample(self.model, [start], self.sampling))
             return
@@ -160,10 +170,28 @@ class Generator:
         self, prompts: Sequence[Input], batch_size: int | None, progress: Progress
     ) -> Iterator[Completion]:
         starts = (start for prompt in prompts for start in self._samples_of(self._read(prompt)))
-        size = max(1, (batch_size or DEFAULT_BATCH_SIZE) // self._beam)
+        for completion in self._in_batches(starts, batch_size):
+            yield completion
+            progress(1)
+
+    def _continue_anew(
+        self, new: NewOnly, prompts: Sequence[Input], batch_size: int | None, progress: Progress
+    ) -> Iterator[Completion]:
+        """Samples that were not found are NOTHING, so that the results stay in step."""
+        wanted = self.sampling.samples
+        for prompt in prompts:
+            start = self._read(prompt)
+            starts = (dataclasses.replace(start, sample=n) for n in itertools.count())
+            draws = self._in_batches(starts, batch_size)
+            text = prompt if isinstance(prompt, str) else self.model.tokenizer.decode(start.ids)
+            kept = new.keep(text, draws, wanted, self.inform, self.notify)
+            yield from kept + [NOTHING] * (wanted - len(kept))
+            progress(wanted)
+
+    def _in_batches(self, starts: Iterator[Prompt], size: int | None) -> Iterator[Completion]:
+        size = max(1, (size or DEFAULT_BATCH_SIZE) // self._beam)
         while batch := list(itertools.islice(starts, size)):
             yield from self._complete(batch)
-            progress(len(batch))
 
     def _translate(
         self, prompts: Sequence[Input], batch_size: int | None, progress: Progress

@@ -6,7 +6,7 @@ import math
 import tempfile
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -15,12 +15,14 @@ import numpy as np
 import tokenizers
 import torch
 
+from tfm.model.inference.chat import ChatTemplate, simple_template
 from tfm.model.inference.generate import Generator, Progress, require_task
 from tfm.model.inference.settings import Search
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import read_tokens
-from tfm.model.training.data.batches import IGNORED, Dataset, MaskedText, Text
+from tfm.model.training.data.batches import IGNORED, Batch, MaskedText, Text
+from tfm.model.training.data.examples import Examples, conversation_rows, item_rows
 from tfm.model.training.data.prepare import write_text
 from tfm.model.training.events import TranslationScores
 from tfm.model.training.loss import hidden_states, token_losses
@@ -35,7 +37,8 @@ MOST_SURPRISES = 20_000  # tokens; more than anyone reads
 NOTABLE_UNKNOWN_SHARE = 0.001  # less moves bits per byte only in its third digit
 _BATCH_TOKENS = 2048  # larger batches are no faster on a CPU
 
-Scored = Literal["tokens", "hidden tokens"]
+Scored = Literal["tokens", "hidden tokens", "answers", "items"]
+_SCORED_IN: dict[str, Scored] = {"text": "tokens", "lines": "items", "conversations": "answers"}
 
 
 @dataclass
@@ -48,7 +51,10 @@ class Surprise:
 
 @dataclass(frozen=True)
 class TextScores:
-    """For an encoder, `loss` is that of the hidden tokens, and stands for all the tokens."""
+    """For an encoder, `loss` is that of the hidden tokens, and stands for all the tokens.
+
+    Of conversations only the answers count, and each answer or list item has its end token.
+    """
 
     loss: float  # nats a token
     tokens: int
@@ -90,7 +96,7 @@ def score_text(
     progress: Callable[[int, int | None], None] = lambda done, total: None,
     notify: Notify = ignore,
 ) -> TextScores:
-    """Score every token once, in windows that do not overlap."""
+    """Score running text in windows that do not overlap, and each conversation or item alone."""
     model.require_language_head("be scored on text")
     masked, tokenizer = model.config.architecture == "encoder", model.tokenizer
     if (context or 0) > model.config.context:
@@ -99,29 +105,52 @@ def score_text(
         raise UsageError(
             f"--surprise needs a decoder, and {model.name} is an encoder. Leave it out."
         )
+    context = context or model.config.context
     unknown = _report_unknown(model, (chunk.text for chunk in corpus.chunks()), "text", notify)
+    scored: Scored = "hidden tokens" if masked else _SCORED_IN[corpus.kind]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        size = write_text(Path(scratch), "valid", tokenizer, corpus.chunks())
-        tokens = read_tokens(Path(scratch), "valid")
-        if (count := len(tokens) - 1) < 1:
-            raise UsageError("The text has no tokens to score. Give a file with words in it.")
-        share = SCORED_MASK_SHARE if masked else None
-        data = text_dataset(tokens, context or model.config.context, tokenizer, share)
+        if scored in ("answers", "items"):
+            examples = _examples(model, corpus, context, notify)
+            count, size = examples.targets, examples.scored_bytes(tokenizer)
+            batches = _one_by_one(examples) if surprise else examples.in_order(_BATCH_TOKENS)
+        else:
+            size = write_text(Path(scratch), "valid", tokenizer, corpus.chunks())
+            tokens = read_tokens(Path(scratch), "valid")
+            if (count := len(tokens) - 1) < 1:
+                raise UsageError("The text has no tokens to score. Give a file with words in it.")
+            data = text_dataset(tokens, context, tokenizer, SCORED_MASK_SHARE if masked else None)
+            batches = data.in_order(_BATCH_TOKENS)
         total = None if masked else count
-        loss, first = _mean_loss(model, data, lambda done: progress(done, total), notify)
+        loss, first = _mean_loss(model, batches, lambda done: progress(done, total), notify)
     if surprise and count > MOST_SURPRISES:
         notify(f"Only the first {MOST_SURPRISES:,} of {count:,} tokens are shown; all are scored.")
-    scored: Scored = "hidden tokens" if masked else "tokens"
     return TextScores(loss, count, size, scored, unknown, first if surprise else None)
+
+
+def _examples(model: Model, corpus: Corpus, context: int, notify: Notify) -> Examples:
+    """The same rows, with the same loss mask, that training would make."""
+    if corpus.kind == "lines":
+        return Examples.of(item_rows(corpus.documents(), model.tokenizer, context, notify))
+    if not model.chat_template:
+        notify(f"{model.name} has no chat template, so the simple one of tfm train is used.")
+    source = model.chat_template or simple_template(model.tokenizer)
+    template = ChatTemplate(source, model.tokenizer, model.name)
+    return Examples.of(conversation_rows(corpus.conversations(), template, context, notify))
+
+
+def _one_by_one(examples: Examples) -> Iterator[Batch]:
+    """In the order of the file, where `in_order` would sort them by length."""
+    for number in range(len(examples)):
+        yield from Examples.of([examples.row(number)]).in_order(_BATCH_TOKENS)
 
 
 @torch.inference_mode()
 def _mean_loss(
-    model: Model, data: Dataset, progress: Callable[[int], None], notify: Notify
+    model: Model, batches: Iterable[Batch], progress: Callable[[int], None], notify: Notify
 ) -> tuple[float, Surprise]:
     network = with_kernels(model.network, notify)
     total, count, first = 0.0, 0, Surprise()
-    for batch in data.in_order(_BATCH_TOKENS):
+    for batch in batches:
         batch = batch.to(network.device)
         scored = batch.targets.flatten() != IGNORED
         targets = batch.targets.flatten()[scored]

@@ -1,13 +1,16 @@
 """`tfm evaluate` gives figures that mean what they say."""
 
+import dataclasses
 import json
 
 import pytest
 import sacrebleu
 import tokenizers
+import torch
 
 from tests.support.generating import reciting_model
-from tests.support.models import tiny_network, tiny_tokenizer
+from tests.support.models import tiny_model, tiny_network, tiny_tokenizer
+from tests.support.training import TINY, sentences
 from tfm.model.storage.run import Model, save_model
 from tfm.model.training.evaluation import score_translations, unknown_share
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -84,3 +87,66 @@ def test_unknown_text_does_not_score_well_in_silence(tfm, tmp_path):
     assert "Unknown" in tfm(*command, stdin="a ไทย " * 9).out
     known = tfm(*command, "--json", "--no-kernels", "--threads", 1, stdin="a b " * 9)
     assert (result(known)["unknown_share"], known.err) == (0, "")
+
+
+@torch.no_grad()
+def summed_loss(model, before, scored):
+    ids = torch.tensor([[*before, *scored]])
+    losses = torch.nn.functional.cross_entropy(
+        model.network(ids)[0, :-1], ids[0, 1:], reduction="none"
+    )
+    return losses[-len(scored) :].sum().item()
+
+
+def test_a_conversation_is_scored_on_its_answers_and_their_ends(tfm, tmp_path):
+    model = tiny_model(context=128)
+    save_model(model, tmp_path / "m")
+    talks = [["The dog?", "It bites.", "The man?", "He mows the grass."], ["Hi", "No."]]
+    with (tmp_path / "chats.jsonl").open("w", encoding="utf-8") as file:
+        for talk in talks:
+            turns = zip(["user", "assistant"] * 2, talk, strict=False)
+            messages = [{"role": role, "content": text} for role, text in turns]
+            file.write(json.dumps({"messages": messages}) + "\n")
+    encode, eos, total, scored = model.tokenizer.encode, model.tokenizer.specials.eos, 0.0, []
+    for talk in talks:
+        ids = []
+        for question, answer in zip(talk[::2], talk[1::2], strict=True):
+            ids += encode("\n" * bool(ids) + f"User:\n{question}\nAssistant:\n")
+            total += summed_loss(model, ids, new := [*encode(answer), eos])
+            ids, scored = ids + new, scored + new
+    done = tfm("evaluate", tmp_path / "m", tmp_path / "chats.jsonl", "--json")
+    assert result(done)["tokens"] == len(scored) and "no chat template" in done.err
+    assert result(done)["loss"] == pytest.approx(total / len(scored), abs=1e-4)
+    shown = tfm("evaluate", tmp_path / "m", tmp_path / "chats.jsonl", "--json", "--surprise")
+    assert result(shown)["surprise"]["ids"] == scored
+
+
+@pytest.mark.parametrize("recorded", ["lines", "text", None])
+def test_a_list_is_scored_in_the_format_that_the_run_recorded(tfm, tmp_path, recorded):
+    training = {"data": {"format": recorded} if recorded else {}, "given": {}}
+    model, items = dataclasses.replace(tiny_model(), training=training), ["ada", "bo", "ada"]
+    save_model(model, tmp_path / "m")
+    (tmp_path / "names.txt").write_text("\n".join(items) + "\n")
+    encode, eos = model.tokenizer.encode, model.tokenizer.specials.eos
+    as_items = [[*encode(item), eos] for item in items]
+    as_text = [encode("ada\nbo\nada\n")]
+    for flags, rows in [
+        ((), as_items if recorded == "lines" else as_text),
+        (("--input-format", "lines"), as_items),
+        (("--input-format", "text"), as_text),
+    ]:
+        found = result(tfm("evaluate", tmp_path / "m", tmp_path / "names.txt", "--json", *flags))
+        total = sum(summed_loss(model, [eos], row) for row in rows)
+        assert found["tokens"] == sum(map(len, rows))
+        assert found["loss"] * found["tokens"] == pytest.approx(total, abs=1e-3)
+
+
+def test_a_run_on_one_field_is_scored_on_that_field(tfm, tmp_path):
+    records = [{"prompt": line, "completion": "Yes."} for line in sentences().splitlines()]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    files = (tmp_path / "run", tmp_path / "a.jsonl")
+    assert (
+        tfm("train", files[1], "-o", files[0], "--field", "prompt", "--steps", 2, *TINY).code == 0
+    )
+    expected = result(tfm("evaluate", *files, "--json", "--field", "prompt"))
+    assert result(tfm("evaluate", *files, "--json")) == expected

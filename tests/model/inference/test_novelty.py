@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfm.model.training.novelty import longest_shared_run
+from tfm.model.inference.novelty import longest_shared_run
 
 TOKENS = st.sampled_from([0, 1, 65_535])
 
