@@ -16,16 +16,20 @@ class LayerCache:
 
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Add the new tokens' keys and values, and return those of all tokens so far."""
-        start, end = self.length, self.length + keys.size(2)
+        start, count = self.length, keys.size(2)
         if not self._buffers:
-            self._buffers = [keys.contiguous(), values.contiguous()]
+            self._buffers, self.length = [keys.contiguous(), values.contiguous()], count
         else:
-            if end > self._buffers[0].size(2):
-                self._buffers = [_with_room(buffer, 2 * end) for buffer in self._buffers]
-            for buffer, new in zip(self._buffers, (keys, values), strict=True):
-                buffer[:, :, start:end] = new
-        self.length = end
+            for buffer, new in zip(self.reserve(count), (keys, values), strict=True):
+                buffer[:, :, start : start + count] = new
         return self.read()
+
+    def reserve(self, count: int) -> list[Tensor]:
+        """Count in so many more tokens, and return the buffers that they must be written to."""
+        self.length += count
+        if self.length > self._buffers[0].size(2):  # doubling makes copies rare
+            self._buffers = [_with_room(buffer, 2 * self.length) for buffer in self._buffers]
+        return self._buffers
 
     def select(self, rows: Tensor) -> None:
         """Keep, repeat or reorder the sequences of the batch."""

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import torch
 
 from tfm.model.device import usable_cores
-from tfm.model.inference.int8 import quantize
 from tfm.model.inference.settings import Machine
+from tfm.model.kernels.packing import quantize
 from tfm.model.kernels.switch import no_kernels
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.notices import Notify
@@ -27,4 +27,4 @@ def running_on(machine: Machine) -> Iterator[None]:
 
 def quantized(model: Model, kind: str | None, notify: Notify) -> Model:
     """Apply --quantize to a model that was just loaded. Its float32 weights are given up."""
-    return quantize(model, notify, consume=True) if kind else model
+    return quantize(model, notify, consume=True, bits=int(kind[3:])) if kind else model

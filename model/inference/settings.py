@@ -21,7 +21,7 @@ DEFAULT_BATCH_SIZE = 16
 DEFAULT_GUESSES = 5  # for a blank
 MAX_BEAM = 1_024
 
-Quantization = Literal["int8"]
+Quantization = Literal["int8", "int4"]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,16 @@ from tfm.model.masks import Mask
 
 QUERY_BLOCK = 128  # smaller blocks skip more of the masked future, but make more calls
 STORED_KEYS = 512  # with more keys, storing the attention weights costs more than it saves
-STEPS = ("queries", "keys", "values", "dot_products", "scaled", "masked", "weights")
+STEPS = (
+    "queries",
+    "keys",
+    "values",
+    "dot_products",
+    "scaled",
+    "position_bias",
+    "masked",
+    "weights",
+)
 CPU = torch.device("cpu")
 
 
@@ -29,33 +38,35 @@ def attend_heads(
 ) -> Tensor:
     if hook and any(hook.prefix + step in hook.hooks for step in STEPS):  # which fusing skips
         return MultiHeadAttention.attend_heads(module, queries, keys, values, mask, hook)
+    scale = 1 / math.sqrt(queries.size(-1)) if module.scaled else 1.0
     # In 16 bits, torch's fused CPU attention takes five times as long as plain products.
     if values.is_cpu and values.dtype != torch.float32 and keys.size(2) <= STORED_KEYS:
-        return hook("mixed", in_blocks(queries, keys, values, mask))
-    return hook("mixed", fused(queries, keys, values, mask))
+        return hook("mixed", in_blocks(queries, keys, values, mask, scale))
+    return hook("mixed", fused(queries, keys, values, mask, scale))
 
 
-def fused(queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
+def fused(queries: Tensor, keys: Tensor, values: Tensor, mask: Mask, scale: float) -> Tensor:
     """torch's FlashAttention, which never stores the attention weights."""
     grouped = queries.size(1) != keys.size(1)
     if grouped and not values.is_cpu:  # few of torch's GPU kernels know grouped-query attention
         keys, values, grouped = _repeated(keys, queries), _repeated(values, queries), False
     inputs = (queries.to(values.dtype), keys.to(values.dtype), values)
-    if mask.is_triangle:
-        return F.scaled_dot_product_attention(*inputs, is_causal=True, enable_gqa=grouped)
-    return F.scaled_dot_product_attention(*inputs, attn_mask=mask.allowed, enable_gqa=grouped)
+    if mask.is_triangle and mask.bias is None:
+        return F.scaled_dot_product_attention(
+            *inputs, is_causal=True, scale=scale, enable_gqa=grouped
+        )
+    added = mask.allowed if mask.bias is None else _added_to_scores(mask).to(values.dtype)
+    return F.scaled_dot_product_attention(*inputs, added, scale=scale, enable_gqa=grouped)
 
 
-def in_blocks(queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
+def in_blocks(queries: Tensor, keys: Tensor, values: Tensor, mask: Mask, scale: float) -> Tensor:
     """Plain products for a block of queries at a time, leaving out the keys in its future."""
-    shape, scale = queries.shape, 1 / math.sqrt(queries.size(-1))
+    shape = queries.shape
     # torch compiles a bf16 product for each shape, and padded batches come in many shapes.
     dtype = values.dtype if mask.attention_mask is None else torch.float32
-    bias = torch.zeros(1, 1, mask.queries, mask.keys, dtype=dtype)
-    if mask.allowed is not None:
-        bias = bias.masked_fill(~mask.allowed, -torch.inf)
-    if len(bias) > 1:
-        bias = bias.expand(-1, shape[1], -1, -1)
+    bias = _added_to_scores(mask)
+    if bias.shape[:2] != (1, 1):
+        bias = bias.expand(*shape[:2], -1, -1)
     parts = (bias, queries, _repeated(keys, queries), _repeated(values, queries))
     bias, queries, keys, values = (part.to(dtype).flatten(0, 1) for part in parts)
 
@@ -71,6 +82,12 @@ def in_blocks(queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tens
     return torch.cat(blocks, dim=1).view(shape)
 
 
+def _added_to_scores(mask: Mask) -> Tensor:
+    """The position bias or else 0, and −∞ for a hidden key."""
+    bias = torch.zeros(1, 1, mask.queries, mask.keys) if mask.bias is None else mask.bias
+    return bias if mask.allowed is None else torch.where(mask.allowed, bias, -torch.inf)
+
+
 def _repeated(keys: Tensor, queries: Tensor) -> Tensor:
     group_size = queries.size(1) // keys.size(1)
     return keys if group_size == 1 else keys.repeat_interleave(group_size, dim=1)
@@ -81,6 +98,9 @@ def _trials(module: MultiHeadAttention, config: ModelConfig) -> Iterator[Argumen
         batch = 1 if mask.attention_mask is None else len(mask.attention_mask)
         queries = torch.randn(batch, kv_heads * module.group_size, mask.queries, config.head_width)
         keys, values = torch.randn(2, batch, kv_heads, mask.keys, config.head_width)
+        if config.positions == "relative":
+            mask.bias = torch.randn(1, queries.size(1), mask.queries, mask.keys)
+        size /= 1 if module.scaled else math.sqrt(config.head_width)
         return size * queries, keys, values, mask, NO_HOOKS
 
     # The fused kernel makes its own causal mask, so it would miss an edit to `Mask`.

@@ -98,7 +98,7 @@ def same_results(
         return close(found, expected)
     upstream = torch.randn_like(expected)
     gradients = (
-        torch.autograd.grad(result, inputs, upstream, materialize_grads=True)
+        torch.autograd.grad((result * upstream).sum(), inputs, materialize_grads=True)
         for result in (found, expected)
     )
     return all(close(a.flatten(), b.flatten()) for a, b in zip(*gradients, strict=True))

@@ -29,7 +29,11 @@ SummedLoss = Callable[[Transformer, Tensor, Tensor, float], Tensor]
 def choose_loss(readable: SummedLoss, network: Transformer, notify: Notify) -> SummedLoss:
     """The kernel, if it covers this network's head and agrees with `readable` on it."""
     config = network.config
-    if config.prediction_layer or not is_plain(network.head, Head):
+    if (
+        config.output_head != "language"
+        or config.prediction_layer
+        or not is_plain(network.head, Head)
+    ):
         return readable
     with trial(gradients=True):
         small = readable_copy(network)
@@ -48,6 +52,8 @@ def summed_loss(network: Transformer, hidden: Tensor, targets: Tensor, smoothing
     """Every target must be a token: padding is taken out first."""
     dtype = computing_dtype(hidden)
     table = (network.embedding if network.config.tie_embeddings else network.head).tokens.weight
+    if network.config.output_scale != 1:
+        hidden = hidden * network.config.output_scale
     with torch.autocast("cpu", enabled=False):
         return _CrossEntropy.apply(hidden.to(dtype), table.to(dtype), targets, smoothing)
 

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from tfm.model.config import ModelConfig
 from tfm.model.embeddings import Head
 from tfm.model.kernels.checking import Arguments, Kernel, readable_copy, trial_vectors
+from tfm.model.kernels.packed import PackedMatrix, compiled_product, describe
 
 SMALL = 1 << 16  # weights in a matrix; below this, the choice of product makes no difference
 FEW_ROWS = 64  # up to here, `_by_blocks` measured 1.2 to 2 times as fast as F.linear
@@ -18,7 +19,9 @@ def linear(module: nn.Linear, x: Tensor) -> Tensor:
     return out if module.bias is None else out + module.bias.to(out.dtype)
 
 
-def unembed(module: Head, x: Tensor, table: nn.Embedding | nn.Linear) -> Tensor:
+def unembed(module: Head, x: Tensor, table: nn.Embedding | nn.Linear | PackedMatrix) -> Tensor:
+    if isinstance(table, PackedMatrix):
+        return compiled_product(x, describe(table))
     return multiply(x, table.weight)
 
 

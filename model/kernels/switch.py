@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from tfm.model.embeddings import Embedding
 from tfm.model.kernels.attention import ATTENTION
 from tfm.model.kernels.checking import Installed, Kernel, readable_copy, set_aside
-from tfm.model.kernels.feed_forward import FEED_FORWARD
+from tfm.model.kernels.decode_step import add_decode_step, is_worth_compiling
+from tfm.model.kernels.feed_forward import FEED_FORWARD, FEED_FORWARD_IN_PLACE
 from tfm.model.kernels.matmul import LINEAR, UNEMBED, computing_dtype
 from tfm.model.kernels.norms import LAYER_NORM, RMS_NORM
 from tfm.model.kernels.rope import ROPE
@@ -43,8 +44,10 @@ def with_kernels(network: Transformer, notify: Notify = ignore, new_tokens: int 
     """
     network = readable_copy(network).eval()
     if kernels_enabled():
-        on_cpu = [LINEAR, UNEMBED] if network.device.type == "cpu" else []
+        on_cpu = [FEED_FORWARD_IN_PLACE, LINEAR, UNEMBED] if network.device.type == "cpu" else []
         _install(network, [ATTENTION, ROPE, RMS_NORM, LAYER_NORM, *on_cpu], notify)
+        if on_cpu and is_worth_compiling(network.config, new_tokens):
+            add_decode_step(network, notify)
     return network
 
 

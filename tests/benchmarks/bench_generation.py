@@ -32,9 +32,8 @@ from torch.nn import functional as F
 from tests.benchmarks.measuring import row, table
 from tests.support.pretrained import GPT2, SMOL
 from tfm.model.inference.generate import Generator
-from tfm.model.inference.int8 import quantize
-from tfm.model.inference.packing import pack, packing_pays
 from tfm.model.inference.settings import Sampling
+from tfm.model.kernels.packing import pack, quantize
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.locate import locate
@@ -223,7 +222,7 @@ def compare(name, text, folder, options):
     model, endless = load_without_end(name)
     ids = model.tokenizer.encode(text)
     # As in the command, float32 is packed for one text and left as it is for a batch.
-    exact = tfm_writer(pack(endless) if packing_pays(endless, TOKENS) else endless, endless)
+    exact = tfm_writer(pack(endless), endless)
     small = quantize(endless, print)
     ours = {"tfm int8": Timed(tfm_writer(small, small), ids), "tfm float32": Timed(exact, ids)}
     race(ours | dict(peers(model, ids, folder, options.threads)), options)

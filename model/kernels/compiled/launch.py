@@ -1,0 +1,50 @@
+"""Calls compiled kernels on torch's threads, and says when one has to be compiled first."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numba
+import torch
+from numba.core import event
+from numba.core.registry import cpu_target
+
+from tfm.model.kernels.compiled.simd import has_float16
+from tfm.tokenizer.common.notices import Notify
+
+# OpenMP first, so that numba and torch share one pool of threads. Two pools would fight for cores.
+vars(numba.config)["THREADING_LAYER_PRIORITY"] = ["omp", "tbb", "workqueue"]
+_lock = threading.Lock()  # numba's workqueue, its pool on a Mac, aborts if two threads enter it
+
+
+@contextlib.contextmanager
+def threads() -> Iterator[int]:
+    """Call kernels inside this. It gives the number of threads that they will have."""
+    count = min(torch.get_num_threads(), vars(numba.config)["NUMBA_NUM_THREADS"])
+    with _lock:
+        numba.set_num_threads(count)
+        yield count
+
+
+def reads_float16() -> bool:
+    return has_float16(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
+
+
+def announcing(notify: Notify) -> contextlib.AbstractContextManager[Any]:
+    return event.install_listener("numba:compile", _Announcer(notify))
+
+
+class _Announcer(event.Listener):
+    said = False
+
+    def __init__(self, notify: Notify) -> None:
+        self.say = notify
+
+    def on_start(self, event: Any) -> None:
+        if not _Announcer.said:
+            _Announcer.said = True
+            self.say("Compiling kernels for this processor. That takes some seconds, only once.")
+
+    def on_end(self, event: Any) -> None:
+        pass

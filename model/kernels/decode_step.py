@@ -1,0 +1,183 @@
+"""Decides when one token may go through `compiled/step.py`, in place of `Stack.forward`."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tfm.model.attention import MultiHeadAttention
+from tfm.model.cache import KVCache
+from tfm.model.config import ModelConfig
+from tfm.model.dropout import Dropout
+from tfm.model.embeddings import Head
+from tfm.model.kernels.checking import Installed, is_plain, require, set_aside, trial
+from tfm.model.kernels.formats import INT8
+from tfm.model.kernels.matmul import unembed
+from tfm.model.kernels.packed import PackedLinear, compiled_product, describe
+from tfm.model.layers import Block, BlockInputs, FeedForward
+from tfm.model.norms import LayerNorm, RMSNorm
+from tfm.model.positions import RoPE
+from tfm.model.transformer import Stack, Transformer
+from tfm.tokenizer.common.notices import Notify
+
+# The settings that the step follows, or that act outside the blocks. Any other setting must have
+# its default, so a setting that is added later sends a model to the readable code.
+KNOWN_SETTINGS = {
+    *("vocab_size", "context", "width", "layers", "heads", "kv_heads", "head_width", "ff_width"),
+    *("activation", "gated", "norm", "norm_eps", "parallel_blocks", "qk_norm", "qkv_bias", "bias"),
+    *("positions", "rotary_base", "rotary_scaling", "rotary_share", "dropout"),
+    *("tie_embeddings", "embedding_scale", "embedding_norm", "output_scale"),
+}
+KNOWN_POSITIONS = ("rotary", "learned", "sinusoidal", "none")
+# These must have passed their own checks, which try inputs that one real step would not meet.
+CHECKED = {
+    MultiHeadAttention: "attend_heads",
+    FeedForward: "forward",
+    RMSNorm: "forward",
+    LayerNorm: "forward",
+}
+OTHER_MODULES = (Stack, nn.ModuleList, Block, RoPE, Dropout, nn.Identity, nn.Linear, PackedLinear)
+# Loading the compiled code takes half a second, and it saves about a millisecond a layer and token.
+WORTHWHILE_LAYER_STEPS = 384
+TRIAL_TOKENS = 5
+
+
+def is_worth_compiling(config: ModelConfig, new_tokens: int) -> bool:
+    return config.architecture == "decoder" and new_tokens * config.layers >= WORTHWHILE_LAYER_STEPS
+
+
+def add_decode_step(network: Transformer, notify: Notify) -> None:
+    """Put the step in, if it knows every part of the decoder and gives the same result."""
+    if not _knows(network):
+        return
+    from tfm.model.kernels.compiled.launch import announcing
+
+    with trial(gradients=False), announcing(notify):
+        step = DecodeStep(network)
+        require(_agrees(step, network))
+        if isinstance(vars(network.head).get("unembed"), Installed):
+            compiled_product(torch.zeros(network.config.width), tuple(step.matrices[0, 0]))
+            vars(network.head)["unembed"] = Installed(_unembed_row, network.head)
+        vars(network.decoder)["forward"] = Installed(step, network.decoder)
+        return
+    notify(set_aside("decode step", "`Block` in model/layers.py and the modules in it"))
+
+
+class DecodeStep:
+    """Holds the addresses of a decoder's weights, so it is valid only while they stay in place."""
+
+    def __init__(self, network: Transformer) -> None:
+        from tfm.model.kernels.compiled import launch, step
+
+        config = network.config
+        self.launch, self.decode = launch, step.decode
+        self.layout = step.Layout(
+            *(config.heads, config.kv_heads, config.head_width, config.ff_width),
+            step.ACTIVATIONS.index(config.activation),
+            *(config.gated, config.parallel_blocks, float(config.norm_eps)),
+        )
+        matrices, norms = [], []
+        for block in network.decoder.blocks:
+            parts = {name.rpartition(".")[2]: part for name, part in block.named_modules()}
+            matrices.append([_matrix(parts.get(name)) for name in step.MATRICES])
+            norms.append([_norm(parts[name]) for name in step.NORMS])
+        self.matrices, self.norms = np.array(matrices, np.int64), np.array(norms, np.int64)
+        self.weights = [weight.data for weight in network.decoder.parameters()]  # kept alive
+
+    def __call__(
+        self, stack: Stack, residual: Tensor, inputs: BlockInputs, first_layer: int = 0
+    ) -> Tensor:
+        cache, one_token = inputs.cache, residual.shape[:2] == (1, 1)
+        special = (
+            inputs.hook or inputs.mask.allowed is not None or first_layer or torch.is_grad_enabled()
+        )
+        if (
+            special
+            or not one_token
+            or cache is None
+            or not cache.length
+            or torch.is_autocast_enabled("cpu")
+        ):
+            return Stack.forward(stack, residual, inputs, first_layer)
+
+        position, buffers = cache.length, [layer.reserve(1) for layer in cache.own]
+        caches = np.array([(k.data_ptr(), v.data_ptr(), k.size(2)) for k, v in buffers], np.int64)
+        cos, sin = (part.flatten().numpy() for part in inputs.angles or (torch.empty(0),) * 2)
+        residual = residual.clone()
+        with self.launch.threads() as threads:
+            self.decode(
+                residual.numpy()[0, 0],
+                self.layout,
+                self.matrices,
+                self.norms,
+                caches,
+                position,
+                cos,
+                sin,
+                threads,
+            )
+        return stack.norm(residual)
+
+
+def _knows(network: Transformer) -> bool:
+    config = network.config
+    unknown = [field for field in dataclasses.fields(config) if field.name not in KNOWN_SETTINGS]
+    if any(getattr(config, field.name) != field.default for field in unknown):
+        return False
+    checked = CHECKED | ({RoPE: "forward"} if config.positions == "rotary" else {})
+
+    def is_known(module: nn.Module) -> bool:
+        kind = type(module)
+        has_kernel = kind in checked and isinstance(vars(module).get(checked[kind]), Installed)
+        return is_plain(module, kind) and (has_kernel if kind in checked else kind in OTHER_MODULES)
+
+    weights = network.decoder.parameters()
+    return (
+        config.positions in KNOWN_POSITIONS
+        and all(map(is_known, network.decoder.modules()))
+        and all(w.is_cpu and w.dtype == torch.float32 and w.is_contiguous() for w in weights)
+    )
+
+
+def _agrees(step: DecodeStep, network: Transformer) -> bool:
+    """One step with the model's own weights, after a few tokens, by both ways."""
+    config, results = network.config, []
+    ids = torch.randint(config.vocab_size, (1, min(TRIAL_TOKENS, config.context)))
+    start = KVCache(config.layers)
+    network.hidden(ids[:, :-1], cache=start)
+    for run in (step, Stack.forward):
+        cache = KVCache(config.layers)
+        for layer, filled in zip(cache.own, start.own, strict=True):
+            layer.extend(*(part.clone() for part in filled.read()))
+        hidden = run(network.decoder, *network.embed("decoder", ids[:, -1:], cache=cache))
+        results.append([hidden, *cache.own[-1].read()])
+    # Integer products round their inputs, which magnifies the last bits' differences.
+    tolerance = 0.02 if (step.matrices[..., 0] >= INT8).any() else 0.001
+    return all(
+        ((found - expected).abs() <= tolerance * (expected.abs() + expected.abs().median())).all()
+        for found, expected in zip(*results, strict=True)
+    )
+
+
+def _matrix(linear: Any) -> tuple[int, ...]:
+    return (0,) * 5 if linear is None else describe(linear, linear.bias)
+
+
+def _norm(norm: nn.Module) -> list[int]:
+    weights = dict(norm.named_parameters())
+    return [weights[name].data_ptr() if name in weights else 0 for name in ("weight", "bias")]
+
+
+def _unembed_row(head: Head, x: Tensor, table: Any) -> Tensor:
+    """Once the compiled code is loaded, it is the faster way to score one token too."""
+    weight = table._parameters.get("weight")
+    if (
+        x.numel() == x.size(-1)
+        and weight is not None
+        and weight.is_contiguous()
+        and not x.requires_grad
+    ):
+        return compiled_product(x, describe(table))
+    return unembed(head, x, table)

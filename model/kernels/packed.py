@@ -1,0 +1,115 @@
+"""Matrices in 16, 8 or 4 bits, and the modules that stand in for nn.Linear and nn.Embedding.
+
+Decoding reads every weight for every token, so its speed is set by the weights' size in memory.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tfm.model.kernels.formats import (
+    BF16,
+    FLOAT16,
+    FLOAT32,
+    GROUP,
+    INT4,
+    INT8,
+    TILE,
+    group_bytes,
+    round_up,
+)
+
+WEIGHTS_AT_ONCE = 2**20  # converted at a time, so that no float32 copy of a matrix is ever whole
+DTYPES = {BF16: torch.bfloat16, FLOAT16: torch.float16}
+
+Description = tuple[int, int, int, int, int]  # format, address, inputs, outputs, bias's address
+
+
+class PackedMatrix(nn.Module):
+    """A weight (outputs, inputs) in one of the layouts of `formats.py`."""
+
+    def __init__(self, weight: Tensor, format: int) -> None:
+        super().__init__()
+        self.format = format
+        self.out_features, self.in_features = weight.shape
+        tiles, groups = -(-self.out_features // TILE), -(-self.in_features // GROUP)
+        self.tiles = torch.empty(tiles, groups, group_bytes(format), dtype=torch.uint8)
+        step = max(1, WEIGHTS_AT_ONCE // (TILE * self.in_features))
+        for rows, part in zip(
+            weight.detach().split(step * TILE), self.tiles.split(step), strict=True
+        ):
+            gaps = (0, -self.in_features % GROUP, 0, -len(rows) % TILE)
+            self._pack(F.pad(rows.cpu(), gaps) if any(gaps) else rows.cpu(), part)
+
+    @property
+    def weight(self) -> Tensor:
+        """The whole matrix in float32, for readable code that asks for it. It is slow."""
+        return self.unpack(self.tiles).flatten(0, 1)[: self.out_features]
+
+    def unpack(self, tiles: Tensor) -> Tensor:
+        """(tiles, groups, bytes) → (tiles, TILE, inputs) in float32"""
+        if self.format in DTYPES:
+            weights = tiles.view(DTYPES[self.format]).unflatten(-1, (GROUP, TILE)).float()
+        else:
+            scales, levels = tiles[..., : 2 * TILE].view(torch.bfloat16), tiles[..., 2 * TILE :]
+            if self.format == INT8:
+                pairs = levels.view(torch.int8).unflatten(-1, (-1, TILE, 2))
+            else:
+                words = levels.view(torch.int16).unflatten(-1, (-1, TILE, 2))
+                nibbles = [words << shift >> 12 for shift in (12, 8, 4, 0)]
+                pairs = torch.stack(nibbles, dim=3).flatten(2, 3)
+            weights = pairs.mT.flatten(2, 3).float() * scales[:, :, None].float()
+        return weights.flatten(1, 2).mT[..., : self.in_features]
+
+    def _pack(self, rows: Tensor, tiles: Tensor) -> None:
+        if self.format in DTYPES:
+            columns = tiles.view(DTYPES[self.format]).view(len(tiles), -1, TILE)
+            columns.copy_(rows.unflatten(0, (-1, TILE)).mT)
+            return
+        from tfm.model.kernels.compiled import launch, rounding
+
+        with launch.threads():
+            bits = 4 if self.format == INT4 else 8
+            rounding.round_tiles(rows.float().contiguous().numpy(), bits, tiles.numpy())
+
+
+class PackedLinear(PackedMatrix):
+    def __init__(self, linear: nn.Linear, format: int) -> None:
+        super().__init__(linear.weight, format)
+        self.bias = None if linear.bias is None else linear.bias.detach().float().cpu().clone()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return compiled_product(x, describe(self, self.bias))
+
+
+class PackedEmbedding(PackedMatrix):
+    def forward(self, ids: Tensor) -> Tensor:
+        wanted = ids.flatten()
+        rows = self.unpack(self.tiles[wanted // TILE])[torch.arange(len(wanted)), wanted % TILE]
+        return rows.view(*ids.shape, -1)
+
+
+def describe(module: nn.Module, bias: Tensor | None = None) -> Description:
+    """A packed or a contiguous float32 matrix, as compiled code wants it. Keep both alive."""
+    address = 0 if bias is None else bias.data_ptr()
+    if isinstance(module, PackedMatrix):
+        sizes = module.in_features, module.out_features
+        return module.format, module.tiles.data_ptr(), *sizes, address
+    weight = module.get_parameter("weight")
+    return FLOAT32, weight.data_ptr(), weight.size(1), weight.size(0), address
+
+
+def compiled_product(x: Tensor, matrix: Description) -> Tensor:
+    """(…, inputs) → (…, outputs)"""
+    from tfm.model.kernels.compiled import launch, products
+
+    inputs, outputs = matrix[2:4]
+    if x.size(-1) != inputs:  # compiled code would read past the end without a word
+        raise ValueError(f"This matrix takes vectors of {inputs} numbers, not {x.size(-1)}.")
+    rows = x.detach().reshape(-1, inputs).float()
+    rows = F.pad(rows, (0, -inputs % GROUP)) if inputs % GROUP else rows.contiguous()
+    out = torch.empty(len(rows), round_up(outputs, TILE))
+    with launch.threads() as threads:
+        products.multiply(np.array([matrix], np.int64), rows.numpy(), out.numpy(), threads)
+    return out[:, :outputs].view(*x.shape[:-1], outputs)

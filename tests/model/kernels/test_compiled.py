@@ -1,0 +1,156 @@
+"""The compiled products against torch's, and the decode step against the readable network."""
+
+import dataclasses
+
+import pytest
+import torch
+from torch import nn
+
+from tests.support.models import tiny_model, tiny_network
+from tfm.model.cache import KVCache
+from tfm.model.kernels import decode_step
+from tfm.model.kernels.formats import BF16, FLOAT16, INT4, INT8
+from tfm.model.kernels.packed import PackedEmbedding, PackedLinear, compiled_product, describe
+from tfm.model.kernels.packing import pack, quantize
+from tfm.model.kernels.switch import no_kernels, with_kernels
+from tfm.model.training import lora
+
+MANY = 10_000
+LAYOUTS = {
+    "default": {},
+    "qwen": {"kv_heads": 2, "qk_norm": True, "qkv_bias": True, "gated": True, "activation": "silu"},
+    "gpt2": {"positions": "learned", "norm": "layer", "bias": True, "activation": "gelu-tanh"},
+    "pythia": {"parallel_blocks": True, "rotary_share": 0.5, "activation": "gelu", "norm": "layer"},
+    "odd": {
+        "width": 42,
+        "heads": 3,
+        "head_width": 10,
+        "ff_width": 70,
+        "activation": "relu",
+        "gated": True,
+        "tie_embeddings": False,
+    },
+}
+
+
+def has_step(network):
+    return "forward" in vars(network.decoder)
+
+
+@torch.inference_mode()
+def step_by_step(network, ids):
+    cache = KVCache(network.config.layers)
+    pieces = ids.split([3] + [1] * (ids.size(1) - 3), dim=1)
+    return torch.cat([network(piece, cache=cache) for piece in pieces], dim=1)
+
+
+@pytest.mark.parametrize(
+    ("format", "error"), [(BF16, 0.003), (FLOAT16, 0.0004), (INT8, 0.007), (INT4, 0.085)]
+)
+@pytest.mark.parametrize(("outputs", "inputs", "rows"), [(64, 96, 1), (37, 45, 7), (50, 130, 70)])
+@torch.no_grad()
+def test_a_packed_matrix_is_near_its_weights_and_multiplies_like_them(
+    format, error, outputs, inputs, rows
+):
+    torch.manual_seed(0)
+    linear, x = nn.Linear(inputs, outputs), torch.randn(rows, inputs)
+    linear.weight.normal_()
+    x[:, 3] *= 100  # as in a real residual stream
+    packed = PackedLinear(linear, format)
+    assert (packed.weight - linear.weight).norm() < error * linear.weight.norm()
+    expected = x @ packed.weight.T + linear.bias
+    assert (packed(x) - expected).norm() < (3e-4 if format >= INT8 else 1e-6) * expected.norm()
+    ids = torch.randint(outputs, (2, 5))
+    assert torch.equal(PackedEmbedding(linear.weight, format)(ids), packed.weight[ids])
+    torch.testing.assert_close(
+        compiled_product(x, describe(linear, linear.bias)), linear(x), atol=1e-3, rtol=1e-5
+    )
+
+
+@pytest.mark.parametrize("format", [INT8, INT4])
+def test_zeros_stay_zeros(format):
+    linear = nn.Linear(32, 16, bias=False)
+    assert not PackedLinear(linear, format)(torch.zeros(32)).any()
+    nn.init.zeros_(linear.weight)
+    assert not PackedLinear(linear, format)(torch.ones(32)).any()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_decode_step_gives_the_readable_logits(layout):
+    network, notices = tiny_network(**LAYOUTS[layout]), []
+    fast, ids = with_kernels(network, notices.append, MANY), torch.randint(50, (1, 30))
+    assert has_step(fast)
+    assert not [notice for notice in notices if "set aside" in notice]
+    calls, expected = [], network(ids)
+    fast.decoder.blocks[0].register_forward_hook(lambda *_: calls.append(1))
+    torch.testing.assert_close(step_by_step(fast, ids), expected, atol=2e-5, rtol=1e-5)
+    assert len(calls) == 1  # only the prompt went through the modules
+
+
+@pytest.mark.parametrize("layout", ["qwen", "gpt2", "odd"])
+@pytest.mark.parametrize("bits", [8, 4])
+def test_a_quantised_model_equals_the_readable_code_on_its_rounded_weights(layout, bits):
+    model, ids = tiny_model(**LAYOUTS[layout]), torch.randint(50, (1, 12))
+    before = model.network(ids)
+    with no_kernels():
+        expected = quantize(model, bits=bits).network(ids)
+    fast = with_kernels(quantize(model, bits=bits).network, new_tokens=MANY)
+    assert has_step(fast)
+    torch.testing.assert_close(step_by_step(fast, ids), expected, atol=3e-3, rtol=0)
+    assert not torch.allclose(expected, before, atol=1e-3)
+    assert torch.equal(model.network(ids), before)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "format"), [(torch.bfloat16, BF16), (torch.float16, FLOAT16), (torch.float32, None)]
+)
+def test_packing_loses_nothing(dtype, format):
+    model, ids = tiny_model(**LAYOUTS["qwen"]), torch.randint(50, (1, 12))
+    model.network.to(dtype).float()
+    packed = pack(model).network
+    assert getattr(packed.decoder.blocks[0].feed_forward.up, "format", None) == format
+    found = step_by_step(with_kernels(packed, new_tokens=MANY), ids)
+    torch.testing.assert_close(found, model.network(ids), atol=2e-5, rtol=1e-5)
+
+
+def test_a_short_answer_does_not_load_the_step():
+    assert not has_step(with_kernels(tiny_network(), new_tokens=20))
+
+
+@pytest.mark.parametrize(
+    "setting", [{"norm_position": "post"}, {"scale_scores": False}, {"positions": "relative"}]
+)
+def test_an_unknown_setting_takes_the_readable_path(setting):
+    notices = []
+    assert not has_step(with_kernels(tiny_network(**setting), notices.append, MANY))
+    assert not notices
+
+
+def test_known_settings_are_settings():
+    assert {f.name for f in dataclasses.fields(tiny_network().config)} > decode_step.KNOWN_SETTINGS
+
+
+@pytest.mark.parametrize("change", ["lora", "hook", "method", "extra", "double"])
+def test_an_unknown_module_takes_the_readable_path(change):
+    network = tiny_network()
+    block = network.decoder.blocks[1]
+    {
+        "lora": lambda: lora.add_adapters(network, 2),
+        "hook": lambda: block.attention.key.register_forward_hook(lambda *_: None),
+        "method": lambda: setattr(block, "forward", lambda residual, inputs: residual),
+        "extra": lambda: block.add_module("gate", nn.Sigmoid()),
+        "double": network.double,
+    }[change]()
+    assert not has_step(with_kernels(network, new_tokens=MANY))
+
+
+@torch.inference_mode()
+def test_hooks_padding_and_batches_pass_the_step_by():
+    network = tiny_network()
+    ids, mask = torch.randint(50, (2, 4)), torch.tensor([[False, True, True, True]] * 2)
+    hooks = {"decoder.0.feed_forward.output": torch.zeros_like}
+    for rows, mask_, hooks_ in ((2, None, None), (1, mask[:1], None), (1, None, hooks)):
+        fast, cache = with_kernels(network, new_tokens=MANY), KVCache(2)
+        fast(ids[:rows, :3], None if mask_ is None else mask_[:, :3], cache=cache, hooks=hooks_)
+        found = fast(ids[:rows, 3:], mask_, cache=cache, hooks=hooks_)
+        torch.testing.assert_close(found, network(ids[:rows], mask_, hooks=hooks_)[:, 3:])
