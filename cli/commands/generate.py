@@ -104,10 +104,10 @@ def command(
         elif framing.chat and texts is None:
             _converse(generator, printer, reading)
         elif input is None and not (output.json or printer.lists):
-            (text,) = texts or _no_prompt()
+            (text,) = texts or _no_prompt(printer)
             printer.stream(text, generator.stream(text))
         else:
-            printer.print_all(_no_prompt() if texts is None else texts, batch.batch_size)
+            printer.print_all(_no_prompt(printer) if texts is None else texts, batch.batch_size)
 
 
 def _read_texts(prompt: str | None, file: str | None, reading: ReadSettings) -> list[str] | None:
@@ -125,8 +125,8 @@ def _read_texts(prompt: str | None, file: str | None, reading: ReadSettings) -> 
     return None if prompt is None else [prompt]
 
 
-def _no_prompt() -> list[str]:
-    if not sys.stdin.isatty():
+def _no_prompt(printer: "Printer") -> list[str]:
+    if not (sys.stdin.isatty() or printer.lists):  # a list is usually sampled without one
         note("There is no PROMPT, so the model starts afresh. To read one from stdin, give -.")
     return [""]
 
@@ -157,4 +157,10 @@ def _converse(generator: "Generator", printer: "Printer", reading: ReadSettings)
     for turn, question in enumerate(questions):
         if question.strip():
             events = generator.stream(conversation.ask(question, note))
-            conversation.answered(printer.stream(question, events, turn).text)
+            try:
+                conversation.answered(printer.stream(question, events, turn).text)
+            except KeyboardInterrupt:
+                if not sys.stdin.isatty():
+                    raise
+                conversation.withdraw()
+                note("\nStopped. That question is forgotten.")

@@ -95,7 +95,8 @@ def _whole_characters(tokens: Surprise, tokenizer: Tokenizer) -> Iterator[tuple[
     for id, bits in zip(tokens.ids, tokens.bits, strict=True):
         total += bits
         if piece := stream.push(id):
-            yield piece + "\n" * (id in ends), total
+            yield piece, total
+            yield from [("\n", 0.0)] * (id in ends)
             total = 0.0
 
 

@@ -69,7 +69,7 @@ def _windows(
         second = encode_blanks(tokenizer, pair)
         framed = frame_pair(model, ids, second, context, notify)
         positions = [at for at, id in enumerate(framed.ids) if id == mask]
-        if len(positions) < [*ids, *second].count(mask):
+        if len(positions) < sum(id == mask for id in [*ids, *second]):
             raise UsageError("A blank lies in the part of the pair that was cut. Shorten the pair.")
         return [(framed, positions)]
     room, opening = context - len(tokenizer.frame([])), tokenizer.frame([-1]).index(-1)

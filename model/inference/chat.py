@@ -177,6 +177,10 @@ class Conversation:
     def answered(self, answer: str) -> None:
         self.turns.append({"role": "assistant", "content": answer})
 
+    def withdraw(self) -> None:
+        """Take back the last question, which was not answered."""
+        self.turns.pop()
+
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     """A template comes with a download, so it may neither reach Python nor fill the memory."""
