@@ -21,6 +21,7 @@ COMMANDS = (
     "train",
     "generate",
     "explain-attention",
+    "explain-prediction",
     "evaluate",
     "export",
     "info",

@@ -12,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from tfm.model.hooks import Hooks
 from tfm.model.inference.blanks import Filled
 from tfm.model.inference.completion import NOTHING, Completion
 from tfm.model.inference.generate import Generator, Input, fill_blanks
@@ -26,11 +27,18 @@ from tfm.model.inference.settings import (
     device_for,
     from_values,
 )
+from tfm.model.inspection import hooked
 from tfm.model.inspection.attention import explain as explaining
 from tfm.model.inspection.attention.explain import AttentionExplanation
 from tfm.model.inspection.attention.record import AttentionRecord, record_attention
 from tfm.model.inspection.attention.settings import Experiment, Focus, Subject
 from tfm.model.inspection.heads import Kind
+from tfm.model.inspection.hooked import HookedPass
+from tfm.model.inspection.prediction import explanation
+from tfm.model.inspection.prediction.explanation import Prediction
+from tfm.model.inspection.prediction.patching import Progress, unwatched
+from tfm.model.inspection.prediction.request import make_request
+from tfm.model.inspection.prediction.settings import Filters, Question, Reading
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import Model
 from tfm.model.training import train as training
@@ -45,17 +53,22 @@ __all__ = [
     "Classified",
     "Completion",
     "Filled",
+    "HookedPass",
     "Model",
+    "Prediction",
     "Tagged",
     "TfmError",
     "UsageError",
     "attention",
     "explain_attention",
+    "explain_prediction",
     "fill_blanks",
     "generate",
     "generate_many",
+    "hook_points",
     "load",
     "resume",
+    "run_with_hooks",
     "train",
 ]
 
@@ -157,3 +170,45 @@ def explain_attention(
     """
     focus, subject, experiment = from_values(settings, Focus, Subject, Experiment)
     return explaining.explain_attention(model, text, focus, subject, experiment, notify)
+
+
+def explain_prediction(
+    model: Model,
+    text: str | None = None,
+    *,
+    notify: Notify = ignore,
+    progress: Progress = unwatched,
+    **settings: Any,
+) -> Prediction:
+    """Why the model predicts what it does: `.next`, `.lens`, `.attribution`, `.patching`, ….
+
+    `settings` are the flags of `tfm explain-prediction`, such as `view="lens"`, `answer="Mary"` or
+    `compare="…"`. `input` may also be a list of dicts.
+    """
+    records = settings.pop("input", None)
+    question, reading, filters = from_values(settings, Question, Reading, Filters)
+    request = make_request(text, question, reading, filters, records, notify)
+    return explanation.explain_prediction(model, request, notify, progress)
+
+
+def hook_points(model: Model) -> list[str]:
+    """The names that `run_with_hooks` takes, in the order of the forward pass."""
+    return hooked.hook_points(model.config)
+
+
+def run_with_hooks(
+    model: Model,
+    text: str,
+    hooks: Hooks | None = None,
+    *,
+    record: str | Iterable[str] = (),
+    notify: Notify = ignore,
+    **settings: Any,
+) -> HookedPass:
+    """One forward pass. Each hook gets a value and may return another; `record` keeps values.
+
+    `settings` say how the text is read: `start_token`, `chat`, `system`, `target` and `pair`.
+    """
+    (reading,) = from_values(settings, Reading)
+    names = [record] if isinstance(record, str) else record
+    return hooked.run_hooked(model, text, reading, hooks or {}, names, notify)

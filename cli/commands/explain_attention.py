@@ -9,9 +9,10 @@ from tfm.cli import options
 from tfm.cli.console import note, warn, write
 from tfm.cli.output.flags import Destination, Interactive, OutputFile, ThemeName
 from tfm.model.device import check_device_name
-from tfm.model.inspection.attention.settings import Experiment, Focus, Subject, as_flags
+from tfm.model.inspection.attention.settings import Experiment, Focus, Subject
 from tfm.model.inspection.limits import MAX_CHARACTERS, check_text
 from tfm.tokenizer.common.errors import UsageError
+from tfm.tokenizer.common.flags import as_flags
 
 MAX_QUOTED = 300  # characters; a longer text is not repeated in the suggested command
 CONVERSATION_FILES = (".json", ".jsonl")

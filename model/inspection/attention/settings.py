@@ -1,6 +1,5 @@
 """The settings of `tfm explain-attention` and of the API, checked without loading anything."""
 
-import dataclasses
 import re
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -9,7 +8,7 @@ from tfm.model.inference.settings import check_types
 from tfm.model.inspection.heads import Head, Kind, Measure, parse_heads
 from tfm.model.inspection.limits import MAX_TOKENS
 from tfm.tokenizer.common.errors import UsageError, did_you_mean
-from tfm.tokenizer.common.flags import flag
+from tfm.tokenizer.common.flags import as_flags, flag
 
 View = Literal["overview", "map", "text", "steps", "heads", "positions", "embeddings"]
 
@@ -26,20 +25,6 @@ APPLIES: dict[str, tuple[View, ...]] = {
     "measure": ("overview", "map", "text"),
     "simple": ("steps",),
 }
-
-
-def as_flags(settings: Any) -> list[str]:
-    """The flags that give a settings object.
-
-    >>> as_flags(Focus(head=["5.5", "6.9"], words=True))
-    ['--head', '5.5,6.9', '--words']
-    """
-    flags = []
-    for field in dataclasses.fields(settings):
-        if (value := getattr(settings, field.name)) != field.default:
-            text = ",".join(value) if isinstance(value, list) else str(value)
-            flags += [f"--{field.name}"] if value is True else [f"--{field.name}", text]
-    return flags
 
 
 def _as_list(settings: Any, name: str) -> None:

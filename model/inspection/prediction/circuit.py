@@ -1,0 +1,209 @@
+"""Find a circuit: the few heads that do a task when every other head is patched away.
+
+A head is patched away by giving it the output that it has on the comparison. A set's faithfulness
+is the share of the score's difference between text and comparison that the set keeps.
+
+1. Rank every head by integrated gradients (Hanna et al. 2024), which takes a few passes.
+2. Take heads in that order, by the size of their effect and whatever its sign, until real
+   patching shows a faithfulness near 1. Leaving out the heads that work against the answer would
+   give more than 1, which is as unlike the model as less.
+3. Patch away each of those heads in turn, and drop the ones that are not missed.
+4. Measure faithfulness on prompts that steps 1 to 3 never saw, beside random sets of heads.
+"""
+
+import math
+import random
+import statistics
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tfm.model.hooks import Hooks
+from tfm.model.inspection.prediction.batch import paired, rows_at_once
+from tfm.model.inspection.prediction.case import Case, scores
+from tfm.model.inspection.prediction.heads import (
+    NamedHead,
+    Sublayer,
+    named_heads,
+    reading_stack,
+    sublayers,
+)
+from tfm.model.inspection.prediction.patching import Progress, check_difference, unwatched
+from tfm.model.inspection.prediction.roles import Role, find_roles
+from tfm.model.inspection.prediction.stand_ins import StandIns
+from tfm.model.storage.run import Model
+from tfm.tokenizer.common.errors import UsageError
+
+FEWEST_PAIRS = 3  # two to search with, and one to test on
+HELD_OUT = 1 / 3
+GRADIENT_STEPS = 5  # as in Hanna et al. (2024), who gained little from more
+NEAR = 0.1  # how far from 1 a faithfulness may be; less would give larger circuits
+MISSED = 0.01  # the least change in faithfulness for which a head stays
+GROWTH = 1.2  # from one size of circuit that is tried to the next
+RANDOM_SETS = 5
+
+
+@dataclass(frozen=True)
+class Member:
+    head: NamedHead
+    effect: float  # the faithfulness that the circuit loses without it, on the search's prompts
+    role: Role
+
+
+@dataclass(frozen=True)
+class Circuit:
+    members: list[Member]  # in the order in which they run
+    faithfulness: float  # this and the next two are measured on the held-out prompts
+    random_faithfulness: float  # the mean of random sets of as many heads
+    empty_faithfulness: float  # with no head: above 0 if the embeddings alone carry the difference
+    search_faithfulness: float
+    searched: list[Case]
+    held_out: list[Case]
+
+    @property
+    def heads(self) -> list[str]:
+        return [str(member.head) for member in self.members]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "heads": self.heads,
+            "faithfulness": self.faithfulness,
+            "random_faithfulness": self.random_faithfulness,
+            "empty_faithfulness": self.empty_faithfulness,
+            "search_faithfulness": self.search_faithfulness,
+            "roles": {str(member.head): member.role.name for member in self.members},
+            "effects": {str(member.head): member.effect for member in self.members},
+            "prompts": {"searched": len(self.searched), "held_out": len(self.held_out)},
+        }
+
+
+class Task:
+    """Prompt pairs in batches, with each head's output on the comparisons ready to patch in."""
+
+    def __init__(self, model: Model, cases: Sequence[Case]) -> None:
+        self.batches: list[StandIns] = []
+        self.changed: list[Tensor] = []  # for each batch, where text and comparison differ
+        self.embeddings: list[Tensor] = []  # of the comparisons
+        self.embedded = f"{reading_stack(model.config)}.embedding.output"
+        attentions, compare_total = sublayers(model.config), 0.0
+        cases = sorted(cases, key=lambda case: len(case.prompt.text))  # which saves padding
+        size = rows_at_once(model.config, len(cases[-1].prompt.text))
+        for some in (cases[i : i + size] for i in range(0, len(cases), size)):
+            others = [case.compare for case in some if case.compare is not None]
+            text, compare = paired(model, [case.prompt for case in some], others)
+            logits, seen = compare.record([self.embedded, *(x.point("mixed") for x in attentions)])
+            compare_total += float(scores(logits, some).sum())
+            self.batches.append(
+                StandIns(text, some, {x: seen[x.point("mixed")] for x in attentions})
+            )
+            self.embeddings.append(seen[self.embedded])
+            self.changed.append(text.text != compare.text)
+        self.count = len(cases)
+        self.text_score = statistics.fmean(case.score for case in cases)
+        self.compare_score = compare_total / self.count
+        check_difference(self.text_score, self.compare_score)
+
+    def faithfulness(self, heads: Collection[NamedHead]) -> float:
+        score = sum(float(batch.scores_keeping(heads).sum()) for batch in self.batches) / self.count
+        return (score - self.compare_score) / (self.text_score - self.compare_score)
+
+
+@torch.inference_mode(False)  # it needs gradients, whatever the caller has switched off
+def find_circuit(
+    model: Model, cases: Sequence[Case], seed: int = 0, progress: Progress = unwatched
+) -> Circuit:
+    chance, everyone = random.Random(seed), list(named_heads(model.config).values())
+    searched, held_out = _split(cases, chance)
+    task = Task(model, searched)
+    effects = _integrated_gradients(task, progress)
+    ranked = sorted(
+        everyone, key=lambda x: -abs(sum(float(e[x.sublayer][:, x.head].sum()) for e in effects))
+    )
+    kept, on_search = _prune(task, _grow(task, ranked, progress), progress)
+    roles = find_roles(task.batches, task.changed, effects, kept)
+
+    test, measured = Task(model, held_out), []
+    sets = [list(kept), [], *(chance.sample(everyone, len(kept)) for _ in range(RANDOM_SETS))]
+    for done, heads in enumerate(sets):
+        progress("Testing on unseen prompts", done, len(sets))
+        measured.append(test.faithfulness(heads))
+    return Circuit(
+        members=[Member(head, kept[head], roles[head]) for head in everyone if head in kept],
+        faithfulness=measured[0],
+        empty_faithfulness=measured[1],
+        random_faithfulness=statistics.fmean(measured[2:]),
+        search_faithfulness=on_search,
+        searched=searched,
+        held_out=held_out,
+    )
+
+
+def _split(cases: Sequence[Case], chance: random.Random) -> tuple[list[Case], list[Case]]:
+    """A prompt that is repeated, or is another's comparison, stays on one side with it."""
+    groups: dict[frozenset[tuple[int, ...]], list[Case]] = {}
+    texts = {tuple(case.prompt.text.ids) for case in cases}
+    for case in cases:
+        both = [tuple(prompt.text.ids) for prompt in (case.prompt, case.compare) if prompt]
+        key, group = frozenset(texts.intersection(both)), [case]
+        for other in [other for other in groups if other & key]:
+            key, group = key | other, groups.pop(other) + group
+        groups[key] = group
+    if len(groups) < FEWEST_PAIRS:
+        raise UsageError(
+            f"A circuit needs at least {FEWEST_PAIRS} different prompt pairs, since some are held "
+            f"out to test it, and there are {len(groups)}. Add more; 30 to 60 work well."
+        )
+    shuffled = chance.sample(list(groups.values()), len(groups))
+    held = round(len(shuffled) * HELD_OUT)
+    return [c for g in shuffled[held:] for c in g], [c for g in shuffled[:held] for c in g]
+
+
+def _integrated_gradients(task: Task, progress: Progress) -> list[dict[Sublayer, Tensor]]:
+    """For each batch, each head's estimated effect by prompt and position, up to one factor.
+
+    One gradient misses heads whose effect has saturated, so gradients are taken at even steps on
+    the straight line from the comparison's embeddings to the text's.
+    """
+
+    def passes(number: int) -> Iterator[Hooks]:
+        for step in range(GRADIENT_STEPS):
+            done = number * GRADIENT_STEPS + step
+            progress("Ranking heads by gradient", done, len(task.batches) * GRADIENT_STEPS)
+            start, along = task.embeddings[number], (step + 0.5) / GRADIENT_STEPS
+            yield {task.embedded: partial(torch.lerp, start, weight=along)}
+
+    return [batch.estimated_effects(passes(number)) for number, batch in enumerate(task.batches)]
+
+
+def _grow(task: Task, ranked: list[NamedHead], progress: Progress) -> list[NamedHead]:
+    """The first size that is near 1, where the next is too: one alone may only be passing by."""
+    sizes = [1]
+    while sizes[-1] < len(ranked):
+        sizes.append(min(len(ranked), math.ceil(sizes[-1] * GROWTH)))
+    previous = None
+    for done, size in enumerate(sizes):
+        progress("Growing the circuit", done, len(sizes))
+        is_near = abs(task.faithfulness(ranked[:size]) - 1) <= NEAR
+        if is_near and previous is not None:
+            return ranked[:size]
+        previous = size if is_near else None
+    return ranked
+
+
+def _prune(
+    task: Task, ranked: list[NamedHead], progress: Progress
+) -> tuple[dict[NamedHead, float], float]:
+    """The heads that are missed, each with what is lost without it, and their faithfulness."""
+    kept, faithfulness = dict.fromkeys(ranked, 0.0), task.faithfulness(ranked)
+    for done, head in enumerate(reversed(ranked)):
+        progress("Confirming each head by patching", done, len(ranked))
+        without = task.faithfulness(kept.keys() - {head})
+        kept[head] = faithfulness - without
+        if abs(kept[head]) < MISSED and abs(without - 1) <= NEAR and len(kept) > 1:
+            faithfulness = without
+            del kept[head]
+    return kept, faithfulness

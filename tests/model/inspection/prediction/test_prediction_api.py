@@ -1,0 +1,101 @@
+"""explain_prediction and run_with_hooks, as a program or a notebook uses them."""
+
+import json
+import random
+
+import pytest
+import torch
+
+from tests.support.models import tiny_model
+from tfm.model import api
+from tfm.model.hooks import HookPoints
+from tfm.model.inspection.prediction.case import read_case
+from tfm.model.inspection.prediction.circuit import _split
+from tfm.model.inspection.prediction.settings import Reading
+
+TEXT, COMPARE = "The dog bites the man and the", "The dog bites the dog and the"
+STARTS = ("", "It was tall. ", "A man is mowing. ", "The grass. ", "but ", "old ")
+ROWS = [
+    {"text": start + TEXT, "compare": start + COMPARE, "answer": "man", "versus": "dog"}
+    for start in STARTS
+]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"architecture": "encoder", "positions": "learned", "norm_position": "post"},
+        {"architecture": "encoder-decoder", "positions": "relative"},
+        {"parallel_blocks": True},
+    ],
+)
+def test_hook_points_lists_just_what_the_pass_offers(settings, monkeypatch):
+    model, offered, call = tiny_model(**settings), [], HookPoints.__call__
+
+    def spy(self, name, value):
+        offered.append(self.prefix + name)
+        return call(self, name, value)
+
+    monkeypatch.setattr(HookPoints, "__call__", spy)
+    target = {"target": "man"} if model.config.architecture == "encoder-decoder" else {}
+    recorded = api.run_with_hooks(model, TEXT, record="*", **target).activations
+    assert offered == list(recorded) == api.hook_points(model)
+
+
+def test_patching_by_hand_with_hooks_gives_the_views_number():
+    model, point = tiny_model(), "decoder.1.attention.mixed"
+    found = api.explain_prediction(model, TEXT, compare=COMPARE, answer="man", versus="dog")
+    text = api.run_with_hooks(model, TEXT, record=point)
+
+    def patch(mixed):
+        mixed[:, 2] = text.activations[point][:, 2]
+
+    passes = text, *(api.run_with_hooks(model, COMPARE, hooks) for hooks in ({}, {point: patch}))
+    high, low, patched = (
+        x.logits[-1, found.answer.id] - x.logits[-1, found.versus.id] for x in passes
+    )
+    assert found.patching.heads["1.2"] == pytest.approx(float((patched - low) / (high - low)), 1e-3)
+    with pytest.raises(api.UsageError, match="no hook point"):
+        api.run_with_hooks(model, TEXT, record="decoder.2.resid_pre")
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_circuit_of_a_model_with_one_working_head_is_that_head(mode):
+    model = tiny_model(context=64)
+    with torch.no_grad():
+        for layer, block in enumerate(model.network.decoder.blocks):
+            columns = block.attention.output.weight.unflatten(1, (4, -1))
+            columns[:, [0, 1, 3] if layer == 1 else [0, 1, 2, 3]] = 0
+    with mode():
+        circuit = api.explain_prediction(model, input=ROWS).circuit
+    assert circuit.heads == ["1.2"]
+    assert (circuit.faithfulness, circuit.empty_faithfulness) == pytest.approx((1, 0), abs=1e-3)
+    assert all(weight.grad is None for weight in model.network.parameters())
+
+
+def test_no_held_out_prompt_was_searched_even_as_a_comparison():
+    model = tiny_model(context=64)
+    both = [(row["text"], row["compare"]) for row in ROWS]
+    both += [(second, first) for first, second in both] + both
+    cases = [read_case(model, first, Reading(), compare=second) for first, second in both]
+    for seed in range(5):
+        sides = _split(cases, random.Random(seed))
+        seen = [{tuple(p.text.ids) for c in side for p in (c.prompt, c.compare)} for side in sides]
+        assert [len(side) for side in sides] == [12, 6] and not seen[0] & seen[1]
+
+
+def test_the_result_draws_itself_and_is_plain_data(tmp_path):
+    found = api.explain_prediction(tiny_model(), TEXT, view="lens", answer="man")
+    bundle = found._repr_mimebundle_()
+    assert bundle["image/svg+xml"].startswith("<svg") and "The logit lens" in bundle["text/plain"]
+    assert json.loads(json.dumps(found.to_dict()))["answer"]["token"] == " man"
+    assert [path.name for path in found.save(tmp_path / "a.svg")] == ["a.svg", "a-2.svg"]
+
+
+@pytest.mark.parametrize(
+    "settings", [{"answer": 5}, {"view": "lense"}, {"versu": "dog"}, {"input": ["text"]}]
+)
+def test_wrong_settings_are_usage_errors(settings):
+    with pytest.raises(api.UsageError):
+        api.explain_prediction(tiny_model(), TEXT, **settings)
