@@ -21,6 +21,7 @@ I8, I16, I32, I64, F32 = (
     ir.IntType(64),
     ir.FloatType(),
 )
+WORDS = ir.VectorType(I16, 2 * TILE)
 PREFETCH = 2048  # bytes ahead of the weights being read; it added 3 to 12% in a trial
 ROUNDED_GROUP_BYTES = 2 * GROUP + 4  # a group of activations as int16, then its float32 scale
 
@@ -131,35 +132,46 @@ def _integer_tile(
     emit: Emitter, format: int, weights: Any, rows: list[Any], groups: Any
 ) -> list[Any]:
     """A group's products are summed as integers, then scaled by the weights' and inputs' scales."""
-    builder, words = emit.builder, ir.VectorType(I16, 2 * TILE)
+    builder, steps = emit.builder, I64(GROUP // 8)
+    if (
+        len(rows) > 1
+    ):  # add a zero that LLVM cannot foresee: unrolled, it would run out of registers
+        steps = builder.add(steps, builder.lshr(groups, I64(48)))
     sums = [emit.new_sum() for _ in rows]
     with cgutils.for_range(builder, groups) as group:
         start = emit.offset(weights, group.index, group_bytes(format))
         emit.prefetch(start, group_bytes(format))
         levels = emit.offset(start, 2 * TILE)  # after the scales
         inputs = [emit.offset(row, group.index, ROUNDED_GROUP_BYTES) for row in rows]
-        exact = [emit.broadcast(I32(0))] * len(rows)
-        for pair in range(GROUP // 2):
-            if format == INT8:
-                column = builder.sext(
-                    emit.load(emit.offset(levels, pair, 2 * TILE), I8, 2 * TILE), words
-                )
-            else:  # move one nibble to the top of its word, then down again with its sign
-                packed = emit.load(emit.offset(levels, pair // 4, 4 * TILE), I16, 2 * TILE)
-                top = builder.shl(packed, emit.broadcast(I16(12 - 4 * (pair % 4)), 2 * TILE))
-                column = builder.ashr(top, emit.broadcast(I16(12), 2 * TILE))
-            for number, row in enumerate(inputs):
-                x = builder.bitcast(
-                    emit.broadcast(emit.load(emit.offset(row, 4 * pair), I32)), words
-                )
-                exact[number] = builder.add(exact[number], emit.pair_products(column, x))
+        exact = [cgutils.alloca_once_value(builder, emit.broadcast(I32(0))) for _ in rows]
+        with cgutils.for_range(builder, steps) as step:  # eight inputs at a time
+            for pair in range(4):
+                column = _levels(emit, format, levels, step.index, pair)
+                for total, row in zip(exact, inputs, strict=True):
+                    two = emit.load(emit.offset(emit.offset(row, step.index, 16), 4 * pair), I32)
+                    products = emit.pair_products(
+                        column, builder.bitcast(emit.broadcast(two), WORDS)
+                    )
+                    builder.store(builder.add(builder.load(total), products), total)
         scales = emit.load_bf16(start)
         for total, row, value in zip(sums, inputs, exact, strict=True):
             scale = builder.fmul(
                 scales, emit.broadcast(emit.load(emit.offset(row, 2 * GROUP), F32))
             )
-            emit.add_product(total, builder.sitofp(value, scales.type), scale)
+            emit.add_product(total, builder.sitofp(builder.load(value), scales.type), scale)
     return [builder.load(total) for total in sums]
+
+
+def _levels(emit: Emitter, format: int, levels: Any, step: Any, pair: int) -> Any:
+    """The weights of one pair of inputs for the 16 outputs, as int16."""
+    builder = emit.builder
+    if format == INT8:
+        address = emit.offset(emit.offset(levels, step, 8 * TILE), pair, 2 * TILE)
+        return builder.sext(emit.load(address, I8, 2 * TILE), WORDS)
+    # Move one nibble to the top of its word, then down again with its sign.
+    words = emit.load(emit.offset(levels, step, 4 * TILE), I16, 2 * TILE)
+    top = builder.shl(words, emit.broadcast(I16(12 - 4 * pair), 2 * TILE))
+    return builder.ashr(top, emit.broadcast(I16(12), 2 * TILE))
 
 
 def tile_product(format: int, rows: int) -> Callable[..., None]:
