@@ -38,7 +38,10 @@ Device = Annotated[
 ]
 Quantize = Annotated[
     Quantization | None,
-    typer.Option(help="Run on the CPU with 8-bit weights: much faster, and nearly as good."),
+    typer.Option(
+        help="Run on the CPU with 8-bit weights (faster, nearly as good) or 4-bit (faster still, "
+        "noticeably worse)."
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
