@@ -19,8 +19,11 @@ class Adapted(nn.Module):
         self.lora_up = nn.Parameter(torch.zeros(outputs, rank))  # so it starts as no change
 
     def forward(self, x: Tensor) -> Tensor:
-        correction = F.linear(F.linear(x, self.lora_down), self.lora_up)
-        return F.linear(x, self.weight, self.bias) + correction
+        rows = x.flatten(0, -2)
+        out = F.linear(rows, self.weight, self.bias)
+        thin = F.linear(rows, self.lora_down)
+        # In place, because a separate correction would be as large as the output.
+        return out.addmm_(thin, self.lora_up.T.to(out.dtype)).unflatten(0, x.shape[:-1])
 
 
 def add_adapters(network: Transformer, rank: int) -> None:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tfm.model.cache import KVCache
 from tfm.model.kernels.loss import choose_loss
 from tfm.model.kernels.switch import add_training_kernels
 from tfm.model.training.data.batches import IGNORED, Batch
@@ -20,10 +21,24 @@ LOGITS_AT_ONCE = 2**25  # 128 MB, where a whole batch's logits could take gigaby
 
 def hidden_states(network: Transformer, batch: Batch) -> Tensor:
     """(rows × tokens, width). Padding is on the right, where the causal mask hides it already."""
+    if batch.shared:
+        return _after_shared_start(network, batch).flatten(0, 1)
     memory = None
     if batch.source is not None:
         memory = network.encode(batch.source, batch.source_mask)
     return network.hidden(batch.ids, memory=memory).flatten(0, 1)
+
+
+def _after_shared_start(network: Transformer, batch: Batch) -> Tensor:
+    """Conversations open with the same system message, which need go through the network only once.
+
+    The rows find its keys and values in a KV cache, and their gradients flow back through that.
+    """
+    rows, cache = len(batch.ids), KVCache(network.config.layers)
+    start = network.hidden(batch.ids[:1, : batch.shared], cache=cache)
+    cache.select(batch.ids.new_zeros(rows))
+    rest = network.hidden(batch.ids[:, batch.shared :], cache=cache)
+    return torch.cat([start.expand(rows, -1, -1), rest], dim=1)
 
 
 def token_losses(

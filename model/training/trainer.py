@@ -62,6 +62,9 @@ class Trainer:
             recipe.weight_decay,
             torch.bfloat16 if dtype == torch.bfloat16 else torch.float32,  # fp16 would overflow
         )
+        # Sharing uses a KV cache, which a block that is recomputed would extend twice.
+        wrapped = execution.checkpoint_activations or execution.fsdp
+        self._shares_starts = kernels and group.device.type == "cpu" and not wrapped
         self.average = WeightAverage(self.weights, recipe.average)
         self.scaler = LossScaler(enabled=dtype == torch.float16)
 
@@ -163,7 +166,10 @@ class Trainer:
         """This rank's rows of the batch, on its device."""
         rank, ranks = self.group.rank, self.group.size
         passes = min(self.execution.accumulate, -(-len(batch.ids) // ranks))
-        return [part.to(self.group.device) for part in batch.split(passes * ranks)[rank::ranks]]
+        parts = batch.split(passes * ranks)[rank::ranks]
+        if batch.unpadded and self._shares_starts:
+            parts = [part.sharing_its_start() for part in parts]
+        return [part.to(self.group.device) for part in parts]
 
     def _norm(self, gradients: list[Tensor]) -> Tensor:
         """The length of all gradients as one vector. It stays a tensor, so no GPU is waited for."""

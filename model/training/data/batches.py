@@ -18,6 +18,7 @@ from tfm.tokenizer.tokenizer import Tokenizer
 
 IGNORED = -100  # a target that is not scored
 _NO_HALF = -1
+_FEWEST_SPARED = 64  # tokens; on a CPU, a pass over all the weights costs about as much as these
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Batch:
     source: Tensor | None = None
     source_mask: Tensor | None = None
     unpadded: int = 0  # its examples' tokens, where padding would much overstate them
+    shared: int = 0  # this many first tokens are the same in all rows, and are computed once
 
     @classmethod
     def of(cls, ids: np.ndarray, targets: np.ndarray, source: np.ndarray | None = None) -> "Batch":
@@ -62,6 +64,13 @@ class Batch:
             count = int((taken["targets"] != IGNORED).sum())
             pieces.append(self._with(taken, count))
         return pieces
+
+    def sharing_its_start(self) -> "Batch":
+        """With `shared` set, if that spares enough tokens to repay a second forward pass."""
+        same = (self.ids == self.ids[0]).all(dim=0) & (self.targets == IGNORED).all(dim=0)
+        shared = int(same[:-1].cumprod(dim=0).sum())
+        spared = shared * (len(self.ids) - 1)
+        return dataclasses.replace(self, shared=shared) if spared >= _FEWEST_SPARED else self
 
     def to(self, device: torch.device) -> "Batch":
         if device.type == "cpu":
