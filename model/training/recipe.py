@@ -129,7 +129,10 @@ def choose_recipe(
     window = min(config.context, settings.model.context or (256 if tuning else config.context))
     window = window if data.task == "pairs" else min(window, data.tokens - 1)
     window = data.longest if data.format in ("lines", "conversations") else window
-    batch = chosen.get("batch_tokens") or budget.batch_tokens(config, window)
+    batch = budget.batch_tokens(config, window)
+    if data.format == "conversations":  # there are often few, and an epoch should be a few steps
+        batch = min(batch, max(512, window, data.tokens // 4))
+    batch = chosen.get("batch_tokens", batch)
     steps = run.steps or max(1, round(budget.tokens(config) / batch))
     epochs = steps * batch / data.tokens
     new_text = data.task == "causal" and not tuning

@@ -8,6 +8,7 @@ from pathlib import Path
 from tfm.model.config import ModelConfig
 from tfm.model.inference.generate import Generator, fill_blanks, generate, translate
 from tfm.model.inference.settings import Framing, Sampling
+from tfm.model.kernels.switch import no_kernels
 from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
 from tfm.model.storage.run import Model
@@ -48,8 +49,11 @@ class Validation:
         self.count = sum(batch.count for batch in self.batches)
         self.size = sum(batch.size for batch in self.batches)
         # Scoring a token costs a third of training on it, so this spends 4% of the time.
-        self.rounds = max(2, min(MOST_VALIDATIONS, int(0.12 * trained / self.size)))
+        # Each validation also saves, which for a pretrained model costs as much as 1,000 tokens.
+        cost = self.size / 3 + (1000 if recipe.start_from else 0)
+        self.rounds = max(2, min(MOST_VALIDATIONS, int(0.04 * trained / cost)))
 
+    @no_kernels()  # here and below: for so few tokens, loading the compiled ones would not repay
     def translations(self, model: Model) -> list[Example]:
         """The same few sentences each time, so that one can watch them improve."""
         if not isinstance(self.data, Pairs):
@@ -59,6 +63,7 @@ class Validation:
         outputs = translate(model, sources, beam=1)
         return [Example(s, o.text, r) for s, o, r in zip(sources, outputs, references, strict=True)]
 
+    @no_kernels()
     def closing_examples(self, model: Model) -> list[Example]:
         if isinstance(self.data, Pairs):
             return self.translations(model)
@@ -144,6 +149,7 @@ def _answered_again(folder: Path, model: Model) -> list[Example]:
         return []
 
 
+@no_kernels()
 def _answers(model: Model, conversations: list[list[Message]]) -> list[str]:
     """Greedy, so that the answers before and after differ by the training alone."""
     sampling = Sampling(max_tokens=_ANSWER_TOKENS, temperature=0)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from tests.support.models import tiny_network
 from tests.support.pretrained import SMOL_INSTRUCT, pretrained_folder
 from tests.support.training import TINY, config, same_files, write_text
 from tfm.model import api
@@ -15,6 +16,7 @@ from tfm.model.inference.chat import ChatTemplate, simple_template
 from tfm.model.storage.locate import load_tokenizer
 from tfm.model.training.data.batches import IGNORED
 from tfm.model.training.data.examples import Examples, conversation_rows
+from tfm.model.training.loss import Loss
 from tfm.tokenizer.bpe import train_bpe
 from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.readers.conversations import Conversation
@@ -83,6 +85,18 @@ def test_validation_loss_is_that_of_the_answers_each_conversation_alone(tfm, tmp
         each = F.cross_entropy(logits, torch.tensor(ids[1:]), reduction="none")
         losses += each[torch.tensor(scored[1:])].tolist()
     assert end["loss"] == pytest.approx(np.mean(losses), rel=1e-4)
+
+
+@pytest.mark.parametrize("layout", [{}, {"positions": "learned", "kv_heads": 1}])
+def test_a_shared_start_changes_neither_the_loss_nor_the_gradients(layout):
+    network, start = tiny_network(context=64, **layout), list(range(30))
+    rows = [([*start, n, *range(n)], [False] * 32 + [True] * (n - 1)) for n in range(3, 9)]
+    batch, results = next(Examples.of(rows).in_order(999)), []
+    for one in (batch, batch.sharing_its_start()):
+        loss = Loss(network, kernels=False)(one)
+        gradients = torch.autograd.grad(loss, list(network.parameters()))
+        results.append(torch.cat([loss[None], *(gradient.flatten() for gradient in gradients)]))
+    assert one.shared == 30 and torch.allclose(*results, atol=1e-4, rtol=1e-4)
 
 
 def test_a_long_conversation_is_cut_at_a_turn_or_skipped():
