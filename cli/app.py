@@ -34,9 +34,7 @@ class _OwnHelp:
     def format_help(self, ctx: Any, formatter: Any) -> None:
         from tfm.cli.views.help import page
 
-        out = console()
-        for part in page(self, ctx):
-            out.print(part, crop=False)
+        console().print(page(self, ctx), crop=False)
 
 
 class _Program(_OwnHelp, TyperGroup):

@@ -7,7 +7,7 @@ pasted. So this file chooses the words, and rich lays them out.
 from collections.abc import Iterator
 from typing import Any
 
-from rich.console import RenderableType
+from rich.console import RenderableType, group
 from rich.constrain import Constrain
 from rich.padding import Padding
 from rich.table import Column, Table
@@ -19,6 +19,7 @@ _PAGE_WIDTH = 100  # longer lines are hard to read
 _FLAG_WIDTH = 24  # few flags are longer, and 80 columns leave 52 for the meaning
 
 
+@group()
 def page(command: Any, context: Any) -> Iterator[RenderableType]:
     """The help of one command, or of the program with its list of commands."""
     commands = getattr(command, "commands", {})

@@ -17,6 +17,14 @@ def test_help_fits_and_shows_no_python_types(tfm, command, columns):
     assert max(map(len, page.splitlines())) <= columns
 
 
+@pytest.mark.parametrize("command", COMMANDS)
+def test_examples_are_never_wrapped(tfm, command):
+    examples = (
+        tfm(command, "--help", columns=40).out.rstrip().partition("Examples:\n")[2].split("\n")
+    )
+    assert examples and all(line.startswith("  ") and "tfm " in line for line in examples)
+
+
 def test_help_spells_arguments_values_and_defaults(tfm):
     assert "Usage: tfm evaluate MODEL [FILE...] [OPTIONS]" in tfm("evaluate", "-h").out
     assert "--format hf|gguf" in tfm("export", "-h").out
