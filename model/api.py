@@ -28,6 +28,7 @@ from tfm.model.inference.settings import (
     from_values,
 )
 from tfm.model.inspection import hooked
+from tfm.model.inspection.architecture import Architecture, describe_architecture
 from tfm.model.inspection.attention import explain as explaining
 from tfm.model.inspection.attention.explain import AttentionExplanation
 from tfm.model.inspection.attention.record import AttentionRecord, record_attention
@@ -48,6 +49,7 @@ from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 
 __all__ = [
+    "Architecture",
     "AttentionExplanation",
     "AttentionRecord",
     "Classified",
@@ -59,6 +61,7 @@ __all__ = [
     "Tagged",
     "TfmError",
     "UsageError",
+    "architecture",
     "attention",
     "explain_attention",
     "explain_prediction",
@@ -155,6 +158,11 @@ def attention(
     return record_attention(
         model, text, heads=heads, kind=kind, target=target, pair=pair, chat=chat
     )
+
+
+def architecture(model: Model) -> Architecture:
+    """The model's parts, with their shapes and parameter counts. It draws itself in Jupyter."""
+    return describe_architecture(model.name, model.config)
 
 
 def explain_attention(

@@ -16,7 +16,7 @@ from tfm.cli.views.screen import Lines, Screen, fitted, label
 
 Format = Callable[[float], str]
 WIDEST_CELL = 4  # for a percentage; a cell is wider only to hold its column's label
-LONGEST_LABEL = 9
+SHORTEST_LABEL, LONGEST_LABEL = 5, 9  # a label is cut to these lengths, to stand level or at all
 LABEL_OVERHANG = 3  # past the last column
 SLANTED = "slanted"  # the key of a label in a style's meta data, for the SVG writer
 
@@ -193,8 +193,10 @@ def heat_map(matrix: Matrix, scale: Scale, screen: Screen, positions: Sequence[i
     longest = max(cell_len(label(name, LONGEST_LABEL)) for name in matrix.columns)
     # Cells widen to hold their labels if all of them can; else the last label needs some room.
     width = min(WIDEST_CELL, room // count, max(2, (room - LABEL_OVERHANG) // count))
-    if (longest + 1) * count <= room:
-        width = max(width, longest + 1)
+    names = matrix.columns
+    if room // count > min(longest, SHORTEST_LABEL):
+        width = max(width, min(longest + 1, room // count))
+        names, longest = [label(name, width - 1) for name in names], width - 1
     if not width:
         return _pooled(matrix, scale, screen, positions, margin)
     if width == 3 and matrix.signed:  # −12 and 100 would fill their cells and run together
@@ -203,7 +205,7 @@ def heat_map(matrix: Matrix, scale: Scale, screen: Screen, positions: Sequence[i
     if longest >= width and (stairs := _staircase_labels(matrix, body, width, room)):
         header, body = stairs[:1], stairs[1:]
     else:
-        header = column_labels(matrix.columns, width, screen)
+        header = column_labels(names, width, screen)
     return HeatMap(framed(header, matrix.rows, body, margin), has_numbers=width >= 3)
 
 
@@ -228,9 +230,9 @@ def legend(scale: Scale, screen: Screen, masked: bool = False, shades: bool = Tr
     if screen.palette is not None:
         ramp = screen.colours(scale)
         half = len(ramp) // 2
-        first, second = (
-            _runs([(" ", filled(colour)) for colour in part]) for part in (ramp[:half], ramp[half:])
-        )
+        # A picture draws █ lower than a line, which sets the legend apart from the map above it.
+        swatches = [("█", Style(color=x)) if screen.picture else (" ", filled(x)) for x in ramp]
+        first, second = _runs(swatches[:half]), _runs(swatches[half:])
         middle = f" {(low + scale.top) / 2:g} "
         items = [Text.assemble(f"{low:g} ", first, middle, second, f" {scale.top:g}")]
     elif shades:

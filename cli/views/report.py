@@ -14,6 +14,7 @@ class Slide:
     title: str  # best as the finding itself, in a short sentence
     lines: Lines
     detail: str = ""  # follows the title, in grey
+    text: str = ""  # a few sentences over the drawing; a slide sets them in its own large type
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,12 @@ class Report:
 
 def stacked(slides: Iterable[Slide], screen: Screen) -> Lines:
     """Slides as the sections of one page, for a view that draws both from the same code."""
-    return paragraphs(
-        *((screen.heading(x.title, x.detail) if x.title else []) + x.lines for x in slides)
-    )
+
+    def section(slide: Slide) -> Lines:
+        heading = screen.heading(slide.title, slide.detail) if slide.title else []
+        return heading + (screen.prose(slide.text) if slide.text else []) + slide.lines
+
+    return paragraphs(*map(section, slides))
 
 
 def cut_into_slides(title: str, lines: Lines, screen: Screen) -> list[Slide]:

@@ -23,8 +23,8 @@ MIN_WIDTH = 40
 PROSE_WIDTH = 100
 # Stand-ins of the same width, for a terminal that is not UTF-8.
 ASCII = str.maketrans(
-    "·░▒▓█" "▁▂▃▄▅▆▇" "▏▎▍▌▋▊▉" "↓↑→←…×−√ᵀ✓✗␣│─‖∞",
-    ".:+#@" "__--==^" "   ||||" "v^><~x-/T+!_|-|8",
+    "·░▒▓█" "▁▂▃▄▅▆▇" "▏▎▍▌▋▊▉" "┴├╭╮╰╯²↓↑→←…×−√ᵀ✓✗␣│─‖∞",
+    ".:+#@" "__--==^" "   ||||" "++++++2v^><~x-/T+!_|-|8",
 )  # fmt: skip
 ASCII |= str.maketrans("●└┊" + "".join(map(chr, range(0x2801, 0x2900))), "o+:" + "." * 255)
 
@@ -68,10 +68,6 @@ class Screen:
 
     def caption(self, text: str) -> Lines:
         return self.prose(text, theme.MUTED)
-
-    def explained(self, text: str, drawing: Lines) -> Lines:
-        """A paragraph over a drawing. Only a slide has room for a gap between them."""
-        return paragraphs(self.prose(text), drawing) if self.slide else self.prose(text) + drawing
 
     def heading(self, title: str, detail: str = "") -> Lines:
         rest = (f"  {visible(detail)}" if detail else "", theme.MUTED)

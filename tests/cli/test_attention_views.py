@@ -155,7 +155,9 @@ def test_the_overview_says_which_occurrence_a_link_joins():
     (query,), (key,) = record.rows.find("dog#2")[0], record.rows.find("bites")[0][-1:]
     record.weights[Head(0, 0)][query] = np.eye(len(record.rows))[key]
     lines = build(subject, Focus()).draw(Screen(200, None))
-    assert "Head 0.0 links 'dog#2' to 'bites' 100%" in prose(" ".join(line.plain for line in lines))
+    assert "Head 0.0 links 'dog#2' to 'bites' with a weight of 100%" in prose(
+        " ".join(line.plain for line in lines)
+    )
 
 
 @pytest.mark.parametrize(("height", "whole"), [(24, False), (40, True)])

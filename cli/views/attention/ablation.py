@@ -54,10 +54,11 @@ def sections(ablation: Ablation, screen: Screen) -> list[Slide]:
         for name, x, colour in zip(names, outcomes, colours, strict=True)
     ]
     answer = paragraphs(screen.table([], chances, right=">>"), screen.beside(guesses, 2))
-    return [
-        Slide(title, answer, f"as the prediction {label(ablation.place, 60)}"),
-        Slide("The loss", paragraphs(table, screen.caption(" ".join(filter(None, captions))))),
-    ]
+    how = " ".join(filter(None, captions))
+    parts = [Slide(title, answer, f"as the prediction {label(ablation.place, 60)}")]
+    if not columns:
+        return [*parts, Slide("", screen.caption(captions[-1]))]
+    return [*parts, Slide("The loss", table, text=how)]
 
 
 def _chance(probability: float) -> str:

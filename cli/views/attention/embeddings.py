@@ -67,7 +67,7 @@ def _closest(found: WordVectors, screen: Screen) -> Slide:
     header = ["", "input dot", "cosine", f"{depth_name(depth)} dot", "cosine"]
     if screen.width < 56:
         header = ["", "dot", "cos", "dot", "cos"]
-    title = f"Nearest to {label(words.name([word]))} in the text"
+    title = f"Nearest to '{label(words.name([word]))}' in the text"
     detail = f"at the input, then after {depth_name(depth)}"
     return Slide(title, screen.table(header, rows, " >>>>"), detail)
 
@@ -93,6 +93,6 @@ def _journey(found: WordVectors, screen: Screen) -> Slide:
         text += " They start equal, and part as each takes in its context."
     elif twin:
         text += " A capital or a space makes them different tokens, so they differ from the start."
-    title = f"{label(words.name([word]))}, layer by layer"
-    caption = screen.caption(f"{text} Nearest tokens are from the whole vocabulary.")
-    return Slide(title, screen.table(header, rows) + caption)
+    title = f"'{label(words.name([word]))}', layer by layer"
+    text += " Nearest tokens are from the whole vocabulary."
+    return Slide(title, screen.table(header, rows), text=text)

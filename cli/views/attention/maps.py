@@ -10,7 +10,6 @@ from rich.text import Text
 
 from tfm.cli.views import theme
 from tfm.cli.views.heatmap import (
-    LABEL_OVERHANG,
     HeatMap,
     Matrix,
     cells,
@@ -31,6 +30,7 @@ from tfm.model.inspection.heads import WHOLE_LAYER, Head
 
 MAX_SINKS_APART = 2  # BERT's [CLS] and [SEP]; any further sinks stay in the map
 SINK_COLUMN, GAP, NARROWEST_MAP = 6, 3, 30  # in characters
+LONGEST_NAME = len("11.11 induction")
 SLIDE_SHAPE = 4.3  # columns to a line, in a drawing that fills a slide
 LONGEST_ON_A_SLIDE = 56  # tokens; the labels of a longer map could not be read
 MEASURES = {
@@ -67,7 +67,10 @@ def sections(maps: Maps, screen: Screen) -> list[Slide]:
         parts += labelled_maps(maps.record.only(maps.labelled), maps.findings, screen, maps.window)
     if maps.best_aligned:
         why = f"Head {maps.labelled[0]} aligns best of {len(maps.record.weights)}."
-        parts[0] = dataclasses.replace(parts[0], lines=parts[0].lines + screen.caption(why))
+        if screen.slide:
+            parts[0] = dataclasses.replace(parts[0], detail=f"{why} Rows are the translation.")
+        else:
+            parts[0] = dataclasses.replace(parts[0], lines=parts[0].lines + screen.caption(why))
     if maps.thumbnails:
         layers = {head.layer for head in maps.thumbnails}
         title = f"All the heads of layer {min(layers)}" if len(layers) == 1 else "All the heads"
@@ -106,7 +109,7 @@ def maps_across(record: AttentionRecord, screen: Screen, window: range | None = 
     """How many maps can share the width, and still have square cells."""
     keys = len(record.columns if window is None or record.kind == "cross" else window)
     sinks = min(len(record.sinks), MAX_SINKS_APART)
-    needed = margin_width(record.queries, screen) + 2 * keys + SINK_COLUMN * sinks + LABEL_OVERHANG
+    needed = margin_width(record.queries, screen) + 2 * keys + SINK_COLUMN * sinks + 2
     return max(1, (screen.width + GAP) // (max(needed - 2 * sinks, NARROWEST_MAP) + GAP))
 
 
@@ -166,7 +169,7 @@ def _title(head: Head, finding: Finding | None, screen: Screen) -> Lines:
 
 def headline(finding: Finding, screen: Screen) -> Lines:
     name = (head_name(finding.head), f"bold {theme.ACCENT}")
-    claim, evidence = f" {visible(finding.claim)}", f"  {finding.evidence}"
+    claim, evidence = f" {visible(finding.claim)}", f"  {visible(finding.evidence)}"
     return screen.prose(Text.assemble(name, (claim, theme.HEADING), (evidence, theme.MUTED)))
 
 
@@ -213,7 +216,10 @@ def draw_grid(
     queries, keys = record.allowed.shape
     across = max(len(layer) for layer in layers)
     if len(layers) == 1:  # with no other layer to line up with, it may wrap and grow
-        across = min(across, max(3, screen.width // ((1 if screen.slide else 2) * keys + 2)))
+        across = min(across, max(3, screen.width // (2 * keys + 2)))
+    if len(layers) == 1 and screen.slide and keys <= 2 * most_lines:  # two rows fill a slide
+        across = math.ceil(len(notes) / 2)
+        screen = screen.narrowed(across * (max(keys, LONGEST_NAME) + 2))
     gap = 2 if screen.width // across >= 10 else 1
     room = max(5, (screen.width + gap) // across - gap)
     step = max(math.ceil(keys / room), math.ceil(queries / (2 * most_lines)))

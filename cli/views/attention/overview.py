@@ -70,7 +70,7 @@ def sections(overview: Overview, screen: Screen, whole: bool = False) -> list[Sl
         return [dataclasses.replace(everyone, lines=lines + none)]
     leading = record.only(finding.head for finding in findings)
     if screen.slide:
-        detail = "The underlined word looks at the bright ones."
+        detail = "The underlined word looks at the shaded ones."
         first = Slide(_count(overview), _in_sentences(record, findings, screen), detail)
         return [first, *labelled_maps(leading, captions(leading, findings), screen), everyone]
     lead = _lead(leading, findings, screen, room - 2)
@@ -82,7 +82,7 @@ def sections(overview: Overview, screen: Screen, whole: bool = False) -> list[Sl
 
 
 def _count(overview: Overview) -> str:
-    return f"{len(overview.findings)} of {plural(len(overview.roles), 'head')} that show something"
+    return f"{plural(len(overview.findings), 'head')} worth a look, of {len(overview.roles)}"
 
 
 def _lead(record: AttentionRecord, findings: Sequence[Finding], screen: Screen, room: int) -> Lines:
@@ -98,7 +98,7 @@ def _lead(record: AttentionRecord, findings: Sequence[Finding], screen: Screen, 
                 more = paragraphs(lines, _in_sentence(record, finding, screen))
                 lines = more if len(more) <= room else lines
             return lines
-    how = "The underlined word looks at the bright ones."
+    how = "The underlined word looks at the shaded ones."
     how = how if screen.palette else "The *word* looks at those with a weight."
     return _in_sentences(record, findings, screen) + screen.caption(how)
 

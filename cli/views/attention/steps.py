@@ -15,10 +15,12 @@ from tfm.model.inspection.attention.steps import SHOWN_TOKENS, Lesson
 from tfm.model.inspection.heads import Head
 
 CELL = 6
-SLIDE_WIDTH = 76  # narrower than a slide's usual lines, which makes the letters larger
+SLIDE_WIDTH = 68  # narrower than a slide's usual lines, which makes the letters larger
 SQUARE = (
     "dot_products",
     "scaled",
+    "position_bias",
+    "biased",
     "masked",
     "weights",
 )  # a query for each row, a key for each column
@@ -58,12 +60,17 @@ class _Steps:
         steps = [self._tokens(), *start, *self._attention()]
         if self.head is not None:
             steps.append(self._join(self.head))
-        parts = []
+        parts, detail = [], self._whose() if self.screen.slide else ""
         for number, (title, explanation, body) in enumerate(steps, 1):
             check = self._check() * (number == len(steps))
-            lines = self.screen.explained(explanation, paragraphs(body, check))
-            parts.append(Slide(f"{number}. {title}", lines))
+            parts.append(Slide(f"{number}. {title}", paragraphs(body, check), detail, explanation))
         return [*parts, Slide("", self._footnote())]
+
+    def _whose(self) -> str:
+        """What the small print of a terminal says, for a slide."""
+        shown = f", tokens {self.rows[0]} to {self.rows[-1]} of {len(self.queries)}"
+        whose = "The simple lesson" if self.head is None else f"Head {self.head}"
+        return whose + shown * (len(self.rows) < len(self.queries))
 
     def _tokens(self) -> Step:
         names = [(label(self.queries.labels[i]), self.queries.ids[i]) for i in self.rows]
@@ -92,7 +99,8 @@ class _Steps:
             text += ", and the sum is normalised." if self.config.embedding_norm else "."
             embedded = self._panels(tokens="embedding", positions="+ position", embedded="= input")
         else:
-            text += "Position comes in at the next step." if rotates else "No position is added."
+            later = rotates or "position_bias" in self.matrices
+            text += "Position comes in at a later step." if later else "No position is added."
             embedded = self._panels(embedded="embedding")
         projected = self._on_the_way(self.head) + (
             f"Head {self.head} multiplies each vector by three learned matrices, to get "
@@ -105,7 +113,9 @@ class _Steps:
         if self.kind == "cross":
             projected += " Keys and values come from the encoder's reading of the source."
         if rotates:
-            projected += " RoPE then rotates queries and keys by an angle set by their position."
+            turned = self.config.rotary_width
+            part = f"the first {turned} numbers of " * (turned < self.config.head_width)
+            projected += f" RoPE then rotates {part}queries and keys by an angle set by position."
         return [
             ("Embeddings and positions", text, embedded),
             ("Q, K and V", projected, self._panels(queries="Q", keys="K", values="V")),
@@ -130,11 +140,25 @@ class _Steps:
             ("Q·Kᵀ", dot, self._panels(dot_products="")),
             ("Scale by √d", scale, self._panels(scaled="")),
         ]
+        if self.head is not None and not self.config.scale_scores:
+            unscaled = (
+                f"Most Transformers now divide by √{size}. This one does not: its weights were "
+                "trained to give scores of the right size."
+            )
+            steps[1] = ("No scaling", unscaled, self._panels(scaled=""))
+        if "position_bias" in self.matrices:
+            bias = (
+                "The head has learned a number for each distance from query to key. It is all that "
+                "this model knows of word order."
+            )
+            steps.append(("Position bias", bias, self._panels(position_bias="")))
+            steps.append(("Add the bias", "Each score plus its bias.", self._panels(biased="")))
         if self.head is not None and self.kind == "decoder":
             mask = "A token may not see those after it, which it must predict. They are set to −∞."
             steps.append(("Mask", mask, self._panels(masked="")))
         elif self.head is not None:
-            steps.append(("Mask", "None here: every token may see all of the keys.", []))
+            unmasked = self._panels(masked="") * self.screen.slide
+            steps.append(("Mask", "None here: every token may see all of the keys.", unmasked))
         softmax = (
             "Take e to the power of each score and divide by the row's sum. These are the "
             "attention weights: none is negative, and each row sums to 1."
@@ -189,7 +213,7 @@ class _Steps:
     def _panel(self, matrix: Matrix, title: str, labelled: bool) -> Lines:
         scale = Scale.covering(matrix.shown(), signed=True) if matrix.signed else Scale()
         body = cells(matrix.shown(), scale, self.screen, CELL, _formatter(scale.top))
-        if matrix.name == "masked":
+        if matrix.name == "masked" and self.kind == "decoder":
             body = [_with_infinities(line, len(matrix.columns)) for line in body]
         header = [Text(title, "bold")] if title else []
         if matrix.name in SQUARE:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tfm.model.embeddings import label_scores
 from tfm.model.hooks import Hooks
 from tfm.model.inspection.attention.induction import repeated_tokens
 from tfm.model.inspection.heads import Head, Kind, check_heads
@@ -108,17 +109,19 @@ def ablate(
         )
         for off, chance, loss in zip(sets, chances, losses, strict=True)
     ]
-    name = model.tokenizer.decode([answer], continues=True)
+    name = _name(model, answer)
     return Ablation(outcomes[0], outcomes[1], outcomes[2:], task.places[place], name)
 
 
 def _task(model: Model, passage: Passage) -> _Task:
-    if model.config.architecture == "encoder":
-        return _masked_task(model, passage)
-
     def states(hooks: Hooks) -> Tensor:
         return run(model.network, passage, hooks)
 
+    if model.config.output_head == "classifier" and model.config.label_kind != "regression":
+        return _Task(states, [], ["for the whole text"])  # which it reads at the first token
+    model.require_language_head("show what an ablation costs")
+    if model.config.architecture == "encoder":
+        return _masked_task(model, passage)
     if passage.written is not None:
         places = [f"where the translation has '{x.strip()}'" for x in passage.written.labels]
         return _Task(states, passage.written.ids, places)
@@ -165,11 +168,18 @@ def _repeat_loss(model: Model, hooks: Hooks, seed: int) -> float | None:
 
 
 def _probabilities(model: Model, state: Tensor) -> Tensor:
-    return model.network.logits(state)[: model.tokenizer.vocab_size].softmax(dim=0)
+    logits = model.network.logits(state)
+    if model.config.labels:
+        return label_scores(logits, model.config)
+    return logits[: model.tokenizer.vocab_size].softmax(dim=0)
+
+
+def _name(model: Model, id: int) -> str:
+    labels = model.config.labels
+    return labels[id] if labels else model.tokenizer.decode([id], continues=True)
 
 
 def _top(model: Model, probabilities: Tensor) -> list[tuple[str, float]]:
-    tokenizer = model.tokenizer
     best = probabilities.topk(min(TOP, len(probabilities)))
     pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-    return [(tokenizer.decode([id], continues=True), probability) for id, probability in pairs]
+    return [(_name(model, id), probability) for id, probability in pairs]

@@ -13,13 +13,14 @@ from tfm.model.transformer import Transformer
 Named = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Activations:
     """They grow only with the text's length, not with its square, so every layer's are kept."""
 
     embedding: Named = field(default_factory=dict)  # tokens, positions (if added) and embedded
     # For each layer: its attention's input, queries, keys, values and output, and resid_post.
     layers: list[Named] = field(default_factory=list)
+    position_bias: np.ndarray | None = None  # T5's (heads, queries, keys), which all layers share
 
 
 def record_activations(network: Transformer, passage: Passage, kind: Kind) -> Activations:
@@ -39,5 +40,9 @@ def record_activations(network: Transformer, passage: Passage, kind: Kind) -> Ac
         hooks[f"{stack}.{layer}.resid_post"] = partial(keep, seen.layers[layer], "resid_post")
         for name in ("input", "queries", "keys", "values", "output"):
             hooks[attention_point(kind, layer, name)] = partial(keep, seen.layers[layer], name)
+    if network.config.positions == "relative" and kind != "cross":
+        hooks[attention_point(kind, 0, "position_bias")] = partial(
+            keep, vars(seen), "position_bias"
+        )
     run(network, passage, hooks)
     return seen

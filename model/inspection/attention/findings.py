@@ -31,7 +31,7 @@ class Finding:
     role: Role
     link: Link | None  # its clearest, or an example of its role
     claim: str  # "looks at the token before"
-    evidence: str  # "in 19 of 20 rows; 97% on average"
+    evidence: str  # "in 19 of 20 rows, mean 97%"
     is_clear: bool = True  # False if the head has neither a pattern nor a strong link
 
     def __str__(self) -> str:
@@ -52,20 +52,22 @@ def describe_heads(record: AttentionRecord, window: range | None = None) -> dict
 def describe(record: AttentionRecord, head: Head, role: Role, link: Link | None) -> Finding:
     """The head's pattern if it has one; else a strong link; else how it spreads its attention."""
     has_pattern = bool(role.rows) or role.name == "alignment"
-    if link is not None and not has_pattern and is_strong(record, link):
+    # A column on a full stop is a place to rest, as a sink is, and a link says more.
+    rests = role.name == "vertical" and not record.keys[role.cell[1]].strip().isalnum()
+    if link is not None and (rests or not has_pattern) and is_strong(record, link):
         return describe_link(record, role, link)
     return Finding(head, role, link, *_role_in_words(record, role), is_clear=has_pattern)
 
 
 def describe_link(record: AttentionRecord, role: Role, link: Link) -> Finding:
     claim = f"links {_quoted(record.rows, link.query)} to {_quoted(record.columns, link.key)}"
-    return Finding(link.head, role, link, claim, f"{link.weight:.0%} of its attention")
+    return Finding(link.head, role, link, claim, f"with a weight of {link.weight:.0%}")
 
 
 def _role_in_words(record: AttentionRecord, role: Role) -> tuple[str, str]:
     if role.name == "sink":
         names = dict.fromkeys(_quoted(record.columns, [sink], False) for sink in record.sinks)
-        return f"rests on {' and '.join(list(names)[:3])}", f"{role.strength:.0%} on average"
+        return f"rests on {' and '.join(list(names)[:3])}", f"mean {role.strength:.0%}"
     if role.name == "alignment":
         return "follows the source, token by token", f"alignment score {role.strength:.2f}"
     if role.name == "broad":
@@ -78,12 +80,19 @@ def _role_in_words(record: AttentionRecord, role: Role) -> tuple[str, str]:
     if role.rows == 1:
         return f"looks at {target}", f"in its one chance, {query} gives {key} {role.strength:.0%}"
     rows = f"{role.hits} of {role.rows} rows"
-    if role.name in ("duplicate", "induction"):
-        rows += " with a copy"
-    return f"looks at {target}", f"in {rows}; {role.strength:.0%} on average"
+    rows += " with one" * (role.name in ("duplicate", "induction"))
+    rows += " (sinks aside)" * role.outweighed
+    return f"looks at {target}", f"in {rows}, mean {role.strength:.0%}"
 
 
 def _quoted(tokens: Tokens, span: Span, numbered: bool = True) -> str:
+    """A word or a token. A part of a word stands with the rest in brackets: '(m)ower'."""
     name = tokens.title(span) if numbered else tokens.spell(span)
+    word = tokens.words[tokens.word_at(span[0])]
+    if len(span) < len(word) and all(tokens.spellings[i].strip() for i in word):
+        parts = ([i for i in word if i < span[0]], span, [i for i in word if i > span[-1]])
+        before, own, after = ("".join(tokens.spellings[i] for i in x).strip() for x in parts)
+        if len(before + own + after) <= LONGEST_QUOTE - 4:
+            name = f"({before})" * bool(before) + own + f"({after})" * bool(after)
     name = (name.strip(" ") or name).replace("<|endoftext|>", "<eot>")
     return f"'{name if len(name) <= LONGEST_QUOTE else name[: LONGEST_QUOTE - 1] + '…'}'"

@@ -21,6 +21,7 @@ class Role(NamedTuple):
     strength: float  # for a pattern or a sink, the mean weight on it
     rows: int = 0  # how many queries could show the pattern
     hits: int = 0  # how many of those give it their largest weight, sinks aside
+    outweighed: bool = False  # in some of those, a sink has more still
     cell: tuple[int, int] = (0, 0)  # the query and key of the pattern's largest weight
 
 
@@ -105,19 +106,18 @@ def roles(record: AttentionRecord, window: range | None = None) -> dict[Head, Ro
     def role(head: Head) -> Role:
         matrix = record.weights[head]
         favourite = np.where(usable, matrix, -1).argmax(axis=1)
-        found = []
+        below_a_sink, found = matrix.max(axis=1) > matrix[rows, favourite], []
         for name, (cells, able) in where.items():
             if count := int(able.sum()):
-                hits = int(patterns[name][rows, favourite].sum())
                 query, key = (int(side[matrix[cells].argmax()]) for side in cells)
-                strength = float(matrix[cells].sum()) / count
-                found.append(Role(name, strength, count, hits, (query, key)))
+                hits, strength = patterns[name][rows, favourite], matrix[cells].sum() / count
+                found.append(_pattern(name, strength, count, hits, below_a_sink, (query, key)))
         key = int(np.bincount(favourite[choosing]).argmax())
         able = usable[:, key] & in_window & ((rows != key) | (record.kind == "cross"))
         if (count := int(able.sum())) >= FEWEST_VERTICAL:
-            hits = int((favourite[able] == key).sum())
-            cell = int(rows[able][matrix[able, key].argmax()]), key
-            found.append(Role("vertical", float(matrix[able, key].mean()), count, hits, cell))
+            column, hits = matrix[able, key], able & (favourite == key)
+            cell = int(rows[able][column.argmax()]), key
+            found.append(_pattern("vertical", column.mean(), count, hits, below_a_sink, cell))
         seen = [x for x in found if x.strength >= HABIT and 2 * x.hits > x.rows]
         if record.kind == "cross" and (score := alignment(record, head)) >= HABIT:
             seen.append(Role("alignment", score))
@@ -129,6 +129,17 @@ def roles(record: AttentionRecord, window: range | None = None) -> dict[Head, Ro
         return Role("broad", spread) if spread >= BROAD else Role("mixed", 1 - spread)
 
     return {head: role(head) for head in record.weights}
+
+
+def _pattern(
+    name: str,
+    strength: float,
+    rows: int,
+    hits: np.ndarray,
+    below: np.ndarray,
+    cell: tuple[int, int],
+) -> Role:
+    return Role(name, float(strength), rows, int(hits.sum()), bool(below[hits].any()), cell)
 
 
 def differences(first: AttentionRecord, second: AttentionRecord) -> dict[Head, float]:

@@ -1,5 +1,6 @@
 """How a model knows word order, and two small experiments that show why it must be told."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfm.model.config import Positions
+from tfm.model.config import ModelConfig, Positions
 from tfm.model.hooks import HookPoints
 from tfm.model.inspection.attention.embeddings import cosines
 from tfm.model.inspection.heads import kinds_of
@@ -20,6 +21,7 @@ WORDS = ("dog", "bites", "man")
 FIXED_POSITIONS = 64  # a formula's waves are clear by then; a learned table is shown further
 LEARNED_POSITIONS = 1024
 TRIAL_POSITIONS = (0, 10, 100, 1000)
+OFFSETS = range(-15, 16)  # the key's position minus the query's; two columns each fit a terminal
 
 
 @dataclass(frozen=True)
@@ -31,18 +33,53 @@ class PositionFacts:
     likeness: dict[str, list[float]]
     # How far attention's output for "dog" moves when the sentence is reversed; 0 is not at all.
     order: dict[str, float]
+    # Only with T5's relative positions, each over OFFSETS from the query to the key:
+    biases: dict[str, np.ndarray]  # for each stack, (heads, offsets)
+    by_offset: dict[str, np.ndarray]  # what sinusoids and RoPE make of a key that far away
 
     def data(self) -> dict[str, Any]:
         own = vars(self) | {"likeness": {"at": TRIAL_POSITIONS, **self.likeness}}
+        own["offsets"] = list(OFFSETS) if self.biases else []
         return {"position_scheme": own}
 
 
 @torch.inference_mode()
 def study_positions(model: Model) -> PositionFacts:
     vectors = to_numpy(position_vectors(model))
+    biases = _biases(model)
     return PositionFacts(
-        model.config.positions, vectors, cosines(vectors, vectors), _likeness(model), _order(model)
+        model.config.positions,
+        vectors,
+        cosines(vectors, vectors),
+        _likeness(model),
+        _order(model),
+        biases,
+        _by_offset(model.config) if biases else {},
     )
+
+
+def _biases(model: Model) -> dict[str, np.ndarray]:
+    """What each head adds to a score. NaN where a decoder's mask hides the key."""
+    if model.config.positions != "relative":
+        return {}
+    biases, middle = {}, OFFSETS.index(0)
+    for stack in model.config.architecture.split("-"):
+        bias = model.network.get_submodule(f"{stack}.position_bias")(len(OFFSETS), len(OFFSETS))
+        biases[stack] = to_numpy(bias[0, :, middle]).copy()
+    if "decoder" in biases:
+        biases["decoder"][:, middle + 1 :] = np.nan
+    return biases
+
+
+def _by_offset(config: ModelConfig) -> dict[str, np.ndarray]:
+    """The two fixed schemes at this model's sizes. Both are 1 at no distance."""
+    waves = to_numpy(sinusoidal(torch.arange(len(OFFSETS)), config.width))
+    rotary = dataclasses.replace(config, head_width=config.head_width + config.head_width % 2)
+    angles = torch.tensor(OFFSETS)[:, None] * rotary_frequencies(rotary)
+    return {
+        "sinusoids": cosines(waves, waves)[OFFSETS.index(0)],  # of the two position vectors
+        "rope": to_numpy(angles.cos().mean(dim=1)),  # of a query and a key that began equal
+    }
 
 
 def position_vectors(model: Model) -> Tensor:
@@ -97,9 +134,13 @@ def _first_attention(model: Model, ids: list[int], given: str) -> Tensor:
     if given == "positions" and config.positions == "none":
         x = x + sinusoidal(positions, config.width)
     kind = kinds_of(config)[-1]
+    if config.positions == "relative" and config.encoder_layers:
+        kind = "encoder"  # a decoder's table has no entries for the keys that follow a query
     if config.norm_position == "pre":
         x = network.get_submodule(f"{kind}.blocks.0.attention_norm")(x)
     rotates = given == "positions" and config.positions == "rotary"
     mask = Mask(len(ids), len(ids), network.device, causal=given == "mask")
+    if given == "positions" and config.positions == "relative":
+        mask.bias = network.get_submodule(f"{kind}.position_bias")(len(ids), len(ids))
     angles = rope_angles(positions, config) if rotates else None
     return attention_module(network, kind, 0)(x, mask, angles=angles)[0]

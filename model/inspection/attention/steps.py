@@ -67,33 +67,39 @@ def lesson(study: Study, focus: Focus) -> Lesson:
 
 
 def work_out(
-    queries: np.ndarray, keys: np.ndarray, values: np.ndarray, causal: bool
-) -> dict[str, np.ndarray]:
-    """softmax(Q·Kᵀ / √d) · V for one head, with everything on the way."""
-    dot_products = queries @ keys.T
-    scaled = dot_products / np.float32(np.sqrt(queries.shape[1]))
+    queries: np.ndarray,
+    keys: np.ndarray,
+    values: np.ndarray,
+    causal: bool,
+    scale: bool = True,
+    bias: np.ndarray | None = None,
+) -> Named:
+    """softmax(Q·Kᵀ / √d) · V for one head, with everything on the way.
+
+    T5 does not `scale` the scores, and adds a `bias` for each distance to them.
+    """
+    stages = {"queries": queries, "keys": keys, "values": values}
+    scores = stages["dot_products"] = queries @ keys.T
+    scores = stages["scaled"] = scores / np.float32(np.sqrt(queries.shape[1])) if scale else scores
+    if bias is not None:
+        stages["position_bias"] = bias
+        scores = stages["biased"] = scores + bias
     future = np.arange(len(keys)) > np.arange(len(queries))[:, None]
-    masked = np.where(future, -np.inf, scaled) if causal else scaled
+    masked = stages["masked"] = np.where(future, -np.inf, scores) if causal else scores
     powers = np.exp(masked - masked.max(axis=1, keepdims=True))  # the shift keeps exp finite
-    weights = powers / powers.sum(axis=1, keepdims=True)
-    return {
-        "queries": queries,
-        "keys": keys,
-        "values": values,
-        "dot_products": dot_products,
-        "scaled": scaled,
-        "masked": masked,
-        "weights": weights,
-        "mixed": weights @ values,
-    }
+    weights = stages["weights"] = powers / powers.sum(axis=1, keepdims=True)
+    return stages | {"mixed": weights @ values}
 
 
 def full_stages(network: Transformer, seen: Activations, kind: Kind, head: Head) -> Stages:
     layer = seen.layers[head.layer]
     per_head = zip(layer["queries"], layer["keys"], layer["values"], strict=True)
-    own, mixed = {}, []
+    config, own, mixed = network.config, {}, []
+    biases = [None] * config.heads if seen.position_bias is None else seen.position_bias
     for number, (queries, keys, values) in enumerate(per_head):
-        worked = work_out(queries, keys, values, causal=kind == "decoder")
+        worked = work_out(
+            queries, keys, values, kind == "decoder", config.scale_scores, biases[number]
+        )
         own = worked if number == head.head else own
         mixed.append(worked["mixed"])
     joined = np.concatenate(mixed, axis=1)

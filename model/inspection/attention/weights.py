@@ -125,9 +125,17 @@ def maps(study: Study, focus: Focus) -> Maps:
     if focus.head or window or len(heads) <= (LEADING_HEADS if chosen else 1):
         return Maps(record, heads, describe_heads(record, window), window=window)
     whole = overview_of(record)
-    leading = [link.head for link in whole.links] if chosen else []
+    leading = _leading_in_layer(whole) if chosen else []
     findings = describe_heads(record.only(leading)) if leading else {}
     return Maps(record, leading, findings, {h: role.name for h, role in whole.roles.items()})
+
+
+def _leading_in_layer(layer: Overview) -> list[Head]:
+    """The overview's heads, then any others that show something; or else two that come nearest."""
+    clear = [x for x in describe_heads(layer.record).values() if x.is_clear]
+    clear.sort(key=lambda finding: -finding.role.strength * bool(finding.role.rows))
+    heads = list(dict.fromkeys(finding.head for finding in [*layer.findings, *clear]))
+    return heads[:LEADING_HEADS] or [link.head for link in layer.links[:2]]
 
 
 def word_attention(study: Study, focus: Focus) -> WordAttention | Ranking:
