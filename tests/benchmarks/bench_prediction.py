@@ -1,0 +1,146 @@
+"""Patching GPT-2's 144 heads against TransformerLens, and two published circuits.
+
+TransformerLens pins its own version of transformers, so give it an environment of its own:
+
+    python -m venv lens && lens/bin/pip install transformer-lens
+    python tests/benchmarks/bench_prediction.py --peer lens/bin/python
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from measuring import row, table
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.support import prompt_pairs
+
+MODEL = "openai-community/gpt2"
+
+
+def tfm_patching():
+    from tfm.model import api
+    from tfm.model.inspection.prediction.case import read_case
+    from tfm.model.inspection.prediction.patching import Patcher
+    from tfm.model.inspection.prediction.settings import Reading
+
+    model = api.load(MODEL, "cpu")
+
+    def patch():
+        case = read_case(model, prompt_pairs.TEXT, Reading(), "Mary", "John", prompt_pairs.COMPARE)
+        return list(Patcher(model, case).heads().values())
+
+    return patch
+
+
+def transformer_lens_patching():
+    import torch
+    from transformer_lens import patching
+    from transformer_lens.model_bridge import TransformerBridge
+
+    torch.set_grad_enabled(False)
+    model = TransformerBridge.boot_transformers("gpt2", device="cpu").eval()
+    texts = prompt_pairs.TEXT, prompt_pairs.COMPARE
+    text, compare = (model.to_tokens(x, prepend_bos=False) for x in texts)
+    mary, john = (model.to_single_token(name) for name in (" Mary", " John"))
+
+    def difference(logits):
+        return logits[0, -1, mary] - logits[0, -1, john]
+
+    def patch():
+        logits, cache = model.run_with_cache(text)
+        high, low = difference(logits), difference(model(compare))
+        patched = patching.get_act_patch_attn_head_out_all_pos(model, compare, cache, difference)
+        return ((patched - low) / (high - low)).flatten().tolist()
+
+    return patch
+
+
+ENGINES = {"tfm": tfm_patching, "TransformerLens": transformer_lens_patching}
+
+
+def time_engine(name, repeats):
+    """Runs in a process of its own. Loading is not timed; tokenizing and the clean runs are."""
+    patch, seconds = ENGINES[name](), []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        shares = patch()
+        seconds.append(time.perf_counter() - began)
+    print(json.dumps({"seconds": statistics.median(seconds), "shares": shares}))
+
+
+def race(peer, repeats):
+    table("Patching 144 heads", "Seconds", "Time, as a share of the last", "Largest disagreement")
+    results = {}
+    for name, python in [("tfm", sys.executable), *[("TransformerLens", peer)] * bool(peer)]:
+        command = [python, __file__, "--engine", name, "--repeats", str(repeats)]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr)
+        results[name] = last = json.loads(done.stdout.splitlines()[-1])
+    for name, found in results.items():
+        apart = max(abs(a - b) for a, b in zip(found["shares"], last["shares"], strict=True))
+        share = found["seconds"] / last["seconds"]
+        row(name, f"{found['seconds']:.2f}", f"{share:.2f}", f"{apart:.0e}")
+
+
+def run_circuit(pairs):
+    """The whole command's seconds and peak memory, and the circuit that it printed."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = prompt_pairs.write_pairs(Path(folder) / "pairs.jsonl", pairs)
+        output = Path(folder) / "circuit.json"
+        flags = ["--input", file, "--device", "cpu", "-o", output]
+        command = [sys.executable, "-m", "tfm.cli", "explain-prediction", MODEL, *flags]
+        began, peak = time.perf_counter(), 0
+        process = psutil.Popen(command, stderr=subprocess.DEVNULL)
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+        seconds = time.perf_counter() - began
+        return seconds, peak, json.loads(output.read_text(encoding="ascii"))["circuit"]
+
+
+def circuits(seed):
+    from tfm.model import api
+
+    tokenizer = api.load(MODEL, "cpu").tokenizer
+    tasks = {
+        "Indirect object": (prompt_pairs.indirect_object_pairs(60, seed), prompt_pairs.IOI_HEADS),
+        "Greater-than": (
+            prompt_pairs.greater_than_pairs(tokenizer, 60, seed),
+            {"published": prompt_pairs.GREATER_THAN_HEADS},
+        ),
+    }
+    table("60 prompts", "Seconds", "GB", "Heads", "Faithfulness", "Random", "Published heads found")
+    for name, (pairs, published) in tasks.items():
+        seconds, peak, circuit = run_circuit(pairs)
+        heads = circuit["heads"]
+        found = "; ".join(
+            f"{role} {', '.join(x for x in heads if x in known) or 'none'} (of {len(known)})"
+            for role, known in published.items()
+        )
+        scores = (f"{circuit[key]:.2f}" for key in ("faithfulness", "random_faithfulness"))
+        row(name, f"{seconds:.0f}", f"{peak / 1e9:.1f}", len(heads), *scores, found)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", help="The python of an environment with TransformerLens.")
+    parser.add_argument("--only", choices=["patching", "circuits"])
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=0, help="For the prompts.")
+    parser.add_argument("--engine", choices=ENGINES, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.engine:
+        time_engine(given.engine, given.repeats)
+    else:
+        if given.only != "circuits":
+            race(given.peer, given.repeats)
+        if given.only != "patching":
+            circuits(given.seed)
