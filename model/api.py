@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from tfm.model.hooks import Hooks
+from tfm.model.inference import generate as generation
 from tfm.model.inference.blanks import Filled
 from tfm.model.inference.completion import NOTHING, Completion
-from tfm.model.inference.generate import Generator, Input, fill_blanks
+from tfm.model.inference.generate import Generator, Input
 from tfm.model.inference.labels import Classified, Tagged
 from tfm.model.inference.machine import quantized, running_on
 from tfm.model.inference.settings import (
@@ -139,9 +140,14 @@ def generate_many(
     groups = from_values(settings, Sampling, Search, Framing, Batch, Machine)
     sampling, search, framing, batch, machine = groups
     with running_on(machine):
-        generator = Generator(model, sampling, search, framing, notify)
+        generator = Generator(_loaded(model), sampling, search, framing, notify)
         results = list(generator.run(list(prompts), batch.batch_size))
     return [found for found in results if found is not NOTHING or not sampling.new_only]
+
+
+def fill_blanks(model: Model, text: str, top: int = 5, notify: Notify = ignore) -> Filled:
+    """The `top` likeliest tokens for each [MASK] in `text`."""
+    return generation.fill_blanks(_loaded(model), text, top, notify)
 
 
 def attention(
@@ -156,13 +162,13 @@ def attention(
 ) -> AttentionRecord:
     """The raw attention weights on a text: `.weights[layer, head]`, `.queries` and `.keys`."""
     return record_attention(
-        model, text, heads=heads, kind=kind, target=target, pair=pair, chat=chat
+        _loaded(model), text, heads=heads, kind=kind, target=target, pair=pair, chat=chat
     )
 
 
 def architecture(model: Model) -> Architecture:
     """The model's parts, with their shapes and parameter counts. It draws itself in Jupyter."""
-    return describe_architecture(model.name, model.config)
+    return describe_architecture(_loaded(model).name, model.config)
 
 
 def explain_attention(
@@ -177,7 +183,7 @@ def explain_attention(
     `settings` are the command's flags, such as `view="steps"`, `head="5.5"` or `token="it"`.
     """
     focus, subject, experiment = from_values(settings, Focus, Subject, Experiment)
-    return explaining.explain_attention(model, text, focus, subject, experiment, notify)
+    return explaining.explain_attention(_loaded(model), text, focus, subject, experiment, notify)
 
 
 def explain_prediction(
@@ -196,12 +202,12 @@ def explain_prediction(
     records = settings.pop("input", None)
     question, reading, filters = from_values(settings, Question, Reading, Filters)
     request = make_request(text, question, reading, filters, records, notify)
-    return explanation.explain_prediction(model, request, notify, progress)
+    return explanation.explain_prediction(_loaded(model), request, notify, progress)
 
 
 def hook_points(model: Model) -> list[str]:
     """The names that `run_with_hooks` takes, in the order of the forward pass."""
-    return hooked.hook_points(model.config)
+    return hooked.hook_points(_loaded(model).config)
 
 
 def run_with_hooks(
@@ -219,4 +225,10 @@ def run_with_hooks(
     """
     (reading,) = from_values(settings, Reading)
     names = [record] if isinstance(record, str) else record
-    return hooked.run_hooked(model, text, reading, hooks or {}, names, notify)
+    return hooked.run_hooked(_loaded(model), text, reading, hooks or {}, names, notify)
+
+
+def _loaded(model: Model) -> Model:
+    if not isinstance(model, Model):
+        raise UsageError(f"{repr(model)[:80]} is not a model. Open it first, with load.")
+    return model

@@ -62,8 +62,6 @@ _SAMPLING, _SEARCH, _FRAMING = Sampling(), Search(), Framing()  # the defaults
 
 
 def task_of(model: Model) -> Task:
-    if not isinstance(model, Model):
-        raise UsageError(f"{repr(model)[:80]} is not a model. Open it first, with load.")
     if model.config.output_head in ("classifier", "tagger"):
         return "classify" if model.config.output_head == "classifier" else "tag"
     model.require_language_head("write text or fill in blanks")

@@ -82,7 +82,17 @@ def test_a_wrong_argument_is_a_usage_error(architecture, prompt, settings, words
         api.generate(tiny_model(architecture=architecture), prompt, **settings)
 
 
-@pytest.mark.parametrize("call", [api.generate, api.fill_blanks])
+@pytest.mark.parametrize(
+    "call",
+    [
+        api.generate,
+        api.fill_blanks,
+        api.attention,
+        api.explain_attention,
+        api.explain_prediction,
+        api.run_with_hooks,
+    ],
+)
 def test_a_name_in_place_of_a_model_is_a_usage_error(call):
     with pytest.raises(api.UsageError, match="load"):
         call("book", "The [MASK]")
