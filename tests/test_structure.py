@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+import graphlib
 import importlib
 import subprocess
 import sys
@@ -19,6 +20,7 @@ LAYERS = [
     ["tfm.model.api"],
     ["tfm.model.training", "tfm.model.inspection"],
     ["tfm.model.inference"],
+    ["tfm.model.kernels"],
     ["tfm.model.storage"],
     ["tfm.model"],
     ["tfm.model.config"],
@@ -60,6 +62,21 @@ def test_imports_go_one_way():
             assert name.split(".")[0] not in banned, (path, name)
             if name.startswith("tfm."):
                 assert place(name)[0] == own or place(name)[1] > depth, (path, name)
+
+
+def test_no_module_imports_itself_through_others():
+    """Imports inside functions and for type checking count too."""
+    modules = {module_name(path): path for path in SOURCES}
+
+    def home(name):
+        return name if name in modules else name.rpartition(".")[0]
+
+    graph = {
+        module: {home(name) for name in imports(path)} & modules.keys()
+        for module, path in modules.items()
+    }
+    assert "tfm.model.layers" in graph["tfm.model.transformer"]
+    graphlib.TopologicalSorter(graph).prepare()  # raises an error that lists the circle
 
 
 def test_only_the_command_line_prints_or_exits():

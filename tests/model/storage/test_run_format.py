@@ -27,6 +27,14 @@ def test_a_format_1_run_opens_whole_and_resumes(tfm, tmp_path, name):
     score = result["blanks"][0][0]["probability"] if name == "masked" else result["score"]
     assert (result["ids"], score) == (expected["ids"], pytest.approx(expected["score"], rel=1e-4))
     assert "bits per byte" in tfm("info", run).out
+    text = "The queen follows the cat.\nA man sees a mower, and the dog likes the man.\n" * 3
+    (tmp_path / "test.txt").write_bytes(text.encode())
+    (tmp_path / "test.tsv").write_bytes(b"3 March 1999\t1999-03-03\n21 June 2004\t2004-06-21\n")
+    data = ("--pairs", tmp_path / "test.tsv") if name == "pairs" else (tmp_path / "test.txt",)
+    scores = json.loads(tfm("evaluate", run, *data, "--json").out)
+    assert {key: scores[key] for key in expected["evaluate"]} == pytest.approx(
+        expected["evaluate"], rel=1e-4
+    )
     end = json.loads(tfm("train", "--resume", run, "--json").out)
     assert end["step"] == read_state(run).step == 44
     assert end["last_bits_per_byte"] == pytest.approx(expected["bits_per_byte"], rel=0.01)

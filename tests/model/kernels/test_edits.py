@@ -1,0 +1,187 @@
+"""A reader edits the model's source. Training and generation follow the edit, with no flag."""
+
+import inspect
+import json
+import sys
+import textwrap
+
+import pytest
+import torch
+
+from tests.support.models import tiny_network
+from tests.support.training import TINY_TEXT, weights, write_text
+from tfm.model import attention, embeddings, layers, masks, norms, positions
+from tfm.model.cache import KVCache
+from tfm.model.kernels.switch import with_kernels
+from tfm.model.training import loss
+from tfm.model.training.data.batches import Batch
+
+# name: (owner, function, old text, new text, the kernel that must be set aside)
+EDITS = {
+    "attend": (attention, "attend", "softmax(dim=-1)", "sigmoid()", "attention"),
+    "feed-forward": (
+        layers.FeedForward,
+        "forward",
+        "self.activation(self.up(x))",
+        "self.up(x).tanh()",
+        "feed-forward",
+    ),
+    "norm": (norms.RMSNorm, "forward", "x.square().mean", "x.abs().mean", "norm"),
+    "rope": (positions.RoPE, "forward", "a * cos - b * sin", "a * cos", "RoPE"),
+}
+SUBTLE_EDITS = {
+    "large scores": (
+        attention,
+        "attend",
+        'hook("masked", scores)',
+        "scores.clamp(max=8)",
+        "attention",
+    ),
+    "far keys": (
+        attention,
+        "attend",
+        "weights @ values",
+        "weights[..., -200:] @ values[..., -200:, :]",
+        "attention",
+    ),
+    "sliding window": (
+        masks.Mask,
+        "allowed",
+        "return key <= query",
+        "return (key <= query) & (key > query - 100)",
+        "attention",
+    ),
+    "large activations": (
+        layers.FeedForward,
+        "forward",
+        "self.activation(self.up(x))",
+        "self.activation(self.up(x)).clamp(max=36)",
+        "feed-forward",
+    ),
+    "epsilon": (norms.RMSNorm, "forward", "+ self.eps", "+ 10 * self.eps", "norm"),
+}
+
+
+@pytest.fixture
+def edit(monkeypatch):
+    """Compile a function again with some of its text replaced, as if its file had been edited."""
+
+    def apply(owner, name, old, new):
+        function = vars(owner)[name]
+        function = getattr(function, "func", function)
+        source, made = textwrap.dedent(inspect.getsource(function)), {}
+        assert old in source
+        exec(source.replace(old, new), vars(sys.modules[function.__module__]), made)
+        getattr(made[name], "__set_name__", lambda *_: None)(owner, name)
+        monkeypatch.setattr(owner, name, made[name])
+
+    return apply
+
+
+def set_aside(text):
+    return [
+        line.split(" kernel")[0].split()[-1] for line in text.splitlines() if "set aside" in line
+    ]
+
+
+def distance(one, other):
+    left, right = weights(one, "model"), weights(other, "model")
+    return max((left[name] - right[name]).abs().max().item() for name in left)
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edit_changes_training_and_generation_as_no_kernels_does(name, edit, tfm, tmp_path):
+    book = write_text(tmp_path)
+
+    def train(run, *flags):
+        settings = (
+            "--steps",
+            12,
+            "--precision",
+            "float32",
+            "--optimizer",
+            "adamw",
+            "--dropout",
+            0.1,
+        )
+        result = tfm(
+            "train", book, "-o", tmp_path / run, *TINY_TEXT, *settings, *flags, columns=300
+        )
+        assert result.code == 0, result.err
+        return set_aside(result.err)
+
+    def generate(*flags):
+        settings = ("--max-tokens", 400, "--seed", 1, "--temperature", 0.5, "--json")
+        result = tfm("generate", tmp_path / "before", "The dog", *settings, *flags, columns=300)
+        return json.loads(result.out)["ids"], set_aside(result.err)
+
+    assert train("before") == []
+    before, notices = generate()
+    assert notices == []
+
+    *change, kernel = EDITS[name]
+    edit(*change)
+    assert train("edited") == [kernel]
+    assert train("readable", "--no-kernels") == []
+    assert distance(tmp_path / "edited", tmp_path / "readable") < 1e-4
+    assert distance(tmp_path / "edited", tmp_path / "before") > 1e-3
+    after, notices = generate()
+    assert notices == [kernel]
+    assert (after, []) == generate("--no-kernels")
+    assert after != before
+
+
+@pytest.mark.parametrize("name", SUBTLE_EDITS)
+def test_an_edit_that_shows_only_on_some_inputs_is_noticed(name, edit):
+    *change, kernel = SUBTLE_EDITS[name]
+    edit(*change)
+    network, notices = tiny_network(context=256), []
+    fast = with_kernels(network, notices.append, new_tokens=10_000)
+    loss.Loss(network, notify=notices.append)
+    assert set_aside("\n".join(notices)) == [kernel, kernel]
+    assert "forward" not in vars(fast.decoder)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        (layers.Block, "_add", "residual + self.dropout", "0.9 * residual + self.dropout"),
+        (
+            attention.MultiHeadAttention,
+            "forward",
+            "self.value(source)",
+            "self.value(source).tanh()",
+        ),
+    ],
+)
+@torch.inference_mode()
+def test_an_edit_between_the_kernels_sets_the_decode_step_aside(change, edit):
+    edit(*change)
+    network, notices, ids, cache = tiny_network(), [], torch.randint(50, (1, 5)), KVCache(2)
+    fast = with_kernels(network, notices.append, new_tokens=10_000)
+    assert set_aside("\n".join(notices)) == ["step"]
+    fast(ids[:, :4], cache=cache)
+    torch.testing.assert_close(fast(ids[:, 4:], cache=cache), network(ids)[:, 4:])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        (embeddings.Head, "unembed", "x @ table.weight.T", "(x @ table.weight.T).clamp(-15, 15)"),
+        (loss, "token_losses", "losses.append(loss)", "losses.append(loss.square())"),
+    ],
+)
+def test_an_edit_to_the_logits_or_the_loss_is_trained_with(change, edit):
+    edit(*change)
+    network, notices, ids = tiny_network(), [], torch.randint(50, (2, 9))
+    batch = Batch(ids, ids.flip(1), ids.numel())
+    expected = loss.Loss(network, kernels=False)(batch)
+    torch.testing.assert_close(loss.Loss(network, notify=notices.append)(batch), expected)
+    assert set_aside("\n".join(notices)) == ["loss"]
+
+
+def test_an_edit_to_the_gradient_alone_is_trained_with(edit):
+    edit(norms.RMSNorm, "forward", "(mean_square + ", "(mean_square.detach() + ")
+    notices = []
+    loss.Loss(tiny_network(), notify=notices.append)
+    assert set_aside("\n".join(notices)) == ["norm"]
