@@ -35,6 +35,7 @@ from tfm.model.inspection.attention.explain import AttentionExplanation
 from tfm.model.inspection.attention.record import AttentionRecord, record_attention
 from tfm.model.inspection.attention.settings import Experiment, Focus, Subject
 from tfm.model.inspection.heads import Kind
+from tfm.model.inspection.history import Samples, sample_snapshots
 from tfm.model.inspection.hooked import HookedPass
 from tfm.model.inspection.prediction import explanation
 from tfm.model.inspection.prediction.explanation import Prediction
@@ -43,6 +44,7 @@ from tfm.model.inspection.prediction.request import make_request
 from tfm.model.inspection.prediction.settings import Filters, Question, Reading
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import Model
+from tfm.model.storage.summary import summarise
 from tfm.model.training import train as training
 from tfm.model.training.events import Event
 from tfm.model.training.settings import Settings
@@ -59,6 +61,7 @@ __all__ = [
     "HookedPass",
     "Model",
     "Prediction",
+    "Samples",
     "Tagged",
     "TfmError",
     "UsageError",
@@ -73,6 +76,8 @@ __all__ = [
     "load",
     "resume",
     "run_with_hooks",
+    "samples",
+    "snapshots",
     "train",
 ]
 
@@ -232,3 +237,19 @@ def _loaded(model: Model) -> Model:
     if not isinstance(model, Model):
         raise UsageError(f"{repr(model)[:80]} is not a model. Open it first, with load.")
     return model
+
+
+def snapshots(run: Name) -> list[int]:
+    """The steps that a run kept. `load(f"{run}@{step}")` opens one."""
+    return summarise(str(run)).snapshots
+
+
+def samples(
+    run: Name, prompt: str = "", *, device: str = "auto", notify: Notify = ignore, **settings: Any
+) -> Samples:
+    """What each snapshot makes of `prompt`: `.steps` and `.texts`. It draws itself in Jupyter.
+
+    `settings` say how tokens are chosen, such as `max_tokens=80`, `temperature=0` or `seed=1`.
+    """
+    (sampling,) = from_values(settings, Sampling)
+    return sample_snapshots(str(run), prompt, sampling, device, notify)

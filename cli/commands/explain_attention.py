@@ -107,6 +107,7 @@ def command(
             begin_study(loaded, read, subject, experiment.seed, warn), focus
         )
         explore(cursor, theme)
+        model = cursor.study.model.name  # RUN@STEP, if the user has moved in time
         return write(paste.one_line(again(cursor.focus(), read)) + "\n")
 
     from tfm.cli.output.show import show_report

@@ -10,6 +10,7 @@ _MONTHS = (
     *("July", "August", "September", "October", "November", "December"),
 )
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+CHARACTERS = string.ascii_letters + string.digits + string.punctuation
 EXAMPLE_DATE = datetime.date(1999, 3, 3)
 
 
@@ -60,8 +61,7 @@ def repeating_lines(count: int, length: int, seed: int | str) -> str:
     back, which needs no induction head.
     """
     draw = random.Random(seed)
-    characters = string.ascii_letters + string.digits + string.punctuation
-    patterns = (draw.sample(characters, draw.randint(4, length // 2)) for _ in range(count))
+    patterns = (draw.sample(CHARACTERS, draw.randint(4, length // 2)) for _ in range(count))
     return "".join("".join(pattern * length)[:length] + "\n" for pattern in patterns)
 
 

@@ -11,11 +11,13 @@ from tfm.cli.views.attention.report import report
 from tfm.cli.views.report import Report
 from tfm.model.inspection.attention import links
 from tfm.model.inspection.attention.explain import explain, leading_heads, view_of
+from tfm.model.inspection.attention.history import Timeline
 from tfm.model.inspection.attention.settings import APPLIES, VIEWS, Focus, View
 from tfm.model.inspection.attention.steps import Lesson
 from tfm.model.inspection.attention.study import Study
 from tfm.model.inspection.attention.weights import Overview, WordAttention
 from tfm.model.inspection.heads import WHOLE_LAYER, Head, Kind, Measure, count_layers, kinds_of
+from tfm.model.inspection.history import steps_of
 from tfm.model.inspection.tokens import Span, Tokens
 
 T = TypeVar("T")
@@ -33,6 +35,7 @@ class AttentionCursor:
     reverse: bool = False
     simple: bool = False
     window: str | None = None
+    steps: Sequence[int] = ()  # of the run's snapshots
 
     @classmethod
     def at(cls, study: Study, focus: Focus) -> "AttentionCursor":
@@ -44,6 +47,7 @@ class AttentionCursor:
         cursor = cls(study, view_of(study, focus), kind, head)
         cursor.measure, cursor.words, cursor.simple = focus.measure, focus.words, focus.simple
         cursor.reverse, cursor.window = focus.token is None and focus.to is not None, focus.window
+        cursor.steps = steps_of(study.model)
         tokens = cursor.tokens
         if named := focus.token or focus.to:
             position = tokens.find(named)[0][0]
@@ -60,10 +64,11 @@ class AttentionCursor:
 
     @property
     def views(self) -> Sequence[str]:
-        return VIEWS
+        return (*VIEWS, "history") if self.steps else VIEWS
 
     def bindings(self) -> list[Key]:
         sideways, head = "word (or head, if there is no word)", "head (also , and .)"
+        time = "earlier or later snapshot (in history, also ← →)"
         return [
             Key("left", "← →", sideways, partial(self.move_sideways, -1)),
             Key("right", "", "", partial(self.move_sideways, 1)),
@@ -78,7 +83,10 @@ class AttentionCursor:
             Key("m", "m", "raw, norm or rollout", self.next_measure),
             Key("k", "k", "cross, encoder or decoder", self.next_kind),
             Key("s", "s", "simple or full lesson", partial(self.toggle, "simple")),
-        ]
+        ] + [
+            Key("less_than_sign", "< >", time, partial(self.move_in_time, -1)),
+            Key("greater_than_sign", "", "", partial(self.move_in_time, 1)),
+        ] * bool(self.steps)
 
     def report(self) -> Report:
         return report(explain(self.study, self.focus()))
@@ -143,11 +151,16 @@ class AttentionCursor:
         self.head = self.head._replace(head=(self.head.head + step) % self.study.model.config.heads)
 
     def move_sideways(self, step: int) -> None:
-        """Through the words, or through the heads in a view that has no word."""
+        """Through the words or, in a view that has no word, through the heads or through time."""
+        if self.view == "history":
+            return self.move_in_time(step)
         if self.view not in APPLIES["token"]:
             return self.move_head(step)
         self.word = (self.tokens.words.index(self.span) + step) % len(self.tokens.words)
         return None
+
+    def move_in_time(self, step: int) -> None:
+        self.study = Timeline.of(self.study).next_to(self.study, step)
 
     def next_measure(self) -> None:
         self.measure = _after(self.shown_measure, self.measures)

@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.text import Text
 
 from tfm.cli.console import console, note, write
 from tfm.cli.output.files import write_report
@@ -53,7 +54,12 @@ def _print(report: Report, theme: Theme, next_command: Sequence[str], next_title
         lines = [*lines, BLANK, *screen.caption(next_title), *command]
     if report.one_screen and out.is_terminal and len(lines) >= out.height:
         lines = [line for line in lines if line]
+    print_lines(lines)
+
+
+def print_lines(lines: Iterable[RenderableType]) -> None:
+    out = console()
     for line in lines:
-        if out.options.ascii_only:
+        if isinstance(line, Text) and out.options.ascii_only:
             line.plain = line.plain.translate(ASCII)
         out.print(line, soft_wrap=True)

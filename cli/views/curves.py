@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
@@ -53,6 +54,16 @@ def loss_chart(rows: Sequence[dict[str, Any]], height: int = 9, end: float = 0) 
     return Chart("bits per byte", series, height, end, top=top)
 
 
+def accuracy_chart(
+    rows: Sequence[dict[str, Any]], height: int, end: float = 0, marks: Sequence[int] = ()
+) -> "Chart":
+    series = [
+        Series("training", points_of(rows, "train_accuracy"), theme.ACCENT),
+        Series("validation", points_of(rows, "valid_accuracy"), theme.SECOND, rings=True),
+    ]
+    return Chart("answers right", series, height, end, 0, 1, ".0%", marks=marks)
+
+
 @dataclass(frozen=True)
 class Chart:
     title: str
@@ -62,9 +73,10 @@ class Chart:
     bottom: float | None = None  # of the vertical axis; by default the lowest and highest values
     top: float | None = None
     number_format: str = ".2f"
+    detail: str = ""  # follows the title, if there is room
     unit: str = "step"
     stretched: bool = False  # a square-root axis, which gives the early steps more room
-    marks: Sequence[tuple[float, str]] = ()  # upright lines: where, and in which colour
+    marks: Sequence[float] = ()  # where to draw upright lines
     tag_room: int = 0  # cells kept free on the right; stacked charts line up if theirs are equal
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -91,7 +103,9 @@ class Chart:
         return [*lines, Text(f"{'└':>{_MARGIN}}{self._ruler(width)}", theme.MUTED)]
 
     def _legend(self, room: int) -> list[Text]:
-        lines = [Text.assemble((self.title, theme.MUTED))]
+        lines = [Text.assemble((self.title, theme.HEADING if self.detail else theme.MUTED))]
+        if self.detail and len(self.title) + 2 + len(self.detail) <= room:
+            lines[0].append(f"  {self.detail}", theme.MUTED)
         for series in self.series:
             if series.name:
                 item = Text(
@@ -121,9 +135,9 @@ class Chart:
         """The character and the colour of each cell that is not empty."""
         last, (low, high) = self._last(), self._range()
         cells: dict[Cell, tuple[str, str]] = {}
-        for x, colour in self.marks:
+        for x in self.marks:
             column = round(self._across(x, last, width)) // 2
-            cells |= {(row, column): ("┊", colour) for row in range(self.height)}
+            cells |= {(row, column): ("┊", theme.MUTED) for row in range(self.height)}
         tags = []
         for series in self.series:
             # In dots from the top left. 1.5 is the middle of the first row, where its number is.
@@ -137,8 +151,8 @@ class Chart:
             if series.rings:
                 cells |= {(round(y) // 4, round(x) // 2): ("●", series.colour) for x, y in dots}
             else:
-                line = self._line(dots, width).items()
-                cells |= {cell: (chr(_BRAILLE + bits), series.colour) for cell, bits in line}
+                line = braille(_joined(dots, longest=4 * width)).items()
+                cells |= {cell: (character, series.colour) for cell, character in line}
             if series.tag and dots:
                 tags.append((round(dots[-1][1]) // 4, round(dots[-1][0]) // 2 + 2, series))
         free = list(range(self.height))
@@ -146,17 +160,6 @@ class Chart:
             free.remove(row := min(free, key=lambda row: (abs(row - wanted), -row)))
             cells |= {(row, column + i): (c, series.colour) for i, c in enumerate(series.tag)}
         return cells
-
-    def _line(self, dots: list[Point], width: int) -> dict[Cell, int]:
-        """The Braille bits of each cell that a line through the dots crosses."""
-        bits: dict[Cell, int] = {}
-        for (x0, y0), (x1, y1) in itertools.pairwise(dots[:1] + dots):
-            count = min(4 * width, max(1, math.ceil(max(abs(x1 - x0), abs(y1 - y0)))))
-            for i in range(count + 1):
-                x, y = round(x0 + (x1 - x0) * i / count), round(y0 + (y1 - y0) * i / count)
-                cell = y // 4, x // 2
-                bits[cell] = bits.get(cell, 0) | _DOT_BITS[y % 4][x % 2]
-        return bits
 
     def _ruler(self, width: int) -> str:
         """The horizontal axis, with each round number centred on its place."""
@@ -169,6 +172,38 @@ class Chart:
             if len(ruler) + 2 <= start <= room - len(label) - 2:
                 ruler = ruler.ljust(start, "─") + label
         return ruler.ljust(room, "─") + ending
+
+
+def braille(dots: Iterable[tuple[int, int]]) -> dict[Cell, str]:
+    """The characters that show these dots, which are counted across and down from the top left.
+
+    >>> braille([(0, 0), (1, 3), (2, 4)])
+    {(0, 0): '⢁', (1, 1): '⠁'}
+    """
+    codes: dict[Cell, int] = {}
+    for x, y in dots:
+        codes[y // 4, x // 2] = codes.get((y // 4, x // 2), _BRAILLE) | _DOT_BITS[y % 4][x % 2]
+    return {cell: chr(code) for cell, code in codes.items()}
+
+
+def braille_dots(text: str) -> Iterator[tuple[int, int]]:
+    """The inverse of `braille`, for one line of text.
+
+    >>> list(braille_dots("a⢁"))
+    [(2, 0), (3, 3)]
+    """
+    for index, character in enumerate(text):
+        if 0 < (bits := ord(character) - _BRAILLE) < 256:
+            left = 2 * cell_len(text[:index])
+            yield from ((left + x, y) for y in range(4) for x in (0, 1) if bits & _DOT_BITS[y][x])
+
+
+def _joined(dots: list[Point], longest: int) -> Iterator[tuple[int, int]]:
+    """The dots of straight lines from each to the next, at most `longest` for each line."""
+    for (x0, y0), (x1, y1) in itertools.pairwise(dots[:1] + dots):
+        count = min(longest, max(1, math.ceil(max(abs(x1 - x0), abs(y1 - y0)))))
+        for i in range(count + 1):
+            yield round(x0 + (x1 - x0) * i / count), round(y0 + (y1 - y0) * i / count)
 
 
 def _ticks(last: float, stretched: bool) -> list[int]:

@@ -1,6 +1,6 @@
 """Labelled lines of facts, and numbers as people say them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, Group, RenderResult
@@ -19,13 +19,14 @@ class Facts:
     rows: Sequence[tuple[str, str | Text]]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        return self.lines(options.max_width, wrap=console.is_terminal)
+
+    def lines(self, room: int, wrap: bool) -> Iterator[Text]:
         margin = 2 + max([10, *(len(label) for label, _ in self.rows)])
-        width = max(8, min(options.max_width, _WIDEST) - margin)
+        width, console = max(8, min(room, _WIDEST) - margin), Console()
         for label, value in self.rows:
             text = Text(visible(value)) if isinstance(value, str) else value
-            lines = (
-                text.wrap(console, width, overflow="fold") if console.is_terminal else text.split()
-            )
+            lines = text.wrap(console, width, overflow="fold") if wrap else text.split()
             for number, line in enumerate(lines):
                 start = ("" if number else label).ljust(margin)
                 whole = Text.assemble((start, theme.MUTED), line, no_wrap=True, overflow="ignore")

@@ -1,7 +1,6 @@
 """What `tfm train` shows: the plan before, the state during, and the summary after."""
 
 import textwrap
-from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
@@ -10,7 +9,6 @@ from rich.text import Text
 
 from tfm.cli.console import command_line
 from tfm.cli.views import theme
-from tfm.cli.views.curves import loss_chart
 from tfm.cli.views.facts import Facts, amount, commands, duration, file_size, plural
 from tfm.cli.views.safe import visible
 from tfm.model.shapes import count_parameters
@@ -31,6 +29,7 @@ _LONGEST_STRETCH = 240  # characters of a message in the example conversation
 def plan_view(plan: Planned, coloured: bool = True) -> RenderableType:
     resumed = f"Resuming at step {plan.step:,}" if plan.step else "Plan"
     task = _TASKS.get(plan.data.format) or _TASKS[plan.recipe.task]
+    task = "a decoder that learns each item's answer" if plan.data.answer_after else task
     title = Text.assemble((resumed, theme.HEADING), (f"  {task}", theme.MUTED))
     rows = [
         ("Data", _data(plan)),
@@ -119,17 +118,14 @@ def _budget(plan: Planned) -> str:
     return ", ".join(filter(None, parts))
 
 
-def live_view(
-    now: Stepped, validated: Validated | None, history: list[dict[str, Any]], height: int
-) -> RenderableType:
+def live_view(now: Stepped, validated: Validated | None, picture: RenderableType) -> RenderableType:
     bar = Table.grid(padding=(0, 2))
     bar.add_row(
         ProgressBar(1.0, now.progress, 24, complete_style=theme.ACCENT, finished_style=theme.GOOD),
         Text(_pace(now)),
     )
-    end = now.step / max(now.progress, 1e-3)
     parts: list[RenderableType] = [
-        loss_chart(history, height, end),
+        picture,
         bar,
         Text(_losses(now, validated)),
     ]
@@ -148,6 +144,9 @@ def _pace(now: Stepped) -> str:
 
 
 def _losses(now: Stepped, validated: Validated | None) -> str:
+    if validated and validated.valid_accuracy is not None:
+        seen, unseen = validated.train_accuracy, validated.valid_accuracy
+        return f"training {seen:.1%}  validation {unseen:.1%} right"
     valid = f"  validation {validated.bits_per_byte:.3f}" if validated else ""
     return f"training {now.bits_per_byte:.3f}{valid} bits per byte"
 
@@ -191,6 +190,8 @@ def summary_view(plan: Planned, end: Finished) -> list[RenderableType]:
     parts: list[RenderableType] = [title, Facts(rows)]
     if end.examples and plan.data.format == "conversations":
         parts += [Text(), Text("Held-out questions", theme.HEADING), _answers(end.examples)]
+    elif end.examples and plan.data.answer_after:
+        parts += [Text(), examples_view(end.examples)]
     elif end.examples and plan.data.format == "lines":
         items = Text("\n".join(visible(example.output) for example in end.examples), theme.ACCENT)
         parts += [Text(), Facts([("Samples", items)])]
@@ -259,6 +260,9 @@ def _overfitting(end: Finished) -> str:
 def _next_commands(plan: Planned, end: Finished) -> list[str]:
     if not end.complete:
         return [command_line("train", "--resume", end.folder)]
+    if plan.data.answer_after and end.examples:
+        asked = ("generate", end.folder, "--temperature", 0, "--", end.examples[0].prompt)
+        return [command_line(*asked), command_line("info", end.folder)]
     if plan.data.format == "lines":
         return [command_line("generate", end.folder, "--samples", 20, "--new-only")]
     if plan.data.format == "conversations":

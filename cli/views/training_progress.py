@@ -1,9 +1,11 @@
 """Following a training's events: a live chart on a terminal, and plain lines anywhere else."""
 
 import contextlib
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from rich.console import RenderableType
 from rich.live import Live
 
 from tfm.cli.console import console, show
@@ -17,9 +19,13 @@ from tfm.model.training.events import Event, Events, Finished, Planned, Stepped,
 _LINES = 10  # of plain progress
 _MOST_POINTS = 600  # drawing must not slow down a long run
 
+# Draws the run so far: from its rows of metrics, a height in lines, and the step it will end at.
+Picture = Callable[[list[dict[str, Any]], int, float], RenderableType]
+
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, picture: Picture = loss_chart) -> None:
+        self._picture = picture
         self.console = console(stderr=True)
         self._animated = self.console.is_terminal and not self.console.is_dumb_terminal
         self._history: list[dict[str, Any]] = []
@@ -42,7 +48,7 @@ class Progress:
                 with contextlib.suppress(OSError, SystemExit):
                     self._update(event)
         assert isinstance(event, Finished)
-        if self._animated:
+        if self._animated and self._picture is loss_chart:
             self.console.print(loss_chart(read_metrics(plan.folder)))
         self.console.print()
         if summarise:
@@ -71,8 +77,9 @@ class Progress:
             rows = enumerate(self._history)
             self._history = [row for i, row in rows if i % 2 or "valid_bits_per_byte" in row]
         crowded = self._validated and self._validated.examples and self.console.height < 30
-        view = views.live_view(now, self._validated, self._history, 5 if crowded else 9)
-        self._live.update(view, refresh=True)
+        end = now.step / max(now.progress, 1e-3)
+        picture = self._picture(self._history, 5 if crowded else 9, end)
+        self._live.update(views.live_view(now, self._validated, picture), refresh=True)
 
     def _print_line(self, now: Stepped, event: Event) -> None:
         """A line for each validation, and one for each tenth of the run that has had none."""

@@ -24,6 +24,14 @@ def kept_steps(folder: Path) -> list[int]:
     return sorted(int(match[1]) for file in files if (match := _FILE_NAME.fullmatch(file.name)))
 
 
+def require_snapshots(folder: Path, name: str) -> list[int]:
+    if steps := kept_steps(folder):
+        return steps
+    raise UsageError(
+        f"{name} has no snapshots of its training. To keep some, add --snapshots 20 to tfm train."
+    )
+
+
 def snapshot_path(folder: Path, step: int) -> Path:
     return layout.member(folder, f"{layout.SNAPSHOTS}/{step}.safetensors")
 
@@ -39,12 +47,7 @@ def snapshot_metadata(step: int) -> dict[str, str]:
 
 def check_snapshot(folder: Path, step: int) -> None:
     """Refuse a step that was not kept, and a file that is not the snapshot of that step."""
-    steps = kept_steps(folder)
-    if not steps:
-        raise UsageError(
-            f"{folder} has no snapshots, only {folder}@best and {folder}@last. "
-            "To keep some, add --snapshots 20 to tfm train."
-        )
+    steps = require_snapshots(folder, str(folder))
     if step not in steps:
         nearest = min(steps, key=lambda kept: abs(kept - step))
         raise UsageError(

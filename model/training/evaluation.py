@@ -130,7 +130,8 @@ def score_text(
 def _examples(model: Model, corpus: Corpus, context: int, notify: Notify) -> Examples:
     """The same rows, with the same loss mask, that training would make."""
     if corpus.kind == "lines":
-        return Examples.of(item_rows(corpus.documents(), model.tokenizer, context, notify))
+        marker = model.training.get("data", {}).get("answer_after")
+        return Examples.of(item_rows(corpus.documents(), model.tokenizer, context, notify, marker))
     if not model.chat_template:
         notify(f"{model.name} has no chat template, so the simple one of tfm train is used.")
     source = model.chat_template or simple_template(model.tokenizer)

@@ -56,6 +56,8 @@ class Validated:
     bits_per_byte: float
     is_best: bool
     examples: list[Example]  # translations, for pairs
+    train_accuracy: float | None = None  # with --answer-after: the share of answers that are right
+    valid_accuracy: float | None = None
 
 
 @dataclass(frozen=True)

@@ -202,8 +202,12 @@ class Loop:
         if is_best:
             state.best_step, state.best_loss = state.step, loss
         weights, others = self.trainer.state_dict()
-        examples = []
+        examples, accuracies = [], {}
         if self.group.is_main:
+            if self.record.data.answer_after is not None:
+                network = build_network(self.config.model, weights)
+                network.to("cpu" if self.execution.fsdp else self.group.device)
+                self.log.rows[-1] |= (accuracies := self.validation.accuracies(network))
             if is_best or state.best_loss is None:
                 save_weights(self.folder, weights)
             if state.step:
@@ -212,7 +216,8 @@ class Loop:
                 network = build_network(self.config.model, weights)
                 examples = self.validation.translations(Model(network, self.tokenizer))
         self.clock.saved(self.clock.seconds - began)
-        return Validated(state.step, loss, loss * self.log.bits_per_nat["valid"], is_best, examples)
+        bits = loss * self.log.bits_per_nat["valid"]
+        return Validated(state.step, loss, bits, is_best, examples, **accuracies)
 
     def _require_finite(self, loss: float, step: int) -> None:
         if math.isfinite(loss):

@@ -88,6 +88,7 @@ class DataSummary:
     valid_documents: int = 0  # only for items and conversations
     copies: int = 0  # documents that equal another, and were kept on its side of the split
     system: str | None = None  # the default system message, from --system
+    answer_after: str | None = None  # in each item of a list, only what follows this is scored
 
 
 @dataclass(frozen=True)

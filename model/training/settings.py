@@ -135,6 +135,9 @@ class DataSettings(_Group):
     valid_source: Path | None = _setting("Validation sources.", "FILE")
     valid_target: Path | None = _setting("Validation targets.", "FILE")
     system: str | None = _setting("The system message of conversations that have none.", "TEXT")
+    answer_after: str | None = _setting(
+        "In a list such as 1+2=3, learn only what follows this text, and log the accuracy.", "TEXT"
+    )
     tokenizer: str | None = _setting("Use this tokenizer instead of training one.", "FILE_OR_MODEL")
 
 

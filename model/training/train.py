@@ -154,6 +154,7 @@ def _check_data(files: Sequence[Path], settings: Settings) -> None:
     for one, other in (("source", "target"), ("valid_source", "valid_target")):
         both = (getattr(data, one) is None) == (getattr(data, other) is None)
         _require(both, f"{_flags({one, other})} go together. Give both.")
+    _require(data.answer_after != "", "--answer-after is empty. Give the text before each answer.")
     kinds = "text files, --pairs FILE, or --source FILE --target FILE"
     count = sum(map(bool, (files, data.pairs, data.source)))
     _require(count > 0, f"There is nothing to train on. Give {kinds}.")
@@ -164,6 +165,9 @@ def _check_data(files: Sequence[Path], settings: Settings) -> None:
         _require(not settings.model.encoder_layers, "--encoder-layers is for pairs. Use --layers.")
     else:
         _require(data.system is None, "--system is for conversations. Leave it out with pairs.")
+        _require(
+            data.answer_after is None, "--answer-after is for a list. Leave it out with pairs."
+        )
         _require(not settings.run.objective, "--objective is for text. Leave it out with pairs.")
     if settings.learning.split_tokens:
         causal = bool(files) and settings.run.objective != "masked"

@@ -12,12 +12,15 @@ from tfm.model.kernels.switch import no_kernels
 from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
 from tfm.model.storage.run import Model
+from tfm.model.training.accuracy import accuracy
 from tfm.model.training.data.batches import Batch, spread
 from tfm.model.training.data.datasets import open_dataset
+from tfm.model.training.data.examples import Examples
 from tfm.model.training.data.pairs import Pairs
 from tfm.model.training.evaluation import score_translations
 from tfm.model.training.events import Example, TranslationScores
 from tfm.model.training.recipe import Record
+from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import read_json, write_file
 from tfm.tokenizer.readers.conversations import Conversation, Message
@@ -39,19 +42,28 @@ class Validation:
         # A 25th of the tokens trained on, but enough for a steady figure. A pretrained model is
         # slow, so against the clock it gets fewer.
         least = 2048 if recipe.start_from and recipe.seconds else 8192
-        limit = min(500_000, max(least, trained // 25))
-        limit = len(data.tokens) if len(data.tokens) < 1.5 * limit else limit
+        affordable = min(500_000, max(least, trained // 25))
+        limit = len(data.tokens) if len(data.tokens) < 1.5 * affordable else affordable
         self.share = min(1.0, limit / len(data.tokens))
         sample = None if self.share == 1 else limit
         self.batches: list[Batch] = list(
             data.in_order(max(recipe.batch_tokens, recipe.window), sample)
         )
+        # With answers to get right, a sample of the training items is scored too.
+        self._training_batches: list[Batch] = []
+        if record.data.answer_after is not None:
+            trained_on = open_dataset(folder, "train", record, tokenizer)
+            self._training_batches = list(trained_on.in_order(recipe.batch_tokens, affordable))
         self.count = sum(batch.count for batch in self.batches)
         self.size = sum(batch.size for batch in self.batches)
         # Scoring a token costs a third of training on it, so this spends 4% of the time.
         # Each validation also saves, which for a pretrained model costs as much as 1,000 tokens.
         cost = self.size / 3 + (1000 if recipe.start_from else 0)
         self.rounds = max(2, min(MOST_VALIDATIONS, int(0.04 * trained / cost)))
+
+    def accuracies(self, network: Transformer) -> dict[str, float]:
+        batches = {"train_accuracy": self._training_batches, "valid_accuracy": self.batches}
+        return {name: round(accuracy(network, own), 5) for name, own in batches.items()}
 
     @no_kernels()  # here and below: for so few tokens, loading the compiled ones would not repay
     def translations(self, model: Model) -> list[Example]:
@@ -69,6 +81,8 @@ class Validation:
             return self.translations(model)
         if self.format == "conversations":
             return _answered_again(self.folder, model)
+        if isinstance(self.data, Examples) and self._training_batches:
+            return [_answered(model, *self.data.row(n)) for n in spread(len(self.data), 3)]
         if self.format == "lines":
             sampling = Sampling(
                 temperature=1.0, seed=self.recipe.seed, samples=8, max_tokens=self.recipe.window
@@ -167,3 +181,11 @@ def _blank_example(model: Model, ids: list[int]) -> list[Example]:
     text = f"{before}{' ' * word.startswith(' ')}[MASK]{after}".replace("\ufffd", "").strip()
     guesses = fill_blanks(model, text, top=3).blanks[0]
     return [Example(text, ", ".join(f"'{guess.word}'" for guess in guesses), word.strip())]
+
+
+def _answered(model: Model, ids: list[int], scored: list[bool]) -> Example:
+    """A held-out item's question, the model's answer, and the right one."""
+    cut, decode = scored.index(True), model.tokenizer.decode
+    sampling = Sampling(temperature=0, max_tokens=len(ids) - cut + 8, back_up=False)
+    question = decode(ids[1:cut])
+    return Example(question, generate(model, question, sampling).text, decode(ids[cut:-1]))

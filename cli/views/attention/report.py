@@ -13,6 +13,7 @@ from tfm.cli.views.attention import (
     comparison,
     embeddings,
     heads,
+    history,
     maps,
     overview,
     positions,
@@ -29,6 +30,7 @@ from tfm.model.inspection.attention.ablation import Ablation
 from tfm.model.inspection.attention.embeddings import WordVectors
 from tfm.model.inspection.attention.explain import AttentionExplanation, Result, leading_heads
 from tfm.model.inspection.attention.findings import describe_heads
+from tfm.model.inspection.attention.history import History
 from tfm.model.inspection.attention.positions import PositionFacts
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.attention.scores import HeadScores
@@ -64,6 +66,7 @@ VIEWS: dict[type, tuple[Callable[[Any, Screen], list[Slide]], Callable[[Any], li
     HeadScores: (heads.sections, heads.matrices),
     PositionFacts: (positions.sections, positions.matrices),
     WordVectors: (embeddings.sections, embeddings.matrices),
+    History: (history.sections, history.matrices),
     Ablation: (ablation.sections, ablation.matrices),
 }
 
@@ -117,6 +120,8 @@ def next_focus(explanation: AttentionExplanation) -> Focus | None:
             return dataclasses.replace(focus, head=[str(best.head)], layer=None, to=None)
         case Lesson(head=None):
             return Focus(view="steps", kind=focus.kind)
+        case History(shows_head=False):
+            return dataclasses.replace(focus, head=[str(result.head)])
         case HeadScores() if clearest := result.clearest():
             return Focus(view="map", head=[str(clearest)], kind=focus.kind)
     return None
@@ -218,7 +223,8 @@ def _longest(*explanations: AttentionExplanation) -> int:
 
 def _title(explanation: AttentionExplanation) -> str:
     name, tokens = explanation.study.model.name, explanation.study.passage.text
-    if explanation.view == "positions":
+    textless = isinstance(explanation.result, History) and not explanation.result.shows_head
+    if explanation.view == "positions" or textless:
         return name
     return f"{name}: {_spelled(tokens, range(len(tokens)))[:TITLE_CHARACTERS]}"
 
@@ -233,6 +239,8 @@ def _heading(explanation: AttentionExplanation, screen: Screen) -> Lines:
     )
     if explanation.view == "positions":  # which is the same for any text
         return screen.heading(study.model.name, f"a context of {config.context:,} tokens")
+    if isinstance(explanation.result, History) and not explanation.result.shows_head:
+        return screen.heading(study.model.name, f"{which}, {size}")
     known = len(passage.text) - passage.generated
     sentence = Text(_spelled(passage.text, range(known)))
     new = _spelled(passage.text, range(known, len(passage.text)), strip=False)

@@ -8,33 +8,53 @@ from rich.text import Text
 from tfm.cli.views import theme
 from tfm.cli.views.curves import COLOURS, Chart, Series, points_of
 from tfm.cli.views.facts import amount, duration, file_size
+from tfm.cli.views.report import Slide
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import Lines, Screen, paragraphs
 from tfm.model.shapes import count_parameters
 from tfm.model.training.comparison import Comparison
 
-_LETTERS = string.ascii_uppercase
-MOST_MODELS = len(_LETTERS)
 _CHART_HEIGHT = 13
 # Stored names that the flags of `tfm train` spell otherwise.
 _FLAGS = {"seconds": "time", "start_from": "from", "train_bytes": "training text"}
 
 
 def draw_comparison(comparison: Comparison, screen: Screen) -> Lines:
-    warnings = [
-        screen.prose(Text.assemble(("Unfair: ", f"bold {theme.WARNING}"), visible(words)), indent=2)
-        for words in comparison.warnings
-    ]
+    curves = _curves(comparison, screen)
     return paragraphs(
         _scores(comparison, screen),
         _differences(comparison, screen),
-        _curves(comparison, screen),
-        [line for warning in warnings for line in warning] or _verdict(comparison, screen),
+        curves and screen.heading("Validation loss", "lower is better") + curves,
+        _warnings(comparison, screen) or _verdict(comparison, screen),
     )
 
 
+def slides(comparison: Comparison, screen: Screen) -> list[Slide]:
+    table = paragraphs(_scores(comparison, screen), _differences(comparison, screen))
+    deck = [Slide("The models", table)]
+    if curves := _curves(comparison, screen):
+        words = _warnings(comparison, screen) or _verdict(comparison, screen)
+        deck.insert(0, Slide("Validation loss", paragraphs(curves, words), "lower is better"))
+    return deck
+
+
+def _warnings(comparison: Comparison, screen: Screen) -> Lines:
+    unfair = ("Unfair: ", f"bold {theme.WARNING}")
+    warnings = (Text.assemble(unfair, visible(words)) for words in comparison.warnings)
+    return [line for warning in warnings for line in screen.prose(warning, indent=2)]
+
+
+def _name(index: int) -> str:
+    """
+    >>> _name(0), _name(25), _name(26)
+    ('A', 'Z', 'A2')
+    """
+    lap, place = divmod(index, 26)
+    return string.ascii_uppercase[place] + (str(lap + 1) if lap else "")
+
+
 def _letter(index: int) -> Text:
-    return Text(_LETTERS[index], f"bold {COLOURS[index % len(COLOURS)]}")
+    return Text(_name(index), f"bold {COLOURS[index % len(COLOURS)]}")
 
 
 def _bits(comparison: Comparison) -> dict[int, float]:
@@ -106,17 +126,15 @@ def _curves(comparison: Comparison, screen: Screen) -> Lines:
         along, unit = "tokens", "token"
     series = [
         Series(
-            f"{_LETTERS[index]} {summary.name}",
+            f"{_name(index)} {summary.name}",
             points,
             COLOURS[index % len(COLOURS)],
-            tag=_LETTERS[index],
+            tag=_name(index),
         )
         for index, summary in enumerate(comparison.summaries)
         if (points := points_of(summary.metrics, "valid_bits_per_byte", along))
     ]
-    chart = Chart("bits per byte", series, _CHART_HEIGHT, unit=unit, tag_room=2)
-    title = screen.heading("Validation loss", "lower is better")
-    return title + chart.lines(screen.width) if series else []
+    return Chart("bits per byte", series, _CHART_HEIGHT, unit=unit, tag_room=3).lines(screen.width)
 
 
 def _verdict(comparison: Comparison, screen: Screen) -> Lines:
@@ -126,9 +144,9 @@ def _verdict(comparison: Comparison, screen: Screen) -> Lines:
     best, *others = sorted(bits, key=bits.__getitem__)
     if bits[best] == bits[others[-1]]:
         return screen.prose("They score the same.")
-    gaps = ", ".join(f"{_LETTERS[i]} by {bits[i] - bits[best]:.3f}" for i in others)
+    gaps = ", ".join(f"{_name(i)} by {bits[i] - bits[best]:.3f}" for i in others)
     chance = "To see how large a gap chance alone makes, train one again with another --seed."
     if comparison.differences.keys() == {"seed"}:
         chance = "Only the seed differs, so this is the size of a gap that chance alone makes."
-    verdict = f"{_LETTERS[best]} is best. It beats {gaps} bits per byte."
+    verdict = f"{_name(best)} is best. It beats {gaps} bits per byte."
     return screen.prose(verdict) + screen.caption(chance)

@@ -1,22 +1,25 @@
 """The page that `tfm info` draws for one model."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from rich.console import RenderableType
 from rich.text import Text
 
-from tfm.cli.console import console
 from tfm.cli.views import theme
-from tfm.cli.views.curves import loss_chart
-from tfm.cli.views.facts import Facts, commands, duration, file_size, plural
+from tfm.cli.views.curves import accuracy_chart, loss_chart
+from tfm.cli.views.facts import Facts, duration, file_size, plural
 from tfm.cli.views.info.words import PARTS, layout_in_words
 from tfm.cli.views.safe import visible
-from tfm.cli.views.screen import ASCII, BLANK, MIN_WIDTH, PROSE_WIDTH, Lines, Screen, bar
+from tfm.cli.views.screen import (
+    PROSE_WIDTH,
+    Lines,
+    Screen,
+    bar,
+    paragraphs,
+)
 from tfm.model.storage.compression import Baseline
 from tfm.model.storage.summary import Summary, parameters_by_part
-from tfm.tokenizer.common.shell import command_line
 
 if TYPE_CHECKING:
     from tfm.model.training.recipe import Record
@@ -25,33 +28,44 @@ TOPIC_CELLS = 14
 BAR_CELLS = 36
 
 
-def print_page(draw: Callable[[Screen], Sequence[RenderableType]]) -> None:
-    out = console()
-    for part in draw(Screen(max(out.width, MIN_WIDTH))):
-        if isinstance(part, Text) and out.options.ascii_only:
-            part.plain = part.plain.translate(ASCII)
-        out.print(part, soft_wrap=True)
-
-
 def draw_info(
-    summary: Summary, record: "Record | None", baseline: Baseline | None, screen: Screen
-) -> list[RenderableType]:
-    page = [*_layout(summary, screen), BLANK, *_parameters(summary, screen)]
-    if not record:
-        return page
-    page += [BLANK, *_training(summary, record, screen)]
-    if curves := loss_chart(summary.metrics, height=11).lines(screen.width):
-        page += [BLANK, *screen.heading("Loss curves", "lower is better"), *curves]
-    if summary.validation:
-        page += [BLANK, *_verdict(summary, record, baseline, screen)]
-    return [*page, BLANK, commands("Next", _next_commands(summary, record))]
+    summary: Summary,
+    record: "Record | None",
+    baseline: Baseline | None,
+    screen: Screen,
+    wrap: bool,
+) -> Lines:
+    """Without `wrap`, each fact stays on one line, which suits grep."""
 
+    def facts(topics: Mapping[str, str | Text]) -> Lines:
+        return list(Facts(list(topics.items())).lines(screen.width, wrap or screen.picture))
 
-def _layout(summary: Summary, screen: Screen) -> list[RenderableType]:
     origin = f"{summary.family} family" if summary.family else "a tfm run"
     chat = ", with a template for --chat" * summary.has_chat_template
-    title = screen.heading(summary.name, origin + chat)
-    return [*title, Facts(list(layout_in_words(summary.config).items()))]
+    layout = screen.heading(summary.name, origin + chat) + facts(layout_in_words(summary.config))
+    if not record:
+        return paragraphs(layout, _parameters(summary, screen))
+    training = screen.heading("Training", "* marks your choices; tfm made the others")
+    loss = loss_chart(summary.metrics, height=11).lines(screen.width)
+    accuracy = accuracy_chart(summary.metrics, height=11).lines(screen.width)
+    return paragraphs(
+        layout,
+        _parameters(summary, screen),
+        training + facts(_training(summary, record, screen)),
+        loss and screen.heading("Loss curves", "lower is better") + loss,
+        accuracy and screen.heading("Accuracy", "higher is better") + accuracy,
+        _verdict(summary, record, baseline, screen) if summary.validation else [],
+    )
+
+
+def next_command(summary: Summary, record: "Record | None") -> list[str]:
+    if record is None:
+        return []
+    if not summary.is_finished:
+        return ["train", "--resume", str(summary.folder)]
+    if summary.snapshots:
+        return ["explain-attention", str(summary.folder), "--view", "history"]
+    return ["evaluate", summary.name, *["--pairs"] * (record.recipe.task == "pairs"), "FILE"]
 
 
 def _parameters(summary: Summary, screen: Screen) -> Lines:
@@ -67,10 +81,12 @@ def _parameters(summary: Summary, screen: Screen) -> Lines:
     return screen.heading(f"{total:,} parameters", size) + screen.table([], rows, right=" >>")
 
 
-def _training(summary: Summary, record: "Record", screen: Screen) -> list[RenderableType]:
+def _training(summary: Summary, record: "Record", screen: Screen) -> dict[str, str | Text]:
     data, recipe, how = record.data, record.recipe, record.execution
     if recipe.task == "pairs":
         sizes = plural(data.train_pairs, "pair"), plural(data.valid_pairs, "pair")
+    elif noun := {"lines": "item", "conversations": "conversation"}.get(data.format):
+        sizes = plural(data.documents, noun), plural(data.valid_documents, noun)
     else:
         tokens = plural(data.train_tokens, "token")
         sizes = f"{file_size(data.train_bytes)} ({tokens})", file_size(data.valid_bytes)
@@ -83,8 +99,7 @@ def _training(summary: Summary, record: "Record", screen: Screen) -> list[Render
     ranks = f", {how.ranks} ranks" if how.ranks > 1 else ""
     topics["Machine"] = f"{how.device} in {how.precision}, {plural(how.threads, 'thread')}{ranks}"
     topics["Settings"] = _choices(summary, record, screen)
-    title = screen.heading("Training", "* marks your choices; tfm made the others")
-    return [*title, Facts(list(topics.items()))]
+    return topics
 
 
 def _progress(summary: Summary) -> str:
@@ -98,15 +113,8 @@ def _progress(summary: Summary) -> str:
 
 def _snapshots(summary: Summary) -> str:
     steps = summary.snapshots
-    return f"{len(steps)}, to open as {summary.folder}@STEP: {', '.join(map(str, steps))}"
-
-
-def _next_commands(summary: Summary, record: "Record") -> list[str]:
-    history = [command_line("explain-attention", summary.folder, "--view", "history")]
-    if not summary.is_finished:
-        return [command_line("train", "--resume", summary.folder)]
-    files = ["--pairs", "FILE"] if record.recipe.task == "pairs" else ["FILE"]
-    return history * bool(summary.snapshots) + [command_line("evaluate", summary.name, *files)]
+    uses = f"{summary.folder}@STEP opens one, and --prompt TEXT shows what each writes"
+    return f"{', '.join(map(str, steps))}. {uses}."
 
 
 def _choices(summary: Summary, record: "Record", screen: Screen) -> Text:
@@ -162,6 +170,10 @@ def _verdict(
 
 
 def _without_baseline(summary: Summary, record: "Record", bits: float) -> str:
+    if record.data.answer_after and "valid_accuracy" in (row := summary.validation or {}):
+        return f"It gets {row['valid_accuracy']:.1%} of the answers right."
+    if record.data.format == "conversations" or record.data.answer_after:
+        return f"{bits:.2f} bits per byte of the answers, given the questions."
     if record.recipe.task == "causal":
         return f"{bits:.2f} bits per byte, where plain text takes 8."
     if record.recipe.task == "masked":

@@ -10,6 +10,7 @@ from tfm.model.inference.chat import Message
 from tfm.model.inspection.attention import weights
 from tfm.model.inspection.attention.ablation import Ablation, ablate
 from tfm.model.inspection.attention.embeddings import WordVectors, compare_words
+from tfm.model.inspection.attention.history import History, head_history
 from tfm.model.inspection.attention.patterns import differences
 from tfm.model.inspection.attention.positions import PositionFacts, study_positions
 from tfm.model.inspection.attention.scores import HeadScores, score_heads
@@ -27,7 +28,15 @@ from tfm.tokenizer.common.notices import Notify, ignore
 
 TextOrChat = str | Sequence[Message]
 Result = (
-    Overview | Maps | WordAttention | Ranking | Lesson | HeadScores | PositionFacts | WordVectors
+    Overview
+    | Maps
+    | WordAttention
+    | Ranking
+    | Lesson
+    | HeadScores
+    | PositionFacts
+    | WordVectors
+    | History
 )
 COMPUTE: dict[View, Callable[[Study, Focus], Result]] = {
     "overview": weights.overview,
@@ -37,6 +46,7 @@ COMPUTE: dict[View, Callable[[Study, Focus], Result]] = {
     "heads": score_heads,
     "positions": lambda study, _: study.once("positions", lambda: study_positions(study.model)),
     "embeddings": compare_words,
+    "history": head_history,
 }
 
 
@@ -112,7 +122,8 @@ def begin_study(
     model: Model, text: TextOrChat | None, subject: Subject, seed: int, notify: Notify
 ) -> Study:
     given = SAMPLE if text is None else text
-    return Study(model, read_passage(model, given, notify=notify, **vars(subject)), seed)
+    passage = read_passage(model, given, notify=notify, **vars(subject))
+    return Study(model, passage, seed, has_text=text is not None, notify=notify)
 
 
 def view_of(study: Study, focus: Focus) -> View:
@@ -170,4 +181,6 @@ def leading_heads(result: Result | None) -> list[Head]:
             return result.labelled
         case WordAttention():
             return result.heads
+        case History():
+            return [result.head]
     return []

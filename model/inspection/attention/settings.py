@@ -10,13 +10,13 @@ from tfm.model.inspection.limits import MAX_TOKENS
 from tfm.tokenizer.common.errors import UsageError, did_you_mean
 from tfm.tokenizer.common.flags import as_flags, flag
 
-View = Literal["overview", "map", "text", "steps", "heads", "positions", "embeddings"]
+View = Literal["overview", "map", "text", "steps", "heads", "positions", "embeddings", "history"]
 
 SAMPLE = "The grass was tall and it needed cutting, but the mower was old and it would not start."
-VIEWS: tuple[View, ...] = get_args(View)
+VIEWS: tuple[View, ...] = get_args(View)[:-1]  # those of any model; history needs snapshots
 # The views that each flag means something in. The others are refused, not ignored.
 APPLIES: dict[str, tuple[View, ...]] = {
-    "head": ("overview", "map", "text", "steps", "heads"),
+    "head": ("overview", "map", "text", "steps", "heads", "history"),
     "layer": ("map", "text", "steps", "embeddings"),
     "token": ("text", "steps", "embeddings"),
     "to": ("text",),
@@ -45,7 +45,8 @@ class Focus:
 
     view: View | None = flag(
         None,
-        "overview, map, text, steps, heads, positions or embeddings. The other flags imply one.",
+        "overview, map, text, steps, heads, positions, embeddings or, for a run with snapshots, "
+        "history. The other flags imply one.",
         "VIEW",
     )
     head: list[str] | None = flag(None, "A head to draw, such as 5.5. Repeat it for more.", "L.H")
@@ -73,7 +74,7 @@ class Focus:
     def __post_init__(self) -> None:
         _as_list(self, "head")
         check_types(self)
-        for name, choices in {"view": VIEWS, "measure": get_args(Measure)}.items():
+        for name, choices in {"view": get_args(View), "measure": get_args(Measure)}.items():
             if (value := getattr(self, name)) is not None and value not in choices:
                 raise UsageError(
                     f"There is no {name} '{value}'. {did_you_mean(str(value), choices)}"
@@ -95,6 +96,8 @@ class Focus:
                 )
         if self.measure == "rollout" and (view == "overview" or (self.token and self.to)):
             raise UsageError("Rollout mixes the heads, so it cannot rank them. Use --measure raw.")
+        if view == "history" and len(self.heads) > 1:
+            raise UsageError("The filmstrip follows one head. Give --head once.")
         if view == "steps" and len(self.heads) > 1:
             raise UsageError("The lesson follows one head. Give --head once.")
 

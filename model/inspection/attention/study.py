@@ -1,5 +1,6 @@
 """One model on one text, and everything computed about them. Nothing is computed twice."""
 
+import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from tfm.model.inspection.heads import (
 from tfm.model.inspection.passage import Passage
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
+from tfm.tokenizer.common.notices import Notify, ignore
 
 T = TypeVar("T")
 
@@ -29,7 +31,13 @@ class Study:
     passage: Passage
     seed: int = 0
     record_all: bool = False  # even when few heads are asked for, as the explorer will want more
+    has_text: bool = True  # False if the passage is only the sample sentence
+    notify: Notify = ignore
     _known: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def with_model(self, model: Model) -> "Study":
+        """The same tokens, read by another snapshot of the same run."""
+        return dataclasses.replace(self, model=model, _known={})
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._known:

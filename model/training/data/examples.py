@@ -146,9 +146,16 @@ def conversation_rows(
 
 
 def item_rows(
-    items: Iterable[str], tokenizer: Tokenizer, context: int, notify: Notify = ignore
+    items: Iterable[str],
+    tokenizer: Tokenizer,
+    context: int,
+    notify: Notify = ignore,
+    answer_after: str | None = None,
 ) -> Iterator[Row]:
-    """Each item of a list, between the start token and the end token, which is scored too."""
+    """Each item of a list, between the start token and the end token, which is scored too.
+
+    With `answer_after`, only what follows that text is scored.
+    """
     start, end = tokenizer.specials.bos, tokenizer.specials.eos
     if end is None:
         raise TfmError(
@@ -159,13 +166,32 @@ def item_rows(
     remaining = iter(items)
     while group := list(itertools.islice(remaining, _AT_ONCE)):
         total += len(group)
-        for ids in tokenizer.encode_batch(group):
-            if len(ids) < context:
-                first = end if start is None else start
-                yield [first, *ids, end], [False] + [True] * (len(ids) + 1)
+        halves = [_question_and_answer(item, answer_after) for item in group]
+        # Each is encoded alone, so that no token is part question and part answer.
+        questions, answers = (tokenizer.encode_batch(side) for side in zip(*halves, strict=True))
+        for question, answer in zip(questions, answers, strict=True):
+            if len(question) + len(answer) < context:
+                given = [end if start is None else start, *question]
+                yield [*given, *answer, end], [False] * len(given) + [True] * (len(answer) + 1)
             else:
                 skipped += 1
     _count_too_long("items", total, 0, skipped, context, notify)
+
+
+def _question_and_answer(item: str, answer_after: str | None) -> tuple[str, str]:
+    """
+    >>> _question_and_answer("1+2=3", "="), _question_and_answer("Ada", None)
+    (('1+2=', '3'), ('', 'Ada'))
+    """
+    if answer_after is None:
+        return "", item
+    question, found, answer = item.partition(answer_after)
+    if not found:
+        raise TfmError(
+            f"The item '{item[:60]}' has no '{answer_after[:60]}' in it, so it has no answer. "
+            "Mend it, or change --answer-after."
+        )
+    return question + found, answer
 
 
 def write_examples(folder: Path, split: Split, rows: Iterable[Row], vocab_size: int) -> None:

@@ -88,6 +88,7 @@ class Preparation:
         summary = dataclasses.replace(
             prepared.summary, sources=sources, checksum=checksum, copies=self._copies
         )
+        summary = dataclasses.replace(summary, answer_after=self.settings.data.answer_after)
         return prepared._replace(summary=summary)
 
     def _from_corpus(self, files: Sequence[Path]) -> Prepared:
@@ -96,8 +97,18 @@ class Preparation:
             self.settings.data.valid,
             self.task == "causal",
         )
-        corpus = Corpus(files, reading, self.notify, lists="detect" if causal else "never")
+        has_answers = self.settings.data.answer_after is not None
+        corpus = Corpus(
+            files,
+            reading,
+            self.notify,
+            lists="never" if not causal else "always" if has_answers else "detect",
+        )
         kind = corpus.kind if causal else "text"
+        if has_answers and kind != "lines":
+            raise UsageError(
+                "--answer-after is for a list, with an item on each line. Leave it out."
+            )
         if self.settings.data.system is not None and kind != "conversations":
             raise UsageError("--system is for training on conversations. Leave it out.")
         if self.settings.learning.split_tokens and kind != "text":
@@ -174,7 +185,8 @@ class Preparation:
             tokenizer = self._tokenizer(train(), size)
         context = self._context(LONGEST_EXAMPLE)
         items = {"train": train(), "valid": given.documents() if given else held}
-        rows = {s: item_rows(items[s], tokenizer, context, self.notify) for s in SPLITS}
+        marker = self.settings.data.answer_after
+        rows = {s: item_rows(items[s], tokenizer, context, self.notify, marker) for s in SPLITS}
         return self._write_examples("lines", tokenizer, rows)
 
     def _conversations(self, corpus: Corpus, given: Corpus | None) -> Prepared:
