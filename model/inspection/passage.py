@@ -13,6 +13,7 @@ from tfm.model.hooks import Hooks
 from tfm.model.inference.chat import ChatTemplate, Message
 from tfm.model.inference.decoding import end_ids
 from tfm.model.inference.encoder_input import encode_blanks, frame_pair, suggest_pair
+from tfm.model.inference.prompts import learned_a_list, opening_of
 from tfm.model.inspection.heads import Kind
 from tfm.model.inspection.limits import MAX_TOKENS, check_text
 from tfm.model.inspection.tokens import Tokens
@@ -82,13 +83,16 @@ def read_passage(
         first, second = (_encode(model, check_text(each)) for each in (text, pair))
         ids, segments = frame_pair(model, first, second, limit, notify)
         return Passage(Tokens.of(tokenizer, ids), segments=segments)
-    framing = 0 if chat else len(tokenizer.frame([]))  # a chat template does its own framing
+    # Each item of a list was learned after a start token, and `generate` puts one first too.
+    opening = opening_of(model).ids if learned_a_list(model) else []
+    framing = 0 if chat else len(opening or tokenizer.frame([]))  # a chat template has its own
     room = limit - framing
     if generate >= room:
         raise UsageError(f"This model is explained {room:,} tokens at a time. Lower --generate.")
     if isinstance(text, str) and not chat:
         suggest_pair(model, text, notify)
-        ids = tokenizer.frame(_cut(_encode(model, check_text(text)), room - generate, notify))
+        ids = _cut(_encode(model, check_text(text)), room - generate, notify)
+        ids = [*opening, *ids] if opening else tokenizer.frame(ids)
     else:
         ids = _cut(_conversation(model, text, system), room - generate, notify)
     new = _continue(model, ids, generate)

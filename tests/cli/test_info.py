@@ -1,6 +1,7 @@
 """tfm info, on runs that were really trained and on Hugging Face folders."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -95,7 +96,7 @@ def test_other_objectives_are_not_set_beside_a_compressor(tfm, texts, tmp_path):
 
 def test_a_paused_run_says_how_to_go_on(tfm, texts, tmp_path):
     train(texts / "train.txt", "-o", tmp_path / "run", "--stop-after", 6)
-    out = tfm("info", tmp_path / "run").out
+    out = tfm("info", tmp_path / "run", columns=300).out
     assert "50% of its budget" in out and f"tfm train --resume {tmp_path / 'run'}" in out
 
 
@@ -150,7 +151,7 @@ def test_it_needs_no_torch_and_no_utf8_terminal(trained):
     code = "import sys; sys.modules['torch'] = None; from tfm.cli.app import main; main()"
     done = subprocess.run(
         [sys.executable, "-c", code, "info", trained],
-        env={"PYTHONIOENCODING": "ascii"},
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
         capture_output=True,
     )
     assert done.returncode == 0, done.stderr
