@@ -17,6 +17,7 @@ from tfm.tokenizer.readers.conversations import Conversation, read_conversations
 from tfm.tokenizer.readers.documents import find_document_format, read_notebook, read_subtitles
 from tfm.tokenizer.readers.fields import fold
 from tfm.tokenizer.readers.formats import (
+    CODE_SUFFIXES,
     conversation_layout,
     find_format,
     read_fields,
@@ -163,8 +164,9 @@ class Corpus:
         if skipped:
             names = ", ".join(str(path.relative_to(folder)) for path in skipped[:3])
             self._notify(
-                f"{folder}: skipped {len(skipped):,} hidden or non-text "
-                f"file{'s' * (len(skipped) > 1)} ({names}{', ...' * (len(skipped) > 3)})."
+                f"{folder}: skipped {len(skipped):,} that "
+                f"{'are' if len(skipped) > 1 else 'is'} hidden, a run or not text "
+                f"({names}{', ...' * (len(skipped) > 3)})."
             )
         if not files:
             raise TfmError(f"{folder} has no text files. Give a folder or a file with text in it.")
@@ -259,7 +261,7 @@ def read_named(
 
 
 def _looks_like_a_list(file: _File) -> bool:
-    if file.format == "text":
+    if file.format == "text" and not CODE_SUFFIXES.fullmatch(file.source.suffix):
         return are_items(next(file.source.blocks()).split("\n")[:JUDGED_LINES])
     if file.format in ("jsonl", "csv") and not file.layout:
         return are_items(["".join(text)[:1000] for text in itertools.islice(_read(file), 1000)])

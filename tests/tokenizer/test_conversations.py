@@ -50,6 +50,9 @@ def corpus(tmp_path):
 LAYOUTS = {
     "messages.jsonl": lines(lambda q, a: {"messages": turns(q, a)}),
     "messages.json": array(lambda q, a: {"id": 1, "Messages": turns(q, a)}),
+    "fenced.jsonl": "```jsonl\n" + lines(lambda q, a: {"messages": turns(q, a)}) + "```\n",
+    "fenced.json": "```json\n" + array(share_gpt) + "\n```\n",
+    "fenced.csv": "```csv\n" + table([("question", "answer"), *EXCHANGES]) + "```\n",
     "bare.jsonl": lines(turns),
     "bare.json": array(turns),
     "parts.jsonl": lines(lambda q, a: {"messages": turns([{"type": "text", "text": q}], a)}),
@@ -116,6 +119,12 @@ def test_templated_records_keep_their_text_and_give_their_messages(corpus, templ
     first = found[0]
     assert first.templated == template.format(*EXCHANGES[0]) and end in first.markers
     assert [first.templated[a:b] for a, b in first.answers] == [EXCHANGES[0][1] + end]
+
+
+def test_llama_2s_system_message_is_taken_out_of_the_first_question(corpus):
+    text = "<s>[INST] <<SYS>>\nBe brief.\n<</SYS>>\n\nHi [/INST] Hello </s>"
+    (found,) = corpus(json.dumps({"text": text})).conversations()
+    assert found.messages == [{"role": "system", "content": "Be brief."}, *turns("Hi", "Hello")]
 
 
 @pytest.mark.parametrize(

@@ -128,8 +128,9 @@ def test_damaged_utf8_is_refused_unless_the_user_insists(read):
         (b"{\\rtf1 Hello}", "RTF"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (bytes(range(256)), "binary"),
+        (b"".join(n.to_bytes(2, "little") for n in range(200)), "binary"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_not_whole_text_is_refused(read, data, cause):
     with pytest.raises(TfmError, match=rf"file\.txt.*{cause}"):

@@ -164,6 +164,12 @@ def test_the_one_column_of_long_text_is_used_and_announced(corpus, name):
     assert "'Verdict'" in corpus.notices[-1] and "--field" in corpus.notices[-1]
 
 
+def test_a_long_credit_is_not_taken_for_the_text(corpus):
+    credit = "CC-BY 4.0, by the people of the Old Mill and their many friends"
+    with pytest.raises(TfmError, match="--field"):
+        corpus(table([("Go.", "Geh.", credit), ("Sit.", "Sitz.", credit)], "\t"), "a.tsv")
+
+
 def test_two_columns_of_long_text_are_refused(corpus):
     with pytest.raises(TfmError, match=r"'Pros', 'Cons'.*--field"):
         corpus(table([("Pros", "Cons"), REVIEWS, REVIEWS[::-1]]), "a.csv")
@@ -247,6 +253,10 @@ def test_prose_verse_and_code_are_lists_only_on_request(corpus, name):
     assert corpus(NOT_LISTS[name], lists="detect").kind == "text" and not corpus.notices
     assert corpus(NOT_LISTS[name], input_format="lines").kind == "lines"
     assert corpus(NOT_LISTS[name], lists="always").kind == "lines"
+
+
+def test_a_source_file_is_never_a_list(corpus):
+    assert corpus("\n".join(NAMES), "constants.py", "detect").kind == "text"
 
 
 def test_a_column_of_names_is_a_list(corpus):

@@ -59,7 +59,7 @@ _TEMPLATED_TURNS = [
     ]
 ]
 _INST_ROLES = {"[INST]": "user", "[/INST]": "assistant"}
-_LLAMA2_SYSTEM = re.compile(r"<<SYS>>\s*(.*?)\s*<</SYS>>\s*(.*)", re.DOTALL)
+_LLAMA2_SYSTEM = re.compile(r"<<SYS>>(.*?)<</SYS>>(.*)", re.DOTALL)
 _MARKER = re.compile(r"<\|\w+\|>|<(?:start|end)_of_turn>|</?s>|<[be]os>|\[/?INST\]")
 _OPENING = re.compile(rf"(?:\s|{_MARKER.pattern})*")  # what may stand before the first turn
 
@@ -166,7 +166,7 @@ def _message(turn: Any, where: str) -> Message:
     if not (_name(fields, _SPEAKER) and _name(fields, _CONTENT)):
         raise TfmError(f"{where}: a message has no role or no content. Give each message both.")
     speaker = str(_first(fields, _SPEAKER))
-    if (role := _ROLES.get(speaker.strip().lower())) is None:
+    if (role := _ROLES.get(fold(speaker))) is None:
         raise TfmError(
             f"{where}: the role '{speaker[:40]}' is unknown. Use system, user or assistant."
         )
@@ -220,8 +220,8 @@ def _from_template(text: str, where: str) -> Conversation:
         if message["role"] == "assistant"
     )
     if inside := _LLAMA2_SYSTEM.fullmatch(messages[0]["content"]):
-        messages[0]["content"] = inside[2]
-        messages.insert(0, {"role": "system", "content": inside[1]})
+        messages[0]["content"] = inside[2].lstrip()
+        messages.insert(0, {"role": "system", "content": inside[1].strip()})
     markers = tuple(dict.fromkeys(_MARKER.findall(_without_contents(text, turns))))
     return Conversation(_checked(messages, where), where, text, markers, answers)
 
@@ -235,7 +235,7 @@ def _is_turns(value: Any) -> bool:
     first = value[0] if isinstance(value, list) and value else None
     fields = _folded(first) if isinstance(first, dict) else {}
     # A list of posts also has authors, so only "role" vouches for a speaker that is unknown.
-    known = str(_first(fields, _SPEAKER)).strip().lower() in _ROLES
+    known = fold(str(_first(fields, _SPEAKER))[:40]) in _ROLES
     return known or ("role" in fields and "content" in fields)
 
 

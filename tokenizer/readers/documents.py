@@ -11,7 +11,7 @@ from tfm.tokenizer.readers.source import NotTextError, Source
 # pysubs2's name for each kind of subtitles, and how such a file begins.
 _SUBTITLES = {
     "vtt": re.compile(r"\s*+WEBVTT\b"),
-    "srt": re.compile(r"\s*+\d+\s*\n\s*\d+:\d+:\d+[,.]\d+ *-->"),
+    "srt": re.compile(r"\s*+\d+ *\n\s*+\d+:\d+:\d+[,.]\d+ *-->"),
     "ass": re.compile(r"\s*+\[Script Info\]"),
 }
 _NOTEBOOK = re.compile(r'\s*+\{\s*"(?:cells"\s*:\s*\[|nbformat"\s*:)')

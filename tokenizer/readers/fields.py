@@ -116,9 +116,10 @@ def _by_content(
             return columns
     what = "text" if len(flags) == 1 else "source and target"
     plain = ", or read the file as it stands with --input-format text" * (len(flags) == 1)
+    as_pairs = " To train a translator, give it to --pairs." * (len(flags) == 1 < len(found) < 4)
     raise TfmError(
         f"{file}: it is unclear where the {what} should come from. The choices are {choices}. "
-        f"Choose with {' and '.join(flags)}{plain}."
+        f"Choose with {' and '.join(flags)}{plain}.{as_pairs}"
     )
 
 
@@ -133,8 +134,11 @@ def _longest_text(columns: dict[int, list[str]]) -> list[int]:
         if _has_letters(cells)
     }
     ranked = sorted(words, key=words.__getitem__, reverse=True)
-    stands_out = len(ranked) > 1 and words[ranked[0]] >= max(5, 2.5 * words[ranked[1]])
-    return ranked[:1] if stands_out else ranked
+    if len(ranked) < 2 or words[ranked[0]] < max(5, 2.5 * words[ranked[1]]):
+        return ranked
+    longest = columns[ranked[0]]
+    # One long value is the description in a file of settings, not a column.
+    return ranked[:1] if len(longest) > 1 and _is_no_credit(longest) else ranked
 
 
 def _sides(names: Sequence[str], columns: dict[int, list[str]], wanted: int) -> list[int]:
@@ -153,7 +157,8 @@ def _has_letters(cells: list[str]) -> bool:
 
 
 def _is_no_credit(cells: list[str]) -> bool:
-    return not all(map(_CREDIT.search, cells))
+    """Credits are short, and each has a licence or a link."""
+    return not all(len(cell) < 300 and _CREDIT.search(cell) for cell in cells)
 
 
 def _is_varied(cells: list[str]) -> bool:

@@ -16,6 +16,11 @@ from tfm.tokenizer.readers.tables import IsHeader, read_table, starts_as_a_table
 
 _JUDGED = 100  # records, by which a file's fields and layout are chosen
 _LIST_OF_RECORDS = re.compile(r'\s*\[\s*\{\s*"')
+# Source code is plain text, even if it opens like JSON or looks like a list.
+CODE_SUFFIXES = re.compile(
+    r"\.(?:pyi?|[chr]|[ch]pp|cc|cs|go|rs|java|kt|[jt]sx?|rb|pm|php|lua|swift|sh|bat|sql|s|asm"
+    r"|css|html?|xml|ya?ml|toml|ini|tex|abc)"
+)
 _BY_SUFFIX = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
     **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
@@ -31,6 +36,8 @@ def find_format(source: Source, pair: bool = False) -> str:
     """The stated format, or else the one that the first lines show. Pairs are never plain text."""
     if stated := stated_format(source):
         return stated
+    if CODE_SUFFIXES.fullmatch(source.suffix) and not (pair or source.settings.delimiter):
+        return "text"
     # Not `lines()`: plain text may be one endless line.
     head = [line for line in next(source.blocks()).split("\n", 20)[:20] if line.strip()]
     if head and (all(map(is_record, head[:2])) or _LIST_OF_RECORDS.match("".join(head[:3]))):

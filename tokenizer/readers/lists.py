@@ -32,7 +32,7 @@ def are_items(lines: Sequence[str]) -> bool:
     >>> are_items(["The tide comes in, the tide goes out,", "And no one sees the shore."] * 15)
     False
     """
-    items = [line.strip() for line in lines if line.strip()]
+    items = [line.strip()[:200] for line in lines if line.strip()]
     if len(set(items)) < _FEWEST_ITEMS or _has_stanzas(lines):
         return False
 

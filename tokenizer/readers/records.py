@@ -11,7 +11,7 @@ from tfm.tokenizer.common.files import parse_json
 from tfm.tokenizer.common.limits import MAX_JSON_BYTES
 from tfm.tokenizer.readers.conversations import find_layout
 from tfm.tokenizer.readers.fields import fold
-from tfm.tokenizer.readers.source import NotTextError, Source
+from tfm.tokenizer.readers.source import CODE_FENCE, NotTextError, Source
 
 _MAX_FIELDS = 1000  # that are offered as choices
 _MAX_PATH = 100  # characters of a nested field's path, which every field below it repeats
@@ -29,14 +29,15 @@ def is_record(line: str) -> bool:
 
 def read_records(source: Source) -> Iterator[tuple[str, Any]]:
     """Each record, after the words that say where it is."""
-    lines = ((number, line) for number, line in enumerate(source.lines(), 1) if line.strip())
-    start = next(source.blocks()).lstrip()
-    first, _, rest = start.partition("\n")
+    numbered = enumerate(source.lines(), 1)
+    lines = ((n, line) for n, line in numbered if line.strip() and not CODE_FENCE.fullmatch(line))
+    first, _, rest = _unfenced(next(source.blocks())).lstrip().partition("\n")
     one_value = first.rstrip().endswith((",", "[", "{")) or (
         first.startswith("[{") and not is_record(first)
     )
     if one_value or (source.suffix == ".json" and not (is_record(first) and rest.strip())):
-        text = source.text(MAX_JSON_BYTES, "Save it as JSON Lines, with one record on each line")
+        remedy = "Save it as JSON Lines, with one record on each line"
+        text = _unfenced(source.text(MAX_JSON_BYTES, remedy))
         items = _items(_parse(source, text, 1)) if text.strip() else []
         yield from (
             (f"{source.name}, record {count:,}", item) for count, item in enumerate(items, 1)
@@ -74,6 +75,11 @@ def as_text(value: Any, place: str, name: str) -> str:
     raise TfmError(f"{place}: '{name}' is not text. Make it one string, or choose another field.")
 
 
+def _unfenced(text: str) -> str:
+    opening = CODE_FENCE.match(text)
+    return text[opening.end() :].rstrip().removesuffix("```") if opening else text
+
+
 def _items(value: Any) -> list[Any]:
     """The records in [...] or in {"data": [...]}; anything else is one record."""
     if find_layout(value):  # its messages are not records
@@ -90,14 +96,13 @@ def _parse(source: Source, text: str, line: int, record: int | None = None) -> A
         value = parse_json(text, parse_int=str, parse_float=str, strict=False)
     except ValueError as error:
         cause = str(error)
+        remedy = "Mend it, with one whole record on each line" if record else "Mend it"
         if isinstance(error, json.JSONDecodeError):
             line, cause = line + error.lineno - 1, f"it is not valid JSON ({error.msg})"
             record = record or _first_broken_record(text)
         place = f"record {record:,}, line {line:,}" if record else f"line {line:,}"
         kind = NotTextError if source.suffix == ".json" else TfmError
-        raise kind(
-            f"{source.name}, {place}: {cause}. Mend it, with one whole record on each line."
-        ) from error
+        raise kind(f"{source.name}, {place}: {cause}. {remedy}.") from error
     return _whole_characters(source, value) if _HALF_CHARACTER.search(text) else value
 
 

@@ -47,6 +47,8 @@ _OTHER_STARTS = {
     b"{\\rtf": "rich text (RTF). Save it as plain text",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Fetch that with 'git lfs pull'",
 }
+# Data that is copied from a chatbot or a web page often keeps Markdown's ``` around it.
+CODE_FENCE = re.compile(r"```\w*+ *+")
 _BEYOND_ASCII = re.compile(rb"[\0\x80-\xff]|\x1b\$")  # UTF-16 has zeros, and ISO-2022 escapes
 # Bytes that cannot be decoded become this lone surrogate, which no valid text contains.
 _UNDECODABLE = "\udc80"
@@ -72,7 +74,8 @@ class Source:
         self.suffix = Path(unpacked_name).suffix
         if str(path) == "-":
             if sys.stdin.isatty():
-                notify("Reading from the keyboard. End with Ctrl-D on a line of its own.")
+                keys = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
+                notify(f"Reading from the keyboard. End with {keys} on a line of its own.")
             self._spool(sys.stdin.buffer)
         elif not self.path.exists():
             raise TfmError(f"{path} does not exist. Check the path.")
@@ -120,7 +123,7 @@ class Source:
                 return given
             if _is_utf8(sample):
                 return "utf-8"
-        if not detected:
+        if not detected or (detected.startswith("utf-") and _has_controls(sample, detected)):
             raise NotTextError(
                 f"{self.name} holds binary data. Give a text file, or name its --encoding."
             )
@@ -272,6 +275,11 @@ def _mostly_whole(text: str) -> bool:
     """Other encodings form a UTF-8 character by chance far less often than they fail to."""
     damaged = text.count(_UNDECODABLE)
     return len(text) - len(text.encode("ascii", "ignore")) - damaged >= 2 * damaged
+
+
+def _has_controls(sample: bytes, encoding: str) -> bool:
+    """The zeros in an array of numbers can look like UTF-16, but they decode to control codes."""
+    return re.search(r"[\0-\x08\x0e-\x19]", sample.decode(encoding, "ignore")) is not None
 
 
 def _example(sample: bytes, encoding: str) -> str:

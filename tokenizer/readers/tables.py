@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_COLUMNS, MAX_LINE, MB
 from tfm.tokenizer.readers.fields import fold
-from tfm.tokenizer.readers.source import Source
+from tfm.tokenizer.readers.source import CODE_FENCE, Source
 
 IsHeader = Callable[[list[str]], bool]  # whether a row names the columns that are wanted
 
@@ -70,7 +70,7 @@ def _parse(lines: Iterable[str], trim: bool = False, **dialect: Any) -> Iterator
     start = 1
     try:
         for cells in reader:
-            if "".join(cells).strip():
+            if "".join(cells).strip() and not (len(cells) == 1 and CODE_FENCE.fullmatch(cells[0])):
                 yield _Row(start, [cell.strip(" ") for cell in cells] if trim else cells)
             start = reader.line_num + 1
     except csv.Error as error:
