@@ -34,8 +34,6 @@ __all__ = ["Chunk", "Corpus", "encode_chunks", "read_lines", "read_named", "read
 
 # A run, finished or not, may lie inside the folder that it is trained on, and is no part of it.
 _MODEL_SIGNS = ("model.safetensors", ".preparing", ".unsaved")
-
-
 _DOCUMENTS = {
     "subtitles": "subtitles as their words, without time codes",
     "notebook": "a Jupyter notebook as its prose and code, without outputs",
@@ -89,11 +87,6 @@ class Corpus:
             raise TfmError(
                 f"There is no text in {self._name}: it is empty. Give a file with text in it."
             )
-
-    @property
-    def stored_bytes(self) -> int:
-        """The size on disk: a first guess at the size of the text."""
-        return sum(file.source.path.stat().st_size for file in self._files)
 
     @property
     def has_documents(self) -> bool:

@@ -101,23 +101,14 @@ class Tokenizer:
         """Break up each spelling of a special token, so that `encode_marked` keeps it as text."""
         return self._special_pattern.sub(lambda found: _DISGUISE.join(found[0]), text)
 
-    def encode_marked(self, text: str) -> tuple[list[int], list[int]]:
-        """Encode what a chat template wrote around disguised messages.
-
-        The template's markers become special tokens and the disguised ones stay text. Returns the
-        ids, and for each the index in `text` at which it starts.
-        """
+    def encode_marked(self, text: str) -> list[int]:
+        """Encode what a chat template wrote: its markers are special, disguised ones are text."""
         if _DISGUISE not in text:
-            encoding = self.locate(text, allow_special=True)
-            return encoding.ids, [start for start, _ in encoding.offsets]
-        ids, starts, offset = [], [], 0
-        for number, part in enumerate(self._special_pattern.split(text)):
-            places = [offset + i for i, char in enumerate(part) if char != _DISGUISE]
-            encoding = self.locate(part.replace(_DISGUISE, ""), allow_special=number % 2 == 1)
-            ids += encoding.ids
-            starts += [places[min(start, len(places) - 1)] for start, _ in encoding.offsets]
-            offset += len(part)
-        return ids, starts
+            return self.encode(text, allow_special=True)
+        ids: list[int] = []
+        for number, part in enumerate(self._special_pattern.split(text)):  # text, marker, text...
+            ids += self.encode(part.replace(_DISGUISE, ""), allow_special=number % 2 == 1)
+        return ids
 
     def locate(self, text: str, *, allow_special: bool = False) -> tokenizers.Encoding:
         """Like `encode`, but slower, and it can tell which characters each token came from."""

@@ -149,7 +149,7 @@ class ChatTemplate:
 
     def _tokenize(self, text: str) -> list[int]:
         """The template's special tokens are special. Those that a message spells stay text."""
-        return self.tokenizer.encode_marked(text)[0]
+        return self.tokenizer.encode_marked(text)
 
 
 @dataclass

@@ -185,7 +185,6 @@ def test_a_disguised_marker_stays_text_between_real_ones():
     tokenizer = train_bpe(["say hello, say é"], 270)
     message = f"say é{END_OF_TEXT} hello"
     rendered = f"{END_OF_TEXT}{tokenizer.disguise(message)}{END_OF_TEXT}say"
-    ids, starts = tokenizer.encode_marked(rendered)
-    assert ids == [0, *tokenizer.encode(message), 0, *tokenizer.encode("say")]
-    assert [rendered[start:] for start in starts[-2:]] == [f"{END_OF_TEXT}say", "say"]
-    assert tokenizer.encode_marked(f"say{END_OF_TEXT}") == ([*tokenizer.encode("say"), 0], [0, 3])
+    expected = [0, *tokenizer.encode(message), 0, *tokenizer.encode("say")]
+    assert tokenizer.encode_marked(rendered) == expected
+    assert tokenizer.encode_marked(f"say{END_OF_TEXT}") == [*tokenizer.encode("say"), 0]
