@@ -76,7 +76,7 @@ class LiveSums:
         ring = ring_of_dots(_circle_at(self.run, kept_steps(self.run)[-1])) * (screen.width >= 70)
         chart = accuracy_chart(read_metrics(self.run), 11, self.end)
         room = screen.width - (27 if ring else 0)
-        yield Group(*screen.beside([chart.lines(room), ring]))
+        yield Group(*screen.beside([chart.lines(screen.narrowed(room)), ring]))
 
 
 def _circle_at(run: Path, step: int) -> Circle:
@@ -89,7 +89,7 @@ def _conclude(tour: Tour) -> None:
     memorised = next((row for row in rows if row["train_accuracy"] > MEMORISED), None)
     understood = next((row for row in rows if row["valid_accuracy"] >= UNDERSTOOD), None)
     chart = accuracy_chart(rows, 11, marks=[r["step"] for r in (memorised, understood) if r])
-    tour.draw(chart.lines(screen.width))
+    tour.draw(chart.lines(screen))
 
     def both(row: dict[str, Any]) -> str:
         return (

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
-from tfm.cli.views.curves import braille_dots
+from tfm.cli.views.curves import CURVES, Point
 from tfm.cli.views.heatmap import SLANTED
 from tfm.cli.views.ramps import DARK, Palette
 
@@ -26,8 +26,6 @@ BLOCKS = {
 BAR = (0.15, 1, 0.7)
 _CHART_PARTS = frozenset("▁▂▃▄▅▆▇░▒▓")
 _PIECES = re.compile(rf"([{''.join(BLOCKS)}])\1*|[!-~]+(?: [!-~]+)*|[^\s{''.join(BLOCKS)}!-~]+")
-DOT_WIDTH = 4.2  # of a Braille dot, which is enough for neighbours to run together into a line
-_BRAILLE = re.compile("[\u2800-\u28ff]")
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -48,7 +46,6 @@ def draw_lines(lines: Sequence[Text], palette: Palette) -> tuple[str, int, int]:
     """SVG elements with their top left corner at the origin, and their width and height."""
     shapes: dict[str, list[str]] = defaultdict(list)  # one path for each colour
     blocks: dict[str, list[str]] = defaultdict(list)  # drawn over those
-    dots: dict[str, list[str]] = defaultdict(list)  # the lines of charts
     texts = []
     for x, y, text, style in _runs(lines):
         ink, page = _hex(style.color, palette.ink), _hex(style.bgcolor, "")
@@ -59,13 +56,7 @@ def draw_lines(lines: Sequence[Text], palette: Palette) -> tuple[str, int, int]:
             ink, page = page or palette.page, ink
         if page:
             shapes[page].append(_box(x, y, cell_len(text), 1))
-        for dot_x, dot_y in braille_dots(text):
-            across, down = (
-                (x + (dot_x + 0.5) / 2) * CELL_WIDTH,
-                (y + (dot_y + 0.5) / 4) * CELL_HEIGHT,
-            )
-            dots[ink].append(f"M{across:.1f} {down:.1f}h0")
-        text = _BRAILLE.sub(" ", text)
+        texts += [_curve(x + 1, y, *curve) for curve in style.meta.get(CURVES, ())]
         for piece in _PIECES.finditer(text):
             at = x + cell_len(text[: piece.start()])
             if piece[1]:
@@ -78,8 +69,6 @@ def draw_lines(lines: Sequence[Text], palette: Palette) -> tuple[str, int, int]:
         f'<path fill="{colour}" d="{"".join(boxes)}"/>'
         for colour, boxes in [*shapes.items(), *blocks.items()]
     )
-    pen = f'stroke-width="{DOT_WIDTH}" stroke-linecap="round"'
-    texts += [f'<path stroke="{ink}" {pen} d="{"".join(own)}"/>' for ink, own in dots.items()]
     writing = "\n".join(texts)
     elements = (
         f'<g transform="scale({CELL_WIDTH} {CELL_HEIGHT})" shape-rendering="crispEdges">\n'
@@ -122,6 +111,16 @@ def _text(x: int, y: int, text: str, colour: str, style: Style) -> str:
     attributes += ' font-weight="bold"' * bool(style.bold)
     attributes += ' text-decoration="underline"' * bool(style.underline)
     return f"<text {attributes}>{safe(text)}</text>"
+
+
+def _curve(x: int, y: int, colour: str, kind: str, points: Sequence[Point]) -> str:
+    """A chart's line, rings or dashed mark. `points` are in cells from (x, y)."""
+    places = [f"{(x + i) * CELL_WIDTH:.1f} {(y + j) * CELL_HEIGHT:.1f}" for i, j in points]
+    # A stroke of no length with round ends is a disc.
+    path = "".join(f"M{at}h0" for at in places) if kind == "rings" else f"M{'L'.join(places)}h0"
+    pen = {"line": '"2.5"', "rings": '"7"', "mark": '"1" stroke-dasharray="2 4"'}[kind]
+    ends = 'stroke-linecap="round" stroke-linejoin="round"'
+    return f'<path fill="none" stroke="{colour}" stroke-width={pen} {ends} d="{path}"/>'
 
 
 def _slanted(x: int, y: int, text: str) -> str:

@@ -6,17 +6,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
+from rich.style import Style
 from rich.text import Text
 
 from tfm.cli.views import theme
 from tfm.cli.views.facts import amount
 from tfm.cli.views.safe import visible
-from tfm.cli.views.screen import ASCII
+from tfm.cli.views.screen import ASCII, Lines, Screen
 
 Point = tuple[float, float]
 Cell = tuple[int, int]  # row and column
+Curve = tuple[str, str, list[Point]]  # a colour; "line", "rings" or "mark"; and places in cells
+
+CURVES = "curves"  # in a picture, the key in a style's meta data for the SVG writer to draw from
 
 # One for each of several lines. They differ in brightness too, and suit dark and light pages.
 COLOURS = (theme.ACCENT, theme.SECOND, theme.GOOD, "#b076d6", theme.ERROR, "#b3a11f")
@@ -77,42 +80,48 @@ class Chart:
     unit: str = "step"
     stretched: bool = False  # a square-root axis, which gives the early steps more room
     marks: Sequence[float] = ()  # where to draw upright lines
+    ruled: bool = True  # False leaves out the horizontal axis, for a chart that stands on another
     tag_room: int = 0  # cells kept free on the right; stacked charts line up if theirs are equal
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for line in self.lines(options.max_width):
+        for line in self.lines(Screen(options.max_width)):
             if options.ascii_only:
                 line.plain = line.plain.translate(ASCII)
             yield line
 
-    def lines(self, room: int) -> list[Text]:
+    def lines(self, screen: Screen) -> Lines:
         if not any(series.points for series in self.series):
             return []
-        width = max(8, min(room, _WIDEST) - _MARGIN - 1 - self.tag_room)
-        cells, (low, high) = self._cells(width), self._range()
-        lines = self._legend(room)
+        width = max(8, min(screen.width, _WIDEST) - _MARGIN - 1 - self.tag_room)
+        curves, (low, high) = self._curves(width), self._range()
+        cells = {} if screen.picture else _as_characters(curves, self.height)
+        cells |= self._tags(width)
+        lines = self._legend(screen)
         for row in range(self.height):
             value = high - (high - low) * row / (self.height - 1)
             number = f"{value:z{self.number_format}}" if row % 2 == 0 else ""
             line = Text(f"{number:>{_MARGIN - 2}} │", theme.MUTED)
+            if screen.picture and row == 0:
+                line.stylize(Style.from_meta({CURVES: curves}), len(line) - 1)
             drawn = (cells.get((row, column), (" ", "")) for column in range(width + self.tag_room))
             for colour, run in itertools.groupby(drawn, key=lambda cell: cell[1]):
                 line.append("".join(character for character, _ in run), colour)
             line.rstrip()
             lines.append(line)
-        return [*lines, Text(f"{'└':>{_MARGIN}}{self._ruler(width)}", theme.MUTED)]
+        ruler = Text(f"{'└':>{_MARGIN}}{self._ruler(width)}", theme.MUTED)
+        return lines + [ruler] * self.ruled
 
-    def _legend(self, room: int) -> list[Text]:
+    def _legend(self, screen: Screen) -> Lines:
         lines = [Text.assemble((self.title, theme.HEADING if self.detail else theme.MUTED))]
-        if self.detail and len(self.title) + 2 + len(self.detail) <= room:
+        names = sum(len(series.name) + 5 for series in self.series if series.name)
+        if self.detail and len(self.title) + 2 + len(self.detail) + names <= screen.width:
             lines[0].append(f"  {self.detail}", theme.MUTED)
         for series in self.series:
             if series.name:
-                item = Text(
-                    f"{'●' if series.rings else '⠒⠒'} {visible(series.name)}", series.colour
-                )
-                item.truncate(room, overflow="ellipsis")
-                if lines[-1].cell_len + 2 + item.cell_len > room:
+                sign = "●" if series.rings else "━━" if screen.picture else "⠒⠒"
+                item = Text(f"{sign} {visible(series.name)}", series.colour)
+                item.truncate(screen.width, overflow="ellipsis")
+                if lines[-1].cell_len + 2 + item.cell_len > screen.width:
                     lines.append(item)
                 else:
                     lines[-1] = Text.assemble(lines[-1], "  ", item)
@@ -128,50 +137,67 @@ class Chart:
         return max(1, self.end, *(x for series in self.series for x, _ in series.points))
 
     def _across(self, x: float, last: float, width: int) -> float:
-        """In dots, from the left."""
-        return (x / last) ** (0.5 if self.stretched else 1) * (2 * width - 1)
+        """In cells from the left: from the first dot of the first cell to the last of the last."""
+        return 0.25 + (x / last) ** (0.5 if self.stretched else 1) * (width - 0.5)
 
-    def _cells(self, width: int) -> dict[Cell, tuple[str, str]]:
-        """The character and the colour of each cell that is not empty."""
+    def _placed(self, points: Sequence[Point], width: int) -> list[Point]:
+        """In cells from the top left. Each row's number stands for the middle of that row."""
         last, (low, high) = self._last(), self._range()
-        cells: dict[Cell, tuple[str, str]] = {}
-        for x in self.marks:
-            column = round(self._across(x, last, width)) // 2
-            cells |= {(row, column): ("┊", theme.MUTED) for row in range(self.height)}
-        tags = []
+        placed = [
+            (self._across(x, last, width), 0.5 + (high - y) / (high - low) * (self.height - 1))
+            for x, y in points
+        ]
+        # A line that starts above the chart is drawn from where it comes in.
+        inside = next((i for i, (_, y) in enumerate(placed) if y >= 0), len(placed))
+        if 0 < inside < len(placed):
+            (x0, y0), (x1, y1) = placed[inside - 1 : inside + 1]
+            inside -= 1
+            placed[inside] = x0 + (x1 - x0) * y0 / (y0 - y1), 0
+        return [(x, max(y, 0)) for x, y in placed[inside:]]
+
+    def _curves(self, width: int) -> list[Curve]:
+        marks = (self._across(x, self._last(), width) for x in self.marks)
+        curves = [(theme.MUTED, "mark", [(x, 0.0), (x, float(self.height))]) for x in marks]
         for series in self.series:
-            # In dots from the top left. 1.5 is the middle of the first row, where its number is.
-            dots = [
-                (
-                    self._across(x, last, width),
-                    1.5 + (high - y) / (high - low) * 4 * (self.height - 1),
-                )
-                for x, y in series.points
-            ]
-            if series.rings:
-                cells |= {(round(y) // 4, round(x) // 2): ("●", series.colour) for x, y in dots}
-            else:
-                line = braille(_joined(dots, longest=4 * width)).items()
-                cells |= {cell: (character, series.colour) for cell, character in line}
-            if series.tag and dots:
-                tags.append((round(dots[-1][1]) // 4, round(dots[-1][0]) // 2 + 2, series))
-        free = list(range(self.height))
-        for wanted, column, series in sorted(tags, key=lambda tag: tag[0])[: self.height]:
-            free.remove(row := min(free, key=lambda row: (abs(row - wanted), -row)))
-            cells |= {(row, column + i): (c, series.colour) for i, c in enumerate(series.tag)}
+            if points := self._placed(series.points, width):
+                curves.append((series.colour, "rings" if series.rings else "line", points))
+        return curves
+
+    def _tags(self, width: int) -> dict[Cell, tuple[str, str]]:
+        """Each on the free row that is nearest to the end of its line."""
+        tagged = [series for series in self.series if series.tag and series.points]
+        ends = [(self._placed(series.points, width)[-1], series) for series in tagged]
+        cells, free = {}, list(range(self.height))
+        for (x, y), series in sorted(ends, key=lambda end: end[0][1])[: self.height]:
+            free.remove(row := min(free, key=lambda row: (abs(row - int(y)), -row)))
+            cells |= {(row, int(x) + 2 + i): (c, series.colour) for i, c in enumerate(series.tag)}
         return cells
 
     def _ruler(self, width: int) -> str:
         """The horizontal axis, with each round number centred on its place."""
         last = self._last()
-        ending = f" {self.unit} {_short(last)}"
+        ending = f" step {_short(last)}" if self.unit == "step" else f" {_short(last)} {self.unit}"
         ruler, room = "", width - len(ending)
         for tick in _ticks(last, self.stretched):
             label = f" {_short(tick)} "
-            start = round(self._across(tick, last, width)) // 2 - len(label) // 2
+            start = int(self._across(tick, last, width)) - len(label) // 2
             if len(ruler) + 2 <= start <= room - len(label) - 2:
                 ruler = ruler.ljust(start, "─") + label
         return ruler.ljust(room, "─") + ending
+
+
+def _as_characters(curves: list[Curve], height: int) -> dict[Cell, tuple[str, str]]:
+    """The character and the colour of each cell that is not empty."""
+    cells: dict[Cell, tuple[str, str]] = {}
+    for colour, kind, points in curves:
+        if kind == "line":
+            drawn = braille(_joined([(2 * x, 4 * y) for x, y in points]))
+        elif kind == "rings":
+            drawn = {(int(y), int(x)): "●" for x, y in points}
+        else:
+            drawn = {(row, int(points[0][0])): "┊" for row in range(height)}
+        cells |= {cell: (character, colour) for cell, character in drawn.items()}
+    return cells
 
 
 def braille(dots: Iterable[tuple[int, int]]) -> dict[Cell, str]:
@@ -186,24 +212,12 @@ def braille(dots: Iterable[tuple[int, int]]) -> dict[Cell, str]:
     return {cell: chr(code) for cell, code in codes.items()}
 
 
-def braille_dots(text: str) -> Iterator[tuple[int, int]]:
-    """The inverse of `braille`, for one line of text.
-
-    >>> list(braille_dots("a⢁"))
-    [(2, 0), (3, 3)]
-    """
-    for index, character in enumerate(text):
-        if 0 < (bits := ord(character) - _BRAILLE) < 256:
-            left = 2 * cell_len(text[:index])
-            yield from ((left + x, y) for y in range(4) for x in (0, 1) if bits & _DOT_BITS[y][x])
-
-
-def _joined(dots: list[Point], longest: int) -> Iterator[tuple[int, int]]:
-    """The dots of straight lines from each to the next, at most `longest` for each line."""
+def _joined(dots: list[Point]) -> Iterator[tuple[int, int]]:
+    """The dots of straight lines from each to the next."""
     for (x0, y0), (x1, y1) in itertools.pairwise(dots[:1] + dots):
-        count = min(longest, max(1, math.ceil(max(abs(x1 - x0), abs(y1 - y0)))))
+        count = max(1, math.ceil(max(abs(x1 - x0), abs(y1 - y0))))
         for i in range(count + 1):
-            yield round(x0 + (x1 - x0) * i / count), round(y0 + (y1 - y0) * i / count)
+            yield int(x0 + (x1 - x0) * i / count), int(y0 + (y1 - y0) * i / count)
 
 
 def _ticks(last: float, stretched: bool) -> list[int]:

@@ -12,10 +12,10 @@ from tfm.cli.views import theme
 from tfm.cli.views.attention.heads import MEANINGS
 from tfm.cli.views.attention.maps import head_matrix
 from tfm.cli.views.curves import COLOURS, Chart, Series, loss_chart, points_of
-from tfm.cli.views.heatmap import Matrix, legend, max_pool, pixels
+from tfm.cli.views.heatmap import Matrix, heat_map, legend, max_pool, pixels
 from tfm.cli.views.ramps import Scale
 from tfm.cli.views.report import Slide
-from tfm.cli.views.screen import Lines, Screen, label, paragraphs
+from tfm.cli.views.screen import Lines, Screen, paragraphs, width_of
 from tfm.model.inspection.attention.history import PARTIAL, ROLES, Curves, History, Onset
 from tfm.model.inspection.attention.induction import CLEAR
 from tfm.model.inspection.attention.record import AttentionRecord
@@ -33,6 +33,12 @@ MOST_ONSETS = 6
 MOST_FRAMES = 40  # slides for single steps
 FRAME_WIDTHS = range(12, 25)  # of a filmstrip's frames: wide enough to see, and three to a line
 TAG_ROOM = 6
+CHARTS_WIDTH, SMALLEST_MAP, LARGEST_MAP = (
+    42,
+    24,
+    56,
+)  # in characters, where the two stand side by side
+LABELLED_LINES = 19  # the height of the charts beside the map
 FAINT = "#5b6270"  # heads without a role, which must not draw the eye on a dark or a light page
 
 
@@ -114,11 +120,13 @@ def _charts(history: History, screen: Screen, roles: int, now: int | None = None
         moments = [steps[now]] * len(moments)
     early = main is None or steps[main.at] < steps[-1] / 4  # so a linear axis would squeeze it
     heights = (5, 5) if screen.slide or now is not None else (7, 5)
+    heights = (7, 9) if len(shown) == 1 else heights
     charts = stacked_charts(history.run.metrics, steps, history.curves, shown, steps[-1], heights)
     lines = []
     for chart, moment in zip(charts, moments, strict=True):
         marks = [] if moment is None else [moment]
-        lines += dataclasses.replace(chart, stretched=early, marks=marks).lines(screen.width)
+        ruled = now is None or chart is charts[-1]  # a single step has to fit on one screen
+        lines += dataclasses.replace(chart, stretched=early, marks=marks, ruled=ruled).lines(screen)
     return lines
 
 
@@ -177,8 +185,10 @@ def _story(history: History, screen: Screen) -> Lines:
         f"A role is clear from a score of {CLEAR} and partial from {PARTIAL}; a dotted line marks "
         "where the strongest head gets there."
     )
+    if screen.slide:  # short lines get large letters
+        return paragraphs(*(screen.narrowed(70).prose(sentence) for sentence in sentences))
     lines = [line for sentence in sentences for line in screen.prose(sentence, indent=2)]
-    return lines + screen.caption(caption) * (not screen.slide)
+    return lines + screen.caption(caption)
 
 
 def _all_scores(history: History, screen: Screen) -> Lines:
@@ -229,7 +239,7 @@ def _filmstrip(history: History, screen: Screen) -> Slide:
     ]
     caption = "Rows look at columns, and both run through the text."
     key = [legend(scale, screen), screen.caption(caption)]
-    lines = screen.beside(frames, 2) + screen.beside(key, 2, spaced=False)
+    lines = paragraphs(screen.beside(frames, 2), screen.beside(key, 2, spaced=False))
     return Slide(f"Head {head} as it learns", lines)
 
 
@@ -256,24 +266,26 @@ def _frame(history: History, now: int, screen: Screen) -> Slide:
     detail = f"head {head}'s {NAMES[role]} score is {history.curves[role][head][now]:.2f}"
     if not history.shows_head:
         return Slide(title, _charts(history, screen, 2, now), detail)
+    if screen.width < CHARTS_WIDTH + SMALLEST_MAP:
+        lines = paragraphs(_map(history, now, screen), _charts(history, screen, 2, now))
+        return Slide(title, lines, detail)
+    picture = _map(history, now, screen.narrowed(min(screen.width - CHARTS_WIDTH, LARGEST_MAP)))
+    whole = screen.narrowed(screen.width + 12 * screen.slide)  # this slide is limited by its height
+    charts = _charts(history, whole.narrowed(whole.width - width_of(picture) - 3), 2, now)
+    return Slide(title, whole.beside([charts, picture]), detail)
+
+
+def _map(history: History, now: int, screen: Screen) -> Lines:
+    """With the tokens' names if there is room for them."""
     record, scale = history.records()[now], _film_scale(history, screen)
-    side = min(36, screen.width - 44 if screen.width >= 64 else screen.width)
-    picture = _still(record, head, scale, screen, side)
-    beside = screen.narrowed(max(picture[-1].cell_len, min(side, 28)))
-    picture = [Text(f"Head {head}", theme.HEADING), *picture, *_strongest(history, now, beside)]
-    left = screen.narrowed(screen.width - side - 3) if screen.width >= 64 else screen
-    return Slide(title, screen.beside([_charts(history, left, 2, now), picture]), detail)
-
-
-def _strongest(history: History, now: int, screen: Screen) -> Lines:
-    """The link that is strongest at the end of training, so that every frame speaks of the same."""
-    last = history.records()[-1]
-    weights = last.weights[history.head].copy()
-    weights[:, last.sinks] = 0
-    query, key = np.unravel_index(weights.argmax(), weights.shape)
-    weight = history.records()[now].weights[history.head][query, key]
-    names = f"{label(last.queries[query], 8)} → {label(last.keys[key], 8)}"
-    return screen.caption(f"#{query} to #{key}, {names}: {weight:.0%}")
+    matrix = head_matrix(record, history.head)
+    labelled = heat_map(matrix, scale, screen, range(len(matrix.columns))).lines
+    if len(labelled) > LABELLED_LINES or 2 * len(matrix.columns) > screen.width:
+        labelled = _still(
+            record, history.head, scale, screen, min(screen.width, 2 * LABELLED_LINES)
+        )
+    caption = Text("Rows look at columns.", theme.MUTED)
+    return [*labelled, caption]
 
 
 def _deck(history: History, screen: Screen) -> list[Slide]:

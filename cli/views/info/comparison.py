@@ -119,11 +119,11 @@ def _spelled(name: str, value: Any) -> str:
 def _curves(comparison: Comparison, screen: Screen) -> Lines:
     """Against whatever the runs had equal amounts of, so that their curves line up."""
     recipes = [record.recipe for record in comparison.records if record]
-    along, unit = "step", "step"
+    along = "step"
     if all(recipe.seconds for recipe in recipes):
-        along, unit = "seconds", "second"
+        along = "seconds"
     elif "batch_tokens" in comparison.differences:
-        along, unit = "tokens", "token"
+        along = "tokens"
     series = [
         Series(
             f"{_name(index)} {summary.name}",
@@ -134,7 +134,7 @@ def _curves(comparison: Comparison, screen: Screen) -> Lines:
         for index, summary in enumerate(comparison.summaries)
         if (points := points_of(summary.metrics, "valid_bits_per_byte", along))
     ]
-    return Chart("bits per byte", series, _CHART_HEIGHT, unit=unit, tag_room=3).lines(screen.width)
+    return Chart("bits per byte", series, _CHART_HEIGHT, unit=along, tag_room=3).lines(screen)
 
 
 def _verdict(comparison: Comparison, screen: Screen) -> Lines:

@@ -46,8 +46,8 @@ def draw_info(
     if not record:
         return paragraphs(layout, _parameters(summary, screen))
     training = screen.heading("Training", "* marks your choices; tfm made the others")
-    loss = loss_chart(summary.metrics, height=11).lines(screen.width)
-    accuracy = accuracy_chart(summary.metrics, height=11).lines(screen.width)
+    loss = loss_chart(summary.metrics, height=11).lines(screen)
+    accuracy = accuracy_chart(summary.metrics, height=11).lines(screen)
     return paragraphs(
         layout,
         _parameters(summary, screen),
