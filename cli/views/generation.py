@@ -14,9 +14,9 @@ from tfm.cli.views.facts import plural
 from tfm.cli.views.progress import progress
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import ASCII, MIN_WIDTH, Lines, Screen
-from tfm.model.inference.blanks import Filled, whole_text
+from tfm.model.inference.blanks import Filled
 from tfm.model.inference.completion import NOTHING, Completion
-from tfm.model.inference.encoder_input import split_at_blanks
+from tfm.model.inference.encoder_input import split_at_blanks, whole_text
 from tfm.model.inference.generate import Generator, require_task
 from tfm.model.inference.labels import Classified, Tagged
 from tfm.model.inference.novelty import Copied, longest_copied, training_tokens

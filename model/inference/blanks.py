@@ -13,6 +13,7 @@ from tfm.model.inference.encoder_input import (
     encode_blanks,
     frame_pair,
     split_at_blanks,
+    whole_text,
 )
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
@@ -53,10 +54,6 @@ def guess_blanks(model: Model, text: str, pair: str | None, top: int, notify: No
     filled = (part + guesses[0].word for part, guesses in zip(parts[:-1], blanks, strict=True))
     best, speed = [guesses[0].id for guesses in blanks], len(blanks) / (time.perf_counter() - began)
     return Filled("".join(filled) + parts[-1], best, "filled", speed, blanks=blanks)
-
-
-def whole_text(text: str, pair: str | None) -> str:
-    return text if pair is None else f"{text} {pair}"
 
 
 def _windows(

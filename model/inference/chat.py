@@ -26,7 +26,8 @@ from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
 
-Message = Mapping[str, str]  # "role" and "content"
+Message = Mapping[str, str]
+_KEYS = ("role", "content")  # of a message
 
 _SIMPLE = (
     "{% for message in messages %}"
@@ -65,6 +66,14 @@ def with_default_system(template: str, system: str) -> str:
     """
     literal = json.dumps(system, ensure_ascii=False)
     return _SYSTEM_BEFORE + literal + _SYSTEM_AFTER + _split_default_system(template)[1]
+
+
+def is_conversation(prompt: object) -> bool:
+    """Whether a program's prompt is a list of messages."""
+    if not (isinstance(prompt, list | tuple) and prompt):
+        return False
+    fields = (m.get(key) if isinstance(m, Mapping) else None for m in prompt for key in _KEYS)
+    return all(isinstance(field, str) for field in fields)
 
 
 class EncodedChat(NamedTuple):

@@ -1,6 +1,7 @@
 """From a text to what an encoder reads: its blanks, its frame, and a second text beside it."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfm.model.storage.run import Model
@@ -14,6 +15,33 @@ BLANK = "[MASK]"
 class EncoderInput(NamedTuple):
     ids: list[int]
     segments: list[int] | None = None  # for a pair in BERT: 0 or 1 for each token
+
+
+def check_texts(
+    model: Model, prompts: Sequence[object], pair: str | None, notify: Notify
+) -> list[str]:
+    """The prompts for an encoder, checked before the first is answered."""
+    texts = [prompt for prompt in prompts if isinstance(prompt, str)]
+    if len(texts) < len(prompts):
+        raise UsageError(f"{model.name} takes a text as its prompt. Give it a str.")
+    suggest_pair(model, "".join(texts), notify)
+    if model.config.output_head != "language":
+        if any(BLANK in text for text in texts):
+            notify(
+                f"{model.name} cannot fill in blanks, so {BLANK} is read as ordinary characters. "
+                f"It can label {'each word' if model.config.output_head == 'tagger' else 'a text'}."
+            )
+    elif len(texts) > 1:
+        for number, text in enumerate(texts, start=1):
+            if text.strip() and len(split_at_blanks(model.tokenizer, whole_text(text, pair))) == 1:
+                raise UsageError(
+                    f"Line {number:,} has no {BLANK} to fill in. Add one, or empty it."
+                )
+    return texts
+
+
+def whole_text(text: str, pair: str | None) -> str:
+    return text if pair is None else f"{text} {pair}"
 
 
 def split_at_blanks(tokenizer: Tokenizer, text: str) -> list[str]:

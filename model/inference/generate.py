@@ -2,7 +2,7 @@
 
 The model decides the task, and the settings decide how its tokens are chosen:
 
-    model             task                  tokens are chosen by
+    model             task                  done by
     decoder           continue, or chat     sampling.py; with --beam or --n-best, beam_search.py
     encoder-decoder   translate             beam_search.py; with a flag of chance, sampling.py
     encoder           fill in each [MASK]   blanks.py
@@ -12,16 +12,15 @@ The model decides the task, and the settings decide how its tokens are chosen:
 
 import dataclasses
 import itertools
-import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, cast
 
 from tfm.model.inference import translation
 from tfm.model.inference.beam_search import beam_search
-from tfm.model.inference.blanks import Filled, guess_blanks, whole_text
-from tfm.model.inference.chat import ChatTemplate, Conversation, Message
+from tfm.model.inference.blanks import Filled, guess_blanks
+from tfm.model.inference.chat import ChatTemplate, Conversation, Message, is_conversation
 from tfm.model.inference.completion import NOTHING, Completion
-from tfm.model.inference.encoder_input import BLANK, split_at_blanks, suggest_pair
+from tfm.model.inference.encoder_input import check_texts
 from tfm.model.inference.labels import classify, tag
 from tfm.model.inference.novelty import NewOnly
 from tfm.model.inference.prompts import Prompt, learned_a_list, opening_of, read_prompt, token_limit
@@ -104,23 +103,13 @@ class Generator:
     ) -> None:
         """`notify` is told what went otherwise than asked, and `inform`, if given, all else."""
         self.task = task_of(model)
-        if framing.chat:
-            require_task(model, "continue", "chat")
-        if framing.chat and sampling.new_only:
-            raise UsageError("--new-only is for lists, not for answers. Leave it out, or --chat.")
-        if framing.pair is not None and self.task not in ("fill", "classify"):
-            raise UsageError(
-                f"{model.name} can {TASKS[self.task]}, which takes no pair. Leave out --pair."
-            )
+        self.notify, self.inform = notify, inform or notify
+        self.search = choose_search(self.task, sampling, search)
+        self._check_settings(model, sampling, search, framing)
         self.template = ChatTemplate.of(model) if framing.chat else None
         self.system, self.pair = framing.system, framing.pair
         self.sampling = sampling.for_chat() if framing.chat else sampling
-        self.search = choose_search(self.task, sampling, search)
-        self.notify, self.inform = notify, inform or notify
-        if sampling.new_only:
-            require_task(model, "continue", "draw --new-only items")
         self.new_only = NewOnly(model) if sampling.new_only else None
-        self._point_out_unused(model, sampling, search)
         new_tokens = token_limit(model, self.sampling) if self.writes else 0
         self.model = dataclasses.replace(
             model, network=with_kernels(model.network, self.inform, new_tokens)
@@ -194,7 +183,7 @@ class Generator:
     def _translate(
         self, prompts: Sequence[Input], batch_size: int | None, progress: Progress
     ) -> list[Completion]:
-        sources = translation.read_sources(self.model, list(map(self._plain, prompts)), self.notify)
+        sources = translation.read_sources(self.model, prompts, self.notify)
         starts = [start for source in sources for start in self._samples_of(source)]
         results = [NOTHING] * len(starts)
         progress(sum(not start.source for start in starts))
@@ -203,29 +192,15 @@ class Generator:
             for index, completion in zip(batch, found, strict=True):
                 results[index] = translation.on_one_line(completion)
             progress(len(batch))
-        unfinished = sum(result.stop_reason == "length" for result in results)
-        if unfinished and self.sampling.max_tokens is None:
-            self.notify(
-                f"{unfinished:,} of {len(results):,} translations were cut, because they repeated "
-                "themselves or filled the context. More training usually mends that."
-            )
+        if self.sampling.max_tokens is None:
+            translation.report_unfinished(self.model, results, self.notify)
         return results
 
     def _encode(
         self, prompts: Sequence[Input], batch_size: int | None, progress: Progress
     ) -> Iterator[Completion]:
         model, pair, notify = self.model, self.pair, self.notify
-        texts = [prompt for prompt in prompts if isinstance(prompt, str)]
-        if len(texts) < len(prompts):
-            raise UsageError(f"{model.name} takes a text as its prompt. Give it a str.")
-        suggest_pair(model, "".join(texts), notify)
-        if self.task != "fill" and any(BLANK in text for text in texts):
-            notify(
-                f"{model.name} cannot fill in blanks, so {BLANK} is read as ordinary characters. "
-                f"It can {TASKS[self.task]}."
-            )
-        if self.task == "fill" and len(texts) > 1:
-            self._require_blanks(texts)
+        texts = check_texts(model, prompts, pair, notify)
         size, top = batch_size or DEFAULT_BATCH_SIZE, self.sampling.top_k or DEFAULT_GUESSES
         for start in range(0, len(texts), size):
             batch = texts[start : start + size]
@@ -241,14 +216,6 @@ class Generator:
             yield from (next(found) if text in wanted else NOTHING for text in batch)
             progress(len(batch))
 
-    def _require_blanks(self, lines: Sequence[str]) -> None:
-        for number, line in enumerate(lines, start=1):
-            parts = split_at_blanks(self.model.tokenizer, whole_text(line, self.pair))
-            if line.strip() and len(parts) == 1:
-                raise UsageError(
-                    f"Line {number:,} has no {BLANK} to fill in. Add one, or empty it."
-                )
-
     def _complete(self, batch: Sequence[Prompt]) -> list[Completion]:
         if self.search:
             return beam_search(self.model, batch, self.search, self.sampling)
@@ -259,25 +226,10 @@ class Generator:
     def _read(self, prompt: Input) -> Prompt:
         if self.template and isinstance(prompt, str):
             prompt = [{"role": "user", "content": prompt}]
-        if self.template and _is_conversation(prompt):
+        if self.template and is_conversation(prompt):
             opening = [] if self.system is None else [{"role": "system", "content": self.system}]
             prompt = self.template.prompt([*opening, *cast(Sequence[Message], prompt)])
-        return read_prompt(self.model, self._plain(prompt), self.sampling.back_up, self.notify)
-
-    def _plain(self, prompt: Any) -> str | list[int]:
-        """A prompt that must be a text, or ids that the model knows."""
-        if isinstance(prompt, str):
-            return prompt
-        size = self.model.config.vocab_size
-        if isinstance(prompt, list | tuple) and all(
-            isinstance(id, numbers.Integral) and 0 <= int(id) < size for id in prompt
-        ):
-            return [int(id) for id in prompt]
-        raise UsageError(
-            f"A prompt is a text, a list of ids below {size:,}, or with chat=True a list of "
-            f"messages, each with a role and a content. This is not: {repr(prompt)[:80]}. "
-            "For several prompts, call generate_many."
-        )
+        return read_prompt(self.model, prompt, self.sampling.back_up, self.notify)
 
     def _samples_of(self, start: Prompt) -> Iterator[Prompt]:
         return (dataclasses.replace(start, sample=n) for n in range(self.sampling.samples))
@@ -286,17 +238,26 @@ class Generator:
     def _beam(self) -> int:
         return self.search.width if self.search else 1
 
-    def _point_out_unused(self, model: Model, sampling: Sampling, search: Search) -> None:
+    def _check_settings(
+        self, model: Model, sampling: Sampling, search: Search, framing: Framing
+    ) -> None:
+        """Refuse what the model cannot do, and point out what has no effect on it."""
+        can = f"{model.name} can {TASKS[self.task]}"
+        if framing.chat or sampling.new_only:
+            require_task(model, "continue", "chat" if framing.chat else "draw --new-only items")
+        if framing.chat and sampling.new_only:
+            raise UsageError("--new-only is for lists, not for answers. Leave it out, or --chat.")
+        if framing.pair is not None and self.task not in ("fill", "classify"):
+            raise UsageError(f"{can}, which takes no pair. Leave out --pair.")
+        if search.is_wanted and not self.writes:
+            raise UsageError(
+                f"{can}, which takes no search. Leave out --beam and --n-best; "
+                "--top-k sets the length of a list."
+            )
         if not self.writes:
-            if search.is_wanted:
-                raise UsageError(
-                    f"{model.name} can {TASKS[self.task]}, which takes no search. Leave out --beam "
-                    "and --n-best; --top-k sets the length of a list."
-                )
+            answer = "blank" if self.task == "fill" else "label"
             for name in changed_flags(dataclasses.replace(sampling, top_k=0)):
-                self.notify(
-                    f"{name} has no effect on a {'blank' if self.task == 'fill' else 'label'}."
-                )
+                self.notify(f"{name} has no effect on a {answer}.")
         if self.search is None:
             for name in changed_flags(search):
                 self.notify(f"{name} has no effect without --beam.")
@@ -344,15 +305,3 @@ def default_prompting(model: Model) -> Prompting:
         return Prompting(CHAT_TEMPERATURE, CHAT_MAX_TOKENS, ChatTemplate.of(model).prompt_text)
     opening = model.tokenizer.decode(opening_of(model).ids) if learned_a_list(model) else ""
     return Prompting(DEFAULT_TEMPERATURE, DEFAULT_MAX_TOKENS, opening=opening)
-
-
-def _is_conversation(prompt: object) -> bool:
-    return (
-        isinstance(prompt, list | tuple)
-        and bool(prompt)
-        and all(
-            isinstance(message, Mapping)
-            and all(isinstance(message.get(key), str) for key in ("role", "content"))
-            for message in prompt
-        )
-    )

@@ -9,6 +9,7 @@ first tokens that begin with it, such as " France".
 import dataclasses
 import functools
 import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,10 +71,26 @@ def token_limit(model: Model, sampling: Sampling) -> int:
     return min(sampling.max_tokens or model.config.context, model.config.context)
 
 
-def read_prompt(model: Model, prompt: str | Sequence[int], back_up: bool, notify: Notify) -> Prompt:
+def text_or_ids(model: Model, prompt: object) -> str | list[int]:
+    """Check a prompt that a program gave."""
+    if isinstance(prompt, str):
+        return prompt
+    size = model.config.vocab_size
+    if isinstance(prompt, list | tuple) and all(
+        isinstance(id, numbers.Integral) and 0 <= int(id) < size for id in prompt
+    ):
+        return [int(id) for id in prompt]
+    raise UsageError(
+        f"A prompt is a text, a list of ids below {size:,}, or with chat=True a list of "
+        f"messages, each with a role and a content. This is not: {repr(prompt)[:80]}. "
+        "For several prompts, call generate_many."
+    )
+
+
+def read_prompt(model: Model, given: object, back_up: bool, notify: Notify) -> Prompt:
     """Encode a prompt, unless it is ids already, and fit it to the context."""
     tokenizer, prefix, may_back_up = model.tokenizer, "", False
-    if isinstance(prompt, str) and not prompt:
+    if not (prompt := text_or_ids(model, given)):
         return opening_of(model)
     if isinstance(prompt, str):
         if back_up and len(prompt) > 1 and prompt[-1] == " " and _starting_with(tokenizer, " "):
@@ -85,7 +102,7 @@ def read_prompt(model: Model, prompt: str | Sequence[int], back_up: bool, notify
         if learned_a_list(model):  # the prompt is how an item begins
             ids = [*opening_of(model).ids, *tokenizer.encode(prompt)]
     else:
-        ids = list(prompt)
+        ids = prompt
     context = model.config.context
     if len(ids) > context:
         notify(

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from tfm.model.inference.completion import Completion
-from tfm.model.inference.prompts import Prompt
+from tfm.model.inference.prompts import Prompt, text_or_ids
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
@@ -16,9 +16,7 @@ from tfm.tokenizer.common.notices import Notify
 BATCH_TOKENS = 6_000
 
 
-def read_sources(
-    model: Model, sentences: Sequence[str | Sequence[int]], notify: Notify
-) -> list[Prompt]:
+def read_sources(model: Model, sentences: Sequence[object], notify: Notify) -> list[Prompt]:
     """Each sentence's ids, closed by the end token. A blank sentence has an empty source."""
     bos, eos = model.tokenizer.specials.bos, model.tokenizer.specials.eos
     if eos is None:
@@ -26,7 +24,7 @@ def read_sources(
     room, start = model.config.context - 1, [eos if bos is None else bos]
     encoded = [
         model.tokenizer.encode(sentence.strip()) if isinstance(sentence, str) else sentence
-        for sentence in sentences
+        for sentence in (text_or_ids(model, given) for given in sentences)
     ]
     if long := sum(len(ids) > room for ids in encoded):
         notify(
@@ -48,6 +46,15 @@ def batches_by_length(
         size = max(1, rows // beam)
         yield order[start : start + size]
         start += size
+
+
+def report_unfinished(model: Model, translations: Sequence[Completion], notify: Notify) -> None:
+    if unfinished := sum(found.stop_reason == "length" for found in translations):
+        remedy = "More training usually" if model.training else "--repetition-penalty 1.2 often"
+        notify(
+            f"{unfinished:,} of {len(translations):,} translations were cut, because they repeated "
+            f"themselves or filled the context. {remedy} mends that."
+        )
 
 
 def on_one_line(translation: Completion) -> Completion:
