@@ -8,6 +8,7 @@ import typer
 
 from tfm.cli import options
 from tfm.cli.console import note, show
+from tfm.model.config import ModelConfig
 from tfm.tokenizer.common import shell
 from tfm.tokenizer.common.errors import TfmError, UsageError
 
@@ -21,6 +22,12 @@ EXAMPLES = options.examples(
 Format = Literal["hf", "gguf", "ollama"]
 DTYPES = {"hf": ("f32", "f16", "bf16"), "gguf": ("f16", "q8_0", "f32")}  # the default first
 DTYPES["ollama"] = DTYPES["gguf"]
+_PIPELINES = {
+    "language": "fill-mask",
+    "classifier": "text-classification",
+    "tagger": "token-classification",
+    "none": "feature-extraction",
+}
 
 
 def command(
@@ -51,7 +58,7 @@ def command(
 ) -> None:
     """Write a model that transformers, llama.cpp or Ollama can run."""
     from tfm.model.storage.loading import load_model
-    from tfm.model.storage.locate import locate
+    from tfm.model.storage.locate import split_checkpoint
     from tfm.model.storage.overwrite import HF_EXPORT, OLLAMA_EXPORT, check_file, check_folder
 
     format = format or ("gguf" if output.suffix.lower() == ".gguf" else "hf")
@@ -61,7 +68,7 @@ def command(
         check_file(output, force)
     else:
         kind = HF_EXPORT if format == "hf" else OLLAMA_EXPORT
-        check_folder(output, kind, force, [locate(model, note, weights=False)])
+        check_folder(output, kind, force, [split_checkpoint(model)[0]])
     loaded = load_model(model, "cpu", note)
     if format == "gguf":
         from tfm.model.storage.gguf.export import export_gguf
@@ -81,8 +88,7 @@ def command(
         from tfm.model.storage.hf.export import export_hf
 
         layout = export_hf(loaded, output, dtype)
-        task = "fill-mask" if loaded.config.architecture == "encoder" else "text-generation"
-        use = f"transformers.pipeline({task!r}, {str(output)!r})  # in Python"
+        use = _transformers_hint(loaded.config, output, layout)
     _report(output, f"the {layout} layout in {dtype}", use)
 
 
@@ -99,6 +105,18 @@ def _check_arguments(output: Path, format: Format, dtype: str) -> None:
         raise TfmError(
             f"--format {format} needs the gguf package. Install it with: pip install gguf"
         )
+
+
+def _transformers_hint(config: ModelConfig, output: Path, layout: str) -> str:
+    from tfm.model.storage.hf.families import FAMILIES
+
+    if config.architecture == "encoder-decoder":
+        call = f"AutoModelForSeq2SeqLM.from_pretrained({str(output)!r})"
+    else:
+        task = _PIPELINES[config.output_head] if config.architecture == "encoder" else None
+        call = f"pipeline({task or 'text-generation'!r}, {str(output)!r})"
+    since = FAMILIES[layout].since
+    return f"transformers.{call}  # in Python" + (f", with transformers>={since}" if since else "")
 
 
 def _report(output: Path, detail: str, use: str) -> None:

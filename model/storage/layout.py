@@ -36,7 +36,8 @@ class RunConfig:
     special_tokens: SpecialTokens
     chat_template: str | None = None
     training: dict[str, Any] = field(default_factory=dict)  # every choice; see docs/formats.md
-    tokenizer_checksum: str | None = None  # of the vocabulary; release 1 stored none
+    tokenizer_checksum: str | None = None  # of the vocabulary; older runs have none
+    family: str | None = None  # the `model_type` that it was fine-tuned from, and is exported as
 
     def __post_init__(self) -> None:
         roles = vars(self.special_tokens).copy()
@@ -58,11 +59,12 @@ def write_description(
     tokenizer: Tokenizer,
     chat_template: str | None,
     training: dict[str, Any],
+    family: str | None = None,
 ) -> None:
     """Write a new run's tokenizer.json, and the config.json that recognises it."""
     tokenizer.save(folder / TOKENIZER)
-    checksum = _checksum(tokenizer)
-    write_config(folder, RunConfig(model, tokenizer.specials, chat_template, training, checksum))
+    specials, checksum = tokenizer.specials, _checksum(tokenizer)
+    write_config(folder, RunConfig(model, specials, chat_template, training, checksum, family))
 
 
 def write_config(folder: Path, config: RunConfig) -> None:
@@ -82,6 +84,7 @@ def read_config(folder: Path) -> RunConfig:
             stored.get("chat_template"),
             dict(stored.get("training", {})),
             stored.get("tokenizer_checksum"),
+            stored.get("family"),
         )
     except TfmError as error:
         raise TfmError(f"{path}: {error} Restore the file from a copy.") from error

@@ -8,6 +8,9 @@ from pathlib import Path
 from tfm.model.storage import layout
 from tfm.model.storage.hf import folder as hf_folder
 from tfm.model.storage.hf import hub
+from tfm.model.storage.hf.adapter import ADAPTER_CONFIG, Adapter, is_adapter
+from tfm.model.storage.hf.pretrained import Pretrained
+from tfm.model.storage.hf.tokenizer import has_tokenizer
 from tfm.model.storage.snapshots import check_snapshot
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -49,11 +52,12 @@ def _find(name: str, notify: Notify | None, weights: bool) -> Path:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's own fails on an unknown ~user
     if os.path.lexists(path):
         return _check_folder(path)
-    if hub.is_hub_name(name):
+    repository = name.partition("@")[0]
+    if not os.path.lexists(repository) and hub.is_hub_name(name):
         if folder := hub.cached(name, weights):
             return folder
         # "runs/bok" is a slip of the finger if there is a folder "runs", and is kept off the net.
-        if name in hub.SHORT_NAMES or not path.parent.is_dir():
+        if repository in hub.SHORT_NAMES or not Path(repository).parent.is_dir():
             return hub.download(name, weights, notify or ignore)
     raise TfmError(f"{name} does not exist. {_suggest(path)}")
 
@@ -64,16 +68,33 @@ def is_run(folder: Path) -> bool:
     return layout.is_run(folder)
 
 
+def open_pretrained(folder: Path, notify: Notify | None = None, weights: bool = True) -> Pretrained:
+    """The model in a Hugging Face folder. For an adapter, the base model is located too."""
+    if not is_adapter(folder):
+        return Pretrained(folder)
+    adapter = Adapter(folder)
+    try:
+        base = locate(adapter.base, notify, weights=weights)
+        if is_run(base) or is_adapter(base):
+            raise TfmError(f"{base} is not a whole Hugging Face model.")
+    except TfmError as error:
+        raise TfmError(
+            f"{folder} is an adapter, whose base model is base_model_name_or_path in "
+            f"{ADAPTER_CONFIG}. {error}"
+        ) from error
+    return Pretrained(base, adapter)
+
+
 def load_tokenizer(name: str | Path, notify: Notify | None = None) -> Tokenizer:
     """The tokenizer of any MODEL, or the one in a tokenizer.json."""
     path = Path(name)
     if os.path.isfile(path) or (path.suffix == ".json" and not path.is_dir()):  # noqa: PTH113
         return Tokenizer.from_file(path)
-    only_tokenizer = os.path.isfile(path / layout.TOKENIZER)  # noqa: PTH113 - never raises
+    only_tokenizer = os.path.isdir(path) and has_tokenizer(path)  # noqa: PTH112 - never raises
     folder = path if only_tokenizer else locate(name, notify, weights=False)
     if is_run(folder):
         return layout.read_tokenizer(folder, layout.read_config(folder))
-    tokenizer = hf_folder.read_tokenizer(folder)
+    tokenizer = open_pretrained(folder, notify, weights=False).tokenizer()
     if not only_tokenizer:
         tokenizer.name = str(name)  # which says more than a path deep in the cache
     return tokenizer
@@ -85,7 +106,7 @@ def _check_folder(path: Path) -> Path:
     if not path.is_dir():
         wanted = f"its folder, {path.parent}" if (path.parent / layout.CONFIG).exists() else _WHAT
         raise TfmError(f"{path} is not a folder. Give {wanted}.")
-    if not os.path.lexists(path / layout.CONFIG):
+    if not (os.path.lexists(path / layout.CONFIG) or is_adapter(path)):
         inside = next(iter(sorted(path.glob(f"*/{layout.CONFIG}"))), None)
         remedy = f"Did you mean '{inside.parent}'?" if inside else f"Give {_WHAT}."
         raise TfmError(f"{path} has no {layout.CONFIG}, so it is not a model. {remedy}")

@@ -5,16 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from tfm.model.config import ModelConfig
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage import layout
-from tfm.model.storage.checks import check_memory, check_shapes, open_tensors
+from tfm.model.storage.checks import check_memory, check_shapes, open_tensors, stored_shapes
 from tfm.model.storage.overwrite import RUN, check_folder
 from tfm.model.storage.snapshots import snapshot_path
-from tfm.model.storage.weights import build_network, write_tensors
+from tfm.model.storage.weights import Build, build_in_float32, read_tensor, write_tensors
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -59,7 +58,7 @@ def save_model(model: Model, folder: Path) -> None:
     check_folder(folder, RUN, force=True)
     folder.mkdir(parents=True, exist_ok=True)
     layout.write_description(
-        folder, model.config, model.tokenizer, model.chat_template, model.training
+        folder, model.config, model.tokenizer, model.chat_template, model.training, model.family
     )
     save_weights(folder, model.network.state_dict())
 
@@ -68,7 +67,9 @@ def save_weights(folder: Path, weights: Mapping[str, Tensor]) -> None:
     write_tensors(folder / layout.BEST, weights, {"format": "pt"})
 
 
-def load_run(folder: Path, checkpoint: layout.Checkpoint = "best") -> Model:
+def load_run(
+    folder: Path, checkpoint: layout.Checkpoint = "best", build: Build | None = None
+) -> Model:
     """The run's best weights, its last or those of a snapshot, on the CPU and in eval mode."""
     config = layout.read_config(folder)
     tokenizer = layout.read_tokenizer(folder, config)
@@ -82,20 +83,15 @@ def load_run(folder: Path, checkpoint: layout.Checkpoint = "best") -> Model:
             f"{folder} has no {path.name}. If it is training, wait for its first checkpoint; "
             f"if it was stopped, run: tfm train --resume {folder}"
         )
-    weights = _read_weights(path, config.model, MODEL_PREFIX if last else "")
-    network = build_network(config.model, weights)
-    return Model(network, tokenizer, str(folder), config.chat_template, config.training)
-
-
-def _read_weights(path: Path, config: ModelConfig, prefix: str) -> dict[str, Tensor]:
+    prefix = MODEL_PREFIX if last else ""
     with open_tensors(path) as file:
-        stored = file.keys()
-        names = {name.removeprefix(prefix): name for name in stored if name.startswith(prefix)}
-        found = {name: tuple(file.get_slice(key).get_shape()) for name, key in names.items()}
-        check_shapes(found, weight_shapes(config), path)
-        check_memory(config, path)
-        weights = {name: file.get_tensor(key).to(torch.float32) for name, key in names.items()}
-    for name, tensor in weights.items():
-        if not tensor.sum().isfinite():
-            raise TfmError(f"{path} has NaN or infinite values in {name}. Restore it from a copy.")
-    return weights
+        stored = stored_shapes(file).items()
+        found = {key.removeprefix(prefix): shape for key, shape in stored if key.startswith(prefix)}
+        check_shapes(found, weight_shapes(config.model), path)
+        if build is None:
+            check_memory(config.model, path)
+        weights = ((name, read_tensor(file, prefix + name, path)) for name in found)
+        network = (build or build_in_float32)(config.model, weights)
+    return Model(
+        network, tokenizer, str(folder), config.chat_template, config.training, config.family
+    )

@@ -9,9 +9,7 @@ from tfm.model.config import ModelConfig
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage import layout
 from tfm.model.storage.checks import check_shapes, open_tensors, stored_shapes
-from tfm.model.storage.hf import folder as hf_folder
-from tfm.model.storage.hf.names import match_slots
-from tfm.model.storage.locate import is_run, locate, split_checkpoint
+from tfm.model.storage.locate import is_run, locate, open_pretrained, split_checkpoint
 from tfm.model.storage.snapshots import kept_steps
 from tfm.tokenizer.common.notices import Notify
 
@@ -54,7 +52,7 @@ def summarise(name: str | Path, notify: Notify | None = None) -> Summary:
     folder = locate(name, notify, weights=False)
     if is_run(folder):
         return _summarise_run(str(name), folder, split_checkpoint(name)[1])
-    return _summarise_pretrained(str(name), folder)
+    return _summarise_pretrained(str(name), folder, notify)
 
 
 def parameters_by_part(config: ModelConfig) -> dict[str, int]:
@@ -95,10 +93,7 @@ def _is_sound(row: dict[str, Any]) -> bool:
     return all(type(value) in (int, float) and 0 <= value < 2**63 for value in row.values())
 
 
-def _summarise_pretrained(name: str, folder: Path) -> Summary:
-    config = hf_folder.read_config(folder)
-    source = hf_folder.weights_source(folder)
-    if source.exists() and all(path.exists() for path in hf_folder.weight_files(folder)):
-        match_slots(config, hf_folder.list_tensors(folder)[0], source)
-    template = hf_folder.read_chat_template(folder)
-    return Summary(name, folder, config.model, config.family.title, bool(template))
+def _summarise_pretrained(name: str, folder: Path, notify: Notify | None) -> Summary:
+    source = open_pretrained(folder, notify, weights=False)
+    config = source.checkpoint().config if source.has_weights() else source.config()
+    return Summary(name, folder, config.model, config.family.title, bool(source.chat_template()))

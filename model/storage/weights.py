@@ -1,10 +1,10 @@
-"""Named tensors: written to a safetensors file, and built into a network."""
+"""Named tensors: read from and written to safetensors files, and built into a network."""
 
 import contextlib
 import errno
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,26 @@ from tfm.model.config import ModelConfig
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import atomic_path
+
+NUMBER_TYPES = ("F32", "F16", "BF16")
+
+# Makes a network from weights that arrive one at a time, each in its stored number type.
+Build = Callable[[ModelConfig, Iterator[tuple[str, Tensor]]], Transformer]
+
+
+def read_tensor(file: Any, key: str, path: Path) -> Tensor:
+    """One tensor of an open file, in its stored number type, unless it cannot be a weight."""
+    if (kind := file.get_slice(key).get_dtype()) not in NUMBER_TYPES:
+        raise TfmError(
+            f"{path} stores {key} as {kind}. tfm supports: {', '.join(NUMBER_TYPES)}. "
+            "Use a release of the model that is not quantised."
+        )
+    tensor = file.get_tensor(key)
+    if not all(end.isfinite() for end in tensor.aminmax()):  # which needs no second tensor
+        raise TfmError(
+            f"{path} has NaN or infinite values in {key}. Copy or download the model again."
+        )
+    return tensor
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
@@ -55,6 +75,10 @@ def build_network(config: ModelConfig, weights: Mapping[str, Tensor]) -> Transfo
         network = Transformer(config)
     network.load_state_dict(weights, assign=True)
     return network.eval()
+
+
+def build_in_float32(config: ModelConfig, weights: Iterator[tuple[str, Tensor]]) -> Transformer:
+    return build_network(config, {name: tensor.float() for name, tensor in weights})
 
 
 class _SkipInitialisation(TorchFunctionMode):

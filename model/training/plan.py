@@ -69,7 +69,8 @@ def create_run(
         if prepared.held_out:
             before = base and dataclasses.replace(base, chat_template=template)
             write_questions(stage, prepared.held_out, before)
-        layout.write_description(stage, config, tokenizer, template, record.to_dict())
+        family = base.family if base else None
+        layout.write_description(stage, config, tokenizer, template, record.to_dict(), family)
     return base
 
 

@@ -100,7 +100,7 @@ def test_compiled_or_distributed_weights_loaded_plainly(tfm, copy, originals, tm
 @pytest.mark.parametrize(
     ("kind", "changes", "words"),
     [
-        ("hf", {"model_type": "t5"}, "model_type 't5' is not supported. tfm supports: gpt2, llama"),
+        ("hf", {"model_type": "bart"}, "model_type 'bart' is not supported. tfm supports: gpt2"),
         ("hf", {"model_type": None}, "model_type 'null' is not supported"),
         ("hf", {"model_type": ["llama"]}, "model_type"),
         ("hf", {"architectures": ["LlamaForTokenClassification"]}, "supports: LlamaForCausalLM"),

@@ -134,9 +134,7 @@ def test_a_name_is_shown_as_text(tfm, tmp_path, monkeypatch):
 @pytest.mark.parametrize("model_type", ["gpt2", "llama", "qwen3", "bert"])
 def test_transformers_counts_the_same_parameters(tfm, tmp_path, model_type):
     info = as_json(tfm, "info", tiny_checkpoint(tmp_path, model_type))
-    assert (
-        info["parameters"] == load_reference(tmp_path, masked=model_type == "bert").num_parameters()
-    )
+    assert info["parameters"] == load_reference(tmp_path).num_parameters()
     assert f"{info['family']} family" in tfm("info", tmp_path).out and info["context"] == 64
 
 

@@ -16,16 +16,30 @@ _SIZES = {
 }
 
 
-def tiny_checkpoint(folder, model_type, *, dtype=torch.float32, shard_size="1GB", **settings):
+_ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert")
+
+
+def tiny_checkpoint(
+    folder, model_type, *, head=None, dtype=torch.float32, shard_size="1GB", **settings
+):
+    """`head` is what follows AutoModel in the class's name. The default is the language head."""
     transformers = pytest.importorskip("transformers")
-    masked = model_type == "bert"
-    tokenizer = tiny_tokenizer(masked)
-    sizes = _SIZES | ({} if model_type == "gpt2" else {"intermediate_size": 48})
-    if model_type not in ("gpt2", "bert"):
+    tokenizer = tiny_tokenizer(model_type in _ENCODERS)
+    sizes = _SIZES | {
+        "gpt2": {},
+        "distilbert": {"hidden_dim": 48},
+        "t5": {"d_ff": 48, "d_kv": 8, "num_layers": 2, "decoder_start_token_id": 0},
+    }.get(model_type, {"intermediate_size": 48})
+    if model_type in ("llama", "qwen2", "qwen3", "arcee"):
         sizes["num_key_value_heads"] = 2
+    if model_type == "t5":
+        del sizes["num_hidden_layers"], sizes["max_position_embeddings"]
     ids = {"vocab_size": tokenizer.vocab_size, "bos_token_id": 0, "eos_token_id": 0}
     config = transformers.AutoConfig.for_model(model_type, **sizes | ids | settings)
-    kind = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
+    if head is None:
+        decoder = "ForSeq2SeqLM" if model_type == "t5" else "ForCausalLM"
+        head = "ForMaskedLM" if model_type in _ENCODERS else decoder
+    kind = getattr(transformers, f"AutoModel{head}")
     torch.manual_seed(0)
     model = kind.from_config(config)
     with torch.no_grad():

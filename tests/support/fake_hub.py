@@ -4,16 +4,16 @@ import contextlib
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 from huggingface_hub import constants
-
-COMMIT = "c0ffee" + "0" * 34
 
 
 class FakeHub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.models = {}  # name → folder, or (status, error code)
+        self.revisions = {}  # (name, revision) → folder
         self.requests = []
         self.downloads = []
         self.explains_404 = True  # the real hub does, and some mirrors do not
@@ -34,13 +34,19 @@ class _Handler(BaseHTTPRequestHandler):
         model = self.server.models.get(name, (401, "RepoNotFound"))
         if isinstance(model, tuple):
             return self._send(model[0], {"X-Error-Code": model[1]})
-        path = model / rest.partition("/")[2]
+        revision, _, file = rest.partition("/")
+        known = {"main": model} | {r: f for (n, r), f in self.server.revisions.items() if n == name}
+        commits = {hashlib.sha1(r.encode()).hexdigest(): r for r in known}
+        revision = commits.get(revision, unquote(revision))
+        if revision not in known:
+            return self._send(404, {"X-Error-Code": "RevisionNotFound"})
+        path = known[revision] / file
+        commit = {"X-Repo-Commit": hashlib.sha1(revision.encode()).hexdigest()}
         if not path.is_file():
-            reason = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}
+            reason = {"X-Error-Code": "EntryNotFound"} | commit
             return self._send(404, reason if self.server.explains_404 else {})
         body = path.read_bytes()
-        tag = hashlib.sha256(body).hexdigest()
-        return self._send(200, {"ETag": f'"{tag}"', "X-Repo-Commit": COMMIT}, body)
+        return self._send(200, {"ETag": f'"{hashlib.sha256(body).hexdigest()}"'} | commit, body)
 
     def _send(self, status, headers, body=b""):
         self.send_response(status)

@@ -32,14 +32,15 @@ def pretrained_model(name):
 @functools.lru_cache(maxsize=1)
 def reference_model(name):
     """The same model in transformers, in float32 and able to return its attention weights."""
-    return load_reference(pretrained_folder(name), masked=name == BERT)
+    return load_reference(pretrained_folder(name))
 
 
-def load_reference(folder, *, masked=False):
+def load_reference(folder):
+    """The class that config.json names."""
     import torch
 
     transformers = pytest.importorskip("transformers")
-    kind = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
+    kind = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])
     return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
 
 

@@ -14,7 +14,8 @@ from torch import Tensor
 from tfm.model.config import ModelConfig
 from tfm.model.positions import rotary_frequencies
 from tfm.model.storage.gguf.vocabulary import add_vocabulary
-from tfm.model.storage.hf.families import ARCEE, GPT2, LLAMA, QWEN2, Family
+from tfm.model.storage.hf.families import ARCEE, FAMILIES, GPT2, LLAMA, QWEN2, QWEN3
+from tfm.model.storage.hf.families.family import Family
 from tfm.model.storage.hf.fitting import Fitted, fit
 from tfm.model.storage.overwrite import check_file
 from tfm.model.storage.run import Model
@@ -57,21 +58,23 @@ def export_gguf(model: Model, path: Path | str, kind: str = "f16", notify: Notif
     """Write the file `path`, whole or not at all. Returns the name of the layout used."""
     if kind not in KINDS:
         raise UsageError(f"GGUF cannot hold {kind}. Use {', '.join(KINDS)}.")
-    if (architecture := model.config.architecture) == "encoder":
+    if (architecture := model.config.architecture) != "decoder":
+        named = f" ({FAMILIES[model.family].title})" if model.family in FAMILIES else ""
         raise TfmError(
-            f"GGUF cannot hold architecture = {architecture}: llama.cpp does not fill in blanks. "
-            "Use --format hf."
+            f"tfm writes GGUF only for decoders, and {model.name} has architecture = "
+            f"{architecture}{named}. Use --format hf, which transformers runs."
         )
     check_file(Path(path), force=True)
-    fitted = fit(model, "GGUF", _demands)
+    fitted = fit(model, "GGUF", (GPT2, LLAMA, QWEN2, QWEN3, ARCEE), _demands)
+    family, config = fitted.config.family, fitted.config.model
     wanted, file_type = KINDS[kind]
-    writer = gguf.GGUFWriter(None, fitted.family.name)
+    writer = gguf.GGUFWriter(None, family.name)
     writer.add_name(Path(model.name).name.encode(errors="replace").decode() or "model")
     writer.add_uint32(VERSION_KEY, VERSION)
     writer.add_file_type(file_type)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    _add_settings(writer, fitted.config)
-    add_vocabulary(writer, model.tokenizer, fitted.config.vocab_size)
+    _add_settings(writer, config)
+    add_vocabulary(writer, model.tokenizer, config.vocab_size)
     if model.chat_template:
         writer.add_chat_template(model.chat_template)
     tensors = _tensors(fitted)
@@ -80,7 +83,7 @@ def export_gguf(model: Model, path: Path | str, kind: str = "f16", notify: Notif
         notify(f"{kept} matrices stay in f16: q8_0 needs rows of a multiple of 32 numbers.")
     with atomic_path(path) as temporary:
         _write(writer, temporary, tensors, types)
-    return fitted.family.name
+    return family.name
 
 
 def _demands(family: Family, config: ModelConfig) -> dict[str, Any]:
@@ -115,14 +118,14 @@ def _add_settings(writer: gguf.GGUFWriter, config: ModelConfig) -> None:
 
 
 def _tensors(fitted: Fitted) -> dict[str, Tensor]:
-    config = fitted.config
+    family, config = fitted.config.family, fitted.config.model
     tensors = {_their_name(name): weight for name, weight in fitted.weights.items()}
     for block in (f"blk.{layer}" for layer in range(config.layers)):
-        if fitted.family is GPT2:
+        if family is GPT2:
             for kind in ("weight", "bias"):
                 parts = [tensors.pop(f"{block}.attn_{part}.{kind}") for part in "qkv"]
                 tensors[f"{block}.attn_qkv.{kind}"] = torch.cat(parts)
-        elif fitted.family in (LLAMA, ARCEE):
+        elif family in (LLAMA, ARCEE):
             for name in (f"{block}.attn_q.weight", f"{block}.attn_k.weight"):
                 tensors[name] = _pair_neighbours(tensors[name], config.head_width)
     if config.rotary_scaling is not None:  # llama.cpp divides each frequency by these

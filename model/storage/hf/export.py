@@ -10,15 +10,16 @@ import torch
 from torch import Tensor
 
 from tfm.model.storage.hf import folder as hf_folder
-from tfm.model.storage.hf.config import VERSION, VERSION_KEY, HfConfig, to_hf
+from tfm.model.storage.hf.config import VERSION, VERSION_KEY
 from tfm.model.storage.hf.fitting import Fitted, fit
-from tfm.model.storage.hf.names import slots
+from tfm.model.storage.hf.names import TABLE, slots
+from tfm.model.storage.hf.tensors import pack
+from tfm.model.storage.hf.tokenizer import TOKENIZER, TOKENIZER_CONFIG
 from tfm.model.storage.overwrite import HF_EXPORT, check_folder
 from tfm.model.storage.run import Model
 from tfm.model.storage.weights import narrow, write_tensors
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.files import atomic_path
-from tfm.tokenizer.tokenizer import SpecialTokens
 
 KINDS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
@@ -31,53 +32,55 @@ def export_hf(model: Model, path: Path | str, kind: str = "f32") -> str:
     if Path.cwd().is_relative_to(Path(path).resolve()):  # the folder is swapped for a new one
         raise TfmError(f"{path} holds the current folder. Choose another place for the export.")
     fitted = fit(model, "A Hugging Face folder")
-    ids = _token_ids(model.tokenizer.specials)
+    ids = _token_ids(model)
     dtype = str(KINDS[kind]).removeprefix("torch.")
-    config = to_hf(fitted.family, fitted.config) | ids | {"torch_dtype": dtype}
-    files = {
-        hf_folder.CONFIG: config | {VERSION_KEY: VERSION},
-        hf_folder.TOKENIZER_CONFIG: _tokenizer_config(model),
-    }
-    if fitted.config.architecture == "decoder":
+    stored = fitted.stored | ids | {"torch_dtype": dtype, VERSION_KEY: VERSION}
+    files = {hf_folder.CONFIG: stored, TOKENIZER_CONFIG: _tokenizer_config(model)}
+    if model.config.architecture != "encoder":
         files[hf_folder.GENERATION_CONFIG] = ids
     elif model.tokenizer.specials.mask is not None:
-        files[hf_folder.CONFIG]["mask_token_id"] = model.tokenizer.specials.mask
+        stored["mask_token_id"] = model.tokenizer.specials.mask
     with atomic_path(path) as folder:
         folder.mkdir()
         for name, content in files.items():
             (folder / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
-        model.tokenizer.save(folder / hf_folder.TOKENIZER)
+        model.tokenizer.save(folder / TOKENIZER)
         write_tensors(folder / hf_folder.WEIGHTS, _tensors(fitted, KINDS[kind]), {"format": "pt"})
         _keep_other_files(Path(path), folder)
-    return fitted.family.name
+    return fitted.config.family.name
 
 
 def _tensors(fitted: Fitted, dtype: torch.dtype) -> dict[str, Tensor]:
-    tensors = {}
-    for name, slot in slots(HfConfig(fitted.family, fitted.config)).items():
-        # An untied BERT needs its bias in both places.
-        if not (slot.copy and fitted.config.tie_embeddings):
-            parts = [fitted.weights[ours] for ours in slot.weights]
-            tensor = torch.cat(parts) if len(parts) > 1 or slot.copy else parts[0]
-            tensors[name] = narrow(tensor.T if slot.transposed else tensor, dtype, name)
-    return tensors
-
-
-def _token_ids(specials: SpecialTokens) -> dict[str, Any]:
-    """All are written, even None, or transformers would fall back on the family's own."""
-    ends = [id for id in (specials.eos, *specials.extra_eos) if id is not None]
+    config = fitted.config
+    # A class without a head stores its tensors without the prefix.
+    prefix = config.family.prefix if config.model.output_head == "none" else ""
+    # Unless config.json ties them, transformers wants the head's tensors under both their names.
+    untied = fitted.stored.get("tie_word_embeddings") is False
     return {
-        "bos_token_id": specials.bos,
+        name.removeprefix(prefix): narrow(pack(fitted.weights, slot), dtype, name)
+        for name, slot in slots(config).items()
+        if not slot.copy or (untied and config.family.copies.get(name) != TABLE)
+    }
+
+
+def _token_ids(model: Model) -> dict[str, Any]:
+    """All are written, even None, or transformers would fall back on the family's own."""
+    specials = model.tokenizer.specials
+    ends = [id for id in (specials.eos, *specials.extra_eos) if id is not None]
+    translates = model.config.architecture == "encoder-decoder"
+    return {
+        "decoder_start_token_id" if translates else "bos_token_id": specials.bos,
         "eos_token_id": ends if len(ends) > 1 else specials.eos,
         "pad_token_id": specials.pad,
     }
 
 
 def _tokenizer_config(model: Model) -> dict[str, Any]:
+    segments = ["token_type_ids"] if model.config.segments > 1 else []
     config: dict[str, Any] = {
         "tokenizer_class": "PreTrainedTokenizerFast",  # which takes tokenizer.json as it is
         "model_max_length": model.config.context,
-        "model_input_names": ["input_ids", "attention_mask"],
+        "model_input_names": ["input_ids", *segments, "attention_mask"],
         "clean_up_tokenization_spaces": False,
     }
     for role in ("bos", "eos", "pad", "mask"):

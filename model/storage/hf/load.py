@@ -1,77 +1,79 @@
-"""Load a Hugging Face folder into our own network."""
+"""Load a Hugging Face model into our own network, merging any LoRA adapter on the way."""
 
-import contextlib
 import math
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage.checks import check_memory, open_tensors
-from tfm.model.storage.hf import folder as hf_folder
-from tfm.model.storage.hf.config import HfConfig
-from tfm.model.storage.hf.names import Slot, match_slots
+from tfm.model.storage.hf.adapter import ADAPTER_CONFIG, Update
+from tfm.model.storage.hf.folder import StoredTensor
+from tfm.model.storage.hf.names import Slot
+from tfm.model.storage.hf.pretrained import Checkpoint, Pretrained
+from tfm.model.storage.hf.tensors import unpack
 from tfm.model.storage.run import Model
-from tfm.model.storage.weights import build_network
+from tfm.model.storage.weights import Build, build_in_float32, read_tensor
 from tfm.tokenizer.common.errors import TfmError
 
-NUMBER_TYPES = ("F32", "F16", "BF16")
+
+def load_hf(source: Pretrained, name: str, build: Build | None = None) -> Model:
+    """The model on the CPU and in eval mode; in float32, unless it has a `build` of its own."""
+    if build is None:
+        check_memory(source.config().model, name)
+    checkpoint = source.checkpoint()
+    config = checkpoint.config
+    tokenizer = source.tokenizer(config.model.vocab_size)
+    network = (build or build_in_float32)(config.model, _weights(checkpoint))
+    return Model(network, tokenizer, name, source.chat_template(), family=config.family.name)
 
 
-def load_hf(folder: Path, name: str | None = None) -> Model:
-    """The model on the CPU, in float32 and in eval mode."""
-    config = hf_folder.read_config(folder)
-    check_memory(config.model, name or folder)
-    weights = _read_weights(folder, config)
-    return Model(
-        build_network(config.model, weights),
-        hf_folder.read_tokenizer(folder, config.model),
-        name or str(folder),
-        hf_folder.read_chat_template(folder),
-    )
+def _weights(checkpoint: Checkpoint) -> Iterator[tuple[str, Tensor]]:
+    """Our weights one at a time, in their stored number type."""
+    names: dict[tuple[str, ...], list[str]] = {}  # a tied weight may be stored more than once
+    # A tensor is in memory twice while it is converted. The largest go first, while little
+    # else is there.
+    for name, slot in sorted(checkpoint.slots.items(), key=lambda item: -math.prod(item[1].shape)):
+        names.setdefault(slot.weights, []).append(name)
+    for name, *copies in names.values():
+        parts = unpack(_merged(checkpoint, name, copies), checkpoint.slots[name])
+        while parts:
+            yield parts.popitem()
+    stored = {name for weights in names for name in weights}
+    for name, shape in weight_shapes(checkpoint.config.model).items():
+        if name not in stored:  # a bias that the config switches off
+            yield name, torch.zeros(shape)
 
 
-def _read_weights(folder: Path, config: HfConfig) -> dict[str, Tensor]:
-    found, homes = hf_folder.list_tensors(folder)
-    slots = match_slots(config, found, hf_folder.weights_source(folder))
-    weights: dict[str, Tensor] = {}
-    with contextlib.ExitStack() as stack:
-        files = {path: stack.enter_context(open_tensors(path)) for path in set(homes.values())}
-        # A tensor is in memory twice while it is converted. The largest go first, while
-        # little else is there.
-        for name in sorted(slots, key=lambda name: -math.prod(slots[name].shape)):
-            tensor = _read_tensor(files[homes[name]], name, homes[name])
-            for ours, weight in _unpack(tensor, slots[name]).items():
-                if ours in weights and not torch.equal(weights[ours], weight):
-                    raise TfmError(
-                        f"{homes[name]} has {name} apart from the weight that config.json ties "
-                        "it to, and they differ. Set tie_word_embeddings to false."
-                    )
-                weights.setdefault(ours, weight)
-    # Only the biases that the config switches off can be left.
-    left = {n: shape for n, shape in weight_shapes(config.model).items() if n not in weights}
-    return weights | {name: torch.zeros(shape) for name, shape in left.items()}
+def _merged(checkpoint: Checkpoint, name: str, copies: list[str]) -> Tensor:
+    tensor = _read(checkpoint.tensors[name])
+    for copy in (checkpoint.tensors[other] for other in copies):
+        if not torch.equal(tensor, _read(copy).to(tensor.dtype)):
+            raise TfmError(
+                f"{copy.path} has {copy.key} apart from the weight that config.json ties it to, "
+                "and they differ. Set tie_word_embeddings to false."
+            )
+    update = checkpoint.updates.get(name)
+    return _add_lora(tensor.float(), update, checkpoint.slots[name]) if update else tensor
 
 
-def _read_tensor(file: Any, name: str, path: Path) -> Tensor:
-    if (kind := file.get_slice(name).get_dtype()) not in NUMBER_TYPES:
+def _add_lora(tensor: Tensor, update: Update, slot: Slot) -> Tensor:
+    """W + scale · B·A (Hu et al. 2021), and DoRA's row lengths if any (Liu et al. 2024)."""
+    # An embedding table and GPT-2's matrices are stored as (inputs, outputs).
+    flipped = slot.transposed or "lora_embedding" in update.a.key
+    weight = tensor.T if flipped else tensor
+    if weight.shape != (update.b.shape[0], update.a.shape[1]):
         raise TfmError(
-            f"{path} stores {name} as {kind}. tfm supports: {', '.join(NUMBER_TYPES)}. "
-            "Use a release of the model that is not quantised."
+            f"{update.a.path} has {update.a.key} for a base model of another size. "
+            f"Check base_model_name_or_path in {ADAPTER_CONFIG}."
         )
-    tensor = file.get_tensor(name).to(torch.float32)
-    if not tensor.sum().isfinite():
-        raise TfmError(f"{path} has NaN or infinite values in {name}. Download it again.")
+    weight.addmm_(_read(update.b).float(), _read(update.a).float(), alpha=update.scale)
+    if update.magnitude:
+        weight *= (_read(update.magnitude).float().flatten() / weight.norm(dim=1))[:, None]
     return tensor
 
 
-def _unpack(tensor: Tensor, slot: Slot) -> dict[str, Tensor]:
-    if len(slot.weights) == 1 and not slot.transposed:
-        return {slot.weights[0]: tensor}
-    parts = (tensor.T if slot.transposed else tensor).chunk(len(slot.weights))
-    return {
-        name: part.clone(memory_format=torch.contiguous_format)
-        for name, part in zip(slot.weights, parts, strict=True)
-    }
+def _read(stored: StoredTensor) -> Tensor:
+    with open_tensors(stored.path) as file:
+        return read_tensor(file, stored.key, stored.path)

@@ -55,7 +55,7 @@ def test_same_ids_and_logits(tmp_path, layout, settings):
     assert inputs["input_ids"][0].tolist() == ids
     assert tokenizer.decode(ids) == TEXT
     assert len(tokenizer) == model.config.vocab_size
-    theirs = load_reference(tmp_path / "out", masked="bert" in layout)(**inputs).logits
+    theirs = load_reference(tmp_path / "out")(**inputs).logits
     torch.testing.assert_close(theirs, expected, atol=1e-4, rtol=0)
 
     back = load_model(tmp_path / "out", "cpu")

@@ -49,7 +49,7 @@ def test_logits_equal_those_of_transformers(tmp_path, name):
     folder = tiny_checkpoint(tmp_path, model_type, **settings)
     assert ("shard_size" in settings) == (len(list(folder.glob("*.safetensors"))) > 1)
     with torch.no_grad():
-        expected = load_reference(folder, masked=model_type == "bert")(IDS).logits
+        expected = load_reference(folder)(IDS).logits
     torch.testing.assert_close(logits(folder), expected, atol=1e-4, rtol=0)
 
 

@@ -19,8 +19,8 @@ from tests.support.pretrained import (
 )
 from tfm.model.cache import KVCache
 from tfm.model.shapes import count_parameters
-from tfm.model.storage.hf import folder as hf_folder
 from tfm.model.storage.hf.export import export_hf
+from tfm.model.storage.hf.pretrained import Pretrained
 
 pytestmark = pytest.mark.pretrained
 transformers = pytest.importorskip("transformers")
@@ -87,7 +87,7 @@ def test_exported_again(name, tmp_path):
     assert inputs["input_ids"][0].tolist() == model.tokenizer.frame(
         model.tokenizer.encode(TEXTS[1])
     )
-    logits = load_reference(out, masked=name == BERT)(**inputs).logits
+    logits = load_reference(out)(**inputs).logits
     torch.testing.assert_close(logits, reference_model(name)(**inputs).logits, atol=1e-4, rtol=0)
     (out / "model.safetensors").unlink()  # pytest keeps its folders
 
@@ -126,7 +126,7 @@ print(peak() - before)
 def test_loading_peaks_below_one_and_a_half_times_the_float32_weights(name):
     folder = pretrained_folder(name)
     done = subprocess.run([sys.executable, "-c", _MEASURE, folder], capture_output=True, check=True)
-    ratio = int(done.stdout) / (4 * count_parameters(hf_folder.read_config(folder).model))
+    ratio = int(done.stdout) / (4 * count_parameters(Pretrained(folder).config().model))
     print(f"{name}: {ratio:.2f} times the weights")
     assert 0.9 < ratio < 1.5
 
@@ -135,7 +135,7 @@ def test_an_instruct_model_brings_its_template_and_its_end_of_turn():
     folder = pretrained_folder(SMOL_INSTRUCT, weights=False)
     theirs, ours = (
         transformers.AutoTokenizer.from_pretrained(folder),
-        hf_folder.read_tokenizer(folder),
+        Pretrained(folder).tokenizer(),
     )
-    assert hf_folder.read_chat_template(folder) == theirs.chat_template
+    assert Pretrained(folder).chat_template() == theirs.chat_template
     assert ours.specials.eos == theirs.convert_tokens_to_ids("<|im_end|>")

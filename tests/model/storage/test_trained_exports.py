@@ -43,7 +43,7 @@ def check_in_transformers(tfm, run, out):
     ids = transformers.AutoTokenizer.from_pretrained(out)(UNSEEN)["input_ids"]
     assert ids == model.tokenizer.frame(model.tokenizer.encode(UNSEEN))
     window = torch.tensor([ids[: model.config.context]])
-    theirs = load_reference(out, masked=model.config.architecture == "encoder")(window).logits
+    theirs = load_reference(out)(window).logits
     torch.testing.assert_close(theirs, model.network(window), atol=1e-4, rtol=0)
 
 

@@ -23,7 +23,7 @@ def twins(tmp_path_factory):
     def twin(family):
         if family not in made:
             folder = tiny_checkpoint(tmp_path_factory.mktemp(family), family)
-            made[family] = api.load(folder, "cpu"), load_reference(folder, masked=family == "bert")
+            made[family] = api.load(folder, "cpu"), load_reference(folder)
         return made[family]
 
     return twin
