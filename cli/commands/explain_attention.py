@@ -83,6 +83,7 @@ def command(
     for name in filter(None, (model, experiment.compare_model)):
         locate(name, note)  # a mistyped name fails here, before the slow import of torch
 
+    from tfm.model.inference.prompts import suggest_line_break
     from tfm.model.inspection.attention.explain import begin_study, explain_attention
     from tfm.model.storage.loading import load_model
 
@@ -97,6 +98,7 @@ def command(
         rest = [*flags, "--", typed] if typed.startswith("-") else [typed, *flags]
         return ["explain-attention", model, *rest]
 
+    suggest_line_break(text or "", note)
     loaded = load_model(model, device, note)
     if interactive:
         from tfm.cli.explorer.app import explore

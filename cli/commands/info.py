@@ -22,7 +22,7 @@ EXAMPLES = options.examples(
     "tfm info book",
     "tfm info book no-positions one-head",
     'tfm info book --prompt "Once upon a time"',
-    "tfm info openai-community/gpt2",
+    "tfm info openai-community/gpt2 --diagram",
     "tfm info book --json",
 )
 
@@ -42,6 +42,9 @@ def command(
             metavar="TEXT", help="Show what each of a run's snapshots makes of this text."
         ),
     ] = None,
+    diagram: Annotated[
+        bool, typer.Option("--diagram", help="Draw the architecture, with shapes and counts.")
+    ] = False,
     output: OutputFile = None,
     as_json: options.Json = False,
     force: options.Force = False,
@@ -52,6 +55,8 @@ def command(
     check_device_name(device)
     if prompt is not None and len(models) > 1:
         raise UsageError("--prompt follows one run through its snapshots. Name only one.")
+    if diagram and (prompt is not None or len(models) > 1):
+        raise UsageError("--diagram draws one model. Name only one, and leave out --prompt.")
     destination = Destination(output, as_json, force, theme)
     destination.check(models)
 
@@ -59,7 +64,9 @@ def command(
     from tfm.model.storage.summary import summarise
 
     summaries = [summarise(model, note) for model in models]
-    if prompt is not None:
+    if diagram:
+        show_report(_diagram(summaries[0]), destination)
+    elif prompt is not None:
         show_report(_samples(summaries[0], prompt, device), destination)
     elif len(summaries) > 1:
         show_report(_comparison(summaries), destination)
@@ -78,6 +85,14 @@ def _describe(summary: "Summary", destination: Destination) -> None:
     draw = partial(draw_info, summary, record, baseline, wrap=console().is_terminal)
     report = Report(summary.name, draw, partial(_document, summary, baseline))
     show_report(report, destination, next_command(summary, record), "Next:")
+
+
+def _diagram(summary: "Summary") -> "Report":
+    from tfm.cli.views.diagram import report
+    from tfm.model.inspection.architecture import describe_architecture
+
+    drawn = report(describe_architecture(summary.name, summary.config))
+    return dataclasses.replace(drawn, data=lambda: _document(summary, None) | drawn.data())
 
 
 def _comparison(summaries: "list[Summary]") -> "Report":

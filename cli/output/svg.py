@@ -24,8 +24,14 @@ BLOCKS = {
     **{char: (0.15, n / 8, 0.7) for n, char in enumerate("▏▎▍▌▋▊▉", 1)},
 }
 BAR = (0.15, 1, 0.7)
+# So do lines. Each runs from the middle of its cell to these sides: left, right, up and down.
+RULES = {"─": "lr", "│": "ud", "├": "udr", "┴": "lru", "╭": "rd", "╮": "ld", "╰": "ru", "╯": "lu"}
+RULE_WIDTH = 1.4
 _CHART_PARTS = frozenset("▁▂▃▄▅▆▇░▒▓")
-_PIECES = re.compile(rf"([{''.join(BLOCKS)}])\1*|[!-~]+(?: [!-~]+)*|[^\s{''.join(BLOCKS)}!-~]+")
+_PIECES = re.compile(
+    rf"([{''.join(BLOCKS)}])\1*|─+|[{''.join(RULES)}]|[!-~]+(?: [!-~]+)*"
+    rf"|[^\s{''.join([*BLOCKS, *RULES])}!-~]+"
+)
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -63,6 +69,8 @@ def draw_lines(lines: Sequence[Text], palette: Palette) -> tuple[str, int, int]:
                 in_bar = piece[1] == "█" and not _in_a_chart(lines, at, y, len(piece[0]))
                 top, width, height = BAR if in_bar else BLOCKS[piece[1]]
                 blocks[ink].append(_box(at, y + top, width * len(piece[0]), height))
+            elif piece[0][0] in RULES:
+                blocks[ink] += _rule(at, y, piece[0])
             else:
                 texts.append(_text(at, y, piece[0], "" if ink == palette.ink else ink, style))
     paths = "\n".join(
@@ -101,6 +109,22 @@ def _hex(colour: Color | None, default: str) -> str:
 
 def _box(x: float, y: float, width: float, height: float) -> str:
     return f"M{x:g} {y:g}h{width:g}v{height:g}h{-width:g}z"
+
+
+def _rule(x: int, y: int, text: str) -> list[str]:
+    across, down = RULE_WIDTH / CELL_WIDTH / 2, RULE_WIDTH / CELL_HEIGHT / 2
+    sides, boxes = RULES[text[0]], []
+    for start, end, is_level in (("l", "r", True), ("u", "d", False)):
+        if start in sides or end in sides:
+            half, length = (across, len(text)) if is_level else (down, 1)
+            first, last = (
+                0 if start in sides else 0.5 - half,
+                length if end in sides else 0.5 + half,
+            )
+            level = (x + first, y + 0.5 - down, last - first, 2 * down)
+            upright = (x + 0.5 - across, y + first, 2 * across, last - first)
+            boxes.append(_box(*(level if is_level else upright)))
+    return boxes
 
 
 def _text(x: int, y: int, text: str, colour: str, style: Style) -> str:

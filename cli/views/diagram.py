@@ -59,8 +59,8 @@ def _stack(architecture: Architecture, stack: StackLayout, screen: Screen) -> Sl
         count = f"{part.parameters:,}" * bool(part.parameters)
         return Text.assemble((left, theme.ACCENT), (name, style)), part.shape, count
 
-    def plain(left: str, words: str = "") -> Row:
-        return Text.assemble((left, theme.ACCENT), (words, theme.MUTED)), "", ""
+    def plain(left: str, words: str, right: str = "") -> Row:
+        return Text.assemble((left, theme.ACCENT), (words, theme.MUTED)), "", right
 
     block: list[Row] = []
     for sublayer in stack.block:
@@ -68,14 +68,16 @@ def _stack(architecture: Architecture, stack: StackLayout, screen: Screen) -> Sl
         if config.parallel_blocks:
             rails = LAST_PARALLEL_RAILS if sublayer is stack.block[-1] else FIRST_PARALLEL_RAILS
         first, *middle, last = sublayer.parts
+        block.append(plain(rails[1], sublayer.name))
         block += [box(first, rails[0]), *(box(x, rails[1]) for x in middle), box(last, rails[2])]
         block += [box(sublayer.norm_after, " ")] if sublayer.norm_after else []
-    before = [box(part, " ") for part in stack.before]
+    before = [plain("  ↓", f" token ids, {tokens}", "parameters")]
+    before += [box(part, " ") for part in stack.before]
     before.append(plain("  │", f" residual stream, {tokens} × {config.width:,}"))
     after = [*(box(part, " ") for part in stack.after), plain("  ↓", f" {stack.output}")]
-    each = f"{stack.block_parameters:,} parameters each" if width >= 60 else ""
+    each = f"{stack.block_parameters:,} in each" if width >= 60 else ""
     lines = [
-        *(_line(row, " ", width) for row in [plain("  ↓", f" token ids, {tokens}"), *before]),
+        *(_line(row, " ", width) for row in before),
         _edge("╭", f" {plural(stack.layers, 'block')} ", each and f" {each} ", "╮", width),
         *(_line(row, "│", width) for row in block),
         _edge("╰", "", "", "╯", width),
@@ -101,8 +103,7 @@ def _line(row: Row, side: str, width: int) -> Text:
     middle = fitted(drawing, width - 3 - count_width)
     right = fitted(Text(count if count_width else "", theme.MUTED), count_width + 1, right=True)
     line = Text.assemble((side, theme.MUTED), middle, right[1:], " ", (side, theme.MUTED))
-    if not row[1] and side == " ":
-        line.rstrip()
+    line.rstrip()
     return line
 
 

@@ -27,6 +27,7 @@ class Part:
 class Sublayer:
     """A branch that reads the residual stream, and whose result is added to it."""
 
+    name: str
     parts: list[Part]
     norm_after: Part | None  # in a post-norm block, it normalises the sum
 
@@ -95,7 +96,9 @@ class _Parts:
         pre_norm, sublayers = config.norm_position == "pre", []
         for module, parts in branches.items():
             norm = self.norm(f"{block}.{module}_norm")
-            sublayers.append(Sublayer([norm, *parts], None) if pre_norm else Sublayer(parts, norm))
+            name = _SUBLAYERS[module]
+            inside, after_it = ([norm, *parts], None) if pre_norm else (parts, norm)
+            sublayers.append(Sublayer(name, inside, after_it))
         before = self.embedding(stack)
         if follows_encoder:  # the encoder's tables serve it too, and are counted there
             before = [_shared(x) if x.name != _POSITION_BIAS else x for x in before]
@@ -170,6 +173,11 @@ class _Parts:
         return parts, f"logits, T × {config.vocab_size:,}"
 
 
+_SUBLAYERS = {
+    "attention": "self-attention",
+    "cross_attention": "cross-attention",
+    "feed_forward": "feed-forward network",
+}
 _POSITION_BIAS = "Position bias"
 _ACTIVATIONS = {
     "relu": "ReLU",

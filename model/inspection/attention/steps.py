@@ -94,7 +94,7 @@ def work_out(
 def full_stages(network: Transformer, seen: Activations, kind: Kind, head: Head) -> Stages:
     layer = seen.layers[head.layer]
     per_head = zip(layer["queries"], layer["keys"], layer["values"], strict=True)
-    config, own, mixed = network.config, {}, []
+    config, own, mixed = network.config, Named(), []
     biases = [None] * config.heads if seen.position_bias is None else seen.position_bias
     for number, (queries, keys, values) in enumerate(per_head):
         worked = work_out(

@@ -48,7 +48,7 @@ class Maps:
     best_aligned: bool = False  # the one labelled head was chosen for that
 
     def data(self) -> dict[str, Any]:
-        shown = [str(head) for head in self.thumbnails or self.labelled]
+        shown = [str(h) for h in self.record.weights if h in self.thumbnails or h in self.labelled]
         findings = _findings(list(self.findings.values()))
         return _derived(self.record) | {"shown": shown, "findings": findings}
 
@@ -122,20 +122,25 @@ def maps(study: Study, focus: Focus) -> Maps:
         return Maps(record, [best], findings, window=window, best_aligned=True)
     if window and not chosen:
         raise UsageError("A window needs a head to draw. Add --head, such as --head 0.0.")
-    if focus.head or window or len(heads) <= (LEADING_HEADS if chosen else 1):
+    if focus.head or window or len(heads) == 1:
         return Maps(record, heads, describe_heads(record, window), window=window)
     whole = overview_of(record)
-    leading = _leading_in_layer(whole) if chosen else []
-    findings = describe_heads(record.only(leading)) if leading else {}
-    return Maps(record, leading, findings, {h: role.name for h, role in whole.roles.items()})
+    roles = {head: role.name for head, role in whole.roles.items()}
+    if not chosen:
+        return Maps(record, [], {}, roles)
+    findings = describe_heads(record)
+    ranked = sorted(findings.values(), key=_clarity, reverse=True)
+    if len(heads) <= LEADING_HEADS:
+        return Maps(record, [x.head for x in ranked], findings)
+    leading = [x.head for x in ranked[:LEADING_HEADS] if x.is_clear] or [ranked[0].head]
+    return Maps(record, leading, describe_heads(record.only(leading)), roles)
 
 
-def _leading_in_layer(layer: Overview) -> list[Head]:
-    """The overview's heads, then any others that show something; or else two that come nearest."""
-    clear = [x for x in describe_heads(layer.record).values() if x.is_clear]
-    clear.sort(key=lambda finding: -finding.role.strength * bool(finding.role.rows))
-    heads = list(dict.fromkeys(finding.head for finding in [*layer.findings, *clear]))
-    return heads[:LEADING_HEADS] or [link.head for link in layer.links[:2]]
+def _clarity(finding: Finding) -> tuple[bool, float]:
+    """A whole pattern counts for twice as much as one link of the same weight."""
+    has_pattern = bool(finding.role.rows) or finding.role.name == "alignment"
+    link = finding.link.weight / 2 if finding.link else 0.0
+    return finding.is_clear, finding.role.strength if has_pattern else link
 
 
 def word_attention(study: Study, focus: Focus) -> WordAttention | Ranking:
