@@ -62,9 +62,10 @@ class Trainer:
             recipe.weight_decay,
             torch.bfloat16 if dtype == torch.bfloat16 else torch.float32,  # fp16 would overflow
         )
-        # Sharing uses a KV cache, which a block that is recomputed would extend twice.
+        # Regrouping rows uses a KV cache, which a recomputed block would extend twice, and may
+        # give ranks unequal numbers of passes, which FSDP forbids. A GPU would gain little.
         wrapped = execution.checkpoint_activations or execution.fsdp
-        self._shares_starts = kernels and group.device.type == "cpu" and not wrapped
+        self._regroups = kernels and group.device.type == "cpu" and not wrapped
         self.average = WeightAverage(self.weights, recipe.average)
         self.scaler = LossScaler(enabled=dtype == torch.float16)
 
@@ -167,8 +168,8 @@ class Trainer:
         rank, ranks = self.group.rank, self.group.size
         passes = min(self.execution.accumulate, -(-len(batch.ids) // ranks))
         parts = batch.split(passes * ranks)[rank::ranks]
-        if batch.unpadded and self._shares_starts:
-            parts = [part.sharing_its_start() for part in parts]
+        if batch.unpadded and self._regroups:  # conversations or list items
+            parts = [like.sharing_its_start() for part in parts for like in part.by_length()]
         return [part.to(self.group.device) for part in parts]
 
     def _norm(self, gradients: list[Tensor]) -> Tensor:

@@ -88,15 +88,17 @@ def test_validation_loss_is_that_of_the_answers_each_conversation_alone(tfm, tmp
 
 
 @pytest.mark.parametrize("layout", [{}, {"positions": "learned", "kv_heads": 1}])
-def test_a_shared_start_changes_neither_the_loss_nor_the_gradients(layout):
+def test_regrouping_rows_changes_neither_the_loss_nor_the_gradients(layout):
     network, start = tiny_network(context=64, **layout), list(range(30))
-    rows = [([*start, n, *range(n)], [False] * 32 + [True] * (n - 1)) for n in range(3, 9)]
+    rows = [([*start, n, *range(n)], [False] * 32 + [True] * (n - 1)) for n in [3, 4, 5] * 3 + [30]]
     batch, results = next(Examples.of(rows).in_order(999)), []
-    for one in (batch, batch.sharing_its_start()):
-        loss = Loss(network, kernels=False)(one)
+    regrouped = [part.sharing_its_start() for part in batch.by_length()]
+    for parts in ([batch], regrouped):
+        loss = sum(map(Loss(network, kernels=False), parts))
         gradients = torch.autograd.grad(loss, list(network.parameters()))
         results.append(torch.cat([loss[None], *(gradient.flatten() for gradient in gradients)]))
-    assert one.shared == 30 and torch.allclose(*results, atol=1e-4, rtol=1e-4)
+    assert [(*part.ids.shape, part.shared) for part in regrouped] == [(9, 35, 30), (1, 60, 0)]
+    assert torch.allclose(*results, atol=1e-4, rtol=1e-4)
 
 
 def test_a_long_conversation_is_cut_at_a_turn_or_skipped():

@@ -18,7 +18,7 @@ from tfm.tokenizer.tokenizer import Tokenizer
 
 IGNORED = -100  # a target that is not scored
 _NO_HALF = -1
-_FEWEST_SPARED = 64  # tokens; on a CPU, a pass over all the weights costs about as much as these
+_FEWEST_SPARED = 64  # tokens; on a CPU, one more pass through the network costs about as much
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,18 @@ class Batch:
             count = int((taken["targets"] != IGNORED).sum())
             pieces.append(self._with(taken, count))
         return pieces
+
+    def by_length(self) -> list["Batch"]:
+        """The same rows as a few batches of like length, if that spares much padding."""
+        width = self.ids.size(1)
+        lengths = ((self.targets != IGNORED) * torch.arange(1, width + 1)).amax(dim=1).clamp(min=1)
+        lengths, order = lengths.sort(stable=True)
+        parts = []
+        for start, end in _length_groups(lengths, 0, len(lengths)):
+            kept = (order[start:end], slice(int(lengths[end - 1])))
+            targets = self.targets[kept]
+            parts.append(Batch(self.ids[kept], targets, int((targets != IGNORED).sum())))
+        return parts
 
     def sharing_its_start(self) -> "Batch":
         """With `shared` set, if that spares enough tokens to repay a second forward pass."""
@@ -198,6 +210,15 @@ def spread(total: int, wanted: int | None) -> np.ndarray:
     if wanted is None or wanted >= total:
         return np.arange(total)
     return np.arange(max(1, wanted)) * total // max(1, wanted)
+
+
+def _length_groups(lengths: Tensor, start: int, end: int) -> list[tuple[int, int]]:
+    """Cut sorted rows in two where that spares the most padding, and then each half again."""
+    spared = (lengths[end - 1] - lengths[start:end]) * torch.arange(1, end - start + 1)
+    if spared.max() < 2 * _FEWEST_SPARED:
+        return [(start, end)]
+    cut = start + int(spared.argmax()) + 1
+    return _length_groups(lengths, start, cut) + _length_groups(lengths, cut, end)
 
 
 @functools.lru_cache(maxsize=8)

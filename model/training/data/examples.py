@@ -56,6 +56,11 @@ class Examples:
     def __len__(self) -> int:
         return len(self.starts)
 
+    @property
+    def fill(self) -> float:
+        """The share of a batch's size that is not padding."""
+        return len(self.tokens) / float(np.maximum(self.lengths, self._mixed_up_to).sum())
+
     def row(self, number: int) -> tuple[list[int], list[bool]]:
         span = slice(self.starts[number], self.starts[number] + self.lengths[number])
         return self.tokens[span].tolist(), (self.marks[span] == SCORED).tolist()
