@@ -24,12 +24,10 @@ from tfm.tokenizer.tokenizer import Tokenizer
 END_OF_TEXT = "<|endoftext|>"  # begins, ends and pads
 MASK = "[MASK]"  # takes the place of a token together with the space before it
 
-# Qwen 3.5's pattern for splitting text into words; llama.cpp has it built in as "qwen35". Unlike
-# GPT-2's, it counts marks (\p{M}) as parts of words, as the vowel signs of Hindi and Thai are.
-WORDS_WITH_MARKS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|"
-    r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+# BLOOM's pattern for splitting text into words, which ends one only at a space or at the
+# punctuation of a sentence. GPT-2's also ends one at every mark, such as a vowel sign in Hindi.
+# llama.cpp and Ollama 0.24 both have this pattern built in; that Ollama lacks Qwen 3.5's.
+WORDS_WITH_MARKS = r" ?[^(\s|.,!?…。，、।۔،)]+"
 # A third of Hindi's characters are marks, so this share is passed by a page of it in a long book.
 _MARK_SHARE = 1e-4
 # Pair counts settle long before this many characters, so a larger corpus is sampled.
@@ -105,8 +103,8 @@ def train_bpe(
 def _word_splitter(sample: list[str]) -> pre_tokenizers.PreTokenizer:
     """What splits text into words, and words into bytes. No token ever spans two words.
 
-    GPT-2's pattern is known to every program that runs models, and it lets numbers be tokens.
-    But it ends a word at each vowel sign, so a text with such marks gets Qwen's.
+    GPT-2's pattern parts letters, digits and symbols, so a word is the same token inside quotes
+    or code. But it also ends a word at each vowel sign, so a text with such marks gets BLOOM's.
     """
     step = max(1, sum(map(len, sample)) // (4 * MB))  # 4 million characters show the scripts
     text = "".join(sample[::step])

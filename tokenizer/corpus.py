@@ -129,6 +129,12 @@ class Corpus:
     def _open(self, path: Path | str) -> _File:
         source = Source(path, self.settings, self._notify)
         start = next(source.blocks())
+        is_guess = not (self.settings.encoding or source.encoding.startswith(("utf-", "cp1252")))
+        if self._legacy and is_guess:
+            source.notify(
+                f"tfm 0.1, which trained this run, refused {source.name} or misread it as "
+                "Windows-1252. For the score that it gave, add --encoding cp1252."
+            )
         detect = not (self._legacy or self.settings.input_format)
         format = (detect and find_document_format(source, start)) or find_format(source)
         file = _File(source, format, is_list=format == "lines")

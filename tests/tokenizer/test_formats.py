@@ -134,6 +134,14 @@ def test_a_flag_or_an_old_run_reads_them_as_they_stand(corpus, name, text):
     assert not corpus.notices
 
 
+def test_an_old_run_is_told_how_to_get_its_old_misreading(corpus):
+    text = "Az öreg halász csendben ült a tűz mellett, és a hajnali felhőket nézte."
+    assert list(corpus(text.encode("cp1250"), legacy=True).documents()) == [text]
+    assert "--encoding cp1252" in corpus.notices[-1]
+    misread = corpus(text.encode("cp1250"), legacy=True, encoding="cp1252")
+    assert list(misread.documents()) == [text.replace("ű", "û").replace("ő", "õ")]
+
+
 @pytest.mark.parametrize("name", ["a.srt", "a.vtt", "a.ass", "a.ipynb"])
 def test_a_file_that_is_not_what_its_name_says_is_refused(corpus, name):
     with pytest.raises(TfmError, match=f"{name}.*--input-format text"):

@@ -1,6 +1,7 @@
 """Scripts that write their vowels as marks get whole words as tokens, in every program."""
 
 import json
+import string
 import unicodedata
 
 import pytest
@@ -8,7 +9,8 @@ import tokenizers
 
 from tests.support import llama_cpp
 from tests.support.models import tiny_network
-from tests.support.texts import ENGLISH, GERMAN
+from tests.support.ollama import serving
+from tests.support.texts import ENGLISH, GERMAN, scramble
 from tfm.model.storage.hf.export import export_hf
 from tfm.model.storage.run import Model
 from tfm.tokenizer.batches import stream_ids
@@ -24,12 +26,14 @@ WORDS = {
     "detached accents": unicodedata.normalize("NFD", "été tiếng Việt"),
 }
 MIXED = " ".join(WORDS.values()) + "। It's १२ 345,\r\n\r\n  DON'T\tक्‍ष ❤️ (ि)!\n\n"
+# Every kind of character beside every other. With all its pairs merged, a wrong split shows.
+MIXED += scramble([*string.printable, *MIXED.split(), *"\u00a0\u200c\u3000“…天😀     "], 400) + "."
 
 
 @pytest.fixture(scope="module")
 def model():
-    tokenizer = train_bpe([MIXED * 3, ENGLISH], 450)
-    return Model(tiny_network(vocab_size=tokenizer.vocab_size), tokenizer)
+    tokenizer = train_bpe([MIXED], 2000)
+    return Model(tiny_network(vocab_size=tokenizer.vocab_size, context=2048), tokenizer)
 
 
 @pytest.mark.parametrize("script", WORDS)
@@ -52,7 +56,7 @@ def test_an_old_tokenizer_keeps_its_pattern(request):
 
 
 def test_a_long_text_encoded_in_pieces_has_the_ids_of_the_whole(model):
-    text = MIXED * 100
+    text = MIXED * 20
     batches = stream_ids(model.tokenizer, [Chunk(text)], piece_size=300)
     assert [id for ids in batches for id in ids] == model.tokenizer.encode(text)
 
@@ -64,9 +68,23 @@ def test_transformers_gives_the_same_ids(model, tmp_path):
     assert theirs.encode(MIXED) == model.tokenizer.encode(MIXED)
 
 
-def test_llama_cpp_gives_the_same_ids(model, tmp_path):
+@pytest.fixture(scope="module")
+def gguf_file(model, tmp_path_factory):
     pytest.importorskip("gguf")
     from tfm.model.storage.gguf.export import export_gguf
 
-    export_gguf(model, tmp_path / "m.gguf")
-    assert llama_cpp.tokenize(tmp_path / "m.gguf", MIXED) == model.tokenizer.encode(MIXED)
+    export_gguf(model, path := tmp_path_factory.mktemp("export") / "m.gguf")
+    return path
+
+
+def test_llama_cpp_gives_the_same_ids(model, gguf_file):
+    assert llama_cpp.tokenize(gguf_file, MIXED) == model.tokenizer.encode(MIXED)
+
+
+def test_ollama_counts_the_same_tokens(model, gguf_file, tmp_path):
+    """Ollama shows no ids, and it falls back on another pattern if it does not know ours."""
+    (modelfile := gguf_file.with_name("Modelfile")).write_text("FROM ./m.gguf\n")
+    with serving(tmp_path) as ollama:
+        ollama.run("create", "m", "-f", modelfile)
+        read = ollama.ask("generate", model="m", prompt=MIXED, raw=True, options={"num_predict": 1})
+    assert read["prompt_eval_count"] == len(model.tokenizer.encode(MIXED))

@@ -25,7 +25,7 @@ _SPLITS: dict[tuple[str, ...], str] = {
     ("single digits", "words and bytes"): "smollm",
     (_WORDS.replace("DIGITS", r"\p{N}"), "bytes"): "qwen2",
     (_WORDS.replace("DIGITS", r"\p{N}{1,3}"), "bytes"): "llama-bpe",
-    (WORDS_WITH_MARKS, "bytes"): "qwen35",
+    (WORDS_WITH_MARKS, "bytes"): "bloom",
 }
 # A merge that can never apply, since each side is longer than a byte and no merge makes one.
 _IDLE_MERGE = "<none> <none>"
@@ -63,7 +63,7 @@ def _split_name(stored: dict[str, Any]) -> str:
         raise _refusal("pre_tokenizer")
     # llama.cpp normalises nothing. Qwen's NFC changes only text with detached accents.
     kinds = [step["type"] for step in _steps(stored["normalizer"])]
-    if kinds and not (name.startswith("qwen") and kinds == ["NFC"]):
+    if kinds and (name, kinds) != ("qwen2", ["NFC"]):
         raise _refusal("normalizer")
     if bool(stored["model"].get("ignore_merges")) != (name == "llama-bpe"):
         raise _refusal("ignore_merges")
