@@ -20,7 +20,7 @@ test-platforms:
 
 # DATA holds shakespeare/ and multi30k/; docs/performance.md says where to get them.
 # All of them take about three hours. For some: make bench DATA=data ONLY="training generation"
-ONLY ?= startup training recurrent generation attention tokenizer limits finetuning kills translation gpu
+ONLY ?= startup training recurrent generation attention demos tokenizer limits finetuning kills translation gpu
 bench: develop
 	$(if $(DATA),,$(error Name the data folder: make bench DATA=path))
 	for name in $(ONLY); do $(BIN)/python -m tests.benchmarks.bench_$$name "$(DATA)" || exit 1; done

@@ -33,6 +33,7 @@ SETTINGS: dict[str, Any] = {
     "lr": 0.02,
     "weight_decay": 0.3,  # this is what wears the memorised answers away
     "schedule": "constant",
+    "precision": "float32",  # bf16 would gain little at this size, and differs between machines
     "eval_every": 20,
     "snapshots": 20,
 }

@@ -39,6 +39,7 @@ SETTINGS: dict[str, Any] = {
     "lr": 0.02,  # at 0.04 the model often settles for a weaker trick, and no head forms
     "weight_decay": 0.1,
     "average": 0,  # averaged weights would lag behind the sudden change
+    "precision": "float32",  # bf16 would gain little at this size, and differs between machines
 }
 SNAPSHOTS = 31  # about 20 steps apart where the heads form
 TEXT = "k7#qZ!k7#qZ!"

@@ -140,10 +140,12 @@ class Explorer(App[None]):
 
     def _tabs(self, width: int) -> Text:
         names = [f" {number} {view} " for number, view in enumerate(self.cursor.views, 1)]
+        if sum(map(len, names)) > width:  # closer together, before any name is given up
+            names = [name.rstrip() for name in names]
         all_fit, tabs = sum(map(len, names)) <= width, Text()
         for name, view in zip(names, self.cursor.views, strict=True):
             if view == self.cursor.view:
-                tabs.append(name, f"bold reverse {theme.ACCENT}")
+                tabs.append(name.rstrip() + " ", f"bold reverse {theme.ACCENT}")
             else:
                 tabs.append(name if all_fit else name[:3], theme.MUTED)
         return tabs

@@ -120,6 +120,7 @@ def _charts(history: History, screen: Screen, roles: int, now: int | None = None
         moments = [steps[now]] * len(moments)
     early = main is None or steps[main.at] < steps[-1] / 4  # so a linear axis would squeeze it
     heights = (5, 5) if screen.slide or now is not None else (7, 5)
+    heights = (3, 5) if now is not None and screen.height < 28 and not screen.slide else heights
     heights = (7, 9) if len(shown) == 1 else heights
     charts = stacked_charts(history.run.metrics, steps, history.curves, shown, steps[-1], heights)
     lines = []
