@@ -11,6 +11,7 @@ from tfm.cli.demos.tour import Tour
 from tfm.cli.views import theme
 from tfm.cli.views.circle import draw_circles, ring_of_dots
 from tfm.cli.views.curves import accuracy_chart
+from tfm.cli.views.facts import plural
 from tfm.cli.views.screen import Screen
 from tfm.model.inspection.circle import Circle, number_circle
 from tfm.model.storage.layout import read_metrics
@@ -90,7 +91,7 @@ def _conclude(tour: Tour) -> None:
     memorised = next((row for row in rows if row["train_accuracy"] > MEMORISED), None)
     understood = next((row for row in rows if row["valid_accuracy"] >= UNDERSTOOD), None)
     chart = accuracy_chart(rows, 11, marks=[r["step"] for r in (memorised, understood) if r])
-    tour.draw(chart.lines(screen))
+    tour.draw(screen.heading("How many sums it got right") + chart.lines(screen))
 
     def both(row: dict[str, Any]) -> str:
         return (
@@ -121,8 +122,8 @@ def _conclude(tour: Tour) -> None:
         tour.say(f"The numbers have formed no circle: they are only {after.roundness:.0%} round.")
     else:
         tour.say(
-            f"The numbers have moved onto a circle. Adding 1 always goes {after.frequency} places "
-            "round it, so adding two numbers is adding two angles, and that works for every sum. "
-            f"This circle holds {after.share:.0%} of the embeddings' variance, where chance gives "
-            f"about {after.even_share:.0%}."
+            "The numbers have moved onto a circle. Adding 1 always goes "
+            f"{plural(after.frequency, 'place')} round it, so adding two numbers is adding two "
+            f"angles, which works for every sum. This circle holds {after.share:.0%} of the "
+            f"embeddings' variance, where an even share would be {after.even_share:.0%}.",
         )

@@ -3,6 +3,7 @@
 The circuit is that of Olsson et al. (2022), "In-context learning and induction heads".
 """
 
+import dataclasses
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -89,7 +90,8 @@ class LiveHeads:
         for step in kept_steps(self.run)[len(self.scores) :]:
             self.scores[step] = score_heads(_study(f"{self.run}@{step}", "cpu"), Focus()).scores
         curves = as_curves(list(self.scores.values()))
-        return Group(*stacked_charts(metrics, list(self.scores), curves, ROLES, end, (5, 5)))
+        loss, *roles = stacked_charts(metrics, list(self.scores), curves, ROLES, end, (5, 5))
+        return Group(dataclasses.replace(loss, bottom=0), *roles)  # with room for the drop to come
 
 
 def _study(name: str | Path, device: str) -> Study:

@@ -12,7 +12,7 @@ from rich.text import Text
 from tfm.cli.console import console, note, show
 from tfm.cli.output.show import print_lines
 from tfm.cli.views import paste, theme
-from tfm.cli.views.facts import commands
+from tfm.cli.views.facts import commands, duration, plural, saved
 from tfm.cli.views.screen import MIN_WIDTH, Lines, Screen, bar
 from tfm.model.storage.overwrite import RUN, FolderKind, check_folder, has_mark
 from tfm.model.training.settings import RunSettings, Settings
@@ -108,6 +108,7 @@ class Tour:
         if end.signal:
             show(commands("Stopped and saved. To go on", [command_line("train", "--resume", run)]))
             raise typer.Exit(128 + end.signal)
+        print_lines([saved(str(run), f"{plural(end.step, 'step')} in {duration(end.seconds)}")])
 
     def end(self, title: str, *next_commands: Sequence[object]) -> None:
         show(Text(), commands(title, [command_line(*words) for words in next_commands]))

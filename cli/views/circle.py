@@ -22,7 +22,7 @@ def draw_circles(circles: Mapping[int, Circle], screen: Screen) -> Lines:
     ]
     title = screen.heading("Where each number's embedding lies")
     caption = (
-        "Each plot shows the plane in which that step's embeddings come closest to a circle. "
+        "Each plot shows the plane of the strongest circle in that step's embeddings. "
         "Even random ones come to about 60% round. A dot is a number with no room for its name."
     )
     return paragraphs(title, screen.beside(plots, 4), screen.caption(caption))

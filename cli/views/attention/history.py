@@ -108,6 +108,8 @@ def _charted_roles(history: History) -> list[str]:
     """A role that no head comes near gets a line of words instead."""
     present = [role for role in ROLES if role in history.curves]
     taken = {onset.role for onset in history.onsets if onset.at or onset.role != "sink"}
+    if len(taken) > 2:  # and so does a sink, which is the least telling, if there are many
+        taken.discard("sink")
     return [role for role in present if role in taken] or present[:2]
 
 
@@ -199,7 +201,7 @@ def _all_scores(history: History, screen: Screen) -> Lines:
     for name, heads in history.curves.items():
         curve = heads[history.head]
         top = 1.0 if name in ROLES else max(*curve, 1e-9)
-        spark = "".join("▁▂▃▄▅▆▇█"[min(7, int(8 * curve[i] / top))] for i in shown)
+        spark = "".join("▁▂▃▄▅▆▇"[min(6, int(7 * curve[i] / top))] for i in shown)
         change = Text(f"{curve[0]:.2f} → {curve[-1]:.2f}")
         rows.append([Text(name, theme.MUTED), Text(spark, theme.ACCENT), change])
     return screen.heading(f"All of head {history.head}'s scores") + screen.table([], rows)
