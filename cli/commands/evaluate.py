@@ -10,8 +10,10 @@ from tfm.cli.console import note, show, warn, write_json
 from tfm.model.inference.settings import (
     DEFAULT_BEAM,
     DEFAULT_LENGTH_PENALTY,
+    PREFIX_HELP,
     Machine,
     Search,
+    changed_flags,
     device_for,
 )
 from tfm.tokenizer.common.errors import UsageError
@@ -52,6 +54,7 @@ class OnPairs:
     pairs: Path | None = flag(None, "Both in one TSV, CSV or JSON Lines file.", "FILE")
     beam: int = flag(DEFAULT_BEAM, "Hypotheses to keep; 1 is greedy.", "N")
     length_penalty: float = flag(DEFAULT_LENGTH_PENALTY, "Higher favours longer outputs.", "A")
+    prefix: str | None = flag(None, PREFIX_HELP, "TEXT")
     bleu_tokenizer: Literal["13a", "zh", "char", "intl", "none"] | None = flag(
         None, "How sacreBLEU cuts words. Default: what suits the targets' script."
     )
@@ -82,9 +85,7 @@ def command(
     if not files and on_text != OnText():
         raise UsageError("--surprise and --context are for text. Leave them out with pairs.")
     if files and on_pairs != OnPairs():
-        raise UsageError(
-            "--beam, --length-penalty and --bleu-tokenizer are for pairs. Leave them out with text."
-        )
+        raise UsageError(f"{changed_flags(on_pairs)[0]} is for pairs. Leave it out with text.")
 
     from tfm.model.storage.summary import summarise
     from tfm.model.training.data.as_trained import read_as_trained
@@ -143,7 +144,13 @@ def _on_pairs(model: "Model", pairs: "list[Pair]", asked: OnPairs, as_json: bool
     search = Search(asked.beam, asked.length_penalty)
     with progress("Translating", len(pairs)) as advance:
         scores = score_pairs(
-            model, pairs, search, bleu_tokenizer=asked.bleu_tokenizer, progress=advance, notify=warn
+            model,
+            pairs,
+            search,
+            prefix=asked.prefix,
+            bleu_tokenizer=asked.bleu_tokenizer,
+            progress=advance,
+            notify=warn,
         )
     if as_json:
         write_json(dataclasses.asdict(scores))

@@ -25,7 +25,7 @@ def blanks(screen: Screen, parts: list[str], filled: Filled) -> Lines:
         sentence.append(visible(part, "\n"))
         title = [Text(f"Blank {number}", theme.HEADING)] if len(filled.blanks) > 1 else []
         rows = [(Text(label(guess.word, 18)), guess.probability) for guess in guesses]
-        charts += [Text(), *title, *_chart(screen, rows, with_rest=True)]
+        charts += [Text(), *title, *_chart(screen, rows, with_rest=True, decimals=1)]
     return [sentence, *charts, Text()]
 
 
@@ -35,9 +35,10 @@ def labels(screen: Screen, found: Classified, config: ModelConfig, top: int) -> 
         numbers = [[Text(visible(one.label)), Text(f"{one.probability:.4f}")] for one in shown]
         return screen.table([], numbers, right=" >")
     rows = [(Text(label(one.label, 30)), one.probability) for one in shown]
-    if config.label_kind == "single-label":
+    if config.label_kind == "single-label" and len(found.labels) > 1:
         return _chart(screen, rows, with_rest=len(shown) < len(found.labels))
-    return _chart(screen, rows) + screen.caption("Each label is judged on its own.")
+    remark = "Each label is judged on its own: the bar is the sigmoid of its score."
+    return _chart(screen, rows) + screen.caption(remark)
 
 
 def tagged_text(text: str, found: Tagged) -> Text:
@@ -76,15 +77,17 @@ def _kind(word: Tag) -> str:
     return word.label[2:] if word.label[1:2] == "-" else word.label
 
 
-def _chart(screen: Screen, rows: list[tuple[Text, float]], with_rest: bool = False) -> Lines:
-    """A full bar is certainty."""
+def _chart(
+    screen: Screen, rows: list[tuple[Text, float]], with_rest: bool = False, decimals: int = 2
+) -> Lines:
+    """A full bar is certainty. Classifiers are often surer than 99.95%, hence two decimals."""
     bars = [(name, probability, theme.ACCENT) for name, probability in rows]
     if with_rest:
         rest = max(0.0, 1 - math.fsum(probability for _, probability in rows))
         bars.append((Text("all others", theme.MUTED), rest, theme.MUTED))
-    cells = max(1, min(BAR_CELLS, screen.width - 12 - max(name.cell_len for name, *_ in bars)))
+    cells = max(1, min(BAR_CELLS, screen.width - 13 - max(name.cell_len for name, *_ in bars)))
     table = [
-        [Text("  ") + name, Text(f"{probability:.1%}"), bar(probability, cells, colour)]
+        [Text("  ") + name, Text(f"{probability:.{decimals}%}"), bar(probability, cells, colour)]
         for name, probability, colour in bars
     ]
     return screen.table([], table, right=" >")

@@ -27,9 +27,10 @@ def check_texts(
     suggest_pair(model, "".join(texts), notify)
     if model.config.output_head != "language":
         if any(BLANK in text for text in texts):
+            if len(texts) == 1:
+                model.require_language_head("fill in blanks")
             notify(
-                f"{model.name} cannot fill in blanks, so {BLANK} is read as ordinary characters. "
-                f"It can label {'each word' if model.config.output_head == 'tagger' else 'a text'}."
+                f"{model.name} cannot fill in blanks, so {BLANK} is read as ordinary characters."
             )
     elif len(texts) > 1:
         for number, text in enumerate(texts, start=1):

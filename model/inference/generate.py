@@ -107,7 +107,7 @@ class Generator:
         self.search = choose_search(self.task, sampling, search)
         self._check_settings(model, sampling, search, framing)
         self.template = ChatTemplate.of(model) if framing.chat else None
-        self.system, self.pair = framing.system, framing.pair
+        self.system, self.pair, self.prefix = framing.system, framing.pair, framing.prefix
         self.sampling = sampling.for_chat() if framing.chat else sampling
         self.new_only = NewOnly(model) if sampling.new_only else None
         new_tokens = token_limit(model, self.sampling) if self.writes else 0
@@ -183,7 +183,7 @@ class Generator:
     def _translate(
         self, prompts: Sequence[Input], batch_size: int | None, progress: Progress
     ) -> list[Completion]:
-        sources = translation.read_sources(self.model, prompts, self.notify)
+        sources = translation.read_sources(self.model, prompts, self.prefix, self.notify)
         starts = [start for source in sources for start in self._samples_of(source)]
         results = [NOTHING] * len(starts)
         progress(sum(not start.source for start in starts))
@@ -249,6 +249,8 @@ class Generator:
             raise UsageError("--new-only is for lists, not for answers. Leave it out, or --chat.")
         if framing.pair is not None and self.task not in ("fill", "classify"):
             raise UsageError(f"{can}, which takes no pair. Leave out --pair.")
+        if framing.prefix is not None and self.task != "translate":
+            raise UsageError(f"{can}, and --prefix is for translators. Put it in the prompt.")
         if search.is_wanted and not self.writes:
             raise UsageError(
                 f"{can}, which takes no search. Leave out --beam and --n-best; "

@@ -20,6 +20,7 @@ DEFAULT_LENGTH_PENALTY = 1.0
 DEFAULT_BATCH_SIZE = 16
 DEFAULT_GUESSES = 5  # for a blank
 MAX_BEAM = 1_024
+PREFIX_HELP = 'Put before each sentence, such as T5\'s task: "translate English to German:".'
 
 Quantization = Literal["int8", "int4"]
 
@@ -133,6 +134,7 @@ class Framing:
     chat: bool = flag(False, "Answer PROMPT as an assistant, or with no PROMPT, converse.")
     system: str | None = flag(None, "With --chat: the assistant's standing instructions.", "TEXT")
     pair: str | None = flag(None, "For an encoder: a second sentence, after a separator.", "TEXT")
+    prefix: str | None = flag(None, PREFIX_HELP, "TEXT")
 
     def __post_init__(self) -> None:
         check_types(self)

@@ -16,14 +16,19 @@ from tfm.tokenizer.common.notices import Notify
 BATCH_TOKENS = 6_000
 
 
-def read_sources(model: Model, sentences: Sequence[object], notify: Notify) -> list[Prompt]:
+def read_sources(
+    model: Model, sentences: Sequence[object], prefix: str | None, notify: Notify
+) -> list[Prompt]:
     """Each sentence's ids, closed by the end token. A blank sentence has an empty source."""
     bos, eos = model.tokenizer.specials.bos, model.tokenizer.specials.eos
     if eos is None:
         raise TfmError(f"{model.name} has no token that ends a sentence, so it cannot translate.")
     room, start = model.config.context - 1, [eos if bos is None else bos]
+    before = f"{prefix.strip()} " if prefix else ""
     encoded = [
-        model.tokenizer.encode(sentence.strip()) if isinstance(sentence, str) else sentence
+        model.tokenizer.encode(sentence.strip() and before + sentence.strip())
+        if isinstance(sentence, str)
+        else sentence
         for sentence in (text_or_ids(model, given) for given in sentences)
     ]
     if long := sum(len(ids) > room for ids in encoded):

@@ -17,7 +17,7 @@ import torch
 
 from tfm.model.inference.chat import ChatTemplate, simple_template
 from tfm.model.inference.generate import Generator, Progress, require_task
-from tfm.model.inference.settings import Search
+from tfm.model.inference.settings import Framing, Search
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import read_tokens
@@ -169,6 +169,7 @@ def score_pairs(
     pairs: Sequence[Pair],
     search: Search,
     *,
+    prefix: str | None = None,
     bleu_tokenizer: str | None = None,
     progress: Progress = lambda count: None,
     notify: Notify = ignore,
@@ -183,7 +184,10 @@ def score_pairs(
             "The targets' script has no spaces between words, so BLEU counts characters "
             f"(tok:{chosen}). To count otherwise, give --bleu-tokenizer."
         )
-    outputs = Generator(model, search=search, notify=notify).run(sources, progress=progress)
+    if model.family == "t5" and not (model.training or prefix or all(":" in s for s in sources)):
+        notify('T5 must be told its task. Give it as --prefix "translate English to German:".')
+    generator = Generator(model, search=search, framing=Framing(prefix=prefix), notify=notify)
+    outputs = generator.run(sources, progress=progress)
     return score_translations([output.text for output in outputs], references, bleu_tokenizer)
 
 

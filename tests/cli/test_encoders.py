@@ -36,7 +36,7 @@ def test_a_batch_of_texts_gets_the_labels_that_each_gets_alone(tfm, tmp_path):
     lines = tfm("generate", run, stdin="\n".join(texts)).out.splitlines()
     assert lines[:2] == [f"{best['label']}\t{best['probability']:.4f}", ""]
     chart = tfm("generate", run, "The dog").out.splitlines()
-    assert len(chart) == 3 and chart[0].split()[:2] == [best["label"], f"{best['probability']:.1%}"]
+    assert len(chart) == 3 and chart[0].split()[:2] == [best["label"], f"{best['probability']:.2%}"]
 
 
 @torch.no_grad()
@@ -59,6 +59,8 @@ def test_a_word_is_tagged_by_its_first_token_even_beyond_the_context(tfm, tmp_pa
     ("kind", "arguments", "words"),
     [
         ("none", ["generate", "A [MASK]."], ["bare encoder", "tfm explain-attention"]),
+        ("classifier", ["generate", "A [MASK]."], ["cannot fill in blanks", "label a text"]),
+        ("classifier", ["generate", "x", "--prefix", "y"], ["can label a text", "translators"]),
         ("classifier", ["generate", "x", "--chat"], ["cannot chat", "label a text"]),
         ("classifier", ["generate", "x", "--beam", 2], ["can label a text", "no search"]),
         ("tagger", ["generate", "x", "--pair", "y"], ["can label each word", "--pair"]),
@@ -70,9 +72,40 @@ def test_what_a_model_cannot_do_is_refused_with_what_it_can(tfm, tmp_path, kind,
     assert done.code and not done.out and all(word in done.err for word in words), done.err
 
 
-def test_a_blank_given_to_a_classifier_is_pointed_out(tfm, tmp_path):
-    done = tfm("generate", tiny_run(tmp_path, **headed("classifier")), "A [MASK].")
-    assert "cannot fill in blanks" in done.err and "label a text" in done.err
+def test_a_blank_among_a_classifiers_texts_is_pointed_out(tfm, tmp_path):
+    done = tfm("generate", tiny_run(tmp_path, **headed("classifier")), stdin="A [MASK].\nA dog.")
+    assert len(done.out.splitlines()) == 2 and "cannot fill in blanks" in done.err
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize(
+    ("name", "task", "text"),
+    [
+        ("FacebookAI/roberta-base", "fill-mask", "The capital of France is [MASK]."),
+        (
+            "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+            "sentiment-analysis",
+            "So-so.",
+        ),
+        ("dslim/bert-base-NER", "ner", "Ada Lovelace lived in London."),
+    ],
+)
+def test_real_encoders_answer_as_the_pipelines_of_transformers(tfm, name, task, text):
+    pipeline = pytest.importorskip("transformers").pipeline(task, str(pretrained_folder(name)))
+    theirs = pipeline(text.replace("[MASK]", pipeline.tokenizer.mask_token))
+    (found,) = results(tfm("generate", name, text, "--json"))
+    if task == "fill-mask":
+        ours = [(one["id"], one["probability"]) for one in found["blanks"][0]]
+        right = [(one["token"], one["score"]) for one in theirs]
+    elif task == "ner":
+        ours = [(one["label"], one["probability"]) for one in found["words"] if one["label"] != "O"]
+        right = [(one["entity"], one["score"]) for one in theirs if "##" not in one["word"]]
+        marked = tfm("generate", name, text).out.splitlines()[0]
+        assert marked == "[Ada Lovelace PER] lived in [London LOC]."
+    else:
+        ours = [(found["text"], found["labels"][0]["probability"])]
+        right = [(theirs[0]["label"], theirs[0]["score"])]
+    assert ours == [(key, pytest.approx(score, abs=1e-3)) for key, score in right]
 
 
 @pytest.mark.pretrained
