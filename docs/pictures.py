@@ -1,15 +1,14 @@
 """Draw every picture in docs/images/ again, by running the command that it shows.
 
-    python docs/pictures.py [--dates RUN] [NAME...]
+    python docs/pictures.py [NAME...]
 
-It downloads GPT-2 and BERT if need be. Without --dates it trains the date translator first.
+It downloads GPT-2, BERT and T5 if need be.
 """
 
 import argparse
 import itertools
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -25,6 +24,8 @@ from tfm.cli.views.screen import BLANK, Lines
 IMAGES = Path(__file__).parent / "images"
 GPT2 = "tfm explain-attention gpt2"
 BERT = "tfm explain-attention bert-base-uncased"
+T5 = "tfm explain-attention google-t5/t5-small"
+FRENCH = '"translate English to French: The black cat drinks cold milk."'
 CAT = f'{GPT2} "The cat sat on the mat" --view steps'
 REPEAT = '"red fox, blue owl, green elk. red fox, blue owl, green"'
 GRASS = '"The grass was tall and it needed cutting, but the mower was old and it would not start."'
@@ -42,7 +43,7 @@ PICTURES = {
     "overview": Picture(f"{BERT} {GRASS}", stop=None, columns=94),
     "tokens": Picture('tfm tokenize --tokenizer gpt2 --text "The lawnmower needed sharpening."'),
     "embeddings": Picture(
-        f'{BERT} "He sat on the river bank and then robbed a bank." --view embeddings', "At the"
+        f'{BERT} "He sat on the river bank and then robbed a bank." --view embeddings', "How alike"
     ),
     "simple": Picture(f'{GPT2} "The cat sat on the mat" --simple', "2. ", "4. "),
     "qkv": Picture(CAT, "3. ", "4. "),
@@ -50,11 +51,13 @@ PICTURES = {
     "mask": Picture(CAT, "6. ", "7. "),
     "softmax": Picture(CAT, "7. "),
     "map": Picture(f"{GPT2} {REPEAT} --head 4.11 --head 5.5", "Head", columns=104),
-    "grid": Picture(f"{GPT2} {REPEAT} --layer 5", "5.0"),
-    "heads": Picture(f"{GPT2} --view heads", "Induction", "induction: "),
-    "ablation": Picture(f"{GPT2} {REPEAT} --ablate 5.1,5.5,6.9,7.2,7.10", "Switching"),
+    "grid": Picture(f"{GPT2} {REPEAT} --layer 5", "All the heads", columns=78),
+    "heads": Picture(f"{GPT2} --view heads", "Heads of known", "Scores on this"),
+    "ablation": Picture(f"{GPT2} {REPEAT} --ablate 5.1,5.5,6.9,7.2,7.10", "With"),
     "positions": Picture(f"{GPT2} --view positions", "Position vectors"),
-    "cross": Picture('tfm explain-attention dates "3 March 1999"'),
+    "cross": Picture(f"{T5} {FRENCH} --words", columns=92),
+    "biases": Picture(f"{T5} --view positions", "The encoder's", "Position vectors"),
+    "diagram": Picture("tfm info gpt2 --diagram"),
     "text": Picture(f"{BERT} {GRASS} --token it", "Head"),
 }
 
@@ -84,7 +87,6 @@ def excerpt(picture: Picture, output: str) -> Lines:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(PICTURES))
-    parser.add_argument("--dates", metavar="RUN", help="A run made by: tfm demo --task dates")
     options = parser.parse_args()
     if unknown := set(options.names) - PICTURES.keys():
         parser.error(f"there is no picture named {', '.join(unknown)}")
@@ -92,10 +94,6 @@ def main() -> None:
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        if "cross" in names and options.dates:
-            shutil.copytree(options.dates, folder / "dates")
-        elif "cross" in names:
-            run("tfm demo --task dates -o dates", folder)
         for name in names:
             picture = PICTURES[name]
             if picture.command not in outputs:

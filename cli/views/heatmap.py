@@ -16,7 +16,7 @@ from tfm.cli.views.screen import Lines, Screen, fitted, label
 
 Format = Callable[[float], str]
 WIDEST_CELL = 4  # for a percentage; a cell is wider only to hold its column's label
-SHORTEST_LABEL, LONGEST_LABEL = 5, 9  # a label is cut to these lengths, to stand level or at all
+LONGEST_LABEL = 9
 LABEL_OVERHANG = 3  # past the last column
 SLANTED = "slanted"  # the key of a label in a style's meta data, for the SVG writer
 
@@ -73,12 +73,17 @@ def max_pool(values: np.ndarray, down: int, across: int) -> np.ndarray:
 
 
 def cells(
-    values: np.ndarray, scale: Scale, screen: Screen, width: int, number: Format | None = None
+    values: np.ndarray,
+    scale: Scale,
+    screen: Screen,
+    width: int | Sequence[int],
+    number: Format | None = None,
 ) -> Lines:
-    """A line for each row, and `width` characters for each value. NaN is left empty."""
+    """A line for each row, and `width` characters for each value or column. NaN is left empty."""
+    widths = [width] * values.shape[1] if isinstance(width, int) else width
     ramp = screen.colours(scale) if screen.palette else None
 
-    def cell(value: float, level: int) -> tuple[str, Style | None]:
+    def cell(value: float, level: int, width: int) -> tuple[str, Style | None]:
         if value != value:
             return " " * width, None
         digits = number(value) if number else ""
@@ -90,7 +95,7 @@ def cells(
         return (digits + " " * (len(digits) < width)).rjust(width), filled(ramp[level])
 
     rows = zip(values.tolist(), scale.levels(values).tolist(), strict=True)
-    return [_runs(list(map(cell, row, levels))) for row, levels in rows]
+    return [_runs(list(map(cell, row, levels, widths))) for row, levels in rows]
 
 
 def pixels(values: np.ndarray, scale: Scale, screen: Screen, pool: bool = True) -> Lines:
@@ -112,8 +117,7 @@ def column_labels(names: Sequence[str], cell: int, screen: Screen) -> Lines:
     texts = [label(name, LONGEST_LABEL) for name in names]
     longest = max(map(cell_len, texts))
     if longest < cell:
-        padding = " " * (screen.palette is not None)  # as `cells` pads its numbers
-        return [Text().join(fitted(Text(text + padding), cell, right=True) for text in texts)]
+        return [_level_labels(texts, [cell] * len(texts), screen)]
     before = (cell - 1) // 2 if screen.palette else cell - 1
     if screen.picture and cell > 1:
         return _slanted_labels(texts, cell, before, longest)
@@ -124,6 +128,12 @@ def column_labels(names: Sequence[str], cell: int, screen: Screen) -> Lines:
         Text().join(fitted(Text(" " * min(before, cell - cell_len(c)) + c), cell) for c in row)
         for row in zip(*columns, strict=True)
     ]
+
+
+def _level_labels(texts: Sequence[str], widths: Sequence[int], screen: Screen) -> Text:
+    padding = " " * (screen.palette is not None)  # as `cells` pads its numbers
+    pairs = zip(texts, widths, strict=True)
+    return Text().join(fitted(Text(text + padding), width, right=True) for text, width in pairs)
 
 
 def _letters(text: str) -> list[str]:
@@ -190,13 +200,13 @@ def heat_map(matrix: Matrix, scale: Scale, screen: Screen, positions: Sequence[i
     room, count = screen.width - margin, len(matrix.columns)
     if not screen.pool:
         room = max(room, 2 * count + 8)
-    longest = max(cell_len(label(name, LONGEST_LABEL)) for name in matrix.columns)
+    texts = [label(name, LONGEST_LABEL) for name in matrix.columns]
+    longest = max(map(cell_len, texts))
+    uneven = [max(WIDEST_CELL, cell_len(text) + 1) for text in texts]  # each as wide as its label
     # Cells widen to hold their labels if all of them can; else the last label needs some room.
     width = min(WIDEST_CELL, room // count, max(2, (room - LABEL_OVERHANG) // count))
-    names = matrix.columns
-    if room // count > min(longest, SHORTEST_LABEL):
-        width = max(width, min(longest + 1, room // count))
-        names, longest = [label(name, width - 1) for name in names], width - 1
+    if (longest + 1) * count <= room:
+        width = max(width, longest + 1)
     if not width:
         return _pooled(matrix, scale, screen, positions, margin)
     if width == 3 and matrix.signed:  # −12 and 100 would fill their cells and run together
@@ -204,8 +214,13 @@ def heat_map(matrix: Matrix, scale: Scale, screen: Screen, positions: Sequence[i
     body = cells(matrix.shown(), scale, screen, width, percent if width >= 3 else None)
     if longest >= width and (stairs := _staircase_labels(matrix, body, width, room)):
         header, body = stairs[:1], stairs[1:]
+    elif longest >= width and sum(uneven) <= room and not screen.picture:
+        body = cells(matrix.shown(), scale, screen, uneven, percent)
+        return HeatMap(
+            framed([_level_labels(texts, uneven, screen)], matrix.rows, body, margin), True
+        )
     else:
-        header = column_labels(names, width, screen)
+        header = column_labels(matrix.columns, width, screen)
     return HeatMap(framed(header, matrix.rows, body, margin), has_numbers=width >= 3)
 
 

@@ -24,6 +24,7 @@ from tfm.cli.views.report import Slide
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import BLANK, Lines, Screen, fitted, label, paragraphs, width_of
 from tfm.model.inspection.attention.findings import Finding
+from tfm.model.inspection.attention.patterns import aligning_heads
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.attention.weights import Maps
 from tfm.model.inspection.heads import WHOLE_LAYER, Head
@@ -66,7 +67,9 @@ def sections(maps: Maps, screen: Screen) -> list[Slide]:
     if maps.labelled:
         parts += labelled_maps(maps.record.only(maps.labelled), maps.findings, screen, maps.window)
     if maps.best_aligned:
-        why = f"Head {maps.labelled[0]} aligns best of {len(maps.record.weights)}."
+        count = len(aligning_heads(maps.record))
+        where = " in the later layers" * (count < len(maps.record.weights))
+        why = f"Head {maps.labelled[0]} aligns best of {count}{where}."
         if screen.slide:
             parts[0] = dataclasses.replace(parts[0], detail=f"{why} Rows are the translation.")
         else:

@@ -70,8 +70,8 @@ def sections(overview: Overview, screen: Screen, whole: bool = False) -> list[Sl
         return [dataclasses.replace(everyone, lines=lines + none)]
     leading = record.only(finding.head for finding in findings)
     if screen.slide:
-        detail = "The underlined word looks at the shaded ones."
-        first = Slide(_count(overview), _in_sentences(record, findings, screen), detail)
+        lines = _in_sentences(record, findings, screen)
+        first = Slide(_count(overview), lines, _how_to_read(record, screen))
         return [first, *labelled_maps(leading, captions(leading, findings), screen), everyone]
     lead = _lead(leading, findings, screen, room - 2)
     if thumbnails := _thumbnails(overview, screen, room - len(lead)):
@@ -94,13 +94,20 @@ def _lead(record: AttentionRecord, findings: Sequence[Finding], screen: Screen, 
             mapped, list(mapped.weights), captions(record, findings[:across]), screen, brief=True
         )
         if len(lines) <= room + 1:
-            for finding in findings[across:]:
-                more = paragraphs(lines, _in_sentence(record, finding, screen))
-                lines = more if len(more) <= room else lines
+            for count in range(len(findings), across, -1):
+                rest = _in_sentences(record, findings[across:count], screen)
+                rest += screen.caption(_how_to_read(record, screen))
+                if len(more := paragraphs(lines, rest)) <= room:
+                    return more
             return lines
-    how = "The underlined word looks at the shaded ones."
-    how = how if screen.palette else "The *word* looks at those with a weight."
-    return _in_sentences(record, findings, screen) + screen.caption(how)
+    return _in_sentences(record, findings, screen) + screen.caption(_how_to_read(record, screen))
+
+
+def _how_to_read(record: AttentionRecord, screen: Screen) -> str:
+    marked = "the shaded ones" if screen.palette else "those with a weight"
+    if record.kind == "cross":
+        return f"To write each word, the decoder reads {marked}."
+    return f"The {'underlined word' if screen.palette else '*word*'} looks at {marked}."
 
 
 def _in_sentences(record: AttentionRecord, findings: Sequence[Finding], screen: Screen) -> Lines:

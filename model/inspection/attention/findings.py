@@ -69,7 +69,7 @@ def _role_in_words(record: AttentionRecord, role: Role) -> tuple[str, str]:
         names = dict.fromkeys(_quoted(record.columns, [sink], False) for sink in record.sinks)
         return f"rests on {' and '.join(list(names)[:3])}", f"mean {role.strength:.0%}"
     if role.name == "alignment":
-        return "follows the source, token by token", f"alignment score {role.strength:.2f}"
+        return "aligns the two texts", f"alignment score {role.strength:.2f}"
     if role.name == "broad":
         return "spreads its attention", f"{role.strength:.0%} of the largest entropy"
     if role.name == "mixed":

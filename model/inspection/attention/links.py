@@ -178,7 +178,12 @@ def _typical_links(record: AttentionRecord, roles: dict[Head, Role]) -> list[Lin
         [w[0] for w, ok in zip(record.rows.words, _are_words(record.rows, []), strict=True) if ok],
     )
     for name in ("induction", "previous", "duplicate", "next"):
-        heads = [head for head, role in roles.items() if role.name == name]
+        heads = [
+            head
+            for head, role in roles.items()  # a lone case between two spaces or commas says little
+            if role.name == name
+            and (role.rows > 1 or record.queries[role.cell[0]].strip().isalnum())
+        ]
         if heads:
             head = max(heads, key=lambda head: roles[head].strength)
             between_words = cells[name] & whole_rows[:, None] & whole_rows

@@ -12,6 +12,7 @@ Scores = dict[str, dict[Head, float]]
 HABIT = 0.35  # the share of a head's attention that makes a pattern its role
 MOSTLY = 0.5  # the share on sinks that makes resting a head's role
 BROAD = 0.8  # of the entropy that even attention would have
+SHALLOW = 2  # layers; such a decoder has no later half to prefer
 FEWEST_VERTICAL = 3  # queries; with fewer, any link would make a column
 
 
@@ -53,8 +54,17 @@ def alignment(record: AttentionRecord, head: Head) -> float:
     return float(sharpness * coverage)
 
 
+def aligning_heads(record: AttentionRecord) -> list[Head]:
+    """The cross-attention heads that can know which token is being written.
+
+    In a deep decoder the early layers have not chosen it yet, and align the token before instead.
+    """
+    first = record.layers // 2 if record.layers > SHALLOW else 0
+    return [head for head in record.weights if head.layer >= first]
+
+
 def best_aligned(record: AttentionRecord) -> Head:
-    return max(record.weights, key=lambda head: alignment(record, head))
+    return max(aligning_heads(record), key=lambda head: alignment(record, head))
 
 
 def pattern_shares(record: AttentionRecord) -> Scores:

@@ -11,6 +11,7 @@ from tfm.model.storage import loading
 
 pytestmark = pytest.mark.pretrained
 
+T5 = "google-t5/t5-small"
 INDUCTION = {"5.1", "5.5", "6.9", "7.2", "7.10"}
 MOWER = "The grass was tall and it needed cutting, but the mower was old and it would not start."
 PARAGRAPH = (
@@ -86,3 +87,13 @@ def test_berts_head_is_wrong_on_a_harder_sentence(tfm):
     words = [word.strip() for word in derived["keys"]]
     second_it = derived["heads"]["10.6"][words.index("ran") - 1]
     assert second_it[words.index("grass")] > second_it[words.index("mower")]
+
+
+def test_t5_opens_on_a_head_that_reads_the_word_it_is_writing(tfm):
+    pretrained_model(T5)
+    text = "translate English to French: The black cat drinks cold milk."
+    data = explain_json(tfm, T5, text, "--words")
+    words, (head,) = data["derived"], data["shown"]
+    rows = zip(words["queries"], words["heads"][head], strict=True)
+    read = {query.strip(): words["keys"][np.argmax(row[:-1])].strip() for query, row in rows}
+    assert [read[x] for x in ("chat", "noir", "lait", "froid")] == ["cat", "black", "milk", "cold"]
