@@ -81,13 +81,15 @@ def _data(plan: Planned) -> str:
 
 def _model(plan: Planned) -> str:
     model, recipe = plan.model, plan.recipe
-    layers = f"{model.encoder_layers} + {model.layers}" if model.encoder_layers else model.layers
+    layers = f"{model.encoder_layers} + " * bool(model.encoder_layers) + plural(
+        model.layers, "layer"
+    )
     origin = f"{recipe.start_from}, " if recipe.start_from else ""
     shorter = recipe.window != model.context and plan.data.format not in _NOUNS
     window = f" ({recipe.window:,} in training)" if shorter else ""
     return (
-        f"{origin}{amount(count_parameters(model))} parameters: {layers} layers, "
-        f"{model.heads} heads, width {model.width}, context {model.context:,}{window}"
+        f"{origin}{amount(count_parameters(model))} parameters: {layers}, "
+        f"{plural(model.heads, 'head')}, width {model.width}, context {model.context:,}{window}"
     )
 
 

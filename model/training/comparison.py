@@ -66,7 +66,7 @@ def _warnings(runs: Sequence[tuple[Summary, Record]]) -> list[str]:
         return len({fact(*run) for run in runs} - {None}) > 1
 
     warnings = []
-    if differ(lambda _, record: record.recipe.task):
+    if differ(_task):
         warnings.append("They learned different tasks, so their scores cannot be compared.")
     elif differ(lambda _, record: record.data.valid_bytes) or differ(_validation_checksum):
         warnings.append(
@@ -97,6 +97,11 @@ def _warnings(runs: Sequence[tuple[Summary, Record]]) -> list[str]:
             "Give each the same --steps."
         )
     return warnings
+
+
+def _task(summary: Summary, record: Record) -> Hashable:
+    """Of a conversation, and with --answer-after, only the answers are scored."""
+    return record.recipe.task, record.data.format == "conversations", record.data.answer_after
 
 
 def _tokens_read(summary: Summary) -> int:

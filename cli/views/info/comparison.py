@@ -149,4 +149,8 @@ def _verdict(comparison: Comparison, screen: Screen) -> Lines:
     if comparison.differences.keys() == {"seed"}:
         chance = "Only the seed differs, so this is the size of a gap that chance alone makes."
     verdict = f"{_name(best)} is best. It beats {gaps} bits per byte."
+    given = {name for record in comparison.records if record for name in record.given}
+    if followed := [n for n in comparison.differences if given.isdisjoint({n, _FLAGS.get(n)})]:
+        names = ", ".join(_FLAGS.get(name, name).replace("_", "-") for name in followed)
+        chance = f"Part of the gap may come from what else differs: {names}. {chance}"
     return screen.prose(verdict) + screen.caption(chance)
