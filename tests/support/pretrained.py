@@ -1,6 +1,8 @@
 """Public models for tests. A test that needs one which cannot be had is skipped, visibly."""
 
 import functools
+import subprocess
+import sys
 
 import pytest
 
@@ -42,6 +44,32 @@ def load_reference(folder):
     transformers = pytest.importorskip("transformers")
     kind = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])
     return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
+
+
+_MEASURE = """
+import sys, torch
+
+def peak():
+    [line] = [line for line in open("/proc/self/status") if line.startswith("VmHWM")]
+    return 1024 * int(line.split()[1])
+
+before = peak()
+from tfm.model.storage.loading import load_model
+model = load_model(sys.argv[1], "cpu")
+for weight in model.network.parameters():
+    weight.sum()  # a weight that was only mapped would come in now
+print((peak() - before) / sum(weight.nbytes for weight in model.network.parameters()))
+"""
+
+
+def loading_peak(name):
+    """The memory that loading adds to a fresh process, as a multiple of the float32 weights."""
+    if sys.platform != "linux":
+        pytest.skip("reads the peak from /proc")
+    command = [sys.executable, "-c", _MEASURE, pretrained_folder(name)]
+    ratio = float(subprocess.run(command, capture_output=True, check=True).stdout)
+    print(f"{name}: {ratio:.2f} times the weights")
+    return ratio
 
 
 @functools.cache

@@ -1,7 +1,5 @@
 """GPT-2, SmolLM2 and BERT as published, against transformers and llama.cpp."""
 
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -13,12 +11,12 @@ from tests.support.pretrained import (
     SMOL,
     SMOL_INSTRUCT,
     load_reference,
+    loading_peak,
     pretrained_folder,
     pretrained_model,
     reference_model,
 )
 from tfm.model.cache import KVCache
-from tfm.model.shapes import count_parameters
 from tfm.model.storage.hf.export import export_hf
 from tfm.model.storage.hf.pretrained import Pretrained
 
@@ -106,29 +104,8 @@ def test_llama_cpp_gives_the_same_ids_and_greedy_start(name, tmp_path):
     path.unlink()
 
 
-_MEASURE = """
-import sys, torch
-
-def peak():
-    [line] = [line for line in open("/proc/self/status") if line.startswith("VmHWM")]
-    return 1024 * int(line.split()[1])
-
-before = peak()
-from tfm.model.storage.loading import load_model
-model = load_model(sys.argv[1], "cpu")
-for weight in model.network.parameters():
-    weight.sum()  # a weight that was only mapped would come in now
-print(peak() - before)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_loading_peaks_below_one_and_a_half_times_the_float32_weights(name):
-    folder = pretrained_folder(name)
-    done = subprocess.run([sys.executable, "-c", _MEASURE, folder], capture_output=True, check=True)
-    ratio = int(done.stdout) / (4 * count_parameters(Pretrained(folder).config().model))
-    print(f"{name}: {ratio:.2f} times the weights")
-    assert 0.9 < ratio < 1.5
+    assert 0.9 < loading_peak(name) < 1.5
 
 
 def test_an_instruct_model_brings_its_template_and_its_end_of_turn():
