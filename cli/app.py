@@ -13,6 +13,7 @@ from typer.core import TyperCommand, TyperGroup
 from tfm.cli.console import console, report_error, set_up_streams, write
 from tfm.cli.options import expand_paths
 from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.files import is_disk_full
 
 # Each is a module of `commands` with a function `command` and its `EXAMPLES`.
 COMMANDS = (
@@ -130,9 +131,7 @@ def _explain(error: Exception) -> str | None:
     if isinstance(error, TfmError):
         return str(error)
     if isinstance(error, OSError):
-        remedy = (
-            "Free some space" if error.errno == errno.ENOSPC else "Check the path and its rights"
-        )
+        remedy = "Free some space" if is_disk_full(error) else "Check the path and its rights"
         where = f"{error.filename}: " if error.filename else ""
         return f"{where}{error.strerror or error}. {remedy}, then try again."
     # torch reports a failed allocation as a RuntimeError, whose words depend on the platform.

@@ -13,7 +13,7 @@ from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
 from tfm.model.storage.checks import open_tensors
 from tfm.tokenizer.common.errors import TfmError, UsageError
-from tfm.tokenizer.common.files import parse_json, remove_leftovers
+from tfm.tokenizer.common.files import delete, parse_json, remove_leftovers
 
 _FILE_NAME = re.compile(r"(0|[1-9][0-9]{0,17})\.safetensors")
 
@@ -71,4 +71,4 @@ def discard_snapshots(folder: Path, from_step: int) -> None:
     remove_leftovers(layout.member(folder, layout.SNAPSHOTS))
     for step in kept_steps(folder):
         if step >= from_step:
-            snapshot_path(folder, step).unlink()
+            delete(snapshot_path(folder, step))

@@ -2,8 +2,6 @@
 
 import contextlib
 import errno
-import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from tfm.model.config import ModelConfig
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.files import atomic_path
+from tfm.tokenizer.common.files import atomic_path, is_disk_full, move
 
 NUMBER_TYPES = ("F32", "F16", "BF16")
 
@@ -51,14 +49,13 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
         try:
             save_file(on_cpu, inside, metadata)
         except SafetensorError as error:  # it wraps the system's error in text
-            number = re.search(r"os error (\d+)", str(error))
-            code = int(number[1]) if number else errno.EIO
-            raise OSError(code, os.strerror(code), str(path)) from error
+            code = errno.ENOSPC if is_disk_full(error) else errno.EIO
+            raise OSError(code, str(error), str(path)) from error
         with contextlib.suppress(OSError):  # not every file system has permissions
             inside.chmod(temporary.stat().st_mode & 0o666)
-        inside.rename(beside)
+        move(inside, beside)
         temporary.rmdir()
-        beside.rename(temporary)
+        move(beside, temporary)
 
 
 def narrow(tensor: Tensor, dtype: torch.dtype, name: str) -> Tensor:

@@ -14,7 +14,7 @@ from tfm.model.storage.run import MODEL_PREFIX
 from tfm.model.storage.weights import write_tensors
 from tfm.model.training.recipe import Recipe
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.files import parse_json, write_file
+from tfm.tokenizer.common.files import delete, parse_json, write_file
 
 
 @dataclass
@@ -57,7 +57,7 @@ def save(
     # One entry, because safetensors writes several in no fixed order.
     about = {"version": layout.VERSION} | dataclasses.asdict(state)
     write_tensors(folder / layout.LAST, tensors, {"tfm": json.dumps(about)})
-    (folder / layout.UNSAVED).unlink(missing_ok=True)
+    delete(folder / layout.UNSAVED)
 
 
 def read_state(folder: Path) -> TrainState | None:

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from tfm.model.storage import layout
 from tfm.model.storage.overwrite import RUN
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.files import remove_leftovers, write_file
+from tfm.tokenizer.common.files import delete, move, remove_leftovers, write_file
 
 TENSORBOARD = "tensorboard"
 
@@ -46,14 +46,14 @@ def staging(folder: Path) -> Iterator[Path]:
     try:
         yield stage
         write_file(folder / layout.UNSAVED, "")
-        (folder / layout.LAST).unlink(missing_ok=True)  # first, so that it is never resumed
+        delete(folder / layout.LAST)  # first, so that it is never resumed
         for pattern in RUN.files:
             for old in folder.glob(pattern):
-                (layout.member(folder, str(old.parent.relative_to(folder))) / old.name).unlink()
+                delete(layout.member(folder, str(old.parent.relative_to(folder))) / old.name)
         layout.member(folder, layout.DATA).mkdir(exist_ok=True)
         data = [f"{layout.DATA}/{file.name}" for file in (stage / layout.DATA).iterdir()]
         # config.json goes last: once it is there, the others are complete.
         for name in (*data, layout.TOKENIZER, layout.CONFIG):
-            (stage / name).replace(folder / name)
+            move(stage / name, folder / name)
     finally:
         shutil.rmtree(stage, ignore_errors=True)

@@ -3,12 +3,14 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import (
     atomic_path,
+    is_disk_full,
     read_json,
     remove_leftovers,
     require_free,
@@ -102,3 +104,36 @@ def test_bad_json_is_refused_by_name(tmp_path, data, cause):
     (tmp_path / "a.json").write_bytes(data)
     with pytest.raises(TfmError, match=rf"a\.json.*{cause}"):
         read_json(tmp_path / "a.json", max_bytes=1_000_000)
+
+
+def held_open(monkeypatch, times):
+    """Make renaming fail as it does on Windows while another program has the file open."""
+    replace, attempts = os.replace, iter(range(times))
+
+    def refusing(source, target):
+        if next(attempts, None) is not None:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", refusing)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+
+
+def test_a_file_that_is_held_open_is_waited_for_and_never_lost(tmp_path, monkeypatch):
+    write_file(tmp_path / "a", "old")
+    held_open(monkeypatch, 3)
+    write_file(tmp_path / "a", "new")
+    held_open(monkeypatch, 1000)
+    with pytest.raises(TfmError, match="open in another program"):
+        write_file(tmp_path / "a", "newer")
+    assert (tmp_path / "a").read_text() == "new" and names(tmp_path) == ["a"]
+
+
+def test_a_full_disk_as_windows_reports_it(monkeypatch):
+    error = OSError(errno.EINVAL, "The disk is full")
+    assert not is_disk_full(error)
+    error.winerror = 39
+    assert is_disk_full(error)
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert is_disk_full(Exception("There is not enough space on the disk. (os error 112)"))
+    assert not is_disk_full(Exception("The printer is out of paper. (os error 28)"))

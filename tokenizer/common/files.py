@@ -6,7 +6,9 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+import sys
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,10 @@ from tfm.tokenizer.common.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH, MB
 
 _TEMPORARY = re.compile(r"\.tfm-partial-(?P<pid>\d{1,9})-[0-9a-f]{8}-(?P<name>.*)", re.DOTALL)
 _NAME_KEPT = 50  # characters of the real name, which must leave room for the prefix
+# Seconds between attempts on a file that is in use: 5 in all, which outlasts a virus scan.
+_WAITS = (0.01, 0.04, 0.15, 0.3, 0.5, 1, 1, 1, 1)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_WINDOWS_DISK_FULL = (39, 112, 1295)  # ERROR_HANDLE_DISK_FULL, _DISK_FULL, _DISK_QUOTA_EXCEEDED
 
 
 @contextlib.contextmanager
@@ -40,7 +46,7 @@ def atomic_path(path: Path | str) -> Iterator[Path]:
         _replace(temporary, target)
         _sync(target.parent)
     except Exception as error:
-        if _is_disk_full(error):
+        if is_disk_full(error):
             raise TfmError(
                 f"The disk is full, so {path} was not written. Free some space, then try again."
             ) from error
@@ -55,6 +61,41 @@ def write_file(path: Path | str, data: bytes | str) -> None:
     """Write a whole file atomically. Text is stored as UTF-8 with its line ends untouched."""
     with atomic_path(path) as temporary:
         temporary.write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename `source`, replacing any file at `target`."""
+    _when_free(lambda: source.replace(target), source if source.is_dir() else target)
+
+
+def delete(path: Path) -> None:
+    """Delete a file, if it is there."""
+    _when_free(lambda: path.unlink(missing_ok=True), path)
+
+
+def _when_free(action: Callable[[], object], path: Path) -> None:
+    """Windows does not rename or delete a file while a virus scanner or a reader has it open."""
+    for wait in _WAITS:
+        with contextlib.suppress(PermissionError):
+            action()
+            return
+        time.sleep(wait)
+    try:
+        action()
+    except PermissionError as error:
+        raise TfmError(
+            f"{path} is open in another program, or is read-only, so it was left as it is. "
+            "Close that program or check the file's rights, then try again."
+        ) from error
+
+
+def is_disk_full(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in _DISK_FULL or getattr(error, "winerror", 0) in _WINDOWS_DISK_FULL
+    # Libraries written in Rust, such as safetensors, pass on the system's number inside a text.
+    number = re.search(r"\(os error (\d+)\)", str(error))
+    codes = _WINDOWS_DISK_FULL if sys.platform == "win32" else _DISK_FULL
+    return not isinstance(error, TfmError) and number is not None and int(number[1]) in codes
 
 
 def remove_leftovers(folder: Path | str, of: str | None = None) -> None:
@@ -118,18 +159,18 @@ def _replace(temporary: Path, target: Path) -> None:
     if not temporary.is_dir():
         if target.is_dir():
             raise TfmError(f"{target} is a folder. Give the name of a file to write.")
-        temporary.replace(target)
+        move(temporary, target)
     elif not os.path.lexists(target):
-        temporary.rename(target)
+        move(temporary, target)
     else:
         # A folder cannot be renamed over another. The old one steps aside under a name that
         # is never swept up, so even a kill between the two renames loses nothing.
         old = target.with_name(f"{target.name}.replaced-{os.urandom(4).hex()}")
-        target.rename(old)
+        move(target, old)
         try:
-            temporary.rename(target)
+            move(temporary, target)
         except BaseException:
-            old.rename(target)
+            move(old, target)
             raise
         _remove(old)
 
@@ -137,18 +178,18 @@ def _replace(temporary: Path, target: Path) -> None:
 def _sync(path: Path) -> None:
     """Wait until the disk has it, so that a power cut cannot keep the name and lose the data."""
     if path.is_file():
-        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-        return
-    with contextlib.suppress(OSError):  # not every system can sync a folder
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        _when_free(lambda: _fsync(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR), path)
+    else:
+        with contextlib.suppress(OSError):  # not every system can sync a folder
+            _fsync(path, os.O_RDONLY)
+
+
+def _fsync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _remove(path: Path) -> None:
@@ -163,11 +204,3 @@ def _is_running(pid: int) -> bool:
     import psutil
 
     return psutil.pid_exists(pid)
-
-
-def _is_disk_full(error: Exception) -> bool:
-    codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    if isinstance(error, OSError):
-        return error.errno in codes
-    # Libraries written in Rust, such as safetensors, pass on only the system's words.
-    return not isinstance(error, TfmError) and any(os.strerror(c) in str(error) for c in codes)
