@@ -111,12 +111,21 @@ def read_tokenizer(folder: Path, config: RunConfig) -> Tokenizer:
             f"{path} has {tokenizer.vocab_size:,} tokens and the model knows "
             f"{config.model.vocab_size:,}. Restore the tokenizer that it was trained with."
         )
-    if config.tokenizer_checksum not in (None, _checksum(tokenizer)):
+    if not _is_own(tokenizer, config):
         raise TfmError(
             f"{path} is not the tokenizer that this run was trained with, so the model would "
             "write nonsense. Restore the run's own tokenizer."
         )
     return tokenizer
+
+
+def _is_own(tokenizer: Tokenizer, config: RunConfig) -> bool:
+    if config.tokenizer_checksum is not None:
+        return config.tokenizer_checksum == _checksum(tokenizer)
+    # An older run has no checksum. If it began from nothing, it has one row for each token.
+    recipe = config.training.get("recipe")
+    from_nothing = isinstance(recipe, dict) and not recipe.get("start_from")
+    return not from_nothing or tokenizer.vocab_size == config.model.vocab_size
 
 
 def _checksum(tokenizer: Tokenizer) -> str:

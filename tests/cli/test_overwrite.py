@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -123,3 +124,9 @@ def test_a_run_notices_a_tokenizer_that_is_not_its_own(refused, tfm, tmp_path):
     assert tfm("generate", "a", "The", "--max-tokens", 1).code == 0
     train_bpe([sentences()], 280).save(path)
     assert "not the tokenizer" in refused("generate", "a", "The")
+
+
+def test_a_run_without_a_checksum_notices_a_tokenizer_of_another_size(refused, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/run-v1/text", "old")
+    train_bpe([sentences()], 260).save("old/tokenizer.json")
+    assert "not the tokenizer" in refused("generate", "old", "The")
