@@ -1,6 +1,7 @@
 """A model's settings, in words."""
 
 from tfm.cli.views.facts import plural
+from tfm.cli.views.safe import visible
 from tfm.model.config import ModelConfig
 
 _PURPOSES = {
@@ -8,14 +9,22 @@ _PURPOSES = {
     "encoder": "an encoder, which fills in a blank from the tokens around it",
     "encoder-decoder": "an encoder-decoder, which reads one text and writes another",
 }
+_HEADS = {
+    "classifier": "an encoder that labels a whole text",
+    "tagger": "an encoder that labels each token",
+    "none": "an encoder with no head, which gives a vector for each token",
+}
+_SHOWN_LABELS = 12
 PARTS = {
     "token_embeddings": "Token embeddings",
     "position_embeddings": "Position embeddings",
     "segment_embeddings": "Segment embeddings",
+    "position_biases": "Position biases",
     "attention": "Attention",
     "cross_attention": "Cross-attention",
     "feed_forward": "Feed-forward",
     "output": "Output",
+    "classifier": "Classifier",
     "norms": "Norms",
 }
 _ACTIVATIONS = {
@@ -32,9 +41,15 @@ def layout_in_words(config: ModelConfig) -> dict[str, str]:
     tables = "one table embeds and scores them"
     if not config.tie_embeddings:
         tables = "one table embeds them, another scores them"
+    if config.output_head != "language":
+        tables = "one table embeds them"
+    labels = ", ".join(visible(label) for label in config.labels[:_SHOWN_LABELS])
+    if (more := len(config.labels) - _SHOWN_LABELS) > 0:
+        labels += f" and {more:,} more"
     norm = "RMSNorm" if config.norm == "rms" else "LayerNorm"
     return {
-        "Kind": _PURPOSES[config.architecture],
+        "Kind": _HEADS.get(config.output_head) or _PURPOSES[config.architecture],
+        **({"Labels": labels} if labels else {}),
         "Context": plural(config.context, "token"),
         "Vocabulary": f"{plural(config.vocab_size, 'token')}; {tables}",
         "Blocks": _blocks(config),
@@ -49,6 +64,8 @@ def _blocks(config: ModelConfig) -> str:
     count = plural(config.layers, "layer")
     if config.encoder_layers:
         count = f"{config.encoder_layers} in the encoder and {config.layers} in the decoder"
+    if config.parallel_blocks:
+        count += ", with attention and feed-forward in parallel"
     return f"{count}; the residual stream is {plural(config.width, 'number')} wide"
 
 
@@ -59,6 +76,8 @@ def _attention(config: ModelConfig) -> str:
         words.append(f"sharing {shared} (grouped-query attention)")
     if config.qk_norm:
         words.append("with normalised queries and keys")
+    if not config.scale_scores:
+        words.append("with unscaled scores")
     return ", ".join(words)
 
 
@@ -74,8 +93,11 @@ def _positions(config: ModelConfig) -> str:
         return {
             "learned": "a learned vector for each, added to the token's",
             "sinusoidal": "sines and cosines, added to the token's vector",
+            "relative": "a learned bias on each attention score, by distance, in "
+            + plural(config.position_buckets, "bucket"),
             "none": "none",
         }[config.positions]
     scaling = config.rotary_scaling
     stretched = f", stretched {scaling.factor:g} times" if scaling else ""
-    return f"RoPE: queries and keys are rotated (base {config.rotary_base:,.0f}{stretched})"
+    part = f" in {config.rotary_width} dimensions" if config.rotary_share < 1 else ""
+    return f"RoPE: queries and keys are rotated{part} (base {config.rotary_base:,.0f}{stretched})"

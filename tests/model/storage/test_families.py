@@ -1,5 +1,7 @@
 """Each family's settings and heads, on tiny random checkpoints: into tfm, and out again."""
 
+import json
+
 import pytest
 import torch
 
@@ -123,3 +125,21 @@ def test_gguf_is_refused_by_name(tfm, tmp_path, model_type, title):
     folder = tiny_checkpoint(tmp_path / "in", model_type)
     message = refusal(tfm("export", folder, "-o", tmp_path / "out.gguf"))
     assert f"({title})" in message and "--format hf" in message
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings", "words"),
+    [
+        ("t5", {}, ["T5", "32 buckets", "unscaled"]),
+        ("gpt_neox", {}, ["in parallel", "in 2 dimensions"]),
+        ("distilbert", {"head": TAGGER}, ["labels each token", "LABEL_0, LABEL_1"]),
+    ],
+)
+def test_info_names_the_settings_and_counts_as_transformers_does(
+    tfm, tmp_path, model_type, settings, words
+):
+    folder = tiny_checkpoint(tmp_path, model_type, **settings)
+    shown = tfm("info", folder, columns=200).out
+    assert all(word in shown for word in words), shown
+    counted = json.loads(tfm("info", folder, "--json").out)["parameters"]
+    assert counted == load_reference(folder).num_parameters()

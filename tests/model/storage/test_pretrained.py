@@ -1,6 +1,5 @@
 """GPT-2, SmolLM2 and BERT as published, against transformers and llama.cpp."""
 
-
 import pytest
 import torch
 
