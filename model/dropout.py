@@ -14,6 +14,7 @@ class Dropout(nn.Module):
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
+        self.generator: torch.Generator | None = None  # by default, torch's own
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.rate == 0:
@@ -23,7 +24,7 @@ class Dropout(nn.Module):
         # A CPU draws random numbers 80 times as slowly as it multiplies. So it draws one long mask
         # once, and takes a random window on that.
         long_mask = _long_mask(self.rate, x.dtype, 2 ** (x.numel() + WINDOWS).bit_length())
-        start = int(torch.randint(WINDOWS, ()))
+        start = int(torch.randint(WINDOWS, (), generator=self.generator))
         return x * long_mask[start : start + x.numel()].view(x.shape)
 
 

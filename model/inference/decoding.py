@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tfm.model.cache import KVCache
+from tfm.model.threads import adapt_threads
 from tfm.model.transformer import Memory, Transformer
 from tfm.tokenizer.tokenizer import Tokenizer
 
@@ -48,6 +49,7 @@ class Decoding:
         self.hidden = self._read(torch.tensor(tokens, device=self.network.device)[:, None])
 
     def _read(self, ids: Tensor) -> Tensor:
+        adapt_threads()
         return self.network.hidden(ids, self.attention_mask, memory=self.memory, cache=self.cache)
 
     def _select(self, rows: Sequence[int]) -> None:

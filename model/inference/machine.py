@@ -10,6 +10,7 @@ from tfm.model.inference.settings import Machine
 from tfm.model.kernels.packing import quantize
 from tfm.model.kernels.switch import no_kernels
 from tfm.model.storage.run import Model
+from tfm.model.threads import sharing_cores
 from tfm.tokenizer.common.notices import Notify
 
 
@@ -19,7 +20,10 @@ def running_on(machine: Machine) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(machine.threads or min(before, usable_cores()))
     try:
-        with contextlib.nullcontext() if machine.kernels else no_kernels():
+        with (
+            contextlib.nullcontext() if machine.kernels else no_kernels(),
+            contextlib.nullcontext() if machine.threads else sharing_cores(),
+        ):
             yield
     finally:
         torch.set_num_threads(before)

@@ -21,6 +21,7 @@ from tfm.model.inference.settings import Framing, Search
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import read_tokens
+from tfm.model.threads import adapt_threads
 from tfm.model.training.data.batches import IGNORED, Batch, MaskedText, Text
 from tfm.model.training.data.examples import Examples, conversation_rows, item_rows
 from tfm.model.training.data.prepare import write_text
@@ -152,6 +153,7 @@ def _mean_loss(
     network = with_kernels(model.network, notify)
     total, count, first = 0.0, 0, Surprise()
     for batch in batches:
+        adapt_threads()
         batch = batch.to(network.device)
         scored = batch.targets.flatten() != IGNORED
         targets = batch.targets.flatten()[scored]

@@ -15,6 +15,7 @@ from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import Model, load_run, save_weights
 from tfm.model.storage.snapshots import discard_snapshots
 from tfm.model.storage.weights import build_network
+from tfm.model.threads import adapt_threads, sharing_cores
 from tfm.model.training import checkpoint
 from tfm.model.training.clock import Clock, Stopwatch, crossed, deferred_signals
 from tfm.model.training.data.datasets import bits_per_nat, open_dataset
@@ -105,12 +106,18 @@ class Loop:
     def _train(self) -> Events:
         state = self.state
         losses: list[Tensor] = []  # they stay on the device until the next report
-        with deferred_signals() as signals:
+        # Workers cope with a busy core as they are. A run of --steps must be repeatable.
+        adapts = self.trainer.workers.count == self.group.size == 1 and self.recipe.steps is None
+        sharing = (
+            sharing_cores() if adapts and not self.machine.threads else contextlib.nullcontext()
+        )
+        with deferred_signals() as signals, sharing:
             if self.recipe.start_from and state.best_loss is None:
                 yield self._validate_and_save(scheduled=True)  # the figure to beat
             self._keep_snapshot()
             self.clock.begin(state)
             while True:
+                adapt_threads()
                 loss, batch = self.trainer.step(self.data, state.step + 1, state.progress)
                 state.step, state.tokens = state.step + 1, state.tokens + batch.size
                 losses.append(loss)
@@ -256,6 +263,7 @@ class Loop:
         )
         if not finished.complete:
             return finished
+        self.trainer.workers.release()
         del self.trainer  # frees its memory before the best weights are loaded
         model = load_run(self.folder)
         model.network.to("cpu" if self.execution.fsdp else self.group.device)

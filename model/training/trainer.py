@@ -25,6 +25,7 @@ from tfm.model.training.optimizer import (
     rate_share,
 )
 from tfm.model.training.recipe import Execution, Recipe
+from tfm.model.training.workers import WorkerParallel, Workers, count_workers
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.notices import Notify, ignore
 
@@ -50,9 +51,14 @@ class Trainer:
         self.loss.train()
         blocks: list[nn.Module] = [m for m in network.modules() if isinstance(m, Block)]
         wrap_blocks(blocks, execution)
-        self.parallel_loss = (
-            group.shard(self.loss, blocks) if execution.fsdp else group.replicate(self.loss)
-        )
+        self.workers = Workers(count_workers(network.config, execution), execution.threads)
+        self.parallel_loss: nn.Module
+        if self.workers.count > 1:
+            self.parallel_loss = WorkerParallel(self.loss, self.workers)
+        elif execution.fsdp:
+            self.parallel_loss = group.shard(self.loss, blocks)
+        else:
+            self.parallel_loss = group.replicate(self.loss)
         self.weights: Weights = {n: w for n, w in network.named_parameters() if w.requires_grad}
         self.optimizers = make_optimizers(
             self.weights,
@@ -102,8 +108,7 @@ class Trainer:
 
             # 6. Step: move the weights against their gradients (optimizer.py).
             share = rate_share(recipe.schedule, step, recipe.warmup, progress)
-            for optimizer in self.optimizers:
-                optimizer.step(step, share)
+            self.workers.map(lambda optimizer: optimizer.step(step, share), self.optimizers)
             self.average.update(step)
         return mean_loss, batch
 
@@ -113,10 +118,11 @@ class Trainer:
         # A pretrained model's logits can be too large for bf16 to compare, and fp16 can overflow.
         in_float32 = self.recipe.start_from is not None or self.scaler.enabled
         total = torch.zeros((), device=self.group.device)
+        loss = self.parallel_loss if self.workers.count > 1 else self.loss
         with self.evaluating():
             for batch in batches:
                 for micro_batch in self._micro_batches(batch):
-                    total += self.loss(micro_batch, exact=in_float32)
+                    total += loss(micro_batch, exact=in_float32)
         return self.group.sum(total).item()
 
     @contextlib.contextmanager
