@@ -18,7 +18,8 @@ from tfm.model.inference.blanks import Filled
 from tfm.model.inference.completion import NOTHING, Completion
 from tfm.model.inference.generate import Generator, Input
 from tfm.model.inference.labels import Classified, Tagged
-from tfm.model.inference.machine import quantized, running_on
+from tfm.model.inference.loading import load_for_inference
+from tfm.model.inference.machine import running_on
 from tfm.model.inference.settings import (
     Batch,
     Framing,
@@ -42,7 +43,6 @@ from tfm.model.inspection.prediction.explanation import Prediction
 from tfm.model.inspection.prediction.patching import Progress, unwatched
 from tfm.model.inspection.prediction.request import make_request
 from tfm.model.inspection.prediction.settings import Filters, Question, Reading
-from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import Model
 from tfm.model.storage.summary import summarise
 from tfm.model.training import train as training
@@ -122,7 +122,7 @@ def load(
     model: Name, device: str = "auto", *, quantize: str | None = None, notify: Notify = ignore
 ) -> Model:
     """A run folder, a Hugging Face folder or a hub name."""
-    return quantized(load_model(str(model), device_for(device, quantize), notify), quantize, notify)
+    return load_for_inference(str(model), device_for(device, quantize), quantize, notify)
 
 
 def generate(

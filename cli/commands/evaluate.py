@@ -101,14 +101,13 @@ def command(
     if on_pairs.source and on_pairs.target:
         pairs = read_aligned(on_pairs.source, on_pairs.target, reading, note)
 
-    from tfm.model.storage.loading import load_model
+    from tfm.model.inference.loading import load_for_inference
 
-    loaded = load_model(model, device, note)
+    loaded = load_for_inference(model, device, quantize, note, kernels=machine.kernels)
 
-    from tfm.model.inference.machine import quantized, running_on
+    from tfm.model.inference.machine import running_on
 
     with running_on(machine):
-        loaded = quantized(loaded, quantize, note)
         if corpus:
             _on_text(loaded, corpus, on_text, as_json)
         else:

@@ -12,6 +12,7 @@ import typer
 from tfm.cli import options
 from tfm.cli.console import note, warn
 from tfm.model.inference.settings import (
+    DEFAULT_MAX_TOKENS,
     Batch,
     Framing,
     Machine,
@@ -85,18 +86,20 @@ def command(
     sampling = dataclasses.replace(sampling, stop=[unescape(stop) for stop in sampling.stop or ()])
     texts = _read_texts(prompt, input, reading)
 
-    from tfm.model.storage.loading import load_model
+    from tfm.model.inference.loading import load_for_inference
 
-    loaded = load_model(model, device, note)
+    new_tokens = sampling.max_tokens or DEFAULT_MAX_TOKENS
+    loaded = load_for_inference(
+        model, device, quantize, note, kernels=machine.kernels, new_tokens=new_tokens
+    )
 
     from tfm.cli.views.generation import Printer
     from tfm.model.inference.generate import Generator
-    from tfm.model.inference.machine import quantized, running_on
+    from tfm.model.inference.machine import running_on
     from tfm.model.inference.prompts import suggest_line_break
 
     suggest_line_break(prompt or "", warn)
     with running_on(machine):
-        loaded = quantized(loaded, quantize, warn)
         generator = Generator(loaded, sampling, search, framing, warn, note)
         printer = Printer(generator, json=output.json, echo=output.echo, copied=output.copied)
         if generator.task != "continue":

@@ -1,4 +1,4 @@
-"""How a model is run, as opposed to what it writes: its threads, its kernels, its weights' bits."""
+"""How a model is run, as opposed to what it writes: its threads and its kernels."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,11 +7,8 @@ import torch
 
 from tfm.model.device import usable_cores
 from tfm.model.inference.settings import Machine
-from tfm.model.kernels.packing import quantize
 from tfm.model.kernels.switch import no_kernels
-from tfm.model.storage.run import Model
 from tfm.model.threads import sharing_cores
-from tfm.tokenizer.common.notices import Notify
 
 
 @contextlib.contextmanager
@@ -27,8 +24,3 @@ def running_on(machine: Machine) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
-
-
-def quantized(model: Model, kind: str | None, notify: Notify) -> Model:
-    """Apply --quantize to a model that was just loaded. Its float32 weights are given up."""
-    return quantize(model, notify, consume=True, bits=int(kind[3:])) if kind else model

@@ -75,9 +75,9 @@ class PackedMatrix(nn.Module):
 
 
 class PackedLinear(PackedMatrix):
-    def __init__(self, linear: nn.Linear, format: int) -> None:
-        super().__init__(linear.weight, format)
-        self.bias = None if linear.bias is None else linear.bias.detach().float().cpu().clone()
+    def __init__(self, weight: Tensor, format: int, bias: Tensor | None = None) -> None:
+        super().__init__(weight, format)
+        self.bias = bias
 
     def forward(self, x: Tensor) -> Tensor:
         return compiled_product(x, describe(self, self.bias))

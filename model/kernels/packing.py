@@ -3,29 +3,34 @@
 import ctypes
 import dataclasses
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from tfm.model.config import ModelConfig
 from tfm.model.kernels.checking import is_plain, readable_copy
 from tfm.model.kernels.decode_step import is_worth_compiling
 from tfm.model.kernels.formats import BF16, FLOAT16, FLOAT32, INT4, INT8
 from tfm.model.kernels.packed import PackedEmbedding, PackedLinear
 from tfm.model.kernels.switch import kernels_enabled, with_kernels
+from tfm.model.shapes import count_parameters
 from tfm.model.storage.run import Model
+from tfm.model.storage.weights import empty_network
+from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 
 LARGE = 400_000_000  # weights; from here, even a short answer is not worth twice the memory
 
 
-def pack(model: Model, *, consume: bool = False, notify: Notify = ignore) -> Model:
+def pack(model: Model, *, consume: bool = False) -> Model:
     """The model with each matrix in 16 bits, if that loses nothing. Results stay the same.
 
     With `consume`, the given model is changed, and each old matrix is freed once it is packed.
     """
-    return _packed(model, lambda name, weight: _lossless_format(weight), consume, notify)
+    return _repacked(model, 16, consume, ignore)
 
 
 def quantize(
@@ -34,70 +39,72 @@ def quantize(
     """The model with its matrices rounded to 8 or 4 bits. See `pack` for `consume`."""
     if bits not in (4, 8):
         raise UsageError(f"Weights can be rounded to 8 or 4 bits, not {bits}.")
-
-    def format_of(name: str, weight: Tensor) -> int:
-        # An error in the token table goes straight into the logits, so it keeps 8 bits.
-        return INT4 if bits == 4 and not name.endswith(".tokens") else INT8
-
-    return _packed(model, format_of, consume, notify)
+    return _repacked(model, bits, consume, notify)
 
 
-def for_generation(model: Model, new_tokens: int, notify: Notify = ignore) -> Model:
-    """Ready a model that was loaded in its stored number type: pack it, or make it float32."""
-    weights = list(model.network.parameters())
-    narrow = any(weight.dtype != torch.float32 for weight in weights)
-    worthwhile = (
-        is_worth_compiling(model.config, new_tokens) or sum(w.numel() for w in weights) >= LARGE
-    )
-    if narrow and worthwhile and kernels_enabled() and model.network.device.type == "cpu":
-        return pack(model, consume=True, notify=notify)
-    model.network.float()
-    return model
+def is_worth_packing(config: ModelConfig, new_tokens: int) -> bool:
+    """Whether to keep 16-bit weights in 16 bits, which takes compiled code to multiply by."""
+    return is_worth_compiling(config, new_tokens) or count_parameters(config) >= LARGE
 
 
-@torch.no_grad()
-def _packed(
-    model: Model, format_of: Callable[[str, Tensor], int], consume: bool, notify: Notify
-) -> Model:
-    from tfm.model.kernels.compiled.launch import announcing
+def build_packed(
+    config: ModelConfig, weights: Iterator[tuple[str, Tensor]], bits: int, notify: Notify = ignore
+) -> Transformer:
+    """Pack each weight as it is read, so that the float32 network is never in memory."""
+    network = empty_network(config)
+    _fill(network, weights, bits, notify)
+    return network.eval()
 
+
+def _repacked(model: Model, bits: int, consume: bool, notify: Notify) -> Model:
     network = model.network if consume else readable_copy(model.network)
-    with announcing(notify):
-        for count, name in enumerate([name for name, _ in network.named_modules()]):
-            module = network.get_submodule(name)
-            is_table = name == "embedding.tokens" and is_plain(module, nn.Embedding)
-            if is_table or is_plain(module, nn.Linear):
-                format = format_of(name, module.weight)
-                if format != FLOAT32:
-                    packed = (
-                        PackedEmbedding(module.weight, format)
-                        if is_table
-                        else PackedLinear(module, format)
-                    )
-                    if kernels_enabled():
-                        network.set_submodule(name, packed)
-                    else:  # the same rounded weights, in the readable module
-                        module.weight = nn.Parameter(packed.weight.contiguous())
-            if consume and count % 32 == 0:
-                _return_freed_memory()
-        for module in network.modules():
-            for name, weight in module.named_parameters(recurse=False):
-                module._parameters[name] = nn.Parameter(weight.float().cpu(), requires_grad=False)
-        # One product now, so that any compiling is announced.
-        for module in [m for m in network.modules() if isinstance(m, PackedLinear)][:1]:
-            module(torch.zeros(module.in_features))
-    _return_freed_memory()
+    names = [name for name, _ in network.named_parameters(remove_duplicate=False)]
+    _fill(network, ((name, network.get_parameter(name)) for name in names), bits, notify)
     return dataclasses.replace(model, network=with_kernels(network))
 
 
-def _lossless_format(weight: Tensor) -> int:
+@torch.no_grad()
+def _fill(
+    network: Transformer, weights: Iterator[tuple[str, Tensor]], bits: int, notify: Notify
+) -> None:
+    """Give the network these weights: its matrices packed, and all else in float32."""
+    from tfm.model.kernels.compiled.launch import announcing
+
+    with announcing(notify):
+        for count, (name, weight) in enumerate(weights):
+            path, _, kind = name.rpartition(".")
+            module: Any = network.get_submodule(path)
+            is_table = path == "embedding.tokens" and is_plain(module, nn.Embedding)
+            is_matrix = kind == "weight" and (is_table or is_plain(module, nn.Linear))
+            if is_matrix and (format := _format(path, weight, bits)) != FLOAT32:
+                packed = (
+                    PackedEmbedding(weight, format)
+                    if is_table
+                    else PackedLinear(weight, format, module.bias)
+                )
+                if kernels_enabled():
+                    network.set_submodule(path, packed)
+                else:  # the same rounded weights, in the readable module
+                    module.weight = nn.Parameter(packed.weight.contiguous(), requires_grad=False)
+            else:
+                setattr(module, kind, nn.Parameter(weight.float().cpu(), requires_grad=False))
+            if count % 32 == 0:
+                _return_freed_memory()
+        # One product now, so that any compiling is announced.
+        if first := next((m for m in network.modules() if isinstance(m, PackedLinear)), None):
+            first(torch.zeros(first.in_features))
+    _return_freed_memory()
+
+
+def _format(path: str, weight: Tensor, bits: int) -> int:
     from tfm.model.kernels.compiled.launch import reads_float16
 
     def fits(dtype: torch.dtype) -> bool:
-        return weight.dtype == dtype or all(
-            torch.equal(rows.to(dtype).to(rows.dtype), rows) for rows in weight.split(256)
-        )
+        parts = weight.split(256)
+        return weight.dtype == dtype or all(torch.equal(x.to(dtype).to(x.dtype), x) for x in parts)
 
+    if bits < 16:  # An error in the token table goes straight into the logits, so it keeps 8 bits.
+        return INT4 if bits == 4 and not path.endswith(".tokens") else INT8
     if fits(torch.bfloat16):
         return BF16
     return FLOAT16 if reads_float16() and fits(torch.float16) else FLOAT32

@@ -58,8 +58,8 @@ def check_shapes(found: Shapes, expected: Shapes, source: Path) -> None:
         )
 
 
-def check_memory(config: ModelConfig, name: object) -> None:
-    needed, free = 4 * count_parameters(config), free_host_memory()
+def check_memory(config: ModelConfig, name: object, bytes_each: float = 4) -> None:
+    needed, free = bytes_each * count_parameters(config), free_host_memory()
     if needed > free:
         raise TfmError(
             f"{name} needs {needed / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB are free. "

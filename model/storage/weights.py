@@ -68,10 +68,15 @@ def narrow(tensor: Tensor, dtype: torch.dtype, name: str) -> Tensor:
 
 def build_network(config: ModelConfig, weights: Mapping[str, Tensor]) -> Transformer:
     """A network that adopts these tensors. No random weights are made on the way."""
-    with torch.device("meta"), _SkipInitialisation():
-        network = Transformer(config)
+    network = empty_network(config)
     network.load_state_dict(weights, assign=True)
     return network.eval()
+
+
+def empty_network(config: ModelConfig) -> Transformer:
+    """A network whose weights have shapes, but no memory yet."""
+    with torch.device("meta"), _SkipInitialisation():
+        return Transformer(config)
 
 
 def build_in_float32(config: ModelConfig, weights: Iterator[tuple[str, Tensor]]) -> Transformer:

@@ -20,7 +20,8 @@ from tfm.model.training.data.batches import Batch
 from tfm.model.training.loss import Loss
 from tfm.model.training.recipe import Execution
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 MOST_WORKERS = 4  # more would queue for Python's lock, so further cores go to each worker
 MOST_PARAMETERS = 30_000_000  # each worker holds its own gradients

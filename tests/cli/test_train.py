@@ -156,7 +156,7 @@ def test_a_timed_run_ends_and_can_be_given_more(tfm, text, run):
 
 
 def test_recomputing_activations_changes_no_weight(tfm, tmp_path, text):
-    flags = (text, "--steps", 3, "--dropout", 0.1, "--norm", "layer", *TINY_TEXT)
+    flags = (text, "--steps", 3, "--dropout", 0.1, "--norm", "layer", "--threads", 1, *TINY_TEXT)
     tfm("train", *flags, "-o", tmp_path / "kept")
     assert (
         "recomputing"

@@ -3,6 +3,8 @@
 A matrix is described by five integers: format, address, inputs, outputs, and the bias's address.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -16,26 +18,14 @@ from tfm.model.kernels.compiled.simd import (
 from tfm.model.kernels.formats import BF16, FLOAT16, FLOAT32, GROUP, INT4, INT8, TILE, group_bytes
 
 # Reordering sums lets LLVM vectorise them. The other fast-math flags would hide NaN and infinity.
-OPTIONS = {
+OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
     "nogil": True,
     "cache": True,
 }
 compiled = numba.njit(**OPTIONS)
-parallel = numba.njit(
-    **OPTIONS,
-    parallel={
-        "prange": True,
-        "comprehension": False,
-        "reduction": False,
-        "inplace_binop": False,
-        "setitem": False,
-        "numpy": False,
-        "stencil": False,
-        "fusion": False,
-    },
-)
+parallel = numba.njit(**OPTIONS, parallel=True)
 
 GROUP_BYTES = tuple(group_bytes(format) for format in (FLOAT32, BF16, FLOAT16, INT8, INT4))
 ROW_BLOCK = 64  # rows of inputs that stay in the cache while the tiles pass

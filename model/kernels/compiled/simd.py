@@ -7,10 +7,9 @@ reached a third of this speed on some processors. `packed.py` describes the layo
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import types
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from tfm.model.kernels.formats import BF16, FLOAT16, GROUP, INT8, TILE, group_bytes
 
@@ -21,6 +20,7 @@ I8, I16, I32, I64, F32 = (
     ir.IntType(64),
     ir.FloatType(),
 )
+intrinsic: Any = extending.intrinsic  # callers leave out its first argument, the typing context
 WORDS = ir.VectorType(I16, 2 * TILE)
 PREFETCH = 2048  # bytes ahead of the weights being read; it added 3 to 12% in a trial
 ROUNDED_GROUP_BYTES = 2 * GROUP + 4  # a group of activations as int16, then its float32 scale

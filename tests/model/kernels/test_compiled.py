@@ -4,15 +4,19 @@ import dataclasses
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from torch import nn
 
-from tests.support.models import tiny_model, tiny_network
+from tests.support.checkpoints import tiny_checkpoint
+from tests.support.models import tiny_model, tiny_network, tiny_run
 from tfm.model.cache import KVCache
+from tfm.model.inference.loading import load_for_inference
 from tfm.model.kernels import decode_step
 from tfm.model.kernels.formats import BF16, FLOAT16, INT4, INT8
 from tfm.model.kernels.packed import PackedEmbedding, PackedLinear, compiled_product, describe
 from tfm.model.kernels.packing import pack, quantize
 from tfm.model.kernels.switch import no_kernels, with_kernels
+from tfm.model.storage.loading import load_model
 from tfm.model.training import lora
 
 MANY = 10_000
@@ -56,7 +60,7 @@ def test_a_packed_matrix_is_near_its_weights_and_multiplies_like_them(
     linear, x = nn.Linear(inputs, outputs), torch.randn(rows, inputs)
     linear.weight.normal_()
     x[:, 3] *= 100  # as in a real residual stream
-    packed = PackedLinear(linear, format)
+    packed = PackedLinear(linear.weight, format, linear.bias)
     assert (packed.weight - linear.weight).norm() < error * linear.weight.norm()
     expected = x @ packed.weight.T + linear.bias
     assert (packed(x) - expected).norm() < (3e-4 if format >= INT8 else 1e-6) * expected.norm()
@@ -70,9 +74,9 @@ def test_a_packed_matrix_is_near_its_weights_and_multiplies_like_them(
 @pytest.mark.parametrize("format", [INT8, INT4])
 def test_zeros_stay_zeros(format):
     linear = nn.Linear(32, 16, bias=False)
-    assert not PackedLinear(linear, format)(torch.zeros(32)).any()
+    assert not PackedLinear(linear.weight, format)(torch.zeros(32)).any()
     nn.init.zeros_(linear.weight)
-    assert not PackedLinear(linear, format)(torch.ones(32)).any()
+    assert not PackedLinear(linear.weight, format)(torch.ones(32)).any()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -154,3 +158,29 @@ def test_hooks_padding_and_batches_pass_the_step_by():
         fast(ids[:rows, :3], None if mask_ is None else mask_[:, :3], cache=cache, hooks=hooks_)
         found = fast(ids[:rows, 3:], mask_, cache=cache, hooks=hooks_)
         torch.testing.assert_close(found, network(ids[:rows], mask_, hooks=hooks_)[:, 3:])
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_weights_stored_in_16_bits_stay_so_for_a_long_answer(family, tmp_path):
+    tiny_checkpoint(tmp_path, family)
+    path = tmp_path / "model.safetensors"
+    save_file({k: w.bfloat16() for k, w in load_file(path).items()}, path, {"format": "pt"})
+    wide, ids = load_model(tmp_path, "cpu").network, torch.randint(50, (1, 9))
+
+    def float32_bytes(**options):
+        network = load_for_inference(tmp_path, "cpu", **options).network
+        found = step_by_step(with_kernels(network, new_tokens=MANY), ids)
+        torch.testing.assert_close(found, wide(ids), atol=1e-4, rtol=1e-4)
+        return sum(weight.nbytes for weight in network.parameters())
+
+    whole = sum(weight.nbytes for weight in wide.parameters())
+    assert float32_bytes(new_tokens=MANY) < whole / 4
+    assert float32_bytes(new_tokens=5) == float32_bytes(new_tokens=MANY, kernels=False) == whole
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_quantising_while_loading_equals_quantising_afterwards(kernels, tmp_path):
+    run, ids = tiny_run(tmp_path / "run", **LAYOUTS["gpt2"]), torch.randint(50, (1, 9))
+    found = load_for_inference(run, "cpu", "int4", kernels=kernels).network(ids)
+    expected = quantize(load_model(run, "cpu"), bits=4).network(ids)
+    torch.testing.assert_close(found, expected, atol=3e-3, rtol=0)
