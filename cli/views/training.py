@@ -7,13 +7,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tfm.cli.console import command_line
 from tfm.cli.views import theme
 from tfm.cli.views.facts import Facts, amount, commands, duration, file_size, plural
 from tfm.cli.views.safe import visible
 from tfm.model.shapes import count_parameters
 from tfm.model.storage.snapshots import snapshot_size
 from tfm.model.training.events import Example, Finished, Planned, Stepped, Validated
+from tfm.tokenizer.common.shell import command_line
 
 _TASKS = {
     "causal": "a decoder that predicts the next token",
@@ -81,9 +81,8 @@ def _data(plan: Planned) -> str:
 
 def _model(plan: Planned) -> str:
     model, recipe = plan.model, plan.recipe
-    layers = f"{model.encoder_layers} + " * bool(model.encoder_layers) + plural(
-        model.layers, "layer"
-    )
+    layers = plural(model.layers, "layer")
+    layers = f"{model.encoder_layers} + {model.layers} layers" if model.encoder_layers else layers
     origin = f"{recipe.start_from}, " if recipe.start_from else ""
     shorter = recipe.window != model.context and plan.data.format not in _NOUNS
     window = f" ({recipe.window:,} in training)" if shorter else ""

@@ -154,8 +154,8 @@ def _should_compile(
 ) -> bool:
     seconds, steps = recipe.seconds or 0, recipe.steps or 0
     long = seconds >= COMPILE_FROM_SECONDS or steps >= COMPILE_FROM_STEPS
-    # Batches of pairs change shape at every step, which would keep the compiler busy.
-    repays = group.device.type == "cuda" and long and recipe.task != "pairs"
+    # Batches of anything but running text change shape, which would keep the compiler busy.
+    repays = group.device.type == "cuda" and long and recipe.task != "pairs" and not recipe.padded
     if not (repays if asked is None else asked):
         return False
     if problem := _why_not_compile(group.device):

@@ -42,6 +42,7 @@ class Recipe:
     lora: int  # its rank, or 0
     start_from: str | None
     expected_steps: int  # an estimate, if the budget is a time
+    padded: bool = False  # its rows are conversations or list items, of unequal lengths
 
     def window_at(self, step: int, progress: float) -> int:
         """Short windows are cheaper and teach nearly as much, until the last part of the run.
@@ -129,7 +130,8 @@ def choose_recipe(
     # A pretrained model's whole context would make a single step take minutes on a CPU.
     window = min(config.context, settings.model.context or (256 if tuning else config.context))
     window = window if data.task == "pairs" else min(window, data.tokens - 1)
-    window = data.longest if data.format in ("lines", "conversations") else window
+    padded = data.format in ("lines", "conversations")
+    window = data.longest if padded else window
     batch = budget.batch_tokens(config, window)
     if data.format == "conversations":  # there are often few, and an epoch should be a few steps
         batch = min(batch, max(512, window, data.tokens // 4))
@@ -140,9 +142,7 @@ def choose_recipe(
     running_text = new_text and data.format == "text"
     optimizer = chosen.get("optimizer", "adamw" if tuning else "muon")
     # Only RoPE carries what it learns in short windows over to later positions.
-    whole_windows = (
-        tuning or config.positions != "rotary" or data.format in ("lines", "conversations")
-    )
+    whole_windows = tuning or padded or config.positions != "rotary"
     values: dict[str, Any] = {
         "batch_tokens": batch,
         "short_context": window if whole_windows else max(64, window // 4),
@@ -173,6 +173,7 @@ def choose_recipe(
         lora=run.lora or 0,
         start_from=run.start_from,
         expected_steps=steps,
+        padded=padded,
         **values,
     )
 

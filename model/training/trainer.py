@@ -46,7 +46,7 @@ class Trainer:
             self._seed(step=0, rank=0)
             lora.add_adapters(network, recipe.lora)
         dtype = torch_dtype(execution.precision)
-        kernels = execution.kernels and not execution.compile  # the compiler makes its own
+        kernels = execution.kernels
         self.loss = Loss(network, dtype, device=group.device, kernels=kernels, notify=notify)
         self.loss.train()
         blocks: list[nn.Module] = [m for m in network.modules() if isinstance(m, Block)]
@@ -68,10 +68,11 @@ class Trainer:
             recipe.weight_decay,
             torch.bfloat16 if dtype == torch.bfloat16 else torch.float32,  # fp16 would overflow
         )
-        # Regrouping rows uses a KV cache, which a recomputed block would extend twice, and may
-        # give ranks unequal numbers of passes, which FSDP forbids. A GPU would gain little.
-        wrapped = execution.checkpoint_activations or execution.fsdp
-        self._regroups = kernels and group.device.type == "cpu" and not wrapped
+        # Regrouping rows spares a CPU much work. But it uses a KV cache, which a recomputed block
+        # would extend twice, gives ranks unequal numbers of passes, which FSDP forbids, and makes
+        # shapes that the compiler has not met.
+        wrapped = execution.checkpoint_activations or execution.fsdp or execution.compile
+        self._regroups = recipe.padded and kernels and group.device.type == "cpu" and not wrapped
         self.average = WeightAverage(self.weights, recipe.average)
         self.scaler = LossScaler(enabled=dtype == torch.float16)
 
@@ -174,7 +175,7 @@ class Trainer:
         rank, ranks = self.group.rank, self.group.size
         passes = min(self.execution.accumulate, -(-len(batch.ids) // ranks))
         parts = batch.split(passes * ranks)[rank::ranks]
-        if batch.unpadded and self._regroups:  # conversations or list items
+        if self._regroups:
             parts = [like.sharing_its_start() for part in parts for like in part.by_length()]
         return [part.to(self.group.device) for part in parts]
 

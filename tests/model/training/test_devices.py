@@ -31,12 +31,15 @@ class Repeated:
         return self.only
 
 
-def make_trainer(network, device, precision, **changes):
+def make_trainer(network, device, precision, compile=False, **changes):
     material = DataSize("causal", 50, 2000)
     recipe = choose_recipe(material, network.config, Budget(None, 10), Settings())
     recipe = dataclasses.replace(recipe, average=0.5, label_smoothing=0.1, **changes)
     return Trainer(
-        network, recipe, Execution(device, precision, 1), ProcessGroup(torch.device(device))
+        network,
+        recipe,
+        Execution(device, precision, 1, compile=compile),
+        ProcessGroup(torch.device(device)),
     )
 
 
@@ -70,6 +73,22 @@ def test_an_fp16_overflow_halves_the_scale_and_skips_the_step():
     trainer.step(data, 2, 0.0)
     assert trainer.scaler.scale == 2.0**39
     assert all(weight.equal(before[name]) for name, weight in trainer.weights.items())
+
+
+def test_compiled_blocks_keep_one_graph_and_fused_attention_as_windows_change(monkeypatch):
+    graphs, compile = [], torch.compile
+
+    def record(graph, inputs):
+        graphs.append(graph.code)
+        return graph.forward
+
+    # With `fullgraph`, a break in the graph is an error.
+    monkeypatch.setattr(torch, "compile", lambda f: compile(f, backend=record, fullgraph=True))
+    trainer = make_trainer(tiny_network(layers=1, context=64), "cpu", "float32", compile=True)
+    for step, window in enumerate((9, 30, 17), start=1):
+        trainer.step(Repeated(example("decoder", window)), step, 0.0)
+    assert len(graphs) == 2  # one for the first shape, and one for any
+    assert all("scaled_dot_product_attention" in graph for graph in graphs)
 
 
 def test_a_gpu_gets_a_larger_model_and_batch():
