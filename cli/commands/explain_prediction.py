@@ -14,7 +14,7 @@ _TEXT = '"When John and Mary went to the shops, John gave the bag to"'
 EXAMPLES = options.examples(
     f"tfm explain-prediction gpt2 {_TEXT}",
     'tfm explain-prediction book "To be, or not to" --view lens',
-    'tfm explain-prediction gpt2 "The Louvre is in" --compare "The Kremlin is in"',
+    'tfm explain-prediction gpt2 "Rome is a city in" --compare "Paris is a city in"',
     "tfm explain-prediction gpt2 --input pairs.csv -o circuit.png",
     'tfm explain-prediction bert-base-uncased "Paris is the [MASK] of France." -i',
 )

@@ -12,6 +12,8 @@ LAYOUTS = {
     "qwen3": _LLAMA,
     "gpt_neox": ("gpt_neox.layers", "gpt_neox.final_layer_norm", "attention.dense", "mlp"),
     "bert": ("bert.encoder.layer", None, "attention.output.dense", None),
+    "roberta": ("roberta.encoder.layer", None, "attention.output.dense", None),
+    "distilbert": ("distilbert.transformer.layer", None, "attention.out_lin", None),
 }
 
 
@@ -21,6 +23,7 @@ class Referee:
         self.model, self.answer, self.versus, self.place = model, answer, versus, place
         self.blocks, self.norm = model.get_submodule(blocks), norm and model.get_submodule(norm)
         self.projections = [block.get_submodule(projection) for block in self.blocks]
+        self.others = {}  # more arguments for the model
         self.heads = model.config.num_attention_heads
 
     def difference(self, logits):
@@ -35,7 +38,8 @@ class Referee:
                 hooks.enter_context(module.register_forward_pre_hook(hook))
             for module, watch in after:
                 hooks.enter_context(module.register_forward_hook(lambda _, __, y, f=watch: f(y)))
-            return self.model(torch.tensor([ids])).logits[0, self.place]
+            logits = self.model(torch.tensor([ids]), **self.others).logits[0]
+        return logits if logits.ndim == 1 else logits[self.place]  # a classifier has one row
 
     def inputs(self, ids, modules):
         seen = []
@@ -102,3 +106,17 @@ class Referee:
 
         patches = [patch(*x) for x in enumerate(self.inputs(compare, self.projections))]
         return self.difference(self.run(text, patches))
+
+
+class TranslatorReferee(Referee):
+    """For T5. `projections` holds the attentions in the order in which they run."""
+
+    def __init__(self, model, answer, versus, target):
+        self.model, self.answer, self.versus, self.place = model, answer, versus, -1
+        self.heads, self.blocks = model.config.num_heads, model.encoder.block
+        self.others = {"decoder_input_ids": torch.tensor([target])}
+        named = {f"encoder.{i}": x.layer[0].SelfAttention.o for i, x in enumerate(self.blocks)}
+        for i, block in enumerate(model.decoder.block):
+            named[f"{i}"] = block.layer[0].SelfAttention.o
+            named[f"cross.{i}"] = block.layer[1].EncDecAttention.o
+        self.names, self.projections = list(named), list(named.values())

@@ -11,6 +11,7 @@ from tfm.cli.views.prediction.panels import (
     goal,
     head_grid,
     head_matrix,
+    in_a_sentence,
     part_name,
     signed,
 )
@@ -59,11 +60,11 @@ def matrices(prediction: Prediction) -> list[Matrix]:
 def pushers(prediction: Prediction, count: int, screen: Screen, summed: bool = True) -> Panel:
     parts = {name: value for name, value in prediction.effects.items() if name != "bias"}
     strongest = max(parts, key=lambda name: parts[name])
-    name = part_name(strongest)
+    name = in_a_sentence(strongest)
     name, lines = name[0].upper() + name[1:], for_and_against(parts, count, screen)
     if not prediction.splits_exactly:
         return Panel(
-            f"{name} is missed most by {goal(prediction)}"
+            f"Switching off {in_a_sentence(strongest)} costs {goal(prediction)} most"
             if parts[strongest] > 0
             else f"No single head is needed for {goal(prediction)}",
             lines,
@@ -88,10 +89,11 @@ def looked_at(prediction: Prediction, screen: Screen, bars: int = 4, words: int 
     ranked = np.argsort(-look.weights).tolist()
     best = next((i for i in ranked if i not in parked and look.weights[i] >= 0.1), ranked[0])
     how = "looks at" if best == ranked[0] else "rests on a sink, and looks at"
-    name = part_name(look.head)
+    name = in_a_sentence(look.head)
     rows = [
         [Text(_key(look, i)), Text(f"{look.weights[i]:.0%}"), bar(float(look.weights[i]), 36)]
         for i in ranked[:bars]
+        if i == ranked[0] or look.weights[i] >= 0.005
     ]
     first = max(0, min(look.keys.word_at(best) - words // 2, len(look.keys.words) - words))
     text = shaded_text(

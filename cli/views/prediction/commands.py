@@ -41,13 +41,9 @@ def suggestion(prediction: Prediction) -> tuple[list[str], str]:
     if view == "patching":
         if request.rows:
             return command("circuit"), title
-        columns = "text, answer, versus and compare"
-        start = ["explain-prediction", prediction.model.name]
-        return [
-            *start,
-            "--input",
-            "pairs.csv",
-        ], f"Next, put 30 or more rows of {columns} in a file:"
+        title = "Next, put 30 or more rows of text, answer, versus and compare in a file:"
+        flags = ["--input", "pairs.csv", *as_flags(request.reading)]
+        return ["explain-prediction", prediction.model.name, *flags], title
     if view in ("overview", "next"):
         return command("lens"), title
     if view == "lens" and prediction.splits_exactly:

@@ -42,6 +42,9 @@ def matrices(prediction: Prediction) -> list[Matrix]:
 
 def headline(prediction: Prediction) -> str:
     lens, answer = prediction.lens, quoted(prediction.answer)
+    if prediction.model.config.labels:  # among so few, a label may lead early by chance
+        gains = np.diff([0, *(x.score for x in lens.layers)])
+        return f"{answer} gains most in layer {gains.argmax()}"
     if lens.leads_from is None:
         return f"{answer} never leads; its best rank is {min(x.answer_rank for x in lens.layers):,}"
     loses = ", but not at the end" * (lens.layers[-1].answer_rank > 1)

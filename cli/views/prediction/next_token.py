@@ -67,11 +67,12 @@ def telling_words(prediction: Prediction, screen: Screen, bars: int = 4) -> list
     words = [word for word in tokens.words if not np.isnan(effects[word[0]])]
     if not words:
         return []
+    shown = tokens.words[: len(words) + len(tokens.markers)]
     totals, whole = {}, effects.copy()
     for word in words:
         totals[f'"{label(tokens.title(word))}"'] = whole[word] = float(effects[word].sum())
     best, scale = max(totals, key=lambda x: totals[x]), Scale.covering(whole, signed=True)
-    text = shaded_text(tokens, whole, scale, screen, averaged=True, words=words)
+    text = shaded_text(tokens, whole, scale, screen, averaged=True, words=shown)
     return [
         Panel(
             f"Masking {best} costs {goal(prediction)} most"

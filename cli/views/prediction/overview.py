@@ -38,7 +38,7 @@ def one_screen(prediction: Prediction, screen: Screen) -> Lines:
     when = right.heading(lens.headline(prediction))
     when += lens.column_chart(prediction, rows - 1, right)
     pushed = attribution.pushers(prediction, rows - 1, screen, summed=False)
-    looked = attribution.looked_at(prediction, screen, bars=0, words=screen.width // 5)
+    looked = attribution.looked_at(prediction, screen, bars=0, words=screen.width // 3)
     exact, is_classifier = prediction.splits_exactly, bool(prediction.model.config.labels)
     words = next_token.telling_words(prediction, screen, bars=0) if is_classifier else []
     return paragraphs(

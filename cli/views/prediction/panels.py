@@ -99,6 +99,15 @@ def part_name(name: str) -> str:
     return f"head {name}" if name[0].isdigit() else name
 
 
+def in_a_sentence(name: str) -> str:
+    """
+    >>> in_a_sentence("9.9"), in_a_sentence("cross.1.0")
+    ('head 9.9', 'cross-attention head 1.0')
+    """
+    short = part_name(name)
+    return short.replace("cross ", "cross-attention head ").replace("encoder ", "encoder head ")
+
+
 def for_and_against(
     values: Mapping[str, float], count: int, screen: Screen, number: Format = signed
 ) -> Lines:

@@ -14,7 +14,7 @@ from tfm.cli.views.prediction.panels import (
     goal,
     head_grid,
     head_matrix,
-    part_name,
+    in_a_sentence,
     signed,
 )
 from tfm.cli.views.ramps import Scale
@@ -32,7 +32,7 @@ def panels(prediction: Prediction, screen: Screen) -> list[Panel]:
     best = max(patching.heads, key=lambda name: patching.heads[name])
     scores = prediction.logit_difference, patching.compare_score
     strongest = Panel(
-        f"Patching {part_name(best)} restores {patching.heads[best]:.0%} of {goal(prediction)}",
+        f"Patching {in_a_sentence(best)} restores {patching.heads[best]:.0%} of {goal(prediction)}",
         paragraphs(
             two_texts(prediction.case, screen, scores),
             for_and_against(patching.heads, 6, screen, lambda x: f"{signed(100 * x, 0)}%"),
@@ -100,6 +100,6 @@ def _journey(matrix: Matrix) -> str:
     holders = matrix.values.argmax(axis=1).tolist()
     first, last = (f'"{label(matrix.columns[i])}"' for i in (holders[0], holders[-1]))
     if holders[0] == holders[-1]:
-        return f"The difference is still at {first} as the last layer begins"
+        return f"The difference stays at {first} up to the last layer"
     moved = max(layer for layer, holder in enumerate(holders) if holder != holders[-1])
     return f"By the end of layer {moved}, the difference has moved from {first} to {last}"

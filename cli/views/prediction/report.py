@@ -5,7 +5,7 @@ from rich.text import Text
 from tfm.cli.views import theme
 from tfm.cli.views.facts import plural
 from tfm.cli.views.prediction import attribution, circuit, lens, next_token, overview, patching
-from tfm.cli.views.prediction.panels import FOR, Panel, for_large_letters
+from tfm.cli.views.prediction.panels import FOR, Panel, chance, for_large_letters, quoted
 from tfm.cli.views.report import Report, Slide
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import Lines, Screen, label, paragraphs, width_of
@@ -61,7 +61,12 @@ def _title(prediction: Prediction, screen: Screen) -> Lines:
 
 
 def _sentence(prediction: Prediction, screen: Screen) -> Lines:
-    return screen.prose(_spelled(prediction))
+    text, answer, best = _spelled(prediction), prediction.answer, prediction.next[0]
+    if answer != best:
+        text.append(
+            f"  {chance(answer.probability)}; the model prefers {quoted(best)}", theme.MUTED
+        )
+    return screen.prose(text)
 
 
 def _spelled(prediction: Prediction) -> Text:

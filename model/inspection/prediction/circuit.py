@@ -42,7 +42,7 @@ FEWEST_PAIRS = 3  # two to search with, and one to test on
 HELD_OUT = 1 / 3
 GRADIENT_STEPS = 5  # as in Hanna et al. (2024), who gained little from more
 NEAR = 0.1  # how far from 1 a faithfulness may be; less would give larger circuits
-MISSED = 0.01  # the least change in faithfulness for which a head stays
+MISSED = 0.02  # the least change in faithfulness that earns a place; less keeps a tail of noise
 GROWTH = 1.2  # from one size of circuit that is tried to the next
 RANDOM_SETS = 5
 
@@ -197,13 +197,19 @@ def _grow(task: Task, ranked: list[NamedHead], progress: Progress) -> list[Named
 def _prune(
     task: Task, ranked: list[NamedHead], progress: Progress
 ) -> tuple[dict[NamedHead, float], float]:
-    """The heads that are missed, each with what is lost without it, and their faithfulness."""
+    """The heads that are missed, each with what is lost without it, and their faithfulness.
+
+    A weak head stays if the faithfulness would stray too far without it. Since that depends on
+    which others have gone, the weak ones get a second turn.
+    """
     kept, faithfulness = dict.fromkeys(ranked, 0.0), task.faithfulness(ranked)
-    for done, head in enumerate(reversed(ranked)):
-        progress("Confirming each head by patching", done, len(ranked))
-        without = task.faithfulness(kept.keys() - {head})
-        kept[head] = faithfulness - without
-        if abs(kept[head]) < MISSED and abs(without - 1) <= NEAR and len(kept) > 1:
-            faithfulness = without
-            del kept[head]
+    for doing in ("Confirming each head by patching", "Patching the weak heads again"):
+        weak = [head for head in reversed(kept) if abs(kept[head]) < MISSED]
+        for done, head in enumerate(weak):
+            progress(doing, done, len(weak))
+            without = task.faithfulness(kept.keys() - {head})
+            kept[head] = faithfulness - without
+            if abs(kept[head]) < MISSED and abs(without - 1) <= NEAR and len(kept) > 1:
+                faithfulness = without
+                del kept[head]
     return kept, faithfulness

@@ -26,6 +26,7 @@ from tfm.model.inspection.prediction.patching import (
 from tfm.model.inspection.prediction.request import Request
 from tfm.model.inspection.prediction.settings import Filters, View
 from tfm.model.inspection.tokens import Tokens
+from tfm.model.kernels.packed import PackedLinear
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -182,6 +183,8 @@ def explain_prediction(
 ) -> Prediction:
     """The asked-for view is computed here, so that drawing it is quick and cannot fail."""
     question, reading = request.question, request.reading
+    if any(isinstance(module, PackedLinear) for module in model.network.modules()):
+        raise UsageError("Packed weights have no gradients. Load the model without `quantize`.")
     if question.head is not None:
         find_head(model.config, question.head)
     if request.text is not None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tfm.model.inference.chat import Conversation
 from tfm.model.inference.encoder_input import BLANK, encode_blanks, suggest_pair
-from tfm.model.inference.prompts import suggest_line_break
+from tfm.model.inference.prompts import learned_a_list, suggest_line_break
 from tfm.model.inspection.limits import MAX_TOKENS, check_text
 from tfm.model.inspection.passage import read_passage
 from tfm.model.inspection.prediction.settings import Reading
@@ -122,7 +122,12 @@ def _next_token(model: Model, text: str, reading: Reading, notify: Notify) -> Pr
     else:
         framed = tokenizer.frame([-1])
         opening, ids = framed[: framed.index(-1)], _nonempty(tokenizer.encode(text))
-    if reading.start_token:
+        if tokenizer.decode(ids[-1:], continues=True) == " " and len(tokenizer.encode(" the")) == 1:
+            notify(
+                "The text ends in a space, but this model's tokens start with theirs, so the "
+                "prediction may be odd. Leave the space out, unless you mean it."
+            )
+    if reading.start_token or learned_a_list(model):  # each item was learned after that token
         opening = missing_start(model, opening + ids) + opening
     room = max(1, _room(model) - len(opening))
     if len(ids) > room:

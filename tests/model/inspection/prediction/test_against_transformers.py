@@ -9,11 +9,13 @@ import torch
 from tests.support import prompt_pairs
 from tests.support.checkpoints import tiny_checkpoint
 from tests.support.pretrained import GPT2, load_reference, pretrained_model, reference_model
-from tests.support.referee import Referee
+from tests.support.referee import Referee, TranslatorReferee
 from tfm.model import api
 
 TEXT, COMPARE = "The dog bites the man and the", "The dog bites the dog and the"
-DECODERS = ["gpt2", "llama", "qwen3"]
+DECODERS = ["gpt2", "llama", "qwen3", "gpt_neox"]
+ENCODERS = ["bert", "roberta", "distilbert"]
+PAD = {"pad_token_id": 0}  # RoBERTa's default, 1, is the tiny tokenizer's mask
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +24,7 @@ def twins(tmp_path_factory):
 
     def twin(family):
         if family not in made:
-            folder = tiny_checkpoint(tmp_path_factory.mktemp(family), family)
+            folder = tiny_checkpoint(tmp_path_factory.mktemp(family), family, **PAD)
             made[family] = api.load(folder, "cpu"), load_reference(folder)
         return made[family]
 
@@ -55,10 +57,10 @@ def test_lens_and_attribution(twins, family):
     check_attribution(found, referee, text)
 
 
-@pytest.mark.parametrize("family", [*DECODERS, "bert"])
+@pytest.mark.parametrize("family", DECODERS + ENCODERS)
 @pytest.mark.parametrize("compare", [COMPARE, "A dog bites the man and the"])
 def test_patching(twins, family, compare):
-    blank = " [MASK] bites" * (family == "bert")
+    blank = " [MASK] bites" * (family in ENCODERS)
     found, referee, *ids = explained(*twins(family), TEXT + blank, compare + blank)
     heads = {f"{x}.{h}": referee.patch_head(*ids, x, h) for x in range(2) for h in range(4)}
     residual = [[referee.patch_residual(*ids, x, i) for i in range(len(ids[0]))] for x in range(2)]
@@ -83,6 +85,41 @@ def test_faithfulness_on_prompts_of_different_lengths(twins, family):
         totals += [referee.keeping(text, compare, circuit.heads), *whole]
     kept, high, low = totals
     assert circuit.faithfulness == pytest.approx((kept - low) / (high - low), abs=2e-3)
+
+
+def test_a_translators_three_kinds_of_heads(twins):
+    model, reference = twins("t5")
+    asked = {"answer": "man", "versus": "dog", "target": "The grass"}
+    found = api.explain_prediction(model, TEXT, compare=COMPARE, **asked)
+    prompt, ids = found.case.prompt, (found.case.prompt.text.ids, found.case.compare.text.ids)
+    referee = TranslatorReferee(reference, found.answer.id, found.versus.id, prompt.target.ids)
+    whole = referee.difference(referee.run(ids[0]))
+    assert sum(found.attribution.values()) == pytest.approx(whole, abs=1e-4)
+    assert found.lens.layers[-1].score == pytest.approx(whole, abs=1e-4)
+    heads = {
+        f"{name}.{head}": referee.patch_head(*ids, number, head)
+        for number, name in enumerate(referee.names)
+        for head in range(4)
+    }
+    assert found.patching.heads == pytest.approx(heads, abs=2e-3)
+    residual = [referee.patch_residual(*ids, 1, i) for i in range(len(ids[0]))]
+    np.testing.assert_allclose(found.patching.residual[1], residual, atol=2e-3)
+
+
+@pytest.mark.parametrize("family", ENCODERS)
+def test_a_classifiers_label(tmp_path, family):
+    labels = {"id2label": dict(enumerate(["man", "dog", "other"]))}
+    folder = tiny_checkpoint(tmp_path, family, head="ForSequenceClassification", **labels, **PAD)
+    model = api.load(folder, "cpu")
+    found, referee, text, compare = explained(model, load_reference(folder), TEXT, COMPARE)
+    logits = referee.run(text)
+    assert found.answer.probability == pytest.approx(float(logits.softmax(dim=0)[0]), abs=1e-5)
+    assert found.patching.heads["0.2"] == pytest.approx(
+        referee.patch_head(text, compare, 0, 2), abs=5e-3
+    )
+    masked = referee.run([text[0], model.tokenizer.specials.mask, *text[2:]])
+    lost = referee.difference(logits) - referee.difference(masked)
+    assert found.word_effects[1] == pytest.approx(lost, abs=1e-4)
 
 
 def test_a_post_norm_model_gets_real_ablations(twins):

@@ -93,6 +93,13 @@ def test_the_result_draws_itself_and_is_plain_data(tmp_path):
     assert [path.name for path in found.save(tmp_path / "a.svg")] == ["a.svg", "a-2.svg"]
 
 
+def test_a_trailing_space_is_pointed_out():
+    notices = []
+    for text in (TEXT, TEXT + " "):
+        api.explain_prediction(tiny_model(), text, notify=notices.append)
+    assert len(notices) == 1 and "ends in a space" in notices[0]
+
+
 @pytest.mark.parametrize(
     "settings", [{"answer": 5}, {"view": "lense"}, {"versu": "dog"}, {"input": ["text"]}]
 )
