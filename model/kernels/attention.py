@@ -36,7 +36,8 @@ def attend_heads(
     mask: Mask,
     hook: HookPoints,
 ) -> Tensor:
-    if hook and any(hook.prefix + step in hook.hooks for step in STEPS):  # which fusing skips
+    hooked = hook and any(hook.prefix + step in hook.hooks for step in STEPS)  # which fusing skips
+    if hooked or values.is_mps:  # on a Mac's GPU, torch's fused attention has given wrong numbers
         return MultiHeadAttention.attend_heads(module, queries, keys, values, mask, hook)
     scale = 1 / math.sqrt(queries.size(-1)) if module.scaled else 1.0
     # In 16 bits, torch's fused CPU attention takes five times as long as plain products.

@@ -1,6 +1,7 @@
 """Calls compiled kernels on torch's threads, and says when one has to be compiled first."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +15,9 @@ from tfm.model.kernels.compiled.simd import has_float16
 from tfm.tokenizer.common.notices import Notify
 
 # OpenMP first, so that numba and torch share one pool of threads. Two pools would fight for cores.
-vars(numba.config)["THREADING_LAYER_PRIORITY"] = ["omp", "tbb", "workqueue"]
+# On a Mac, numba would load a second OpenMP beside torch's, and the two crash each other.
+_POOLS = ["workqueue", "tbb", "omp"] if sys.platform == "darwin" else ["omp", "tbb", "workqueue"]
+vars(numba.config)["THREADING_LAYER_PRIORITY"] = _POOLS
 _lock = threading.Lock()  # numba's workqueue, its pool on a Mac, aborts if two threads enter it
 
 
