@@ -108,6 +108,7 @@ def test_token_files_edited_before_resuming(tfm, text, run):
     assert done.code == 1 and "have changed" in done.err
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_ctrl_c_and_sigterm_save_and_the_run_is_usable_meanwhile(tfm, text, run, number, code):
     flags = ("--steps", 10**6, "--eval-every", 3, *TINY_TEXT)

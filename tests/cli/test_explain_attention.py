@@ -167,6 +167,7 @@ def test_the_text_can_come_from_a_file_or_stdin(tfm, run, tmp_path):
     assert explain_json(tfm, run, "-", stdin="The dog\n")["keys"] == ["The", " dog"]
 
 
+@pytest.mark.posix
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 @pytest.mark.parametrize("text", [SENTENCE, '-it\'s $HOME `x` "the" dog!\x1b\nand the dog\\'])
 def test_the_next_command_can_be_pasted_into_a_shell(tfm, run, text):

@@ -187,6 +187,7 @@ main(sys.argv[1:])
 """
 
 
+@pytest.mark.posix
 @FORMATS
 def test_a_killed_export_keeps_the_earlier_one_and_is_swept_up(tfm, run, tmp_path, name):
     out = tmp_path / "exports" / name

@@ -144,6 +144,7 @@ def test_a_text_given_as_a_file_is_pointed_to_its_flag(tfm):
     assert result.code == 1 and "--text" in result.err
 
 
+@pytest.mark.posix
 def test_ctrl_c_stops_training_quietly_and_writes_nothing(tmp_path):
     write_dna(tmp_path / "dna.txt", 600_000)
     command = [sys.executable, "-m", "tfm.cli", "tokenize", "dna.txt", "-o", "new.json"]

@@ -208,6 +208,7 @@ def test_half_an_emoji_is_replaced_with_notice(read):
     assert "replaced" in read.notices[0]
 
 
+@pytest.mark.posix
 def test_a_pipe_can_be_read_twice(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     writer = threading.Thread(target=pipe.write_bytes, args=[GERMAN.encode()], daemon=True)

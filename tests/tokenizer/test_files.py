@@ -52,6 +52,7 @@ def test_a_folder_replaces_a_folder(tmp_path):
     assert (names(tmp_path), names(tmp_path / "out")) == (["out"], ["new"])
 
 
+@pytest.mark.posix
 def test_a_file_never_replaces_a_folder_or_a_pipe(tmp_path):
     write_file(tmp_path / "out" / "precious", "")
     os.mkfifo(tmp_path / "pipe")

@@ -45,6 +45,7 @@ def test_a_gap_is_a_pause_only_if_the_process_did_no_work(monkeypatch):
     assert readings == [0.25, 5.25, 5.5]
 
 
+@pytest.mark.posix
 def test_ctrl_z_does_not_eat_the_budget(text, run):
     began = time.monotonic()
     process = spawn("train", text, "-o", run, "--time", "1h", "--eval-every", 5, *TINY_TEXT)
