@@ -21,11 +21,13 @@ class Mask:
     causal: bool = False
     attention_mask: Tensor | None = None  # (batch, keys): False at padding
     bias: Tensor | None = None  # (1, heads, queries, keys): added to the scores, as T5 does
+    documents: Tensor | None = None  # (batch, keys): in a packed row, which text a token is from
 
     @property
     def is_triangle(self) -> bool:
         """True for the plain causal mask, which fused kernels apply without being given it."""
-        return self.causal and self.attention_mask is None and self.queries == self.keys
+        plain = self.attention_mask is None and self.documents is None
+        return self.causal and plain and self.queries == self.keys
 
     @cached_property
     def allowed(self) -> Tensor | None:
@@ -35,6 +37,8 @@ class Mask:
             return is_token
         key = torch.arange(self.keys, device=self.device)
         query = key[-self.queries :, None]
+        if self.documents is not None:  # each text sees only itself
+            return (key <= query) & (self.documents[:, query] == self.documents[:, None])[:, None]
         if is_token is None:
             return key <= query
         # Leading padding may look at itself, because a softmax over nothing is NaN.

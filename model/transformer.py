@@ -100,12 +100,16 @@ class Transformer(nn.Module):
         memory: Memory | None = None,
         cache: KVCache | None = None,
         hooks: Hooks | None = None,
+        positions: Tensor | None = None,
     ) -> Tensor:
-        """The last hidden states (batch, tokens, width), for callers that need few logits."""
+        """The last hidden states (batch, tokens, width), for callers that need few logits.
+
+        `positions` is for a decoder's rows that are packed with several texts, each counted from 0.
+        """
         if self.config.architecture == "encoder":
             return self.encode(ids, attention_mask, segments=segments, hooks=hooks).states
         residual, inputs = self.embed(
-            "decoder", ids, attention_mask, segments, memory, cache, hooks
+            "decoder", ids, attention_mask, segments, memory, cache, hooks, positions
         )
         hidden = self.decoder(residual, inputs)
         inputs.hook.require_all_called()
@@ -139,17 +143,21 @@ class Transformer(nn.Module):
         memory: Memory | None = None,
         cache: KVCache | None = None,
         hooks: Hooks | None = None,
+        positions: Tensor | None = None,
     ) -> tuple[Tensor, BlockInputs]:
         """The residual stream as it enters a stack, and all else that the stack's blocks need."""
         new = ids.size(1)
         total = new + (cache.length if cache else 0)
-        if attention_mask is None:
+        documents = None
+        if positions is not None:
+            documents = (positions == 0).cumsum(dim=1)
+        elif attention_mask is None:
             positions = torch.arange(total - new, total, device=ids.device)[None]
         else:  # padding takes up no positions
             attention_mask = attention_mask.bool()
             positions = (attention_mask.cumsum(dim=1)[:, -new:] - 1).clamp(min=0)
 
-        mask = Mask(new, total, ids.device, stack == "decoder", attention_mask)
+        mask = Mask(new, total, ids.device, stack == "decoder", attention_mask, documents=documents)
         inputs = BlockInputs(mask, cache=cache, hook=self._hook_points(stack, hooks or {}))
         if self.config.positions == "rotary":
             inputs.angles = rope_angles(positions, self.config)

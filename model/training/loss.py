@@ -26,7 +26,7 @@ def hidden_states(network: Transformer, batch: Batch) -> Tensor:
     memory = None
     if batch.source is not None:
         memory = network.encode(batch.source, batch.source_mask)
-    return network.hidden(batch.ids, memory=memory).flatten(0, 1)
+    return network.hidden(batch.ids, memory=memory, positions=batch.positions).flatten(0, 1)
 
 
 def _after_shared_start(network: Transformer, batch: Batch) -> Tensor:

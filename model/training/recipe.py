@@ -136,8 +136,8 @@ def choose_recipe(
     if data.format == "conversations":  # there are often few, and an epoch should be a few steps
         batch = min(batch, max(512, window, data.tokens // 4))
     batch = chosen.get("batch_tokens", batch)
-    steps = run.steps or max(1, round(budget.tokens(config) / (batch * data.fill)))
-    epochs = steps * batch * data.fill / data.tokens
+    steps = run.steps or max(1, round(budget.tokens(config) / batch))
+    epochs = steps * batch / data.tokens
     new_text = data.task == "causal" and not tuning
     running_text = new_text and data.format == "text"
     optimizer = chosen.get("optimizer", "adamw" if tuning else "muon")

@@ -38,7 +38,6 @@ class DataSize:
     tokens: int
     longest: int = 0  # the most tokens in a conversation, an item, or one side of a pair
     format: Format = "text"
-    fill: float = 1.0  # the share of a batch that is not padding, which a CPU skips
 
 
 def operations_per_token(config: ModelConfig, window: int) -> float:

@@ -175,7 +175,7 @@ class Trainer:
         rank, ranks = self.group.rank, self.group.size
         passes = min(self.execution.accumulate, -(-len(batch.ids) // ranks))
         parts = batch.split(passes * ranks)[rank::ranks]
-        if self._regroups:
+        if self._regroups and batch.positions is None:
             parts = [like.sharing_its_start() for part in parts for like in part.by_length()]
         return [part.to(self.group.device) for part in parts]
 

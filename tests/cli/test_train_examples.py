@@ -16,6 +16,7 @@ from tfm.model.inference.chat import ChatTemplate, simple_template
 from tfm.model.storage.locate import load_tokenizer
 from tfm.model.training.data.batches import IGNORED
 from tfm.model.training.data.examples import Examples, conversation_rows
+from tfm.model.training.data.items import Items
 from tfm.model.training.loss import Loss
 from tfm.tokenizer.bpe import train_bpe
 from tfm.tokenizer.corpus import Corpus
@@ -179,17 +180,31 @@ def test_a_list_is_learned_letter_by_letter(tfm, names, run):
     assert sum(len(example["output"]) in (4, 6) for example in end["examples"]) >= 6
 
 
-@pytest.mark.parametrize("mix_lengths", [False, True])
-def test_an_epoch_has_each_example_once_in_a_row_of_its_own(mix_lengths):
+@pytest.mark.parametrize("kind", [Examples, Items])
+def test_an_epoch_has_each_example_once_and_little_padding(kind):
     lengths = [*np.random.default_rng(0).integers(2, 12, 400).tolist(), 90]
     rows = [([number] * n, [False] + [True] * (n - 1)) for number, n in enumerate(lengths)]
-    whole = Examples.of(rows)
-    data, seen, step, spreads = Examples(whole.tokens, whole.marks, mix_lengths), [], 0, []
-    while len(seen) < len(rows):
-        batch, step = data.batch(0, step, 200, 0, 0.0), step + 1
-        assert batch.ids.numel() <= 200 and (batch.ids == batch.ids[:, :1]).all()
-        counts = (batch.targets != IGNORED).sum(dim=1)
-        seen += zip(batch.ids[:, 0].tolist(), (counts + 1).tolist(), strict=True)
-        spreads.append(int(counts.max() - counts.min()))
-    assert sorted(seen) == list(enumerate(lengths))
-    assert (np.median(spreads) > 5) == mix_lengths
+    data, batches = kind.of(rows), []
+    while sum(batch.count for batch in batches) < data.targets:
+        batches.append(data.batch(0, len(batches), 500, 0, 0.0))
+    targets = torch.cat([batch.targets.flatten() for batch in batches])
+    assert (targets[targets != IGNORED].bincount() + 1).tolist() == lengths
+    assert (targets == IGNORED).float().mean() < 0.2
+
+
+@pytest.mark.parametrize("kernels", [False, True])
+@pytest.mark.parametrize("positions", ["rotary", "learned", "sinusoidal", "relative"])
+def test_packed_items_have_the_loss_of_each_alone(positions, kernels):
+    network, draw = tiny_network(context=12, positions=positions), np.random.default_rng(0)
+    rows = [
+        (draw.integers(50, size=n).tolist(), [False] * (1 + n // 5) + [True] * (n - 1 - n // 5))
+        for n in draw.integers(2, 13, 30)
+    ]
+    alone = 0.0
+    for ids, mask in rows:
+        logits = network(torch.tensor([ids[:-1]]))[0]
+        each = F.cross_entropy(logits, torch.tensor(ids[1:]), reduction="none")
+        alone += each[torch.tensor(mask[1:])].sum().item()
+    batch, loss = Items.of(rows).batch(0, 0, 999, 0, 0.0), Loss(network, kernels=kernels)
+    assert len(batch.ids) <= 4
+    assert sum(map(loss, batch.split(2))).item() == pytest.approx(alone, rel=1e-5)

@@ -30,6 +30,7 @@ class Batch:
     count: int  # of scored targets; kept here so that a GPU never has to be asked
     source: Tensor | None = None
     source_mask: Tensor | None = None
+    positions: Tensor | None = None  # where rows are packed with several items (items.py)
     unpadded: int = 0  # its examples' tokens, where padding would much overstate them
     shared: int = 0  # this many first tokens are the same in all rows, and are computed once
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from tfm.model.storage.tokens import Split, read_tokens
 from tfm.model.training.data.batches import Dataset, Text, token_halves
 from tfm.model.training.data.examples import Examples
+from tfm.model.training.data.items import Items
 from tfm.model.training.data.pairs import Pairs
 from tfm.model.training.evaluation import SCORED_MASK_SHARE, text_dataset
 from tfm.model.training.recipe import Record
@@ -19,8 +20,10 @@ def open_dataset(folder: Path, split: Split, record: Record, tokenizer: Tokenize
     tokens, recipe, specials = read_tokens(folder, split), record.recipe, tokenizer.specials
     if recipe.task == "pairs":
         return Pairs(tokens, specials.bos or 0, specials.eos or 0)
-    if record.data.format in ("lines", "conversations"):
-        return Examples.read(folder, split, mix_lengths=record.data.format == "lines")
+    if record.data.format == "lines":
+        return Items.read(folder, split)
+    if record.data.format == "conversations":
+        return Examples.read(folder, split)
     if recipe.task == "causal":
         return Text(tokens, recipe.window, token_halves(tokenizer) if recipe.split_tokens else None)
     from_nothing = split == "train" and not recipe.start_from

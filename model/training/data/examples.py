@@ -1,7 +1,7 @@
-"""Conversations and list items: examples that each get a row of a batch to themselves.
+"""Conversations and list items: examples that stand alone, and never attend to each other.
 
-A row of its own is what keeps one example from attending to another. Beside its ids, an example
-has a loss mask, which is true at the tokens that the model is to learn to write.
+Beside its ids, an example has a loss mask, which is true at the tokens that the model is to learn
+to write.
 """
 
 import bisect
@@ -9,6 +9,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -30,36 +31,29 @@ _AT_ONCE = 10_000  # examples; enough to keep the tokenizer's threads busy
 class Examples:
     """`tokens` is all the examples end to end, and `marks` says what each token is.
 
-    Examples of similar length share a batch, to spare padding. With `mix_lengths` only the very
-    long ones do: a batch of names that all end at the fifth letter would teach just that.
+    Each gets a row of a batch to itself. Those of similar length go together, to spare padding.
     """
 
-    def __init__(self, tokens: np.ndarray, marks: np.ndarray, mix_lengths: bool = False) -> None:
+    def __init__(self, tokens: np.ndarray, marks: np.ndarray) -> None:
         self.tokens, self.marks = tokens, marks
         self.starts = np.flatnonzero(marks == FIRST)
         self.lengths = np.diff(self.starts, append=len(tokens))
         self.targets = int(np.count_nonzero(marks == SCORED))
-        self._mixed_up_to = min(self.lengths.max(), 3 * self.lengths.mean()) if mix_lengths else 0
         self._epoch: tuple[tuple[int, int, int], list[np.ndarray]] | None = None
 
     @classmethod
-    def of(cls, rows: Iterable[Row]) -> "Examples":
+    def of(cls, rows: Iterable[Row]) -> Self:
         return cls(*_joined(list(rows)))
 
     @classmethod
-    def read(cls, folder: Path, split: Split, mix_lengths: bool = False) -> "Examples":
+    def read(cls, folder: Path, split: Split) -> Self:
         tokens, marks = read_tokens(folder, split), read_tokens(folder, split, "mask")
         if len(tokens) != len(marks) or marks[0] != FIRST:
             raise TfmError(f"The {split} files in {folder} do not match. Restore them from a copy.")
-        return cls(tokens, marks, mix_lengths)
+        return cls(tokens, marks)
 
     def __len__(self) -> int:
         return len(self.starts)
-
-    @property
-    def fill(self) -> float:
-        """The share of a batch's size that is not padding."""
-        return len(self.tokens) / float(np.maximum(self.lengths, self._mixed_up_to).sum())
 
     def row(self, number: int) -> tuple[list[int], list[bool]]:
         span = slice(self.starts[number], self.starts[number] + self.lengths[number])
@@ -89,7 +83,7 @@ class Examples:
         # Every epoch has the same lengths in the same order, and so the same number of batches.
         count = len(self._epoch[1] if self._epoch else self._shuffled(seed, 0, size))
         epoch, index = divmod(step, count)
-        return self._padded(self._shuffled(seed, epoch, size)[index])
+        return self._training_batch(self._shuffled(seed, epoch, size)[index])
 
     def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
         numbers = spread(len(self), limit and len(self) * limit // len(self.tokens))
@@ -98,10 +92,15 @@ class Examples:
     def _shuffled(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
         if self._epoch is None or self._epoch[0] != (seed, epoch, size):
             random = np.random.default_rng([seed, epoch])
-            numbers = random.permutation(len(self))
-            groups = _grouped(numbers, np.maximum(self.lengths[numbers], self._mixed_up_to), size)
+            groups = self._groups(random.permutation(len(self)), size)
             self._epoch = (seed, epoch, size), [groups[i] for i in random.permutation(len(groups))]
         return self._epoch[1]
+
+    def _groups(self, numbers: np.ndarray, size: int) -> list[np.ndarray]:
+        return _grouped(numbers, self.lengths[numbers], size)
+
+    def _training_batch(self, numbers: np.ndarray) -> Batch:
+        return self._padded(numbers)
 
     def _padded(self, numbers: np.ndarray) -> Batch:
         lengths = self.lengths[numbers, None]

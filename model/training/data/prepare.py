@@ -227,7 +227,7 @@ class Preparation:
     ) -> Prepared:
         for split in SPLITS:
             write_examples(self.folder, split, rows[split], tokenizer.vocab_size)
-        train, valid = (Examples.read(self.folder, split, format == "lines") for split in SPLITS)
+        train, valid = (Examples.read(self.folder, split) for split in SPLITS)
         summary = DataSummary(
             train_tokens=len(train.tokens),
             train_bytes=train.scored_bytes(tokenizer),
@@ -240,9 +240,7 @@ class Preparation:
             system=self.settings.data.system,
         )
         longest = int(max(train.lengths.max(), valid.lengths.max())) - 1
-        size = DataSize(
-            self.task, tokenizer.vocab_size, len(train.tokens), longest, format, train.fill
-        )
+        size = DataSize(self.task, tokenizer.vocab_size, len(train.tokens), longest, format)
         return Prepared(tokenizer, size, summary)
 
     def _split(
