@@ -12,6 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from tfm.cli.console import console, report_error, set_up_streams, write
 from tfm.cli.options import expand_paths
+from tfm.model.device import usable_cores
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.files import is_disk_full
 
@@ -45,6 +46,8 @@ class _Program(_OwnHelp, TyperGroup):
 class _Command(_OwnHelp, TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         expand_paths(self.params, ctx.params)
+        # torch reads this as it loads. Its own count ignores quotas and efficiency cores.
+        os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
         return super().invoke(ctx)
 
 

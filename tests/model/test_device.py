@@ -9,6 +9,7 @@ import psutil
 import pytest
 import torch
 
+from tests.support.models import tiny_run
 from tfm.model import device
 from tfm.model.device import choose_device, free_host_memory, free_memory, usable_cores
 
@@ -124,6 +125,17 @@ def test_a_process_that_is_pinned_to_one_cpu_counts_one_core(monkeypatch):
         assert usable_cores() == 1
     finally:
         process.cpu_affinity(before)
+
+
+def test_a_command_without_a_threads_flag_keeps_to_the_usable_cores(tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    script = (
+        "import atexit, sys; from tfm.model import device; device.usable_cores = lambda: 1\n"
+        "atexit.register(lambda: print(sys.modules['torch'].get_num_threads()))\n"
+        "from tfm.cli.app import main; main()"
+    )
+    command = [sys.executable, "-c", script, "explain-attention", tiny_run(tmp_path), "The dog"]
+    assert subprocess.check_output(command).split()[-1] == b"1"
 
 
 @pytest.mark.parametrize(
