@@ -6,22 +6,13 @@ import tempfile
 from pathlib import Path
 
 from tests.benchmarks.bench_tokenizer import write_prose
-from tests.benchmarks.measuring import row, table, timed
+from tests.benchmarks.measuring import row, table, usage
 from tests.support.models import tiny_run
-
-# A child's peak counts its parent's memory too, so a small process stands in between.
-WATCH = """
-import resource, subprocess, sys, time
-began = time.perf_counter()
-subprocess.run([sys.executable, "-m", "tfm.cli", *sys.argv[1:]], capture_output=True, check=True)
-unit = 1 if sys.platform == "darwin" else 1024
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit
-print(f"{time.perf_counter() - began:.1f} s, {peak / 1e6:,.0f} MB")
-"""
 
 
 def measure(*arguments):
-    return timed("-c", WATCH, *arguments)[1].strip()
+    seconds, _, peak = usage(*arguments)
+    return f"{seconds:.1f} s, {peak / 1e6:,.0f} MB"
 
 
 def cases(folder, scale):

@@ -6,10 +6,7 @@ DATA holds shakespeare/train.txt. The larger texts are generated in a temporary 
 """
 
 import argparse
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import tokenizers
 
+from tests.benchmarks.measuring import row, table, usage
 from tfm.tokenizer.bpe import END_OF_TEXT, train_bpe
 from tfm.tokenizer.corpus import Corpus, encode_chunks
 
@@ -99,38 +97,16 @@ def compare(name, path, repeats):
     }
     for task, actions in tasks.items():
         ours, bare = race(*actions, repeats)
-        print(f"| {name} | {task} | {ours:.2f} s | {bare:.2f} s | {ours / bare:.2f} |", flush=True)
-
-
-def prepare(path):
-    """What training does before its first step: learn a tokenizer, and store every id."""
-    started = time.perf_counter()
-    tokenizer = our_train(path)
-    trained = time.perf_counter()
-    with path.with_suffix(".ids").open("wb") as file:
-        for ids in encode_chunks(tokenizer, Corpus([path]).chunks()):
-            file.write(ids.astype(np.uint16).tobytes())
-    print(json.dumps([trained - started, time.perf_counter() - trained, peak_memory()]))
-
-
-def peak_memory():
-    """Bytes. On Linux, getrusage would also count the parent's memory from before exec."""
-    if (status := Path("/proc/self/status")).exists():
-        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        row(name, task, f"{ours:.2f} s", f"{bare:.2f} s", f"{ours / bare:.2f}")
 
 
 def measure(name, write, megabytes, folder):
+    """A whole `tfm train` of one step: the split, the tokenizer, and every id stored."""
     write(path := folder / "large.txt", megabytes * MB)
-    command = [sys.executable, "-m", __spec__.name, str(path), "--prepare"]
-    train, encode, peak = json.loads(subprocess.check_output(command))
-    print(
-        f"| {name}, {megabytes:,} MB | {train:.1f} s | {encode:.1f} s "
-        f"| {(train + encode) / megabytes:.2f} | {peak / MB:,.0f} MB |",
-        flush=True,
-    )
+    tiny = ("--steps", 1, "--layers", 1, "--width", 64, "--vocab-size", VOCAB_SIZE)
+    _, seconds, peak = usage("train", path, "-o", folder / "run", "--force", *tiny)
+    cells = f"{seconds:.0f} s", f"{seconds / megabytes:.2f}", f"{peak / MB:,.0f} MB"
+    row(f"{name}, {megabytes:,} MB", *cells)
 
 
 def main():
@@ -139,20 +115,16 @@ def main():
     parser.add_argument("--megabytes", type=int, nargs="*", default=[100, 1000], help="of prose")
     parser.add_argument("--unspaced", type=int, default=50, help="MB of DNA and of Chinese, or 0")
     parser.add_argument("--race", type=int, default=10, help="MB of prose beside tokenizers")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--prepare", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--repeats", type=int, default=3, help="of the race, or 0")
     arguments = parser.parse_args()
-    if arguments.prepare:
-        prepare(arguments.data)
-        return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        print("| Text | Task | tfm | tokenizers | Ratio |\n| --- | --- | --- | --- | --- |")
-        compare("Tiny Shakespeare", arguments.data / "shakespeare/train.txt", arguments.repeats)
-        write_prose(folder / "race.txt", arguments.race * MB)
-        compare(f"Generated prose, {arguments.race} MB", folder / "race.txt", arguments.repeats)
-        print("\n| Corpus | Training | Encoding | Seconds per MB | Peak memory |")
-        print("| --- | --- | --- | --- | --- |")
+        if arguments.repeats:
+            table("Text", "Task", "tfm", "tokenizers", "Ratio")
+            compare("Tiny Shakespeare", arguments.data / "shakespeare/train.txt", arguments.repeats)
+            write_prose(prose := folder / "race.txt", arguments.race * MB)
+            compare(f"Generated prose, {arguments.race} MB", prose, arguments.repeats)
+        table("Corpus", "Processor time", "Seconds per MB", "Peak memory")
         for megabytes in arguments.megabytes:
             measure("Generated prose", write_prose, megabytes, folder)
         if arguments.unspaced:

@@ -7,6 +7,14 @@ import sys
 import time
 from pathlib import Path
 
+# A child's peak counts its parent's memory too, so a small process stands in between.
+_WATCH = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, "-m", "tfm.cli", *sys.argv[1:]], stdout=sys.stderr, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
 
 def arguments(description):
     parser = argparse.ArgumentParser(description=description)
@@ -26,6 +34,12 @@ def timed(*command):
 def tfm_json(*command):
     seconds, printed = timed("-m", "tfm.cli", *command, "--json")
     return seconds, json.loads(printed)
+
+
+def usage(*command):
+    """A tfm command's seconds on the clock, seconds of processor time, and peak bytes."""
+    seconds, printed = timed("-c", _WATCH, *command)
+    return seconds, *map(float, printed.split())
 
 
 def table(*header):
