@@ -1,7 +1,9 @@
-"""Cutting a stream of text into pieces of bounded size, between words."""
+"""Cutting a stream of text into documents, and into pieces of bounded size between words."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 CHUNK_SIZE = 1 << 16
@@ -49,3 +51,30 @@ def cut(blocks: Iterable[str], size: int = CHUNK_SIZE) -> Iterator[str]:
         rest = text[start:]
     if rest:
         yield rest
+
+
+def separate(blocks: Iterable[str], separator: str) -> Iterator[Iterable[str]]:
+    """The documents between separators, without those that are only a little white space.
+
+    >>> ["".join(document) for document in separate(["one<", ">two<> "], "<>")]
+    ['one', 'two']
+    """
+    for _, parts in itertools.groupby(_numbered_parts(blocks, separator), key=itemgetter(0)):
+        texts = (text for _, text in parts if text)
+        start = list(itertools.islice(texts, 3))
+        if len(start) == 3 or "".join(start).strip():
+            yield itertools.chain(start, texts)
+
+
+def _numbered_parts(blocks: Iterable[str], separator: str) -> Iterator[tuple[int, str]]:
+    """The text between separators, each part with the number of its document."""
+    number, rest = 0, ""
+    for block in blocks:
+        *ended, rest = (rest + block).split(separator)
+        for text in ended:
+            yield number, text
+            number += 1
+        sure = max(len(rest) - len(separator) + 1, 0)  # what follows may begin a separator
+        yield number, rest[:sure]
+        rest = rest[sure:]
+    yield number, rest

@@ -2,35 +2,30 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from tfm.tokenizer.batches import encode_chunks
-from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk, cut
+from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk, cut, separate
 from tfm.tokenizer.common.errors import TfmError, UsageError
-from tfm.tokenizer.common.limits import MAX_SMALL_FILE
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.conversations import Conversation, read_conversations
 from tfm.tokenizer.readers.documents import find_document_format, read_notebook, read_subtitles
-from tfm.tokenizer.readers.fields import fold
+from tfm.tokenizer.readers.encoding import NotTextError
 from tfm.tokenizer.readers.formats import (
     CODE_SUFFIXES,
     conversation_layout,
     find_format,
     read_fields,
     read_whole_records,
-    stated_format,
 )
 from tfm.tokenizer.readers.lists import JUDGED_LINES, are_items
-from tfm.tokenizer.readers.records import as_table, as_text, read_records
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
-from tfm.tokenizer.readers.source import NotTextError, Source
-from tfm.tokenizer.readers.tables import read_table
+from tfm.tokenizer.readers.source import Source
 
-__all__ = ["Chunk", "Corpus", "encode_chunks", "read_lines", "read_named", "read_text"]
+__all__ = ["Chunk", "Corpus", "encode_chunks"]
 
 # A run, finished or not, may lie inside the folder that it is trained on, and is no part of it.
 _MODEL_SIGNS = ("model.safetensors", ".preparing", ".unsaved")
@@ -119,7 +114,7 @@ class Corpus:
         separator = self.settings.document_separator
         for file in self._files:
             for blocks in _read(file):
-                yield from _separate(blocks, separator) if separator else [blocks]
+                yield from separate(blocks, separator) if separator else [blocks]
 
     @property
     def _name(self) -> str:
@@ -217,48 +212,6 @@ class Corpus:
         return "conversations"
 
 
-def read_text(path: Path | str, settings: ReadSettings = DETECT, notify: Notify = ignore) -> str:
-    """The whole of a small file, such as settings."""
-    return Source(path, settings, notify).text(MAX_SMALL_FILE)
-
-
-def read_lines(
-    path: Path | str, settings: ReadSettings = DETECT, notify: Notify = ignore
-) -> Iterator[str]:
-    """Prompts or sentences, empty ones too: a file's lines, or the texts in its rows or records."""
-    source = Source(path, settings, notify)
-    format = find_format(source) if settings.field else stated_format(source) or "text"
-    if format in ("text", "lines"):
-        return source.sentences()
-    return (text for (text,) in read_fields(source, format))
-
-
-def read_named(
-    path: Path | str, names: Sequence[str], settings: ReadSettings = DETECT, notify: Notify = ignore
-) -> Iterator[tuple[str, dict[str, str]]]:
-    """These fields of each record or row, after the words that say where it is.
-
-    The file must have the first of the `names`; any other that is missing is "". Spaces in a
-    cell are kept, since " Mary" and "Mary" are different tokens.
-    """
-    source = Source(path, settings, notify)
-    rows: Iterator[tuple[str, Any]]
-    if find_format(source, pair=True) == "jsonl":
-        found, rows = as_table(read_records(source))
-    else:
-        first = fold(names[0])
-        found, rows = read_table(source, lambda row: first in map(fold, row), keep_spaces=True)
-    columns = {fold(name): column for column, name in enumerate(found)}
-    if fold(names[0]) not in columns:
-        raise TfmError(
-            f"{source.name} has no field '{names[0]}'. Give a table with a header, or JSON Lines, "
-            f"with the fields {', '.join(names)}."
-        )
-    for place, cells in rows:
-        values = (cells[columns[key]] if key in columns else "" for key in map(fold, names))
-        yield place, {n: as_text(value, place, n) for n, value in zip(names, values, strict=True)}
-
-
 def _looks_like_a_list(file: _File) -> bool:
     if file.format == "text" and not CODE_SUFFIXES.fullmatch(file.source.suffix):
         return are_items(next(file.source.blocks()).split("\n")[:JUDGED_LINES])
@@ -275,12 +228,11 @@ def _read(file: _File) -> Iterator[Iterable[str]]:
     if file.format == "text":
         return iter([file.source.blocks()])
     if file.format in ("subtitles", "notebook"):
-        return iter(
-            [[(read_notebook if file.format == "notebook" else read_subtitles)(file.source)]]
-        )
+        read = read_notebook if file.format == "notebook" else read_subtitles
+        return iter([[read(file.source)]])
     if file.format == "lines":
         return ([item] for line in file.source.lines() if (item := line.strip()))
-    return _records(file.source, file.format)
+    return ([text.strip() if file.is_list else text] for text in _record_texts(file))
 
 
 def _has_text_field(file: _File) -> bool:
@@ -300,35 +252,12 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _records(source: Source, format: str) -> Iterator[Iterable[str]]:
-    blank = 0
-    for (text,) in read_fields(source, format):
+def _record_texts(file: _File) -> Iterator[str]:
+    source, blank = file.source, 0
+    for (text,) in read_fields(source, file.format):
         if text.strip():
-            yield [text]
+            yield text
         else:
             blank += 1
     if blank:
         source.notify(f"{source.name}: skipped {blank:,} record{'s' * (blank > 1)} with no text.")
-
-
-def _separate(blocks: Iterable[str], separator: str) -> Iterator[Iterable[str]]:
-    """The documents between separators, without those that are only a little white space."""
-    for _, parts in itertools.groupby(_numbered_parts(blocks, separator), key=itemgetter(0)):
-        texts = (text for _, text in parts if text)
-        start = list(itertools.islice(texts, 3))
-        if len(start) == 3 or "".join(start).strip():
-            yield itertools.chain(start, texts)
-
-
-def _numbered_parts(blocks: Iterable[str], separator: str) -> Iterator[tuple[int, str]]:
-    """The text between separators, each part with the number of its document."""
-    number, rest = 0, ""
-    for block in blocks:
-        *ended, rest = (rest + block).split(separator)
-        for text in ended:
-            yield number, text
-            number += 1
-        sure = max(len(rest) - len(separator) + 1, 0)  # what follows may begin a separator
-        yield number, rest[:sure]
-        rest = rest[sure:]
-    yield number, rest

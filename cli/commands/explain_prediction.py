@@ -43,8 +43,8 @@ def command(
     """See why a model predicts what it does, from the next token to the circuit."""
     from tfm.model.inspection.prediction.request import make_request
     from tfm.model.storage.loading import load_model
-    from tfm.tokenizer.corpus import read_text
     from tfm.tokenizer.readers.settings import ReadSettings
+    from tfm.tokenizer.readers.small_files import read_text
 
     check_device_name(device)
     destination = Destination(output, as_json, force, theme, interactive)

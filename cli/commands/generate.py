@@ -115,7 +115,7 @@ def command(
 
 def _read_texts(prompt: str | None, file: str | None, reading: ReadSettings) -> list[str] | None:
     """None if there is neither a prompt nor a file."""
-    from tfm.tokenizer.corpus import read_lines, read_text
+    from tfm.tokenizer.readers.small_files import read_lines, read_text
 
     if file is not None:
         if prompt is not None:
@@ -139,7 +139,7 @@ def _lines(
 ) -> list[str]:
     """The input of a model that has nothing to say without one, so that stdin is implied."""
     from tfm.model.inference.generate import TASKS
-    from tfm.tokenizer.corpus import read_lines
+    from tfm.tokenizer.readers.small_files import read_lines
 
     if texts is not None:
         by_line = file is None and generator.task in ("translate", "fill")
@@ -153,7 +153,7 @@ def _lines(
 
 def _converse(generator: "Generator", printer: "Printer", reading: ReadSettings) -> None:
     from tfm.cli.views.chat_line import typed_messages
-    from tfm.tokenizer.corpus import read_lines
+    from tfm.tokenizer.readers.small_files import read_lines
 
     conversation = generator.conversation()
     questions = typed_messages() if sys.stdin.isatty() else read_lines("-", reading, note)

@@ -260,7 +260,7 @@ class Settings:
     @classmethod
     def from_toml(cls, path: Path, notify: Notify = ignore) -> "Settings":
         """Tables such as [model] only tidy the file: a name means the same in any of them."""
-        from tfm.tokenizer.corpus import read_text
+        from tfm.tokenizer.readers.small_files import read_text
 
         try:
             tables = tomllib.loads(read_text(path, notify=notify))

@@ -70,3 +70,10 @@ def test_an_untidy_table_gives_the_clean_pairs_or_names_the_ambiguity(train, tfm
     assert train(tabled(untidy))[0] == train(tabled(table([("source", "target"), *HUNDRED])))[0]
     result = tfm("train", *tabled("Yes, sir.;Ja.\nNo.;Nein, nie.\n"), "-o", "other", "--steps", 1)
     assert result.code == 1 and "--delimiter" in result.err
+
+
+def test_a_third_column_of_credits_is_left_and_that_is_said(train):
+    rows = [(*pair, f"CC-BY 4.0, sentence {n} by Ann") for n, pair in enumerate(HUNDRED)]
+    learned, notices = train(tabled(table(rows, "\t")))
+    assert "from column 1 to column 2" in notices and "--source-field" in notices
+    assert learned == train(aligned(HUNDRED))[0]

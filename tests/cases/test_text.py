@@ -137,12 +137,55 @@ def test_the_same_text_saved_another_way_gives_the_same_tokenizer_and_tokens(tfm
     assert result.err.count("Windows-1252") == (twin == "windows-1252")
 
 
-def test_an_older_encoding_is_read_with_a_notice_that_names_the_flag(tfm):
-    Path("a.txt").write_text(RUSSIAN, "cp1251")
-    notice = tfm("tokenize", "a.txt", "-o", "new.json").err
-    assert "Windows-1251" in notice and "Мороз" in notice and "--encoding" in notice
-    assert decode(tfm, encode(tfm, "a.txt")) == RUSSIAN
-    assert decode(tfm, encode(tfm, "a.txt", "--encoding", "cp1251")) == RUSSIAN
+@pytest.mark.parametrize(
+    ("text", "encoding", "named"),
+    [
+        (RUSSIAN, "cp1251", "Windows-1251"),
+        ("Az erdő szélén egy gyönyörű tűzhely áll, és a „hűvös” szellő fúj.\n", "cp1250", "1250"),
+        ("Yağmur sabaha kadar yağdı, çocuklar ışıklı bahçede koşuştu.\n", "cp1254", "1254"),
+        ("港の灯台は、夜になると静かに光ります。\n", "iso-2022-jp", "ISO-2022-JP"),
+        (GERMAN.replace("€", "Euro"), "mac-roman", "MacRoman"),
+    ],
+    ids=range(5),
+)
+def test_an_older_encoding_gives_the_tokens_of_its_twin_with_a_notice(tfm, text, encoding, named):
+    Path("a.txt").write_bytes(text.encode(encoding))
+    notice = " ".join(tfm("tokenize", "a.txt", "-o", "new.json").err.split())
+    assert named in notice and "--encoding" in notice
+    assert notice.partition("gives '")[2].partition("'. If")[0] in text
+    twin = encode(tfm, "--text", text)
+    assert encode(tfm, "a.txt") == encode(tfm, "a.txt", "--encoding", encoding) == twin
+
+
+CELL = {"cell_type": "markdown", "metadata": {}, "source": ["Row ", "out."]}
+WRAPPED = {
+    "a.srt": ("1\n00:00:01,000 --> 00:00:02,000\n<i>Row out.</i>\n", "subtitles"),
+    "a.vtt": ("WEBVTT\n\n00:01.000 --> 00:02.000\nRow out.\n", "subtitles"),
+    "a.ipynb": (json.dumps({"cells": [CELL], "metadata": {}, "nbformat": 4}), "notebook"),
+}
+
+
+@pytest.mark.parametrize("name", WRAPPED)
+def test_subtitles_and_notebooks_give_their_words_unless_read_as_text(tfm, name):
+    content, kind = WRAPPED[name]
+    Path(name).write_text(content)
+    assert kind in tfm("tokenize", name, "-o", "new.json").err
+    assert decode(tfm, encode(tfm, name)) == "Row out.\n"
+    assert decode(tfm, encode(tfm, name, "--input-format", "text")) == content
+
+
+def test_a_tables_one_long_column_is_used_and_announced(tfm):
+    verses = ["The kettle sings\nand the cat is asleep", "We left the gate open all summer"]
+    rows = zip(["Ann Lee", "Bo Park"], ["Kettle", "The Gate"], verses, strict=True)
+    Path("a.csv").write_text(table([("Poet", "Title", "Poem"), *rows]))
+    assert "reading 'Poem'" in tfm("tokenize", "a.csv", "-o", "new.json").err
+    assert decode(tfm, encode(tfm, "a.csv")) == "<|endoftext|>".join(verses)
+
+
+def test_a_frequent_hindi_word_is_one_token(tfm):
+    Path("a.txt").write_text("मेरी किताब मेज़ पर है। वह किताब पुरानी है।\n" * 9, "utf-8")
+    assert tfm("tokenize", "a.txt", "-o", "t.json", "--force").code == 0
+    assert len(encode(tfm, "--text", " किताब")) == 1
 
 
 def test_a_folders_image_and_ds_store_are_skipped_with_a_count(tfm):

@@ -53,6 +53,8 @@ LAYOUTS = {
     "fenced.jsonl": "```jsonl\n" + lines(lambda q, a: {"messages": turns(q, a)}) + "```\n",
     "fenced.json": "```json\n" + array(share_gpt) + "\n```\n",
     "fenced.csv": "```csv\n" + table([("question", "answer"), *EXCHANGES]) + "```\n",
+    "indented.jsonl": "\n".join(json.dumps({"messages": m}, indent=2) for m in EXPECTED),
+    "context.csv": table([("Context", "Response"), *EXCHANGES]),
     "bare.jsonl": lines(turns),
     "bare.json": array(turns),
     "parts.jsonl": lines(lambda q, a: {"messages": turns([{"type": "text", "text": q}], a)}),
@@ -91,8 +93,9 @@ def test_alpacas_input_system_and_history_are_kept(corpus):
     assert found.messages == [system, *turns("Hi", "Hello"), *turns("Add.\n\n1, 2", "3")]
 
 
-def test_a_last_question_with_no_answer_is_left_out(corpus):
-    (found,) = corpus(json.dumps({"messages": EXPECTED[0] + EXPECTED[1][:1]})).conversations()
+@pytest.mark.parametrize("last", [EXPECTED[1][:1], turns("And then?", "")])
+def test_a_last_question_with_no_answer_is_left_out(corpus, last):
+    (found,) = corpus(json.dumps({"messages": EXPECTED[0] + last})).conversations()
     assert found.messages == EXPECTED[0]
 
 
@@ -146,6 +149,9 @@ def test_other_records_are_not_conversations(corpus, record):
         ({"messages": turns("Hi", "Hello")[:1]}, " has no answer"),
         ({"messages": turns("Hi", " ")}, " has no answer"),
         ({"messages": turns("Hi", "Hello")[1:]}, " has no question"),
+        ({"messages": turns("Hi", "") + turns("Hi?", "Hello")}, " has an empty answer"),
+        ({"conversations": [{"from": "Ann", "value": "Hi"}]}, ": the role 'Ann' is unknown"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{"id": 1}]}]}, " calls a tool"),
         ({"prompt": "Hi"}, " has no answer"),
         ({"messages": []}, ": 'messages' holds no messages"),
         ({"messages": [*turns("Hi", "Hello"), "Bye"]}, ": a message has no role"),

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from tests.support.texts import ENGLISH, GERMAN, RUSSIAN, table
 from tfm.tokenizer.common.errors import TfmError, UsageError
-from tfm.tokenizer.corpus import Corpus, read_lines, read_text
+from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.readers import source
 from tfm.tokenizer.readers.settings import ReadSettings
+from tfm.tokenizer.readers.small_files import read_lines, read_text
 
 
 def documents(corpus):
@@ -111,12 +112,28 @@ def test_a_named_encoding_does_not_spoil_a_utf8_file(read):
     assert "valid UTF-8" in read.notices[0]
 
 
-def test_damaged_utf8_is_refused_unless_the_user_insists(read):
-    data = GERMAN.encode() + b"caf\xe9"
-    with pytest.raises(TfmError, match="line 7"):
+@pytest.mark.parametrize(
+    "text", [GERMAN, RUSSIAN, "雨が降っています。\n" * 9, "Plain.\n"], ids=range(4)
+)
+def test_damaged_utf8_is_never_read_in_silence(read, text):
+    data = text.encode() + b"caf\xe9 \xff\n"
+    try:
         read(data)
-    assert read(data, encoding="utf-8") == [GERMAN + "caf\ufffd"]
-    assert "replaced 1" in read.notices[0]
+    except TfmError as error:
+        read.notices.append(str(error))
+    assert "--encoding" in read.notices.pop()
+    assert read(data, encoding="utf-8") == [text + "caf\ufffd \ufffd\n"]
+    assert "replaced 2" in read.notices[0]
+
+
+def test_damage_after_a_byte_order_mark_is_refused_with_its_line(read):
+    with pytest.raises(TfmError, match="line 7"):
+        read(GERMAN.encode("utf-8-sig") + b"caf\xe9 \n")
+
+
+def test_terminal_codes_in_an_older_encoding_are_read_once_it_is_named(read):
+    text = "\x1b[31mОшибка\x1b[0m\n" * 9
+    assert read(text.encode("cp1251"), encoding="cp1251") == [text]
 
 
 @pytest.mark.parametrize(
@@ -168,9 +185,14 @@ LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
         ("unnamed", json.dumps(RECORDS)),
         ("a.json", json.dumps({"rows": RECORDS})),
         ("a.json", json.dumps(TEXTS)),
+        ("a.jsonl", "\n\n".join(json.dumps(record, indent=2) for record in RECORDS)),
+        ("a.jsonl", LINES.replace("}\n", "},\n")),
+        ("a.json", json.dumps({"rows": RECORDS}, indent=0)),
         ("a.csv", table([["Text"], *zip(TEXTS)])),
         ("a.csv", table([["id", "review"], *enumerate(TEXTS)], ";")),
         ("a.csv", table(enumerate(TEXTS))),
+        ("a.csv", table([["Stars", "What did you think of it?"], *enumerate(TEXTS)])),
+        ("a.csv", table([["Stars", "Verdict"], *zip(["4", "n/a", "5"], TEXTS, strict=True)])),
         ("a.csv", 'id,text\n0, "One, ""two""\nthree."\n1, Vier; fünf.\n2, Six | seven.'),
         ("a.tsv", table([["My notes"], [], ["id", "TEXT"], *enumerate(TEXTS)], "\t")),
         ("unnamed", table([["id", "text"], *enumerate(TEXTS)])),
@@ -201,6 +223,11 @@ def test_a_value_is_not_taken_for_a_header(read):
 def test_a_bad_record_is_refused_with_its_line(read, line, cause):
     with pytest.raises(TfmError, match=cause):
         read(LINES + line, "a.jsonl")
+
+
+def test_a_broken_record_is_refused_whatever_the_file_is_called(read):
+    with pytest.raises(TfmError, match="record 2"):
+        read(LINES.replace('"id": 1,', '"id": 1'), "a.txt")
 
 
 def test_half_an_emoji_is_replaced_with_notice(read):

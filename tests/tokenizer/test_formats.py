@@ -2,14 +2,16 @@
 
 import inspect
 import json
+import random
 import textwrap
 
 import pytest
 
 from tests.support.texts import scramble, table
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.corpus import Corpus, read_named
+from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.readers.settings import ReadSettings
+from tfm.tokenizer.readers.small_files import read_named
 
 
 @pytest.fixture
@@ -88,6 +90,8 @@ ASS = "[Script Info]\nScriptType: v4.00+\n\n[Events]\n" + "".join(
     f"Dialogue: 0,0:00:01.00,0:00:02.00,Default,,0,0,0,,{{\\i1}}{line}\n"
     for line in SPOKEN.splitlines()
 )
+SBV = "".join(f"0:00:01.000,0:00:02.000\n{line}\n\n" for line in SPOKEN.splitlines())
+MICRODVD = "".join(f"{{10}}{{50}}{line}\n" for line in SPOKEN.splitlines())
 
 
 @pytest.mark.parametrize(
@@ -100,13 +104,24 @@ ASS = "[Script Info]\nScriptType: v4.00+\n\n[Events]\n" + "".join(
         ("unnamed", VTT.encode("utf-8-sig")),
         ("auto.vtt", ROLLING),
         ("a.ass", ASS),
+        ("joined.srt", SRT.replace("\n3\n", "\n\ufeff1\n")),
+        ("a.sbv", SBV),
+        ("a.sub", MICRODVD),
+        ("a.sub", "{1}{1}23.976\n" + MICRODVD),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_subtitles_give_only_their_words(corpus, name, data):
     assert list(corpus(data, name).documents()) == [SPOKEN]
     (notice,) = corpus.notices
     assert "subtitles" in notice and "--input-format text" in notice
+
+
+def test_what_only_resembles_markup_stays_in_subtitles(corpus):
+    said = "If a < b and c > d, {sighs} look in C:\\home."
+    assert list(corpus(SRT.replace("Yes.", said), "a.srt").documents()) == [
+        SPOKEN.replace("Yes.", said)
+    ]
 
 
 PICTURE = "iVBORw0KGgo" * 30
@@ -172,6 +187,18 @@ def test_the_one_column_of_long_text_is_used_and_announced(corpus, name):
     assert "'Verdict'" in corpus.notices[-1] and "--field" in corpus.notices[-1]
 
 
+@pytest.mark.parametrize(
+    ("header", "line", "delimiter"),
+    [
+        (("歌名", "歌词"), "小船慢慢地漂过安静的港口和灯塔", ","),
+        (("Песня", "Текст песни"), "Лодка плывёт, маяк горит, и гавань тихо спит", ";"),
+    ],
+)
+def test_a_header_in_another_language_is_not_learned(corpus, header, line, delimiter):
+    text = table([header, *[(header[0][:2], line)] * 3], delimiter)
+    assert list(corpus(text, "a.csv").documents()) == [line] * 3
+
+
 def test_a_long_credit_is_not_taken_for_the_text(corpus):
     credit = "CC-BY 4.0, by the people of the Old Mill and their many friends"
     with pytest.raises(TfmError, match="--field"):
@@ -228,6 +255,12 @@ LISTS = {
     "full names": "\n".join(f"{a} {b} {a}".title() for a in NAMES for b in NAMES[:3]),
     "titles": lines(TITLES),
     "headlines": lines(HEADLINES),
+    "exclamations": lines(TITLES.replace("s|", "s!|").replace("d|", "d?|")),
+    "lower-case titles": "\n".join(
+        " ".join(random.Random(n).sample(NAMES, 2 + n % 4)) for n in range(200)
+    ),
+    "sections": "\n\n".join("\n".join(name + end for name in NAMES) for end in "aeo"),
+    "katakana names": "\n".join(scramble("カキクラリルン", 6, seed) for seed in range(40)),
     "chinese names": "\n".join(scramble("王李张刘伟芳娜敏静", 3, seed) for seed in range(40)),
 }
 NOT_LISTS = {
@@ -241,6 +274,7 @@ NOT_LISTS = {
     "sentences": "".join(f"{name} is here.\n" for name in NAMES),
     "python": inspect.getsource(textwrap),
     "shell": "\n".join(f"cd {name}\nls -l" for name in NAMES),
+    "imports": "\n".join(f"import {name}" for name in sorted(NAMES)),
     "settings": "\n".join(f"{name}: yes" for name in NAMES),
     "dna": textwrap.fill(scramble("ACGT", 3000), 60),
     "one line, repeated": "hello world\n" * 50,
@@ -267,6 +301,8 @@ def test_a_source_file_is_never_a_list(corpus):
     assert corpus("\n".join(NAMES), "constants.py", "detect").kind == "text"
 
 
-def test_a_column_of_names_is_a_list(corpus):
-    found = corpus(table([("text", "count"), *((name, 7) for name in NAMES)]), "a.csv", "detect")
+@pytest.mark.parametrize("header", ["text", "Name"])
+def test_a_column_of_names_is_a_list(corpus, header):
+    rows = [(name + " " * (n == 3), "yes", "n/a" if n == 5 else n) for n, name in enumerate(NAMES)]
+    found = corpus(table([(header, "Popular", "Count"), *rows]), "a.csv", "detect")
     assert found.kind == "lines" and list(found.documents()) == NAMES

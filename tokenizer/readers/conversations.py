@@ -25,18 +25,14 @@ _SPEAKER = ("role", "from", "speaker", "author")
 _CONTENT = ("content", "value", "text", "message")
 _SYSTEM = ("system", "systemprompt", "systemmessage")
 _QUESTION = (
-    "instruction",
-    "prompt",
-    "question",
-    "questions",
-    "query",
-    "q",
-    "input",
-    "user",
-    "human",
+    *("instruction", "prompt", "question", "questions", "questiontext", "query", "q", "problem"),
+    *("input", "user", "human", "context"),
 )
 _CONTEXT = ("input", "context")
-_ANSWER = ("output", "completion", "response", "answer", "answers", "reply", "assistant", "a")
+_ANSWER = (
+    *("output", "completion", "response", "answer", "answers", "answertext", "reply", "solution"),
+    *("assistant", "a"),
+)
 _DOCUMENT = ("text", "content", "body", "document", "article", "story")
 _ROLES = {
     **dict.fromkeys(["system", "developer"], "system"),
@@ -163,6 +159,8 @@ def _with_system(fields: dict[str, Any], turns: list[Any], where: str) -> list[M
 
 def _message(turn: Any, where: str) -> Message:
     fields = _folded(turn) if isinstance(turn, dict) else {}
+    if fields.get("toolcalls") or fields.get("functioncall"):
+        raise TfmError(f"{where} calls a tool, which tfm does not teach. Remove the record.")
     if not (_name(fields, _SPEAKER) and _name(fields, _CONTENT)):
         raise TfmError(f"{where}: a message has no role or no content. Give each message both.")
     speaker = str(_first(fields, _SPEAKER))
@@ -190,8 +188,12 @@ def _checked(messages: list[Message], where: str) -> list[Message]:
     """The messages up to the last answer: whatever follows it teaches nothing."""
     messages = [m for m in messages if m["role"] != "system" or m["content"].strip()]
     answers = [i for i, m in enumerate(messages) if m["role"] == "assistant"]
-    if not any(messages[i]["content"].strip() for i in answers):
+    while answers and not messages[answers[-1]]["content"].strip():
+        answers.pop()
+    if not answers:
         raise TfmError(f"{where} has no answer. Add the assistant's reply, or remove the record.")
+    if not all(messages[i]["content"].strip() for i in answers):
+        raise TfmError(f"{where} has an empty answer. Fill it in, or remove that exchange.")
     if not any(m["role"] == "user" and m["content"].strip() for m in messages[: answers[-1]]):
         raise TfmError(f"{where} has no question. Add the user's message, or remove the record.")
     return messages[: answers[-1] + 1]
@@ -234,9 +236,9 @@ def _without_contents(text: str, turns: list[re.Match[str]]) -> str:
 def _is_turns(value: Any) -> bool:
     first = value[0] if isinstance(value, list) and value else None
     fields = _folded(first) if isinstance(first, dict) else {}
-    # A list of posts also has authors, so only "role" vouches for a speaker that is unknown.
+    # A list of posts also has authors, so an unknown speaker needs a layout's own field names.
     known = fold(str(_first(fields, _SPEAKER))[:40]) in _ROLES
-    return known or ("role" in fields and "content" in fields)
+    return known or fields.keys() >= {"role", "content"} or fields.keys() >= {"from", "value"}
 
 
 def _folded(record: dict[str, Any]) -> dict[str, Any]:

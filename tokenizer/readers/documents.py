@@ -6,16 +6,21 @@ import re
 
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_JSON_BYTES, MAX_SMALL_FILE
-from tfm.tokenizer.readers.source import NotTextError, Source
+from tfm.tokenizer.readers.encoding import NotTextError
+from tfm.tokenizer.readers.source import Source
 
+_TIME = r"\d+:\d+:\d+[,.]\d+"
 # pysubs2's name for each kind of subtitles, and how such a file begins.
 _SUBTITLES = {
     "vtt": re.compile(r"\s*+WEBVTT\b"),
-    "srt": re.compile(r"\s*+\d+ *\n\s*+\d+:\d+:\d+[,.]\d+ *-->"),
+    "srt": re.compile(rf"\s*+(?:\d+ *\n\s*+)?{_TIME}(?: *--> *|,){_TIME}"),  # and YouTube's SBV
     "ass": re.compile(r"\s*+\[Script Info\]"),
+    "microdvd": re.compile(r"\s*+\{\d+\}\{\d+\}.*\n+\{\d+\}\{\d+\}"),
 }
 _NOTEBOOK = re.compile(r'\s*+\{\s*"(?:cells"\s*:\s*\[|nbformat"\s*:)')
 _WORD_TIME = re.compile(r"<[\d:]+\.\d{3}>")  # automatic captions time each word
+# Tags such as <i> and {\an8}. pysubs2 would also remove the middle of "a < b and c > d".
+_MARKUP = re.compile(r"</?[a-zA-Z][^<>\n]*>|\{\\[^{}\n]*\}")
 _EMBEDDED_FILE = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z0-9+/=]+")
 _AS_IT_STANDS = "read it as it stands with --input-format text"
 
@@ -29,16 +34,22 @@ def find_document_format(source: Source, start: str) -> str | None:
 
 
 def read_subtitles(source: Source) -> str:
-    """The lines that are spoken in SRT, WebVTT or SubStation subtitles."""
+    """The lines that are spoken in SRT, WebVTT, SubStation or MicroDVD subtitles."""
     import pysubs2
 
     text = source.text(MAX_SMALL_FILE, "Split it into one file for each film, and give the folder")
     kind = _subtitle_kind(text) or {".vtt": "vtt", ".srt": "srt"}.get(source.suffix, "ass")
-    text, rolls = _WORD_TIME.subn("", text)
+    text, rolls = _WORD_TIME.subn("", text.replace("\ufeff", ""))  # joined files keep their marks
+    # MicroDVD counts frames, so pysubs2 needs a rate unless the first line has one. Any will do.
+    fps = None if re.match(r"\s*\{1\}\{1\}", text) else 25
     try:
-        cues = [cue.plaintext for cue in pysubs2.SSAFile.from_string(text, kind) if cue.is_text]
+        events = pysubs2.SSAFile.from_string(text, kind, fps=fps, keep_html_tags=True)
     except (pysubs2.Pysubs2Error, ValueError, KeyError):
-        cues = []
+        events = pysubs2.SSAFile()
+    if kind in ("srt", "vtt"):
+        cues = [_MARKUP.sub("", event.text.replace(r"\N", "\n")) for event in events]
+    else:
+        cues = [event.plaintext for event in events if event.is_text]
     if text.strip() and not cues:
         raise NotTextError(f"{source.name} has no subtitles in it. Mend it, or {_AS_IT_STANDS}.")
     if kind == "vtt":  # a blank line ends a cue; pysubs2 adds notes and the next cue's name to it

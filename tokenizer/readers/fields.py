@@ -35,8 +35,9 @@ _LANGUAGES = _names("""
 """)
 _COUNTERS = _names("id idx index no nr number row key uuid unnamed0") | {""}
 _CREDIT = re.compile(r"CC[- ]BY|CC0|©|https?://|www\.|(?i:attribution|copyright|licen[cs]e)")
-# Chinese and Japanese have about two characters to a word, and Thai about four.
-WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[\u0e00-\u0eff]{1,4}|\S+")
+# Chinese and Japanese have about two characters to a word, and Thai about four. A run of katakana
+# is one word.
+WORD = re.compile(r"[\u30a0-\u30ff]+|[\u3040-\u9fff]{1,2}|[\u0e00-\u0eff]{1,4}|\S+")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -116,10 +117,14 @@ def _by_content(
             return columns
     what = "text" if len(flags) == 1 else "source and target"
     plain = ", or read the file as it stands with --input-format text" * (len(flags) == 1)
-    as_pairs = " To train a translator, give it to --pairs." * (len(flags) == 1 < len(found) < 4)
+    are_two_sides = len(flags) == 1 < len(found) < 4
+    other_uses = are_two_sides * (
+        " To train a translator, give it to --pairs. To teach chatting, name two of the fields "
+        "question and answer."
+    )
     raise TfmError(
         f"{file}: it is unclear where the {what} should come from. The choices are {choices}. "
-        f"Choose with {' and '.join(flags)}{plain}.{as_pairs}"
+        f"Choose with {' and '.join(flags)}{plain}.{other_uses}"
     )
 
 
@@ -131,9 +136,11 @@ def _longest_text(columns: dict[int, list[str]]) -> list[int]:
     words = {
         i: statistics.mean(len(WORD.findall(cell)) for cell in cells)
         for i, cells in columns.items()
-        if _has_letters(cells)
+        if has_letters(cells)
     }
     ranked = sorted(words, key=words.__getitem__, reverse=True)
+    # A word or two that keep repeating, such as "yes" and "no", are labels.
+    ranked = [i for i in ranked if words[i] > 2 or _is_varied(columns[i])] or ranked
     if len(ranked) < 2 or words[ranked[0]] < max(5, 2.5 * words[ranked[1]]):
         return ranked
     longest = columns[ranked[0]]
@@ -146,14 +153,15 @@ def _sides(names: Sequence[str], columns: dict[int, list[str]], wanted: int) -> 
     found = list(columns)
     if len(_usual(names, [_LANGUAGES])) > 2:  # no two of them are likelier than the others
         return found
-    for is_side in (_has_letters, _is_no_credit, _is_varied):
+    for is_side in (has_letters, _is_no_credit, _is_varied):
         if len(kept := [i for i in found if is_side(columns[i])]) >= wanted:
             found = kept
     return found[:wanted]
 
 
-def _has_letters(cells: list[str]) -> bool:
-    return any(char.isalpha() for cell in cells for char in cell)
+def has_letters(cells: list[str]) -> bool:
+    """Whether these are words. A column of numbers stays one despite a few "n/a" or "1e3"."""
+    return sum(any(map(str.isalpha, cell)) for cell in cells) > len(cells) / 3
 
 
 def _is_no_credit(cells: list[str]) -> bool:

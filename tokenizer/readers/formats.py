@@ -10,8 +10,9 @@ from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_COLUMNS
 from tfm.tokenizer.readers import fields
 from tfm.tokenizer.readers.conversations import find_layout
+from tfm.tokenizer.readers.encoding import NotTextError
 from tfm.tokenizer.readers.records import as_table, as_text, is_record, read_records
-from tfm.tokenizer.readers.source import NotTextError, Source
+from tfm.tokenizer.readers.source import Source
 from tfm.tokenizer.readers.tables import IsHeader, read_table, starts_as_a_table
 
 _JUDGED = 100  # records, by which a file's fields and layout are chosen
@@ -40,7 +41,9 @@ def find_format(source: Source, pair: bool = False) -> str:
         return "text"
     # Not `lines()`: plain text may be one endless line.
     head = [line for line in next(source.blocks()).split("\n", 20)[:20] if line.strip()]
-    if head and (all(map(is_record, head[:2])) or _LIST_OF_RECORDS.match("".join(head[:3]))):
+    # The second record may be broken: reading it then says so.
+    are_records = head and is_record(head[0]) and "".join(head[1:2]).lstrip()[:1] in "{["
+    if are_records or _LIST_OF_RECORDS.match("".join(head[:3])):
         found = "jsonl"
     elif pair or source.settings.delimiter or starts_as_a_table(head, _header_test(source)):
         found = "csv"

@@ -9,8 +9,12 @@ from tfm.tokenizer.readers.fields import WORD
 
 JUDGED_LINES = 20_000  # enough to get past any table of contents
 _FEWEST_ITEMS = 10  # different ones: fewer are too few to judge, and too few to learn from
+_LONG_LIST = 100  # items; a poem or a song with as many lines has stanzas or a refrain
 _LONGEST_USUAL_ITEM = 80  # characters; nine items in ten are shorter than a line of a page
-_CODE = re.compile(r"[{}=;<>\\|$\t\n]|\w[(\[]|\w_\w+ | --?[a-z]|^(?:[#(]|//|/\*|--|[a-z_]+: )")
+_CODE = re.compile(
+    r"[{}=;<>\\|$\t\n]|\w[(\[]|\w_\w+ | --?[a-z]"  # symbols, calls, variables and flags
+    r"|^(?:[#(]|//|/\*|--|[a-z_]+: |(?:import|mov|jmp) \w)"  # comments, settings and keywords
+)
 _PAUSE = re.compile(r"""[,;:，、；：—–-]['"’”)]*$""")  # the sentence goes on in the next line
 _STOP = re.compile(r"""[.!?。！？।…]['"’”)]*$""")
 _ENGLISH = re.compile(r"(?i)\b(?:the|of|in|for|to|and|with|on)\b")
@@ -33,31 +37,40 @@ def are_items(lines: Sequence[str]) -> bool:
     False
     """
     items = [line.strip()[:200] for line in lines if line.strip()]
-    if len(set(items)) < _FEWEST_ITEMS or _has_stanzas(lines):
+    if len(set(items)) < _FEWEST_ITEMS:
         return False
 
     def share(pattern: re.Pattern[str]) -> float:
         return sum(pattern.search(item) is not None for item in items) / len(items)
 
-    indented = sum(line[0].isspace() for line in lines if line.strip()) / len(items)
-    if 0.2 < indented < 0.95 or share(_CODE) > 0.1 or share(_PAUSE) > 0.05 or share(_STOP) > 0.2:
-        return False
-    lengths = sorted(map(len, items))
-    if lengths[len(items) * 9 // 10] > _LONGEST_USUAL_ITEM or _is_wrapped(lengths):
-        return False
     words = [WORD.findall(item) for item in items]
-    if _is_title_case(words) or _is_sorted(items):
+    lengths = sorted(map(len, items))
+    indented = sum(line[0].isspace() for line in lines if line.strip()) / len(items)
+    is_code = 0.2 < indented < 0.95 or share(_CODE) > 0.1
+    is_prose = lengths[len(items) * 9 // 10] > _LONGEST_USUAL_ITEM or _is_wrapped(lengths)
+    if is_code or is_prose or share(_PAUSE) > 0.05 or _has_stanzas(lines, words):
+        return False
+    if _is_title_case(words):
+        return share(_STOP) < 0.6  # "Help!" and "Acme Ltd." are items
+    if share(_STOP) > 0.2:
+        return False
+    if _is_sorted(items):
         return True
-    # What is left may still be verse with no punctuation.
-    short = statistics.median(map(len, words)) <= 2
-    uneven = statistics.pstdev(lengths) > 0.25 * statistics.mean(lengths)  # verse has a metre
-    return share(_SPOKEN) < 0.15 and (short or (uneven and share(_ENGLISH) > 0.3))
+    # What is left may still be verse with no punctuation. That has a metre, and so even lines.
+    usual_words = statistics.median(map(len, words))
+    unevenness = statistics.pstdev(lengths) / statistics.mean(lengths)
+    are_headlines = unevenness > 0.25 and share(_ENGLISH) > 0.3
+    is_long_list = len(set(items)) >= max(_LONG_LIST, 0.9 * len(lines))
+    are_titles = is_long_list and unevenness > 0.3 and usual_words <= 5
+    return share(_SPOKEN) < 0.15 and (usual_words <= 2 or are_headlines or are_titles)
 
 
-def _has_stanzas(lines: Sequence[str]) -> bool:
+def _has_stanzas(lines: Sequence[str], words: Sequence[Sequence[str]]) -> bool:
     """Blank lines between groups of lines. A double-spaced list has no groups."""
     groups = [len(list(run)) for filled, run in itertools.groupby(lines, _is_filled) if filled]
-    return len(groups) > 2 and 1.2 < statistics.mean(groups) < 30
+    # Single words in larger groups are a list in sections, such as one for each letter.
+    longest = 5 if statistics.mean(map(len, words)) < 1.2 else 30
+    return len(groups) > 2 and 1.2 < statistics.mean(groups) < longest
 
 
 def _is_filled(line: str) -> bool:

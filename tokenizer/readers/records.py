@@ -1,5 +1,6 @@
 """Reading JSON Lines, or one JSON list of records, and laying records out as a table."""
 
+import contextlib
 import itertools
 import json
 import re
@@ -10,11 +11,13 @@ from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import parse_json
 from tfm.tokenizer.common.limits import MAX_JSON_BYTES
 from tfm.tokenizer.readers.conversations import find_layout
+from tfm.tokenizer.readers.encoding import NotTextError
 from tfm.tokenizer.readers.fields import fold
-from tfm.tokenizer.readers.source import CODE_FENCE, NotTextError, Source
+from tfm.tokenizer.readers.source import CODE_FENCE, Source
 
 _MAX_FIELDS = 1000  # that are offered as choices
 _MAX_PATH = 100  # characters of a nested field's path, which every field below it repeats
+_BETWEEN_RECORDS = re.compile(r"\}[ ,]*+(\s*\n)(?=\{)")
 _HALF_CHARACTER = re.compile(r"\\u[dD][89a-fA-F]")  # JSON spells an emoji as two of these
 
 
@@ -38,7 +41,7 @@ def read_records(source: Source) -> Iterator[tuple[str, Any]]:
     if one_value or (source.suffix == ".json" and not (is_record(first) and rest.strip())):
         remedy = "Save it as JSON Lines, with one record on each line"
         text = _unfenced(source.text(MAX_JSON_BYTES, remedy))
-        items = _items(_parse(source, text, 1)) if text.strip() else []
+        items = _items(_parse(source, _as_one_value(text), 1)) if text.strip() else []
         yield from (
             (f"{source.name}, record {count:,}", item) for count, item in enumerate(items, 1)
         )
@@ -78,6 +81,20 @@ def as_text(value: Any, place: str, name: str) -> str:
 def _unfenced(text: str) -> str:
     opening = CODE_FENCE.match(text)
     return text[opening.end() :].rstrip().removesuffix("```") if opening else text
+
+
+def _as_one_value(text: str) -> str:
+    r"""Records that follow one another, as jq prints them and people type them, become a list.
+
+    >>> _as_one_value('{\n "a": 1\n}\n{"a": 2},\n')
+    '[{\n "a": 1\n},\n{"a": 2}]'
+    """
+    if not (text.lstrip().startswith("{") and _BETWEEN_RECORDS.search(text)):
+        return text
+    with contextlib.suppress(ValueError):  # it may be one object, written without indents
+        parse_json(text, strict=False)
+        return text
+    return "[" + _BETWEEN_RECORDS.sub(r"},\1", text).rstrip().removesuffix(",") + "]"
 
 
 def _items(value: Any) -> list[Any]:

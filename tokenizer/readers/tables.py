@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_COLUMNS, MAX_LINE, MB
-from tfm.tokenizer.readers.fields import fold
+from tfm.tokenizer.readers.fields import WORD, fold, has_letters
 from tfm.tokenizer.readers.source import CODE_FENCE, Source
 
 IsHeader = Callable[[list[str]], bool]  # whether a row names the columns that are wanted
@@ -24,7 +24,8 @@ _ONE_COLUMN = "\x1f"  # the delimiter of a table whose commas are just commas
 _HEADER_DEPTH = 12  # the header is among the first so many rows that are not empty
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
 # What a column's name looks like: one or two words, and no full stop.
-_NAME = re.compile(r"\s*+([^\W\d][\w.:/()-]{0,30}( [\w()]{1,20})?(?<!\.))?\s*")
+_NAME = re.compile(r"\s*+([^\W\d][\w.:/()-]{0,30}( [\w/()]{1,20})?(?<!\.))?\s*")
+_NUMBER = re.compile(r"[\d\s.,:/+-]+")  # or a date
 
 
 class _Row(NamedTuple):
@@ -153,6 +154,8 @@ def _find_delimiter(
     if fits["\t"] > 0.5:  # prose is full of commas, but has no tabs by chance
         return "\t"
     best = [delimiter for delimiter in _DELIMITERS if fits[delimiter] == max(fits.values()) > 0.5]
+    if len(best) > 1:  # prefer one that splits the first line too
+        best = [delimiter for delimiter in best if delimiter in head[0]] or best
     if len(best) == 1 and not (one_will_do and source.suffix == ".tsv"):
         return best[0]
     if len(best) < 2 and one_will_do:
@@ -210,14 +213,15 @@ def _find_header(
         for index, cells in enumerate(rows[:_HEADER_DEPTH]):
             # Further down, a usual name may be just a value: the "article" in a column of kinds.
             in_table = any(_filled(above) >= _filled(cells) for above in rows[:index])
-            if is_header(cells) and (not in_table or all(map(_NAME.fullmatch, cells))):
+            if is_header(cells) and (not in_table or _are_names(cells)):
                 return cells, index + 1
     width, start = _usual_width(rows), 0
     while start < min(_HEADER_DEPTH, len(rows) - 1) and _is_title(rows[start], width):
         start += 1
     first, rest = rows[start], rows[start + 1 :]
-    if has_header is None and all(map(_NAME.fullmatch, first)):
-        has_header = _stands_out(source, first, rest)
+    heads_numbers = _heads_numbers(first, rest)
+    if has_header is None and (heads_numbers or _are_names(first)):
+        has_header = heads_numbers or _stands_out(source, first, rest)
         role, flag = ("names the columns", "--no-header") if has_header else ("is data", "--header")
         source.notify(
             f"{source.name}: assuming that the row '{', '.join(first)[:80]}' {role}. "
@@ -230,9 +234,23 @@ def _stands_out(source: Source, first: list[str], rest: list[list[str]]) -> bool
     """Whether a row of single words is a header: it is so if the rows below it are unlike it."""
     settings = source.settings
     given = filter(None, [settings.field, settings.source_field, settings.target_field])
-    if set(map(fold, given)) & set(map(fold, first)):
+    if {*map(fold, given), "name", "names", "title", "titles"} & set(map(fold, first)):
         return True
-    return sum(all(map(_NAME.fullmatch, row)) for row in rest) <= len(rest) / 10
+    return sum(map(_are_names, rest)) <= len(rest) / 10
+
+
+def _heads_numbers(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a row without sentences has a name where all the rows below have a number."""
+    columns = zip(first, *rest, strict=False) if len(rest) > 1 else ()
+    return not any(cell.endswith((".", "!")) for cell in first) and any(
+        _are_names([top]) and has_letters([top]) and all(map(_NUMBER.fullmatch, below))
+        for top, *below in columns
+    )
+
+
+def _are_names(cells: list[str]) -> bool:
+    """Counting the words tells a name from a sentence in a script without spaces."""
+    return all(_NAME.fullmatch(cell) and len(WORD.findall(cell)) <= 3 for cell in cells)
 
 
 def _is_title(cells: list[str], width: int) -> bool:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify
-from tfm.tokenizer.corpus import read_named
 from tfm.tokenizer.readers.settings import ReadSettings
+from tfm.tokenizer.readers.small_files import read_named
 
 COLUMNS = ("text", "answer", "versus", "compare", "target")
 MOST_ROWS = 300  # time and memory grow with the rows, and a circuit changes little after 60
