@@ -78,7 +78,7 @@ def command(
             ["llama-completion", "-m", str(output), "-no-cnv", "-n", "100", "-p", "Once"]
         )
     elif format == "ollama":
-        from tfm.model.inference.generate import default_prompting
+        from tfm.model.inference.ollama import default_prompting
         from tfm.model.storage.gguf.ollama import MODELFILE, export_ollama, model_name
 
         layout = export_ollama(loaded, output, default_prompting(loaded), dtype, note)

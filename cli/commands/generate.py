@@ -138,7 +138,7 @@ def _lines(
     generator: "Generator", texts: list[str] | None, file: str | None, reading: ReadSettings
 ) -> list[str]:
     """The input of a model that has nothing to say without one, so that stdin is implied."""
-    from tfm.model.inference.generate import TASKS
+    from tfm.model.inference.tasks import TASKS
     from tfm.tokenizer.readers.small_files import read_lines
 
     if texts is not None:

@@ -17,10 +17,11 @@ from tfm.cli.views.screen import ASCII, MIN_WIDTH, Lines, Screen
 from tfm.model.inference.blanks import Filled
 from tfm.model.inference.completion import NOTHING, Completion
 from tfm.model.inference.encoder_input import split_at_blanks, whole_text
-from tfm.model.inference.generate import Generator, require_task
+from tfm.model.inference.generate import Generator
 from tfm.model.inference.labels import Classified, Tagged
 from tfm.model.inference.novelty import Copied, longest_copied, training_tokens
-from tfm.model.inference.prompts import learned_a_list
+from tfm.model.inference.openings import learned_a_list
+from tfm.model.inference.tasks import require_task
 
 ENDINGS = {
     "eos": "the model ended the text",

@@ -76,6 +76,13 @@ def is_conversation(prompt: object) -> bool:
     return all(isinstance(field, str) for field in fields)
 
 
+def with_system(messages: Sequence[Message], system: str | None) -> list[Message]:
+    """The messages, opened by `system` unless they have a system message of their own."""
+    if system is None or (messages and messages[0]["role"] == "system"):
+        return list(messages)
+    return [{"role": "system", "content": system}, *messages]
+
+
 class EncodedChat(NamedTuple):
     ids: list[int]
     loss_mask: list[bool]  # for each id: whether the assistant wrote it
@@ -132,11 +139,9 @@ class ChatTemplate:
 
     def _render(self, messages: Sequence[Message], add_generation_prompt: bool = False) -> str:
         """The text, in which a special token that a message spells is disguised."""
-        if self.default_system is not None and (not messages or messages[0]["role"] != "system"):
-            messages = [{"role": "system", "content": self.default_system}, *messages]
         disguised = [
             {**message, "content": self.tokenizer.disguise(message["content"])}
-            for message in messages
+            for message in with_system(messages, self.default_system)
         ]
         ids = {role: getattr(self.tokenizer.specials, role) for role in ("bos", "eos", "pad")}
         spell = self.tokenizer.backend.id_to_token
@@ -175,9 +180,8 @@ class Conversation:
     def ask(self, question: str, notify: Notify = ignore) -> list[int]:
         """The ids that prompt the answer. Old exchanges are forgotten to leave room for it."""
         self.turns.append({"role": "user", "content": question})
-        opening = [] if self.system is None else [{"role": "system", "content": self.system}]
         while True:
-            ids = self.template.prompt([*opening, *self.turns])
+            ids = self.template.prompt(with_system(self.turns, self.system))
             if len(self.turns) < 3 or len(ids) <= self.model.config.context * 3 // 4:
                 return ids
             notify("The conversation fills the context, so its oldest exchange was forgotten.")

@@ -1,6 +1,6 @@
 """The one way in to generation, for the command and for programs alike.
 
-The model decides the task, and the settings decide how its tokens are chosen:
+The model decides the task, and the settings decide how its tokens are chosen (tasks.py):
 
     model             task                  done by
     decoder           continue, or chat     sampling.py; with --beam or --n-best, beam_search.py
@@ -13,80 +13,43 @@ The model decides the task, and the settings decide how its tokens are chosen:
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, cast
+from typing import cast
 
 from tfm.model.inference import translation
 from tfm.model.inference.beam_search import beam_search
 from tfm.model.inference.blanks import Filled, guess_blanks
-from tfm.model.inference.chat import ChatTemplate, Conversation, Message, is_conversation
+from tfm.model.inference.chat import (
+    ChatTemplate,
+    Conversation,
+    Message,
+    is_conversation,
+    with_system,
+)
 from tfm.model.inference.completion import NOTHING, Completion
 from tfm.model.inference.encoder_input import check_texts
 from tfm.model.inference.labels import classify, tag
-from tfm.model.inference.novelty import NewOnly
-from tfm.model.inference.prompts import Prompt, learned_a_list, opening_of, read_prompt, token_limit
+from tfm.model.inference.new_only import NewOnly
+from tfm.model.inference.prompts import Prompt, read_prompt, token_limit
 from tfm.model.inference.sampling import sample
 from tfm.model.inference.settings import (
-    CHAT_MAX_TOKENS,
-    CHAT_TEMPERATURE,
     DEFAULT_BATCH_SIZE,
     DEFAULT_BEAM,
     DEFAULT_GUESSES,
     DEFAULT_LENGTH_PENALTY,
-    DEFAULT_MAX_TOKENS,
-    DEFAULT_TEMPERATURE,
     Framing,
     Sampling,
     Search,
-    changed_flags,
-    check_together,
 )
+from tfm.model.inference.tasks import WRITING, check_settings, choose_search, require_task, task_of
 from tfm.model.kernels.switch import with_kernels
-from tfm.model.storage.gguf.ollama import Prompting
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 
-Task = Literal["continue", "translate", "fill", "classify", "tag"]
 Input = str | Sequence[int] | Sequence[Message]  # a text, its ids, or a conversation so far
 Progress = Callable[[int], None]  # told how many more texts are done
 
-TASKS: dict[Task, str] = {
-    "continue": "continue a text",
-    "translate": "translate",
-    "fill": "fill in blanks",
-    "classify": "label a text",
-    "tag": "label each word",
-}
 _SAMPLING, _SEARCH, _FRAMING = Sampling(), Search(), Framing()  # the defaults
-
-
-def task_of(model: Model) -> Task:
-    if model.config.output_head in ("classifier", "tagger"):
-        return "classify" if model.config.output_head == "classifier" else "tag"
-    model.require_language_head("write text or fill in blanks")
-    if model.config.architecture == "encoder":
-        return "fill"
-    return "continue" if model.config.architecture == "decoder" else "translate"
-
-
-def require_task(model: Model, wanted: Task, doing: str | None = None) -> None:
-    if (task := task_of(model)) != wanted:
-        model.require_language_head(doing or TASKS[wanted])
-        kind = {"continue": "a decoder", "translate": "an encoder-decoder", "fill": "an encoder"}
-        raise UsageError(
-            f"{model.name} can {TASKS[task]}, but it cannot {doing or TASKS[wanted]}. "
-            f"That takes {kind[wanted]}."
-        )
-
-
-def choose_search(task: Task, sampling: Sampling, search: Search) -> Search | None:
-    """The beam search to run, or None to sample."""
-    check_together(sampling, search)
-    if search.is_wanted:
-        return search
-    if task != "translate" or sampling.is_random:
-        return None
-    return dataclasses.replace(search, beam=1) if sampling.temperature == 0 else search
 
 
 class Generator:
@@ -105,11 +68,11 @@ class Generator:
         self.task = task_of(model)
         self.notify, self.inform = notify, inform or notify
         self.search = choose_search(self.task, sampling, search)
-        self._check_settings(model, sampling, search, framing)
+        check_settings(model, sampling, search, framing, notify)
         self.template = ChatTemplate.of(model) if framing.chat else None
         self.system, self.pair, self.prefix = framing.system, framing.pair, framing.prefix
         self.sampling = sampling.for_chat() if framing.chat else sampling
-        self.new_only = NewOnly(model) if sampling.new_only else None
+        self.new_only = NewOnly(model, sampling.stop) if sampling.new_only else None
         new_tokens = token_limit(model, self.sampling) if self.writes else 0
         self.model = dataclasses.replace(
             model, network=with_kernels(model.network, self.inform, new_tokens)
@@ -117,8 +80,7 @@ class Generator:
 
     @property
     def writes(self) -> bool:
-        """False for an encoder, which answers in one pass and draws no tokens."""
-        return self.task in ("continue", "translate")
+        return self.task in WRITING
 
     def run(
         self,
@@ -227,8 +189,7 @@ class Generator:
         if self.template and isinstance(prompt, str):
             prompt = [{"role": "user", "content": prompt}]
         if self.template and is_conversation(prompt):
-            opening = [] if self.system is None else [{"role": "system", "content": self.system}]
-            prompt = self.template.prompt([*opening, *cast(Sequence[Message], prompt)])
+            prompt = self.template.prompt(with_system(cast(Sequence[Message], prompt), self.system))
         return read_prompt(self.model, prompt, self.sampling.back_up, self.notify)
 
     def _samples_of(self, start: Prompt) -> Iterator[Prompt]:
@@ -237,32 +198,6 @@ class Generator:
     @property
     def _beam(self) -> int:
         return self.search.width if self.search else 1
-
-    def _check_settings(
-        self, model: Model, sampling: Sampling, search: Search, framing: Framing
-    ) -> None:
-        """Refuse what the model cannot do, and point out what has no effect on it."""
-        can = f"{model.name} can {TASKS[self.task]}"
-        if framing.chat or sampling.new_only:
-            require_task(model, "continue", "chat" if framing.chat else "draw --new-only items")
-        if framing.chat and sampling.new_only:
-            raise UsageError("--new-only is for lists, not for answers. Leave it out, or --chat.")
-        if framing.pair is not None and self.task not in ("fill", "classify"):
-            raise UsageError(f"{can}, which takes no pair. Leave out --pair.")
-        if framing.prefix is not None and self.task != "translate":
-            raise UsageError(f"{can}, and --prefix is for translators. Put it in the prompt.")
-        if search.is_wanted and not self.writes:
-            raise UsageError(
-                f"{can}, which takes no search. Leave out --beam and --n-best; "
-                "--top-k sets the length of a list."
-            )
-        if not self.writes:
-            answer = "blank" if self.task == "fill" else "label"
-            for name in changed_flags(dataclasses.replace(sampling, top_k=0)):
-                self.notify(f"{name} has no effect on a {answer}.")
-        if self.search is None:
-            for name in changed_flags(search):
-                self.notify(f"{name} has no effect without --beam.")
 
 
 def generate(
@@ -299,11 +234,3 @@ def fill_blanks(
     """The `top` likeliest tokens for each [MASK] in `text`."""
     require_task(model, "fill")
     return cast(Filled, generate(model, text, Sampling(top_k=top), notify=notify))
-
-
-def default_prompting(model: Model) -> Prompting:
-    """What generation does by default, so that an export can have Ollama do the same."""
-    if model.chat_template:
-        return Prompting(CHAT_TEMPERATURE, CHAT_MAX_TOKENS, ChatTemplate.of(model).prompt_text)
-    opening = model.tokenizer.decode(opening_of(model).ids) if learned_a_list(model) else ""
-    return Prompting(DEFAULT_TEMPERATURE, DEFAULT_MAX_TOKENS, opening=opening)

@@ -12,13 +12,13 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from tfm.model.inference.completion import Draft
 from tfm.model.inference.decoding import Decoding, end_ids, pad
+from tfm.model.inference.openings import learned_a_list, learned_documents, opening_ids
 from tfm.model.inference.settings import DEFAULT_MAX_TOKENS, Sampling
 from tfm.model.storage.run import Model
 from tfm.model.transformer import Transformer
@@ -91,7 +91,7 @@ def read_prompt(model: Model, given: object, back_up: bool, notify: Notify) -> P
     """Encode a prompt, unless it is ids already, and fit it to the context."""
     tokenizer, prefix, may_back_up = model.tokenizer, "", False
     if not (prompt := text_or_ids(model, given)):
-        return opening_of(model)
+        return Prompt(opening_ids(model), may_be_empty=not learned_documents(model))
     if isinstance(prompt, str):
         if back_up and len(prompt) > 1 and prompt[-1] == " " and _starting_with(tokenizer, " "):
             prompt, prefix = prompt[:-1], " "
@@ -100,7 +100,7 @@ def read_prompt(model: Model, given: object, back_up: bool, notify: Notify) -> P
         if ids and ids[-1] in tokenizer.special_ids and ids[-1] != tokenizer.specials.bos:
             ids.pop()  # a frame may close the text, and this one is to go on
         if learned_a_list(model):  # the prompt is how an item begins
-            ids = [*opening_of(model).ids, *tokenizer.encode(prompt)]
+            ids = [*opening_ids(model), *tokenizer.encode(prompt)]
     else:
         ids = prompt
     context = model.config.context
@@ -109,7 +109,7 @@ def read_prompt(model: Model, given: object, back_up: bool, notify: Notify) -> P
             f"The prompt has {len(ids):,} tokens and the model sees {context:,} at once, "
             "so its beginning was cut."
         )
-    return Prompt(ids[-context:] or opening_of(model).ids, prefix=prefix, may_back_up=may_back_up)
+    return Prompt(ids[-context:] or opening_ids(model), prefix=prefix, may_back_up=may_back_up)
 
 
 def suggest_line_break(prompt: str, notify: Notify) -> None:
@@ -169,39 +169,3 @@ def _likeliest_extension(
 def _starting_with(tokenizer: Tokenizer, text: str) -> list[int]:
     start = text.encode()
     return [id for id in range(tokenizer.vocab_size) if tokenizer.token_bytes(id).startswith(start)]
-
-
-def learned_a_list(model: Model) -> bool:
-    return bool(model.training.get("data", {}).get("format") == "lines")
-
-
-def learned_documents(model: Model) -> bool:
-    """Whether tfm trained the model on rows, records or items, rather than on one long text."""
-    data = model.training.get("data", {})
-    if "documents" in data:
-        return bool(data["documents"] > 1)
-    # Runs of tfm 0.1 did not count their documents.
-    tables = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
-    given = model.training.get("given", {})
-    return (
-        bool(given.get("separator") or given.get("field"))
-        or given.get("input_format") not in (None, "text")
-        or any(
-            suffix in tables for path in data.get("sources", ()) for suffix in Path(path).suffixes
-        )
-    )
-
-
-def opening_of(model: Model) -> Prompt:
-    """What stands for an empty prompt, since a network needs one token to go on from."""
-    specials = model.tokenizer.specials
-    marks = [[id] for id in (specials.bos, specials.eos) if id is not None]
-    if marks and learned_documents(model):
-        # The end token stands before every document but the first, and no document is empty.
-        return Prompt(marks[0] if learned_a_list(model) else marks[-1], may_be_empty=False)
-    new_line = model.tokenizer.encode("\n")
-    # A model trained on one long text has hardly seen the mark between documents.
-    for ids in [new_line, *marks] if model.training else [*marks, new_line]:
-        if ids:
-            return Prompt(ids[-model.config.context :])
-    raise UsageError(f"{model.name} has no token to begin a text with. Give it a prompt.")

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tfm.model.inference.generate import Task, generate, task_of
-from tfm.model.inference.settings import Sampling, Search
+from tfm.model.inference.generate import Generator
+from tfm.model.inference.openings import learned_conversations
+from tfm.model.inference.settings import Framing, Sampling
+from tfm.model.inference.tasks import Task, task_of
 from tfm.model.inspection.drawable import Drawable
 from tfm.model.kernels.switch import no_kernels
 from tfm.model.storage.loading import load_model
@@ -85,6 +87,8 @@ def sample_snapshots(
             limit = sampling.max_tokens or min(SAMPLE_TOKENS, model.config.context)
             chosen = dataclasses.replace(sampling, max_tokens=limit, seed=sampling.seed or 0)
         with no_kernels():  # preparing them for each snapshot would take longer than one line does
-            texts.append(generate(model, prompt, chosen, Search(), notify_once).text)
+            framing = Framing(chat=learned_conversations(model))
+            generator = Generator(model, chosen, framing=framing, notify=notify_once)
+            texts.append(next(generator.run([prompt], batch_size=1)).text)
         steps.append(step)
     return Samples(str(name), task, prompt, steps, texts)

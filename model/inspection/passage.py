@@ -13,7 +13,7 @@ from tfm.model.hooks import Hooks
 from tfm.model.inference.chat import ChatTemplate, Message
 from tfm.model.inference.decoding import end_ids
 from tfm.model.inference.encoder_input import encode_blanks, frame_pair, suggest_pair
-from tfm.model.inference.prompts import learned_a_list, opening_of
+from tfm.model.inference.openings import learned_a_list, opening_ids
 from tfm.model.inspection.heads import Kind
 from tfm.model.inspection.limits import MAX_TOKENS, check_text
 from tfm.model.inspection.tokens import Tokens
@@ -84,7 +84,7 @@ def read_passage(
         ids, segments = frame_pair(model, first, second, limit, notify)
         return Passage(Tokens.of(tokenizer, ids), segments=segments)
     # Each item of a list was learned after a start token, and `generate` puts one first too.
-    opening = opening_of(model).ids if learned_a_list(model) else []
+    opening = opening_ids(model) if learned_a_list(model) else []
     framing = 0 if chat else len(opening or tokenizer.frame([]))  # a chat template has its own
     room = limit - framing
     if generate >= room:

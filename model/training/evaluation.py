@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import sys
 import tempfile
 import unicodedata
 from collections import Counter
@@ -16,14 +17,15 @@ import tokenizers
 import torch
 
 from tfm.model.inference.chat import ChatTemplate, simple_template
-from tfm.model.inference.generate import Generator, Progress, require_task
+from tfm.model.inference.generate import Generator, Progress
 from tfm.model.inference.settings import Framing, Search
+from tfm.model.inference.tasks import require_task
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import read_tokens
 from tfm.model.threads import adapt_threads
 from tfm.model.training.data.batches import IGNORED, Batch, MaskedText, Text
-from tfm.model.training.data.examples import Examples, conversation_rows, item_rows
+from tfm.model.training.data.examples import Examples, Row, conversation_rows, item_rows
 from tfm.model.training.data.prepare import write_text
 from tfm.model.training.events import TranslationScores
 from tfm.model.training.loss import hidden_states, token_losses
@@ -129,15 +131,25 @@ def score_text(
 
 
 def _examples(model: Model, corpus: Corpus, context: int, notify: Notify) -> Examples:
-    """The same rows, with the same loss mask, that training would make."""
+    """Rows with the loss mask that training gives them."""
     if corpus.kind == "lines":
         marker = model.training.get("data", {}).get("answer_after")
-        return Examples.of(item_rows(corpus.documents(), model.tokenizer, context, notify, marker))
+        rows = item_rows(corpus.documents(), model.tokenizer, sys.maxsize, notify, marker)
+        return Examples.of(window for row in rows for window in _windows(row, context))
     if not model.chat_template:
         notify(f"{model.name} has no chat template, so the simple one of tfm train is used.")
     source = model.chat_template or simple_template(model.tokenizer)
     template = ChatTemplate(source, model.tokenizer, model.name)
     return Examples.of(conversation_rows(corpus.conversations(), template, context, notify))
+
+
+def _windows(row: Row, context: int) -> Iterator[Row]:
+    """Training skips an item that is too long. Skipping it here would flatter the score."""
+    ids, mask = row
+    for start in range(0, len(ids) - 1, context):
+        window = slice(start, start + context + 1)  # the last token is only a target
+        if any(mask[window][1:]):
+            yield ids[window], mask[window]
 
 
 def _one_by_one(examples: Examples) -> Iterator[Batch]:

@@ -141,6 +141,16 @@ def test_a_list_is_scored_in_the_format_that_the_run_recorded(tfm, tmp_path, rec
         assert found["loss"] * found["tokens"] == pytest.approx(total, abs=1e-3)
 
 
+def test_an_item_longer_than_the_context_is_scored_in_windows(tfm, tmp_path):
+    model = dataclasses.replace(tiny_model(context=4), training={"data": {"format": "lines"}})
+    save_model(model, tmp_path / "m")
+    eos = model.tokenizer.specials.eos
+    ids = [eos, *model.tokenizer.encode("123456"), eos]
+    found = result(tfm("evaluate", tmp_path / "m", "-", "--json", stdin="123456\n"))
+    total = summed_loss(model, ids[:1], ids[1:5]) + summed_loss(model, ids[4:5], ids[5:])
+    assert found["tokens"] == 7 and found["loss"] * 7 == pytest.approx(total, abs=1e-3)
+
+
 def test_a_run_on_one_field_is_scored_on_that_field(tfm, tmp_path):
     records = [{"prompt": line, "completion": "Yes."} for line in sentences().splitlines()]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))

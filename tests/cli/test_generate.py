@@ -21,6 +21,8 @@ def runs(tmp_path_factory):
         tiny_run(folder / architecture, architecture=architecture)
     reciter = reciting_model(encode("12\n3\x1b4"))
     save_model(dataclasses.replace(reciter, chat_template=TEMPLATE), folder / "reciter")
+    tuned = {"chat_template": TEMPLATE, "training": {"data": {"format": "conversations"}}}
+    save_model(dataclasses.replace(reciter, **tuned), folder / "tuned")
     return folder
 
 
@@ -58,6 +60,7 @@ def test_what_is_printed(tfm, runs, arguments, stdin, expected):
         ("reciter", [__file__], "To read the file, give --input"),
         ("reciter", ["1", "--length-penalty", 2], "--length-penalty has no effect"),
         ("reciter", ["ROMEO:\\n"], "For a line break"),
+        ("tuned", ["1"], "To have it answer, add --chat"),
         ("encoder", ["A [MASK].", "--samples", 2], "--samples has no effect"),
     ],
 )

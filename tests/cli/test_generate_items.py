@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.support.generating import scripted_model
+from tests.support.generating import reciting_model, scripted_model
 from tests.support.models import tiny_tokenizer
 from tests.support.training import TINY, sentences
 from tfm.model import api
@@ -63,11 +63,23 @@ def test_new_only_gives_up_after_the_tries_that_it_states(tfm, tmp_path):
     assert (none.code, none.out) == (1, "") and "Found 0 of 1" in none.err
 
 
+def test_the_start_of_a_recited_item_is_not_new(tfm, tmp_path):
+    ids = [END, *encode("1234")]
+    save_model(dataclasses.replace(reciting_model(ids), training=LIST), tmp_path)
+    for split in ("train", "valid"):
+        write_tokens(tmp_path, split, [np.array([*ids, END])], 320)
+    cut = tfm("generate", tmp_path, "--new-only", "--max-tokens", 2)
+    assert cut.code == 1 and "500 cut by --max-tokens. Raise --max-tokens" in cut.err
+    stopped = tfm("generate", tmp_path, "--new-only", "--stop", 3)
+    assert stopped.code == 1 and "500 in the training data" in stopped.err
+
+
 @pytest.mark.parametrize(
     ("training", "flags", "words"),
     [
         ({}, [], "needs the training text"),
         ({"data": {"format": "text", "documents": 1}}, [], "give --copied"),
+        ({"data": {"format": "conversations", "documents": 9}}, [], "learned conversations"),
         (LIST, ["--temperature", 0], "always gives the same"),
         (LIST, ["--beam", 2], "nothing to chance"),
     ],

@@ -105,6 +105,14 @@ def test_the_modelfile_names_the_system_message_and_the_stop_token(tfm, tmp_path
     assert wanted <= set(lines) and done.err == ""
 
 
+def test_a_list_that_was_taught_to_an_instruct_model_exports_as_completion(tfm, tmp_path):
+    listed = {"chat_template": SIMPLE, "training": {"data": {"format": "lines", "documents": 9}}}
+    save_model(dataclasses.replace(tiny_model(width=32), **listed), tmp_path / "run")
+    assert tfm("export", tmp_path / "run", "-o", tmp_path / "bot", "--format", "ollama").code == 0
+    modelfile = (tmp_path / "bot" / "Modelfile").read_text(encoding="utf-8")
+    assert 'TEMPLATE """<|endoftext|>{{ .Prompt }}"""' in modelfile
+
+
 def test_a_template_that_cannot_be_restated_is_pointed_out(tfm, tmp_path):
     numbered = "{% for m in messages %}{{ loop.index }}:{{ m.content }}{% endfor %}"
     chatting_run(tmp_path / "run", numbered)

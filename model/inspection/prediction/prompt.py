@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from tfm.model.inference.chat import Conversation
 from tfm.model.inference.encoder_input import BLANK, encode_blanks, suggest_pair
-from tfm.model.inference.prompts import learned_a_list, suggest_line_break
+from tfm.model.inference.openings import learned_a_list
+from tfm.model.inference.prompts import suggest_line_break
 from tfm.model.inspection.limits import MAX_TOKENS, check_text
 from tfm.model.inspection.passage import read_passage
 from tfm.model.inspection.prediction.settings import Reading
