@@ -41,13 +41,14 @@ def main():
     parser.add_argument("data", nargs="?", help="Not used: the demos make their own.")
     parser.add_argument("--tasks", nargs="+", choices=DEMOS, default=list(DEMOS))
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    parser.add_argument("--keep", metavar="FOLDER", help="Leave the runs in this folder.")
     options = parser.parse_args()
     for task in options.tasks:
         measure, columns = DEMOS[task]
         table(f"Seed of {task}", "Whole process", *columns)
         for seed in options.seeds:
             with tempfile.TemporaryDirectory() as folder:
-                run = Path(folder) / "run"
+                run = Path(options.keep or folder) / f"{task}-{seed}"
                 seconds, _ = timed(
                     "-m", "tfm.cli", "demo", "--task", task, "-o", run, "--seed", seed
                 )
