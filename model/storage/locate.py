@@ -11,7 +11,7 @@ from tfm.model.storage.hf import hub
 from tfm.model.storage.hf.adapter import ADAPTER_CONFIG, Adapter, is_adapter
 from tfm.model.storage.hf.pretrained import Pretrained
 from tfm.model.storage.hf.tokenizer import has_tokenizer
-from tfm.model.storage.snapshots import check_snapshot
+from tfm.model.storage.snapshots import check_snapshot, kept_steps
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -103,6 +103,8 @@ def load_tokenizer(name: str | Path, notify: Notify | None = None) -> Tokenizer:
 def _check_folder(path: Path) -> Path:
     if path.suffix == ".gguf" and not path.is_dir():
         raise TfmError(f"{path} is for llama.cpp; tfm only writes GGUF. Give {_WHAT}.")
+    if path.parent.name == layout.SNAPSHOTS and path.suffix == ".safetensors":
+        raise TfmError(f"{path} is a snapshot. Open it as {path.parent.parent}@{path.stem}.")
     if not path.is_dir():
         wanted = f"its folder, {path.parent}" if (path.parent / layout.CONFIG).exists() else _WHAT
         raise TfmError(f"{path} is not a folder. Give {wanted}.")
@@ -115,7 +117,9 @@ def _check_folder(path: Path) -> Path:
 
 def _suggest(path: Path) -> str:
     if "@" in path.name and os.path.lexists(run := str(path).rpartition("@")[0]):
-        return f"A run's weights are {run}@best, {run}@last and, with snapshots, {run}@STEP."
+        steps = ", ".join(map(str, kept_steps(Path(run))))
+        named = f"{run}@STEP, for these steps: {steps}" if steps else f"with snapshots, {run}@STEP"
+        return f"A run's weights are {run}@best, {run}@last and {named}."
     try:
         known = [entry.name for entry in path.parent.iterdir() if entry.is_dir()]
     except OSError:

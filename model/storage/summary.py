@@ -42,6 +42,11 @@ class Summary:
     snapshots: list[int] = field(default_factory=list)  # the steps that were kept
 
     @property
+    def snapshot(self) -> int | None:
+        """The STEP of RUN@STEP."""
+        return self.checkpoint if isinstance(self.checkpoint, int) else None
+
+    @property
     def is_finished(self) -> bool:
         """Whether the run has used all of its budget."""
         return bool(self.metrics) and self.metrics[-1].get("progress", 1) >= 1

@@ -29,6 +29,7 @@ class Comparison:
 
 
 def compare(summaries: Sequence[Summary]) -> Comparison:
+    summaries = [_until_its_snapshot(summary) for summary in summaries]
     records = [read_record(summary) for summary in summaries]
     settings = [_settings(*pair) for pair in zip(summaries, records, strict=True)]
     differences = {
@@ -37,6 +38,12 @@ def compare(summaries: Sequence[Summary]) -> Comparison:
         # A pretrained model has no training settings, which is not a difference in them.
         if len({repr(own[name]) for own in settings if name in own}) > 1
     }
+    # These two only repeat what heads and width say, unless a model sets them apart.
+    configs = [summary.config for summary in summaries]
+    if all(config.kv_heads == config.heads for config in configs):
+        differences.pop("kv_heads", None)
+    if all(config.heads * config.head_width == config.width for config in configs):
+        differences.pop("head_width", None)
     runs = [(s, record) for s, record in zip(summaries, records, strict=True) if record]
     return Comparison(summaries, records, differences, _warnings(runs) if len(runs) > 1 else [])
 
@@ -45,6 +52,13 @@ def read_record(summary: Summary) -> Record | None:
     """How the model was trained, if tfm trained it."""
     folder = summary.folder
     return Record.of(folder, layout.read_config(folder)) if summary.training else None
+
+
+def _until_its_snapshot(summary: Summary) -> Summary:
+    """RUN@STEP is compared as it was at that step."""
+    if (step := summary.snapshot) is None:
+        return summary
+    return dataclasses.replace(summary, metrics=[r for r in summary.metrics if r["step"] <= step])
 
 
 def _settings(summary: Summary, record: Record | None) -> dict[str, Any]:
@@ -79,12 +93,15 @@ def _warnings(runs: Sequence[tuple[Summary, Record]]) -> list[str]:
             "in one than in another. To share one, train with --tokenizer RUN."
         )
     read = [_tokens_read(summary) for summary, _ in runs]
+    has_snapshot = any(summary.snapshot is not None for summary, _ in runs)
     if differ(lambda _, record: (record.recipe.steps, record.recipe.seconds)):
         warnings.append(
             "Their budgets differ, and the longer training has the advantage. "
             "Give each the same --steps."
         )
-    elif unfinished := [summary.name for summary, _ in runs if not summary.is_finished]:
+    elif has_snapshot and differ(lambda summary, _: steps_taken(summary)):
+        warnings.append("They are from different steps, so their budgets differ.")
+    elif unfinished := [s.name for s, _ in runs if not (s.is_finished or has_snapshot)]:
         warnings.append(f"{unfinished[0]} has not used all of its budget yet.")
     elif runs[0][1].recipe.steps and min(read) < (1 - _SAME_AMOUNT) * max(read):
         warnings.append(
@@ -102,6 +119,12 @@ def _warnings(runs: Sequence[tuple[Summary, Record]]) -> list[str]:
 def _task(summary: Summary, record: Record) -> Hashable:
     """Of a conversation, and with --answer-after, only the answers are scored."""
     return record.recipe.task, record.data.format == "conversations", record.data.answer_after
+
+
+def steps_taken(summary: Summary) -> int:
+    if summary.snapshot is not None:
+        return summary.snapshot
+    return int(summary.metrics[-1]["step"]) if summary.metrics else 0
 
 
 def _tokens_read(summary: Summary) -> int:

@@ -1,6 +1,7 @@
 """tfm info A B ..., on runs that were really trained."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -13,7 +14,8 @@ from tfm.model.api import train
 BASE = {"steps": 8, "width": 16, "heads": 2, "layers": 1, "batch_tokens": 128, "context": 16}
 BASE |= {"vocab_size": 280, "device": "cpu", "threads": 1, "eval_every": 2, "input_format": "text"}
 CHANGES = {
-    "base": {},
+    "base": {"snapshots": 5},  # at steps 0, 1, 2, 5 and 8
+    "one-head": {"heads": 1, "snapshots": 5},
     "no-positions": {"positions": "none"},
     "reseeded": {"seed": 1},
     "longer": {"steps": 10},
@@ -47,6 +49,7 @@ def test_only_the_settings_that_differ_are_listed(compare):
     found = compare("base", "no-positions", "reseeded")
     assert found["differences"] == {"positions": ["rotary", "none", "rotary"], "seed": [0, 0, 1]}
     assert found["warnings"] == []
+    assert compare("base", "one-head")["differences"] == {"heads": [2, 1]}
     assert found["models"][1]["bits_per_byte"] == compare("no-positions")["bits_per_byte"]
 
 
@@ -57,6 +60,7 @@ def test_only_the_settings_that_differ_are_listed(compare):
         ("larger-batch", "same --batch-tokens"),
         ("other-tokenizer", "tokenizers differ"),
         ("other-text", "different validation text"),
+        ("base@2", "different steps"),
         ("paused", "paused has not used all"),
     ],
 )
@@ -64,6 +68,14 @@ def test_each_kind_of_unfairness_gets_its_own_warning(compare, tfm, other, words
     (warning,) = compare("base", other)["warnings"]
     page = " ".join(tfm("info", "base", other).out.split())
     assert words in warning and f"Unfair: {warning}" in page and "is best" not in page
+
+
+def test_a_snapshot_is_compared_as_it_was_at_its_step(compare, tfm):
+    assert compare("base@2", "one-head@2")["warnings"] == []
+    scored, unscored = (tfm("info", f"base@{n}", f"one-head@{n}").out for n in (2, 5))
+    assert re.search(r"base@2 +\S+ +2 +256 ", scored) and "is best" in scored
+    assert "step 8" not in scored and re.search(r"base@5 +\S+ +5\b", unscored)
+    assert "No validation score is stored for A, B" in unscored and "is best" not in unscored
 
 
 def test_different_tasks_are_unfair(compare):

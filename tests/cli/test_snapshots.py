@@ -111,6 +111,7 @@ def test_every_command_opens_a_step(tfm, run, book, tmp_path):
     for arguments in (
         ("generate", early, "The", "--max-tokens", 2),
         ("explain-attention", early, "The dog", "--compare-model", f"{run}@0"),
+        ("explain-prediction", early, "The dog"),
         ("tokenize", "--tokenizer", early, "--text", "The dog"),
         ("export", early, "-o", tmp_path / "exported"),
         ("train", book, "--from", early, "-o", tmp_path / "tuned", "--steps", 1),
@@ -126,6 +127,8 @@ def test_every_command_opens_a_step(tfm, run, book, tmp_path):
 def test_a_step_that_was_not_kept_gets_the_list(tfm, run, tmp_path):
     message = refusal(tfm("generate", f"{run}@17"), 2)
     assert "0, 2, 8, 18, 32" in message and f"{run}@18" in message
+    assert "0, 2, 8, 18, 32" in refusal(tfm("generate", f"{run}@1,000"))
+    assert f"{run}@8" in refusal(tfm("generate", run / "snapshots" / "8.safetensors"))
     copy = shutil.copytree(run, tmp_path / "run")
     shutil.rmtree(copy / "snapshots")
     assert "--snapshots" in refusal(tfm("info", f"{copy}@8"), 2)

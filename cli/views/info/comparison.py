@@ -12,7 +12,7 @@ from tfm.cli.views.report import Slide
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import Lines, Screen, paragraphs
 from tfm.model.shapes import count_parameters
-from tfm.model.training.comparison import Comparison
+from tfm.model.training.comparison import Comparison, steps_taken
 
 _CHART_HEIGHT = 13
 # Stored names that the flags of `tfm train` spell otherwise.
@@ -67,13 +67,10 @@ def _scores(comparison: Comparison, screen: Screen) -> Lines:
     bits, rows = _bits(comparison), []
     for index, summary in enumerate(comparison.summaries):
         cells = [amount(count_parameters(summary.config)), "", "", "", ""]
-        if summary.metrics:
-            last = summary.metrics[-1]
-            cells[1:4] = (
-                f"{last['step']:,}",
-                amount(last.get("tokens", 0)),
-                duration(last.get("seconds", 0)),
-            )
+        if summary.training:
+            cells[1] = f"{steps_taken(summary):,}"
+        if summary.metrics and (last := summary.metrics[-1])["step"] == steps_taken(summary):
+            cells[2:4] = amount(last.get("tokens", 0)), duration(last.get("seconds", 0))
         row = [_letter(index), Text(visible(summary.name)), *map(Text, cells)]
         if index in bits:
             wins = bits[index] == min(bits.values()) and not comparison.warnings
@@ -81,7 +78,7 @@ def _scores(comparison: Comparison, screen: Screen) -> Lines:
         rows.append(row)
     header = ["", "model", "parameters", "steps", "tokens", "time", "bits per byte"]
     shown = range(7) if screen.width >= 64 else (0, 1, 2, 6)
-    shown = shown if bits else range(3)
+    shown = shown if any(summary.training for summary in comparison.summaries) else range(3)
     rows = [[row[column] for column in shown] for row in rows]
     return screen.table([header[column] for column in shown], rows, right="  >>>>>")
 
@@ -139,8 +136,9 @@ def _curves(comparison: Comparison, screen: Screen) -> Lines:
 
 def _verdict(comparison: Comparison, screen: Screen) -> Lines:
     bits = _bits(comparison)
-    if len(bits) < 2:
-        return []
+    if unscored := [_name(i) for i in range(len(comparison.summaries)) if i not in bits]:
+        remedy = "To compare them all, score each on one file with tfm evaluate."
+        return screen.caption(f"No validation score is stored for {', '.join(unscored)}. {remedy}")
     best, *others = sorted(bits, key=bits.__getitem__)
     if bits[best] == bits[others[-1]]:
         return screen.prose("They score the same.")

@@ -41,13 +41,15 @@ def draw_info(
         return list(Facts(list(topics.items())).lines(screen.width, wrap or screen.picture))
 
     origin = f"{summary.family} family" if summary.family else "a tfm run"
+    marks = [] if summary.snapshot is None else [summary.snapshot]
+    origin += "".join(f" at step {step:,}" for step in marks)
     chat = ", with a template for --chat" * summary.has_chat_template
     layout = screen.heading(summary.name, origin + chat) + facts(layout_in_words(summary.config))
     if not record:
         return paragraphs(layout, _parameters(summary, screen))
     training = screen.heading("Training", "* marks your choices; tfm made the others")
-    loss = loss_chart(summary.metrics, height=11).lines(screen)
-    accuracy = accuracy_chart(summary.metrics, height=11).lines(screen)
+    loss = dataclasses.replace(loss_chart(summary.metrics, height=11), marks=marks).lines(screen)
+    accuracy = accuracy_chart(summary.metrics, height=11, marks=marks).lines(screen)
     return paragraphs(
         layout,
         _parameters(summary, screen),
@@ -63,7 +65,7 @@ def next_command(summary: Summary, record: "Record | None") -> list[str]:
         return []
     if not summary.is_finished:
         return ["train", "--resume", str(summary.folder)]
-    if summary.snapshots:
+    if summary.snapshots and summary.snapshot is None:
         return ["explain-attention", str(summary.folder), "--view", "history"]
     return ["evaluate", summary.name, *["--pairs"] * (record.recipe.task == "pairs"), "FILE"]
 
