@@ -117,6 +117,11 @@ def test_subtitles_give_only_their_words(corpus, name, data):
     assert "subtitles" in notice and "--input-format text" in notice
 
 
+def test_a_table_that_begins_with_times_is_a_table(corpus):
+    rows = [("0:00:01.000", "0:00:02.000", said) for said in ("Mind the step.", "Which one?")]
+    assert list(corpus(table(rows), "a.csv").documents()) == ["Mind the step.", "Which one?"]
+
+
 def test_what_only_resembles_markup_stays_in_subtitles(corpus):
     said = "If a < b and c > d, {sighs} look in C:\\home."
     assert list(corpus(SRT.replace("Yes.", said), "a.srt").documents()) == [
@@ -303,6 +308,7 @@ def test_a_source_file_is_never_a_list(corpus):
 
 @pytest.mark.parametrize("header", ["text", "Name"])
 def test_a_column_of_names_is_a_list(corpus, header):
-    rows = [(name + " " * (n == 3), "yes", "n/a" if n == 5 else n) for n, name in enumerate(NAMES)]
+    counts = ["n/a" if n == 5 else f"{n}.5E+03" for n in range(len(NAMES))]
+    rows = [(name + " " * (n == 3), "yes", counts[n]) for n, name in enumerate(NAMES)]
     found = corpus(table([(header, "Popular", "Count"), *rows]), "a.csv", "detect")
     assert found.kind == "lines" and list(found.documents()) == NAMES

@@ -13,7 +13,8 @@ _TIME = r"\d+:\d+:\d+[,.]\d+"
 # pysubs2's name for each kind of subtitles, and how such a file begins.
 _SUBTITLES = {
     "vtt": re.compile(r"\s*+WEBVTT\b"),
-    "srt": re.compile(rf"\s*+(?:\d+ *\n\s*+)?{_TIME}(?: *--> *|,){_TIME}"),  # and YouTube's SBV
+    # The second form is YouTube's SBV, which the same parser reads.
+    "srt": re.compile(rf"\s*+(?:\d+ *\n\s*+)?{_TIME}(?: *-->|,{_TIME} *\n)"),
     "ass": re.compile(r"\s*+\[Script Info\]"),
     "microdvd": re.compile(r"\s*+\{\d+\}\{\d+\}.*\n+\{\d+\}\{\d+\}"),
 }

@@ -34,6 +34,7 @@ _LANGUAGES = _names("""
     japanese korean vietnamese thai deutsch englisch francais anglais espanol ingles
 """)
 _COUNTERS = _names("id idx index no nr number row key uuid unnamed0") | {""}
+NUMBER = re.compile(r"[\d\s.,:/+-]++(?:[eE][+-]?\d+)?")  # or a date
 _CREDIT = re.compile(r"CC[- ]BY|CC0|©|https?://|www\.|(?i:attribution|copyright|licen[cs]e)")
 # Chinese and Japanese have about two characters to a word, and Thai about four. A run of katakana
 # is one word.
@@ -160,8 +161,9 @@ def _sides(names: Sequence[str], columns: dict[int, list[str]], wanted: int) -> 
 
 
 def has_letters(cells: list[str]) -> bool:
-    """Whether these are words. A column of numbers stays one despite a few "n/a" or "1e3"."""
-    return sum(any(map(str.isalpha, cell)) for cell in cells) > len(cells) / 3
+    """Whether these are words. A column of numbers stays one despite a few "n/a"."""
+    worded = sum(any(map(str.isalpha, cell)) and not NUMBER.fullmatch(cell) for cell in cells)
+    return worded > len(cells) / 3
 
 
 def _is_no_credit(cells: list[str]) -> bool:

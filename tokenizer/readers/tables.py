@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_COLUMNS, MAX_LINE, MB
-from tfm.tokenizer.readers.fields import WORD, fold, has_letters
+from tfm.tokenizer.readers.fields import NUMBER, WORD, fold, has_letters
 from tfm.tokenizer.readers.source import CODE_FENCE, Source
 
 IsHeader = Callable[[list[str]], bool]  # whether a row names the columns that are wanted
@@ -25,7 +25,6 @@ _HEADER_DEPTH = 12  # the header is among the first so many rows that are not em
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
 # What a column's name looks like: one or two words, and no full stop.
 _NAME = re.compile(r"\s*+([^\W\d][\w.:/()-]{0,30}( [\w/()]{1,20})?(?<!\.))?\s*")
-_NUMBER = re.compile(r"[\d\s.,:/+-]+")  # or a date
 
 
 class _Row(NamedTuple):
@@ -243,7 +242,7 @@ def _heads_numbers(first: list[str], rest: list[list[str]]) -> bool:
     """Whether a row without sentences has a name where all the rows below have a number."""
     columns = zip(first, *rest, strict=False) if len(rest) > 1 else ()
     return not any(cell.endswith((".", "!")) for cell in first) and any(
-        _are_names([top]) and has_letters([top]) and all(map(_NUMBER.fullmatch, below))
+        _are_names([top]) and has_letters([top]) and all(map(NUMBER.fullmatch, below))
         for top, *below in columns
     )
 
