@@ -230,6 +230,11 @@ def test_a_broken_record_is_refused_whatever_the_file_is_called(read):
         read(LINES.replace('"id": 1,', '"id": 1'), "a.txt")
 
 
+def test_records_with_no_text_field_are_refused_with_their_fields(read):
+    with pytest.raises(TfmError, match=r"none of its fields \(tags, scores\) holds a plain text"):
+        read('{"tags": ["a"], "scores": []}\n' * 2, "a.jsonl")
+
+
 def test_half_an_emoji_is_replaced_with_notice(read):
     assert read('{"text": "so \\ud83d"}', "a.jsonl") == ["so \ufffd"]
     assert "replaced" in read.notices[0]

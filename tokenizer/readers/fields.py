@@ -105,6 +105,11 @@ def _by_content(
         for i in range(len(names))
         if (texts := [row[i][:2000] for row in rows if isinstance(row[i], str) and row[i].strip()])
     }
+    if not cells and not any(flags.values()):
+        raise TfmError(
+            f"{file}: none of its fields ({', '.join(names[:30])[:200]}) holds a plain text. "
+            f"Give each record {'one that does' if len(flags) == 1 else 'a source and a target'}."
+        )
     choices = ", ".join(f"'{names[i][:40]}'" for i in list(cells)[:30]) or "none"
     given = [_given(file, names, flag, name, choices) for flag, name in flags.items()]
     rest = {i: cells[i] for i in cells if fold(names[i]) not in _COUNTERS and i not in given}
