@@ -49,7 +49,7 @@ class PredictionCursor:
             return
         answer = self.answers[(self.answers.index(now.answer) + step) % len(self.answers)]
         if answer.id not in self.by_answer:
-            question = dataclasses.replace(now.request.question, answer=answer.token)
+            question = dataclasses.replace(now.request.question, answer=answer.name)
             self.by_answer[answer.id] = dataclasses.replace(
                 now,
                 case=dataclasses.replace(now.case, answer=answer),

@@ -115,6 +115,13 @@ def test_an_answer_is_found_with_or_without_its_space(tfm, run):
     assert numbers(tfm, run, TEXT, "--versus", best["token"])["answer"] == second
 
 
+def test_part_of_a_character_is_named_by_its_bytes(tfm, run):
+    assert "|\\xe7|\\x8c|\\xab|" in refused(tfm, run, TEXT, "--answer", "猫").replace("| |", "|")
+    first = api.load(run).tokenizer.encode("猫")[0]
+    assert numbers(tfm, run, TEXT, "--answer", "\\xe7")["answer"]["id"] == first
+    assert "the[\\xe7]" in explain(tfm, run, TEXT, "--answer", "\\xe7")
+
+
 def test_what_the_model_reads(tfm, runs, tmp_path):
     plain = numbers(tfm, runs["decoder"], "-", stdin=TEXT + "\n")["tokens"]
     assert "".join(plain) == TEXT
@@ -132,6 +139,7 @@ def test_what_the_model_reads(tfm, runs, tmp_path):
     chat = "--chat", "--system", "Mow.", "--target", " The"
     tokens = numbers(tfm, tmp_path / "chat", "Why?", *chat)["tokens"]
     assert "".join(tokens) == "system: Mow.\nuser: Why?\nassistant: The"
+    assert "\nWhy? →  The" in explain(tfm, tmp_path / "chat", "Why?", *chat)
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,7 @@ def test_explanations_draw_themselves_in_a_real_kernel(run):
         assert "7. Softmax" in picture("lesson")
         assert "7. Softmax" in cell("lesson")["text/plain"]
         assert "Head 1.2" in picture("api.attention(model, '<b>The dog', heads=['1.2'])")
+        assert "The logit lens" in picture("api.explain_prediction(model, 'The dog', view='lens')")
         assert "Token embedding" in picture("api.architecture(model)")
     finally:
         client.stop_channels()

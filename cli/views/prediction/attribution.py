@@ -30,9 +30,10 @@ def panels(prediction: Prediction, screen: Screen) -> list[Panel]:
     def number(value: float) -> str:
         return signed(value, digits).lstrip("+").replace("0.", "." if digits == 2 else "0.")
 
-    by_layer = np.nansum(matrix.values, axis=1)
+    # A translator has two rows to a layer.
+    by_layer = np.nansum(matrix.values.reshape(prediction.model.config.layers, -1), axis=1)
     grid = Panel(
-        f"Layer {matrix.rows[int(by_layer.argmax())]} adds most to {goal(prediction)}",
+        f"Layer {by_layer.argmax()} adds most to {goal(prediction)}",
         head_grid(matrix, scale, number, screen),
         "Logits that each part adds directly. MLP: the feed-forward network.",
         "A head that works through later heads shows nothing here; patching finds those.",
@@ -69,8 +70,8 @@ def pushers(prediction: Prediction, count: int, screen: Screen, summed: bool = T
             else f"No single head is needed for {goal(prediction)}",
             lines,
             "Logits lost when one head is switched off.",
-            f"They do not add up: this model {why_no_exact_split(prediction.model.config)}, so "
-            "there is no exact split. Patching with --compare works.",
+            f"This model {why_no_exact_split(prediction.model.config)}, so no exact split exists. "
+            "Patching with --compare works.",
         )
     whole = "logit difference" if prediction.versus else "logit, above the average"
     return Panel(
@@ -90,6 +91,7 @@ def looked_at(prediction: Prediction, screen: Screen, bars: int = 4, words: int 
     best = next((i for i in ranked if i not in parked and look.weights[i] >= 0.1), ranked[0])
     how = "looks at" if best == ranked[0] else "rests on a sink, and looks at"
     name = in_a_sentence(look.head)
+    own = " its own token," * (look.keys is prompt.tokens and best == prompt.place)
     rows = [
         [Text(_key(look, i)), Text(f"{look.weights[i]:.0%}"), bar(float(look.weights[i]), 36)]
         for i in ranked[:bars]
@@ -105,7 +107,7 @@ def looked_at(prediction: Prediction, screen: Screen, bars: int = 4, words: int 
         words=look.keys.words[first : first + words],
     )
     return Panel(
-        f'{name[0].upper()}{name[1:]} {how} "{_key(look, best)}" ({look.weights[best]:.0%})',
+        f'{name[0].upper()}{name[1:]} {how}{own} "{_key(look, best)}" ({look.weights[best]:.0%})',
         paragraphs(text, screen.table([], rows, right=">>")),
         "Its attention at the place of the prediction.",
         "--head shows another head.",

@@ -47,11 +47,11 @@ def suggestion(prediction: Prediction) -> tuple[list[str], str]:
     if view in ("overview", "next"):
         return command("lens"), title
     if view == "lens" and prediction.splits_exactly:
-        if prediction.versus is not None or request.text is None:
+        if prediction.versus is not None or request.text is None or len(prediction.next) == 1:
             return command("attribution"), title
         rival = next(x for x in prediction.next if x.id != prediction.answer.id)
-        is_word = rival.token.isprintable() and "\ufffd" not in rival.token and rival.token.strip()
-        return command("attribution", versus=rival.token if is_word else None), title
+        is_word = rival.name.isprintable() and rival.name.strip()
+        return command("attribution", versus=rival.name if is_word else None), title
     if prediction.case.compare is not None:
         return command("patching"), title
     if request.text is None:

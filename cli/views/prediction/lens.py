@@ -36,7 +36,7 @@ def matrices(prediction: Prediction) -> list[Matrix]:
     best = np.array([[guess.probability for guess in x.by_position] for x in lens.layers])
     return [
         Matrix("likeliest token's probability", best, rows, [labels[i] for i in lens.positions]),
-        Matrix("answer's probability", answer, rows, [prediction.answer.token]),
+        Matrix("answer's probability", answer, rows, [prediction.answer.name]),
     ]
 
 
@@ -55,26 +55,27 @@ def column_chart(prediction: Prediction, height: int, screen: Screen) -> Lines:
     """The answer's probability after each layer. It is in colour where the answer leads."""
     room = screen.width
     layers = _some_layers(prediction, room - 6)
-    step, top = (
-        max(1, min(4 if screen.slide else 3, (room - 6) // len(layers))),
-        max(x.answer_probability for x in layers),
-    )
+    step = max(1, min(5 if screen.slide else 3, (room - 6) // len(layers)))
+    top = max(x.answer_probability for x in layers)
     lines = []
     for row in reversed(range(height)):
         line = Text(f"{chance(top) if row == height - 1 else '':>5} ", theme.MUTED)
         for x in layers:
             eighths = max(1, round(x.answer_probability / (top or 1) * height * 8)) - 8 * row
-            block, colour = (
-                BLOCKS[min(8, max(0, eighths))],
-                FOR if x.answer_rank == 1 else theme.MUTED,
-            )
+            block = BLOCKS[min(8, max(0, eighths))]
+            colour = FOR if x.answer_rank == 1 else theme.MUTED
             # A background leaves no gaps between lines, as a font's full block may.
             is_full = eighths >= 8 and screen.palette is not None
             piece = (" ", filled(colour)) if is_full else (block, Style(color=colour))
             line.append(piece[0] * max(1, step - 1), piece[1]).append(" " * (step > 1))
         lines.append(line)
+    if step == 5:  # room for each column's figure, in place of the scale
+        figures = (chance(x.answer_probability) * (x.answer_probability >= 0.001) for x in layers)
+        above = Text(" " * 6 + "".join(x.center(4).ljust(step) for x in figures))
+        lines = [above, Text(" " * 6) + lines[0][6:], *lines[1:]]
     every = -(-3 // step)
-    axis = "".join(str(x.layer).ljust(step * every) for x in layers[::every])
+    names = (str(x.layer).center(step - 1) for x in layers[::every])
+    axis = "".join(name.ljust(step * every) for name in names)
     return [*lines, Text(f"layer {axis}"[:room].rstrip(), theme.MUTED)]
 
 
@@ -128,7 +129,7 @@ def _by_position(prediction: Prediction, screen: Screen) -> Panel:
     lines = [header]
     for x in _shown_layers(prediction, screen):
         guesses = (x.by_position[i] for i in columns)
-        parts = ((cell(guess.token), screen.fill(guess.probability, Scale())) for guess in guesses)
+        parts = ((cell(guess.name), screen.fill(guess.probability, Scale())) for guess in guesses)
         lines.append(Text.assemble(fitted(Text(f"L{x.layer} ", theme.MUTED), 6, True), *parts))
     is_encoder = prediction.model.config.architecture == "encoder"
     return Panel(

@@ -33,10 +33,11 @@ def panels(prediction: Prediction, screen: Screen) -> list[Panel]:
         labels = likely_tokens(prediction, 10, min(44, screen.width - 24), screen)
         return [Panel(headline(prediction), labels), *telling_words(prediction, screen)]
     bits = entropy(prediction.case.logits)
+    doubt = f"as unsure as a fair choice among {2**bits:,.0f}" if bits > 0.6 else "little doubt"
     distribution = Panel(
         headline(prediction),
         likely_tokens(prediction, 10, min(44, screen.width - 24), screen),
-        f"Entropy {bits:.1f} bits: as unsure as a fair choice among {2**bits:,.0f}.",
+        f"Entropy {bits:.1f} bits: {doubt}.",
     )
     return [distribution, _sampling(prediction, screen), *_surprise(prediction, screen)]
 
@@ -48,7 +49,7 @@ def matrices(prediction: Prediction) -> list[Matrix]:
         return [Matrix("word effects", effects, ["logits"], tokens.labels, signed=True)]
     settings = prediction.sampling()
     table = [[x.probability for x in prediction.next], *(x.probabilities for x in settings)]
-    names = [x.token for x in prediction.next]
+    names = [x.name for x in prediction.next]
     return [
         Matrix("next", np.array(table), ["as it is", *map(_setting, settings)], names),
         Matrix("surprise", prediction.surprise[None], ["bits"], tokens.labels, signed=True),

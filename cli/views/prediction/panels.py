@@ -32,7 +32,7 @@ def for_large_letters(screen: Screen) -> Screen:
 
 
 def quoted(candidate: Candidate) -> str:
-    return f'"{label(candidate.token, 24)}"'
+    return f'"{label(candidate.name, 24)}"'
 
 
 def goal(prediction: Prediction) -> str:
@@ -59,7 +59,7 @@ def signed(value: float, digits: int = 2) -> str:
 
 def token_names(candidates: Sequence[Candidate]) -> dict[int, str]:
     """By id. The space before a token is shown only where it tells two of them apart."""
-    names = {x.id: label(x.token, 14) for x in candidates}
+    names = {x.id: label(x.name, 14) for x in candidates}
     alike = list(names.values())
     return {
         x.id: "␣" * (x.token.startswith(" ") and alike.count(names[x.id]) > 1) + names[x.id]
@@ -117,6 +117,7 @@ def for_and_against(
     largest = max(map(abs, values.values())) or 1.0
     names = max(len(part_name(name)) for name in ranked[: 4 * count])
     width = max(4, min(24, (screen.width - 3) // 2 - names - 10))
+    shown = [name for name in ranked if number(values[name]) != number(0)]
     blocks = []
     for title, sign, colour in (("for", 1, FOR), ("against", -1, AGAINST)):
         rows = [
@@ -125,7 +126,7 @@ def for_and_against(
                 Text(number(values[x]), colour),
                 bar(abs(values[x]) / largest, width, colour),
             ]
-            for x in [x for x in ranked if sign * values[x] > 0][:count]
+            for x in [x for x in shown if sign * values[x] > 0][:count]
         ]
         body = screen.table([], rows, right=" >") or [Text("nothing", theme.MUTED)]
         blocks.append([Text(title, f"bold {colour}"), *body])

@@ -23,8 +23,10 @@ from tfm.cli.views.screen import Lines, Screen, label, paragraphs
 from tfm.model.inspection.prediction.case import Case
 from tfm.model.inspection.prediction.explanation import Prediction
 from tfm.model.inspection.prediction.prompt import first_difference
+from tfm.model.inspection.tokens import Tokens
 
 LEAD_IN = 16  # tokens that are shown before the first that differs
+MATTERS = 0.05  # of the difference
 
 
 def panels(prediction: Prediction, screen: Screen) -> list[Panel]:
@@ -40,13 +42,14 @@ def panels(prediction: Prediction, screen: Screen) -> list[Panel]:
         "Run the comparison, but copy in one head's output from the text.",
         "0% leaves the comparison's logit difference, and 100% gives the text's.",
     )
-    large = sum(round(abs(share), 2) >= 0.05 for share in patching.heads.values())
+    large = sum(round(abs(share), 2) >= MATTERS for share in patching.heads.values())
     grid = Panel(
-        f"{large} of {len(patching.heads)} heads move{'s' * (large == 1)} the answer by 5% or more",
+        f"{large} of {len(patching.heads)} heads move{'s' * (large == 1)} the answer by "
+        f"{MATTERS:.0%} or more",
         head_grid(heads, Scale.covering(heads.values, signed=True), percent, screen),
         "Percent of the difference that each head restores alone.",
     )
-    return [strongest, grid, _residual(residual, screen)]
+    return [strongest, grid, _residual(residual, prediction.case.prompt.text, screen)]
 
 
 def matrices(prediction: Prediction) -> list[Matrix]:
@@ -77,28 +80,28 @@ def two_texts(case: Case, screen: Screen, scores: tuple[float, float] | None = N
     return lines
 
 
-def _residual(matrix: Matrix, screen: Screen) -> Panel:
-    # The columns that matter most, then their neighbours, as many as fit under level labels.
+def _residual(matrix: Matrix, tokens: Tokens, screen: Screen) -> Panel:
+    # The columns that matter, then their neighbours, as many as fit under level labels.
     weight = np.abs(matrix.values).max(axis=0)
     distance = np.abs(np.arange(len(weight)) - weight.argmax())
-    ranked = np.lexsort((distance, -weight.round(2))).tolist()
+    ranked = np.lexsort((distance, -weight * (weight >= MATTERS))).tolist()
     longest = max(cell_len(label(matrix.columns[i], LONGEST_LABEL)) for i in ranked[:16])
     count = min(len(ranked), (screen.width - 5) // max(5, longest + 1))
     columns = sorted(ranked[:count])
     scale = Scale(1.0, signed=True)
     drawn = heat_map(matrix.part(range(len(matrix.rows)), columns), scale, screen, columns)
     return Panel(
-        _journey(matrix),
+        _journey(matrix, tokens),
         drawn.lines + ([] if drawn.has_numbers else legend(scale, screen)),
         "Percent restored by the residual stream at one token, as it enters each layer.",
         f"{count} of {len(matrix.columns):,} positions fit." * (count < len(matrix.columns)),
     )
 
 
-def _journey(matrix: Matrix) -> str:
+def _journey(matrix: Matrix, tokens: Tokens) -> str:
     """Where the difference is held at the start, and where and when it ends up."""
     holders = matrix.values.argmax(axis=1).tolist()
-    first, last = (f'"{label(matrix.columns[i])}"' for i in (holders[0], holders[-1]))
+    first, last = (f'"{label(tokens.title([i]))}"' for i in (holders[0], holders[-1]))
     if holders[0] == holders[-1]:
         return f"The difference stays at {first} up to the last layer"
     moved = max(layer for layer, holder in enumerate(holders) if holder != holders[-1])

@@ -71,16 +71,19 @@ def _sentence(prediction: Prediction, screen: Screen) -> Lines:
 
 def _spelled(prediction: Prediction) -> Text:
     """The text with the answer in its place."""
-    prompt = prediction.case.prompt
-    tokens, token = prompt.tokens, prediction.answer.token
+    prompt, request = prediction.case.prompt, prediction.request
+    tokens, token = prompt.tokens, prediction.answer.name
     is_blank = prompt.place in tokens.blanks
-    before = _joined(tokens, range(prompt.place + (not is_blank))).lstrip(" ")
+    before = _joined(tokens, range(prompt.place + (not is_blank)), closed=False).lstrip(" ")
     after = _joined(tokens, range(prompt.place + 1, len(tokens)))
     if prediction.model.config.labels:
         before, after, token = f"{(before + after).strip()} →", "", f" {token}"
     if prompt.target is not None:
         before = f"{_joined(prompt.text, range(len(prompt.text))).strip()} → {before}".rstrip(" ")
         token = token if prompt.place else f" {token}"
+    if request.reading.chat and request.text is not None:  # without the template around it
+        before = visible(f"{request.text} → {request.reading.target or ''}").rstrip(" ")
+        token = token if request.reading.target else f" {token}"
     before = before if len(before) <= SHOWN else "…" + before[-SHOWN:]
     after = after if len(after) <= SHOWN // 2 else after[: SHOWN // 2] + "…"
     space = " " * (token.startswith(" ") and bool(token.strip()) and bool(before))
@@ -90,5 +93,7 @@ def _spelled(prediction: Prediction) -> Text:
     return Text.assemble(before, space, answer, after)
 
 
-def _joined(tokens: Tokens, positions: range) -> str:
-    return visible("".join(tokens.spellings[i] for i in positions if i not in tokens.markers))
+def _joined(tokens: Tokens, positions: range, closed: bool = True) -> str:
+    """Without the marker that opens the text, such as [CLS], or one that closes it."""
+    frame = {0, len(tokens) - closed}.intersection(tokens.markers)
+    return visible("".join(tokens.spellings[i] for i in positions if i not in frame))

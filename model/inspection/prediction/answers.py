@@ -1,6 +1,7 @@
 """The tokens or labels that a model could answer with, and the one that a typed word stands for."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -16,6 +17,7 @@ class Candidate:
     token: str  # its decoded text, with any space before it; or a classifier's label
     id: int
     probability: float
+    name: str = field(repr=False)  # `token`, but with part of a character shown as bytes: \xe7
 
 
 def answer_probabilities(model: Model, logits: Tensor) -> Tensor:
@@ -30,8 +32,9 @@ def answers_compete(model: Model) -> bool:
 
 def candidate(model: Model, id: int, probabilities: Tensor) -> Candidate:
     labels = model.config.labels
-    name = labels[id] if labels else model.tokenizer.decode([id], continues=True)
-    return Candidate(name, id, float(probabilities[id]))
+    token = labels[id] if labels else model.tokenizer.decode([id], continues=True)
+    name = _names(model, [id])[0] if "\ufffd" in token and not labels else token
+    return Candidate(token, id, float(probabilities[id]), name)
 
 
 def likeliest(model: Model, probabilities: Tensor, count: int) -> list[Candidate]:
@@ -53,13 +56,21 @@ def find_answer(model: Model, word: str, probabilities: Tensor, role: str = "ans
     whole = {ids[0] for ids in encodings if len(ids) == 1} - unknown
     if (entry := tokenizer.backend.token_to_id(word)) is not None:  # such as BERT's "##ing"
         whole.add(entry)
+    if "\\x" in word:
+        names = _names(model, range(len(probabilities)))
+        whole |= {id for id, name in enumerate(names) if name in spellings}
     if whole:
         return candidate(model, max(whole, key=lambda id: float(probabilities[id])), probabilities)
     if not encodings or unknown & set(encodings[0]):
         raise UsageError(f"The {role} '{word[:60]}' is not in the vocabulary. Choose another word.")
     ids = max(encodings, key=lambda ids: float(probabilities[ids[0]]))
-    pieces = tokenizer.labels(ids, continues=True)
+    pieces = _names(model, ids)
     raise UsageError(
         f"The {role} '{word[:60]}' is {len(ids):,} tokens, {spelled_out(pieces)}, and a model "
         f"predicts one at a time. Give its first, '{pieces[0]}', or another word."
     )
+
+
+def _names(model: Model, ids: Sequence[int]) -> list[str]:
+    pieces = model.tokenizer.pieces(ids, continues=True)
+    return [piece.decode(errors="backslashreplace") for piece in pieces]

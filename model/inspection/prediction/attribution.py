@@ -24,7 +24,7 @@ from tfm.tokenizer.common.errors import UsageError
 
 def why_no_exact_split(config: ModelConfig) -> str | None:
     if config.norm_position == "post":
-        return "normalises its residual stream after every sub-layer (post-norm)"
+        return "normalises after each sub-layer (post-norm)"
     if config.prediction_layer:
         return "has a non-linear layer before its logits"
     return None
@@ -61,9 +61,8 @@ def direct_attribution(model: Model, case: Case) -> dict[str, float]:
     normed = _norm_at_fixed_scale(norm, torch.stack(list(parts.values())), seen[last][0, place])
     if isinstance(norm, LayerNorm):
         normed[-1] += norm.bias
-    head_bias = answer_logits(
-        model, torch.zeros_like(normed[0])
-    )  # it belongs to no part but "bias"
+    # The output head adds its own bias to every row, but it belongs only to the last, "bias".
+    head_bias = answer_logits(model, torch.zeros_like(normed[0]))
     logits = answer_logits(model, normed) - head_bias
     logits[-1] += head_bias
     return dict(zip(parts, scores(logits, [case]).tolist(), strict=True))

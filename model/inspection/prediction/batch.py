@@ -42,12 +42,12 @@ class Batch:
         ids, mask = _padded(model, [prompt.tokens.ids for prompt in prompts])
         places = ids.new_tensor([ids.size(1) - len(p.tokens) + p.place for p in prompts])
         if prompts[0].segments is not None:
-            return cls(
-                model, ids, mask, places, _padded(model, [p.segments or [] for p in prompts])[0]
-            )
+            segments, _ = _padded(model, [p.segments or [] for p in prompts])
+            return cls(model, ids, mask, places, segments)
         if prompts[0].target is None:
             return cls(model, ids, mask, places)
-        return cls(model, ids, mask, places, None, *_padded(model, [p.text.ids for p in prompts]))
+        source, source_mask = _padded(model, [p.text.ids for p in prompts])
+        return cls(model, ids, mask, places, source=source, source_mask=source_mask)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -122,9 +122,8 @@ def paired(model: Model, texts: Sequence[Prompt], others: Sequence[Prompt]) -> t
 
 def answer_logits(model: Model, states: Tensor) -> Tensor:
     """Of each label or token. A network may have rows for ids that its tokenizer lacks."""
-    return model.network.logits(states)[
-        ..., : len(model.config.labels) or model.tokenizer.vocab_size
-    ]
+    answers = len(model.config.labels) or model.tokenizer.vocab_size
+    return model.network.logits(states)[..., :answers]
 
 
 def rows_at_once(config: ModelConfig, tokens: int) -> int:

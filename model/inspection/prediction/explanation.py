@@ -106,7 +106,7 @@ class Prediction(Drawable):
     def patching(self) -> Patching:
         if self.case.compare is None:
             raise UsageError("Patching needs a second text. Give one with --compare.")
-        return activation_patching(self.model, self.case, self.progress)
+        return activation_patching(self.model, self.case, self.notify, self.progress)
 
     @cached_property
     def circuit(self) -> Circuit:
@@ -142,39 +142,32 @@ class Prediction(Drawable):
         data |= {"tokens": prompt.tokens.labels, "position": prompt.place}
         if prompt.target is not None:
             data["source"] = prompt.text.labels
-        data |= {"next": [asdict(x) for x in self.next], "answer": asdict(self.answer)}
+        data |= {"next": [_plain(x) for x in self.next], "answer": _plain(self.answer)}
         if self.versus is not None:
-            data["versus"] = asdict(self.versus)
+            data["versus"] = _plain(self.versus)
         return data | {"logit_difference": self.logit_difference} | self._view_data()
 
     def _view_data(self) -> dict[str, Any]:
         data: dict[str, Any] = {}
         if self.model.config.labels and self.view in ("overview", "next"):
             data["word_effects"] = _listed(self.word_effects)
-        if self.view == "next":
-            if self.model.config.labels:
-                return data
-            return {
-                "entropy": next_token.entropy(self.case.logits),
-                "sampling": [asdict(x) for x in self.sampling()],
-                "surprise": _listed(self.surprise),
-            }
-        if self.view == "patching":
-            return {
-                "compare_logit_difference": self.patching.compare_score,
-                "patching": self.patching.heads,
-                "residual": self.patching.residual.tolist(),
-            }
-        if self.view == "circuit":
-            return {"circuit": self.circuit.to_dict()}
-        if self.view != "attribution":
-            data["lens"] = [asdict(layer) for layer in self.lens.layers]
+        elif self.view == "next":
+            data["entropy"] = next_token.entropy(self.case.logits)
+            data["sampling"] = [_plain(x) for x in self.sampling()]
+            data["surprise"] = _listed(self.surprise)
+        if self.view in ("overview", "lens"):
+            data["lens"] = [_plain(layer) for layer in self.lens.layers]
             data["lens_positions"] = list(self.lens.positions)
-        if self.view != "lens":
+        if self.view in ("overview", "attribution"):
             exact = self.splits_exactly or self.view == "attribution"
             data |= {"attribution": self.attribution} if exact else {"ablation": self.effects}
             look = self.look()
             data["attention"] = {"head": look.head, "weights": look.weights.tolist()}
+        if self.view == "patching":
+            data["compare_logit_difference"] = self.patching.compare_score
+            data |= {"patching": self.patching.heads, "residual": self.patching.residual.tolist()}
+        if self.view == "circuit":
+            data["circuit"] = self.circuit.to_dict()
         return data
 
 
@@ -195,6 +188,11 @@ def explain_prediction(
     prediction = Prediction(model, request, case, request.view, question.head, notify, progress)
     prediction.to_dict()
     return prediction
+
+
+def _plain(value: Any) -> dict[str, Any]:
+    """A dataclass as JSON has it. A candidate's `name` is only for drawing."""
+    return asdict(value, dict_factory=lambda items: {k: v for k, v in items if k != "name"})
 
 
 def _listed(values: np.ndarray) -> list[float | None]:

@@ -7,7 +7,7 @@ Many patches run side by side, one in each row of a batch, and a pass starts at 
 since nothing before it changes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,10 +20,12 @@ from tfm.model.inspection.prediction.case import Case, scores
 from tfm.model.inspection.prediction.heads import NamedHead, reading_stack, sublayers
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
+from tfm.tokenizer.common.notices import Notify
 
 Progress = Callable[[str, int, int], None]  # what is being done, steps done, steps in all
 
 SMALLEST_DIFFERENCE = 1e-3  # in logits; shares of less would be mostly float32 rounding
+MANY_TOKENS = 100  # from here GPT-2 needs over a thousand passes
 
 
 def unwatched(doing: str, done: int, total: int) -> None:
@@ -64,27 +66,31 @@ class Patcher:
 
     def heads(self, progress: Progress = unwatched) -> dict[str, float]:
         shares: dict[str, float] = {}
-        everyone = range(self.config.heads)
-        for done, sublayer in enumerate(attentions := sublayers(self.config)):
-            progress("Patching heads", done, len(attentions))
-            restored = self._restored(sublayer.point("mixed"), sublayer.layer, everyone)
-            shares |= {str(NamedHead(sublayer, head)): restored[head] for head in everyone}
+        attentions, everyone = sublayers(self.config), range(self.config.heads)
+        for sublayer in attentions:
+            for head, share in self._restored(sublayer.point("mixed"), sublayer.layer, everyone):
+                shares[str(NamedHead(sublayer, head))] = share
+                progress("Patching heads", len(shares), len(attentions) * len(everyone))
         return shares
 
     def residual(self, progress: Progress = unwatched) -> np.ndarray:
         skipped, length = self.compare.skipped, len(self.case.prompt.text)
         shares = np.zeros((len(self.streams), length), dtype=np.float32)
+        # Where both texts have the same value, a patch changes nothing.
+        differs = [(self.from_text[x] != self.from_compare[x]).any(dim=-1)[0] for x in self.streams]
+        done, total = 0, sum(int(x.sum()) for x in differs)
         for layer, point in enumerate(self.streams):
-            progress("Patching the residual stream", layer, len(self.streams))
-            differs = (self.from_text[point] != self.from_compare[point]).any(dim=-1)[0]
-            columns = differs.nonzero().flatten().tolist()  # elsewhere a patch changes nothing
-            shares[layer, [skipped + i for i in columns]] = self._restored(point, layer, columns)
+            columns = differs[layer].nonzero().flatten().tolist()
+            for column, share in self._restored(point, layer, columns):
+                shares[layer, skipped + column], done = share, done + 1
+                progress("Patching the residual stream", done, total)
         return shares
 
     @torch.no_grad()
-    def _restored(self, point: str, layer: int, slots: Sequence[int]) -> list[float]:
-        """The share restored by each slot of the value at `point`: a head, or a position."""
-        shares: list[float] = []
+    def _restored(
+        self, point: str, layer: int, slots: Sequence[int]
+    ) -> Iterator[tuple[int, float]]:
+        """Each slot of the value at `point`, a head or a position, and the share it restores."""
         size = rows_at_once(self.config, self.compare.tokens_run)
         for chunk in (list(slots[i : i + size]) for i in range(0, len(slots), size)):
             start = None
@@ -93,12 +99,17 @@ class Patcher:
             hooks = {point: partial(_patch, source=self.from_text[point], slots=chunk)}
             patched = scores(self.compare.repeated(len(chunk)).logits(hooks, start), [self.case])
             difference = self.text_score - self.compare_score
-            shares += ((patched - self.compare_score) / difference).tolist()
-        return shares
+            shares = (patched - self.compare_score) / difference
+            yield from zip(chunk, shares.tolist(), strict=True)
 
 
-def activation_patching(model: Model, case: Case, progress: Progress = unwatched) -> Patching:
+def activation_patching(model: Model, case: Case, notify: Notify, progress: Progress) -> Patching:
     patcher = Patcher(model, case)
+    if (tokens := patcher.compare.tokens_run) > MANY_TOKENS:
+        notify(
+            f"Each of up to {tokens:,} tokens is patched in every layer, a pass at a time, so this "
+            "may take long. Half the text takes a quarter of the time."
+        )
     return Patching(patcher.heads(progress), patcher.residual(progress), patcher.compare_score)
 
 
