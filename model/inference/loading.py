@@ -27,6 +27,10 @@ def load_for_inference(
     new_tokens: int = 0,
 ) -> "Model":
     """In int8 or int4 if asked. Otherwise in float32, or in 16 bits for writing `new_tokens`."""
+    rounded_bits = int(quantize.removeprefix("int")) if quantize else None
+
+    def bytes_each(bits: int) -> float:
+        return (bits + 1) / 8 if kernels and bits < 32 else 4  # a bit more, for scales and norms
 
     def build(config: ModelConfig, weights: Iterator[tuple[str, "Tensor"]]) -> "Transformer":
         # These import torch, so they wait until the name has been found to be a model's.
@@ -40,14 +44,15 @@ def load_for_inference(
         del first
         decodes = kernels and new_tokens > 0 and choose_device(device).type == "cpu"
         bits = stored_bits if decodes and is_worth_packing(config, new_tokens) else 32
-        bits = int(quantize.removeprefix("int")) if quantize else bits
-        check_memory(config, name, bytes_each=(bits + 1) / 8 if kernels and bits < 32 else 4)
+        bits = rounded_bits or bits
+        check_memory(config, name, bytes_each(bits))
         if bits == 32:
             return build_in_float32(config, weights)
         with contextlib.nullcontext() if kernels else no_kernels():
             return build_packed(config, weights, bits, notify)
 
-    return load_model(name, device, notify, build)
+    fewest_bits = rounded_bits or (16 if new_tokens else 32)
+    return load_model(name, device, notify, build, bytes_each(fewest_bits))
 
 
 def _with_first(

@@ -13,6 +13,7 @@ from tfm.model.shapes import Shapes, count_parameters
 from tfm.tokenizer.common.errors import TfmError
 
 _LFS_POINTER = b"version https://git-lfs"
+_QUANTIZED_BYTES = {"int8": 9 / 8, "int4": 5 / 8}  # for each weight, with its share of the scales
 
 
 @contextlib.contextmanager
@@ -59,11 +60,13 @@ def check_shapes(found: Shapes, expected: Shapes, source: Path) -> None:
 
 
 def check_memory(config: ModelConfig, name: object, bytes_each: float = 4) -> None:
-    needed, free = bytes_each * count_parameters(config), free_host_memory()
-    if needed > free:
+    count, free = count_parameters(config), free_host_memory()
+    if (needed := bytes_each * count) > free:
+        fitting = [kind for kind, size in _QUANTIZED_BYTES.items() if size * count <= free]
+        hint = f" To generate or evaluate, --quantize {fitting[0]} would fit." if fitting else ""
         raise TfmError(
             f"{name} needs {needed / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB are free. "
-            "Choose a smaller model, or close other programs."
+            f"Choose a smaller model, or close other programs.{hint}"
         )
 
 

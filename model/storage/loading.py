@@ -17,15 +17,17 @@ def load_model(
     device: str = "auto",
     notify: Notify | None = None,
     build: "Build | None" = None,
+    bytes_each: float = 4,
 ) -> "Model":
     """The model in eval mode. `RUN@last` and `RUN@STEP` pick a run's weights.
 
     The network is in float32, unless `build` makes another from the weights as they are read.
+    `bytes_each` is then the least memory that a weight takes in it.
     """
     check_device_name(device)
-    folder = locate(name, notify)
+    folder = locate(name, notify, bytes_each=bytes_each)
     base, checkpoint = split_checkpoint(name)
-    pretrained = None if is_run(folder) else open_pretrained(folder, notify)
+    pretrained = None if is_run(folder) else open_pretrained(folder, notify, bytes_each=bytes_each)
 
     # Only now is torch imported, so that a mistyped name is refused at once.
     from tfm.model.storage.hf.load import load_hf

@@ -35,10 +35,16 @@ def split_checkpoint(name: str | Path) -> tuple[str, layout.Checkpoint]:
     return str(name), "best"
 
 
-def locate(name: str | Path, notify: Notify | None = None, *, weights: bool = True) -> Path:
-    """The model's folder. A hub model is downloaded if need be, without `weights` if so asked."""
+def locate(
+    name: str | Path, notify: Notify | None = None, *, weights: bool = True, bytes_each: float = 4
+) -> Path:
+    """The model's folder. A hub model is downloaded if need be, without `weights` if so asked.
+
+    Weights that would not fit in memory at `bytes_each` are refused before the download.
+    """
     name, checkpoint = split_checkpoint(name)
-    folder = _find(name, notify, weights and checkpoint == "best")  # only a run has the others
+    weights = weights and checkpoint == "best"  # only a run has the others
+    folder = _find(name, notify, weights, bytes_each)
     if checkpoint != "best" and not is_run(folder):
         raise UsageError(f"{name} is not a run, so it has no checkpoints. Leave off @{checkpoint}.")
     if isinstance(checkpoint, int):
@@ -46,7 +52,7 @@ def locate(name: str | Path, notify: Notify | None = None, *, weights: bool = Tr
     return folder
 
 
-def _find(name: str, notify: Notify | None, weights: bool) -> Path:
+def _find(name: str, notify: Notify | None, weights: bool, bytes_each: float) -> Path:
     if not name:
         raise UsageError(f"MODEL is empty. Give {_WHAT}.")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's own fails on an unknown ~user
@@ -58,7 +64,7 @@ def _find(name: str, notify: Notify | None, weights: bool) -> Path:
             return folder
         # "runs/bok" is a slip of the finger if there is a folder "runs", and is kept off the net.
         if repository in hub.SHORT_NAMES or not Path(repository).parent.is_dir():
-            return hub.download(name, weights, notify or ignore)
+            return hub.download(name, weights, bytes_each, notify or ignore)
     raise TfmError(f"{name} does not exist. {_suggest(path)}")
 
 
@@ -68,13 +74,15 @@ def is_run(folder: Path) -> bool:
     return layout.is_run(folder)
 
 
-def open_pretrained(folder: Path, notify: Notify | None = None, weights: bool = True) -> Pretrained:
+def open_pretrained(
+    folder: Path, notify: Notify | None = None, weights: bool = True, bytes_each: float = 4
+) -> Pretrained:
     """The model in a Hugging Face folder. For an adapter, the base model is located too."""
     if not is_adapter(folder):
         return Pretrained(folder)
     adapter = Adapter(folder)
     try:
-        base = locate(adapter.base, notify, weights=weights)
+        base = locate(adapter.base, notify, weights=weights, bytes_each=bytes_each)
         if is_run(base) or is_adapter(base):
             raise TfmError(f"{base} is not a whole Hugging Face model.")
     except TfmError as error:
@@ -83,6 +91,13 @@ def open_pretrained(folder: Path, notify: Notify | None = None, weights: bool = 
             f"{ADAPTER_CONFIG}. {error}"
         ) from error
     return Pretrained(base, adapter)
+
+
+def folders_read(name: str | Path) -> list[str]:
+    """The folders that opening a MODEL reads, which no output may replace. It never goes online."""
+    folder = os.path.expanduser(split_checkpoint(name)[0])  # noqa: PTH111
+    adapts = os.path.isdir(folder) and is_adapter(Path(folder))  # noqa: PTH112
+    return [folder, os.path.expanduser(Adapter(Path(folder)).base)] if adapts else [folder]  # noqa: PTH111
 
 
 def load_tokenizer(name: str | Path, notify: Notify | None = None) -> Tokenizer:

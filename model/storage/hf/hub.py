@@ -56,8 +56,8 @@ def cached(name: str, weights: bool) -> Path | None:
     return None
 
 
-def download(name: str, weights: bool, notify: Notify) -> Path:
-    """Fetch only the files that tfm reads. huggingface_hub draws the progress bars."""
+def download(name: str, weights: bool, bytes_each: float, notify: Notify) -> Path:
+    """Fetch only the files that tfm reads, if the weights would fit at `bytes_each`."""
     import huggingface_hub as hub
 
     repository, revision = _split(name)
@@ -75,7 +75,7 @@ def download(name: str, weights: bool, notify: Notify) -> Path:
         config = _config_name(repository, revision)
         folder = Path(hub.hf_hub_download(repository, config, revision=revision)).parent
         if weights and config == files.CONFIG:  # refuse now what would be refused after gigabytes
-            check_memory(Pretrained(folder).config(name).model, name)
+            check_memory(Pretrained(folder).config(name).model, name, bytes_each)
         notify(f"Downloading {name} into the Hugging Face cache. This happens only once.")
         if problem := _gather(get, folder, config, weights):
             raise TfmError(f"{name} {problem}")

@@ -10,7 +10,9 @@ import torch
 from huggingface_hub import constants
 
 from tests.support import fake_hub
-from tests.support.checkpoints import edit_json, refusal, tiny_checkpoint
+from tests.support.checkpoints import edit_json, edit_tensors, refusal, tiny_checkpoint
+from tfm.model.shapes import count_parameters
+from tfm.model.storage import checks
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.locate import load_tokenizer, locate
 from tfm.tokenizer.common.errors import TfmError
@@ -123,6 +125,31 @@ def test_what_cannot_run_is_refused_before_its_weights_come(tfm, hub, published,
     edit_json(published / "config.json", **changes)
     assert words in refusal(tfm("export", NAME, "-o", "out"))
     assert hub.downloads == ["config.json"]
+
+
+@pytest.mark.parametrize(
+    ("free_bytes_each", "flags", "hint"),
+    [
+        (3, ["--max-tokens", 200], None),
+        (3, ["--max-tokens", 200, "--no-kernels"], "--quantize int8 would fit"),
+        (1, [], "--quantize int4 would fit"),
+        (1, ["--quantize", "int4"], None),
+    ],
+)
+def test_a_download_is_judged_by_the_memory_that_the_command_needs(
+    tfm, hub, published, monkeypatch, free_bytes_each, flags, hint
+):
+    def narrow(tensors):
+        tensors.update({name: tensor.bfloat16() for name, tensor in tensors.items()})
+
+    edit_tensors(published / "model.safetensors", narrow)
+    free = free_bytes_each * count_parameters(load_model(published).config)
+    monkeypatch.setattr(checks, "free_host_memory", lambda: free)
+    result = tfm("generate", NAME, "The", "--device", "cpu", *flags)
+    if hint:
+        assert hint in " ".join(refusal(result).split()) and hub.downloads == ["config.json"]
+    else:
+        assert result.code == 0, result.err
 
 
 def test_a_model_with_only_pickled_weights(tfm, hub, published):
