@@ -58,7 +58,7 @@ def command(
 ) -> None:
     """Write a model that transformers, llama.cpp or Ollama can run."""
     from tfm.model.storage.loading import load_model
-    from tfm.model.storage.locate import split_checkpoint
+    from tfm.model.storage.locate import folders_read
     from tfm.model.storage.overwrite import HF_EXPORT, OLLAMA_EXPORT, check_file, check_folder
 
     format = format or ("gguf" if output.suffix.lower() == ".gguf" else "hf")
@@ -68,7 +68,7 @@ def command(
         check_file(output, force)
     else:
         kind = HF_EXPORT if format == "hf" else OLLAMA_EXPORT
-        check_folder(output, kind, force, [split_checkpoint(model)[0]])
+        check_folder(output, kind, force, folders_read(model))
     loaded = load_model(model, "cpu", note)
     if format == "gguf":
         from tfm.model.storage.gguf.export import export_gguf

@@ -86,6 +86,10 @@ HF_EXPORT = FolderKind("Hugging Face export", _EXPORTED + _NOT_EXPORTED, _own_ex
 OLLAMA_EXPORT = FolderKind("folder for Ollama", ("Modelfile", "model.gguf"), _own_ollama_files)
 MODELFILE_MARK = "# Written by tfm export, format version"
 
+# Published models have files that tfm neither writes nor reads, but other programs need.
+_PUBLISHED = ("*.safetensors", "*.model", "modules.json", "sentence_*.json", "*pooling/config.json")
+_MODEL_FILES = RUN.files + HF_EXPORT.files + _PUBLISHED
+
 
 def check_file(path: Path, force: bool, inputs: Inputs = ()) -> None:
     """Refuse to write the file `path` if that would lose something."""
@@ -143,7 +147,7 @@ def _check_outside_models(path: Path) -> None:
     for place in (in_place, _real(path)):
         for folder in place.parents[:2]:
             name = place.relative_to(folder).as_posix()
-            named = any(fnmatch.fnmatch(name.lower(), p) for p in RUN.files + HF_EXPORT.files)
+            named = any(fnmatch.fnmatch(name.lower(), p) for p in _MODEL_FILES)
             cached = folder.name.startswith("models--") and name.startswith("blobs/")
             if cached or (named and _is_model(folder)):
                 raise TfmError(

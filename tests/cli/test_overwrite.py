@@ -55,6 +55,22 @@ def test_nor_over_part_of_a_hugging_face_model_or_through_a_link(refused, tmp_pa
         assert "part of the model" in refused("explain-attention", "a", "-o", name, "--force")
 
 
+@pytest.mark.parametrize("name", ["spiece.model", "part-1.safetensors", "1_Pooling/config.json"])
+def test_nor_over_a_models_files_that_only_other_programs_read(refused, tmp_path, name):
+    (tmp_path / "hf/1_Pooling").mkdir(parents=True)
+    (tmp_path / "hf/config.json").write_text('{"model_type": "bert"}')
+    (tmp_path / "hf" / name).write_text("theirs")
+    assert "part of the model" in refused("tokenize", "book.txt", "-o", f"hf/{name}", "--force")
+
+
+def test_an_adapter_is_not_exported_over_its_base_model(refused, tfm, tmp_path):
+    tfm("export", "a", "-o", "base")
+    (tmp_path / "adapter").mkdir()
+    options = {"peft_type": "LORA", "base_model_name_or_path": "base"}
+    edit_json(tmp_path / "adapter/adapter_config.json", **options)
+    assert "is an input" in refused("export", "adapter", "-o", "base", "--force")
+
+
 def test_other_files_may_be_kept_in_a_run(refused, tfm):
     for _ in range(2):
         assert tfm("export", "a", "-o", "a/model.gguf", "--force").code == 0
