@@ -47,8 +47,9 @@ class KVCache:
     def length(self) -> int:
         return self.own[0].length
 
-    def select(self, rows: Tensor) -> None:
-        for layer in self.own + self.cross:
+    def select(self, rows: Tensor, same_sources: bool = False) -> None:
+        """With `same_sources`, each row still translates its sentence, so `cross` can stay."""
+        for layer in self.own if same_sources else self.own + self.cross:
             layer.select(rows)
 
 

@@ -25,6 +25,7 @@ class Decoding:
         self.network = network
         self.memory = memory
         self.windows = [list(prompt) for prompt in prompts]  # what each text's cache holds
+        self.origins = list(range(len(prompts)))  # the prompt that each text began as
         self.cache = KVCache(network.config.layers)
         ids, self.attention_mask = pad(prompts, network.device, left=True)
         self.hidden = self._read(ids)  # (texts, tokens just read, width)
@@ -55,7 +56,8 @@ class Decoding:
     def _select(self, rows: Sequence[int]) -> None:
         index = torch.tensor(rows, device=self.network.device)
         self.windows = [self.windows[row].copy() for row in rows]
-        self.cache.select(index)
+        before, self.origins = self.origins, [self.origins[row] for row in rows]
+        self.cache.select(index, same_sources=self.origins == before)
         if self.attention_mask is not None:
             self.attention_mask = self.attention_mask[index]
         if self.memory is not None and self.memory.attention_mask is not None:

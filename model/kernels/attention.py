@@ -15,6 +15,7 @@ from tfm.model.masks import Mask
 
 QUERY_BLOCK = 128  # smaller blocks skip more of the masked future, but make more calls
 STORED_KEYS = 512  # with more keys, storing the attention weights costs more than it saves
+MANY_TEXTS = 16  # with fewer, the extra calls of plain products cost more than they save
 STEPS = (
     "queries",
     "keys",
@@ -41,7 +42,10 @@ def attend_heads(
         return MultiHeadAttention.attend_heads(module, queries, keys, values, mask, hook)
     scale = 1 / math.sqrt(queries.size(-1)) if module.scaled else 1.0
     # In 16 bits, torch's fused CPU attention takes five times as long as plain products.
-    if values.is_cpu and values.dtype != torch.float32 and keys.size(2) <= STORED_KEYS:
+    # It also takes 1.7 times as long for one new token in each of many texts.
+    decodes_many = mask.queries == 1 and len(queries) >= MANY_TEXTS and module.group_size == 1
+    plain_is_faster = values.dtype != torch.float32 or decodes_many
+    if values.is_cpu and plain_is_faster and keys.size(2) <= STORED_KEYS:
         return hook("mixed", in_blocks(queries, keys, values, mask, scale))
     return hook("mixed", fused(queries, keys, values, mask, scale))
 
@@ -116,6 +120,7 @@ def _trials(module: MultiHeadAttention, config: ModelConfig) -> Iterator[Argumen
     yield trial(Mask(9, 9, CPU, causal=True), size=20)  # an edit may touch only large scores
     yield trial(Mask(5, 7, CPU, causal=True, attention_mask=padding))
     yield trial(Mask(5, 7, CPU, causal=False, attention_mask=padding))
+    yield trial(Mask(1, 7, CPU, causal=True, attention_mask=padding.repeat(MANY_TEXTS, 1)))
     yield trial(Mask(1, far, CPU, causal=True), kv_heads=1)  # or only distant keys
 
 

@@ -11,6 +11,7 @@ from tfm.model.kernels.packed import PackedMatrix, compiled_product, describe
 
 SMALL = 1 << 16  # weights in a matrix; below this, the choice of product makes no difference
 FEW_ROWS = 64  # up to here, `_by_blocks` measured 1.2 to 2 times as fast as F.linear
+ONEDNN_ROWS = 8  # from here, oneDNN measured about twice as fast as `_by_blocks` on a Zen 5
 ROW_STEP = 128
 
 
@@ -34,14 +35,14 @@ def multiply(x: Tensor, weight: Tensor) -> Tensor:
     ):
         return F.linear(x, weight)
     rows = x.reshape(-1, x.size(-1))
-    if 0 < len(rows) <= FEW_ROWS:
-        return from_rows(_by_blocks(rows, weight), x)
-    if len(rows) and torch.backends.mkldnn.is_available() and _has_avx512():
+    if len(rows) >= ONEDNN_ROWS and torch.backends.mkldnn.is_available() and _has_avx512():
         # oneDNN is up to twice as fast as MKL here, because MKL leaves AVX-512 unused on AMD.
         product = torch.ops.mkldnn._linear_pointwise(
             rows.contiguous(), weight, None, "none", [], ""
         )
         return from_rows(product, x)
+    if 0 < len(rows) <= FEW_ROWS:
+        return from_rows(_by_blocks(rows, weight), x)
     return F.linear(x, weight)
 
 
@@ -81,7 +82,8 @@ def _has_avx512() -> bool:
 
 
 def _linear_trials(module: nn.Linear, config: ModelConfig) -> list[Arguments]:
-    return [(trial_vectors(module.in_features),), (torch.randn(FEW_ROWS + 1, module.in_features),)]
+    vectors = trial_vectors(module.in_features)
+    return [(vectors,), (vectors[0],), (torch.randn(FEW_ROWS + 1, module.in_features),)]
 
 
 def _without_table(module: Head) -> Head:
