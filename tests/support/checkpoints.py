@@ -30,7 +30,7 @@ def tiny_checkpoint(
         "distilbert": {"hidden_dim": 48},
         "t5": {"d_ff": 48, "d_kv": 8, "num_layers": 2, "decoder_start_token_id": 0},
     }.get(model_type, {"intermediate_size": 48})
-    if model_type in ("llama", "qwen2", "qwen3", "arcee"):
+    if model_type in ("llama", "qwen2", "qwen3", "arcee", "stablelm"):
         sizes["num_key_value_heads"] = 2
     if model_type == "t5":
         del sizes["num_hidden_layers"], sizes["max_position_embeddings"]

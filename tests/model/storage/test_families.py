@@ -1,15 +1,18 @@
 """Each family's settings and heads, on tiny random checkpoints: into tfm, and out again."""
 
 import json
+import re
 
 import pytest
 import torch
 
 from tests.support.checkpoints import edit_json, edit_tensors, refusal, tiny_checkpoint
 from tests.support.pretrained import load_reference
+from tests.support.training import write_pairs, write_text
 from tfm.model.cache import KVCache
 from tfm.model.embeddings import label_scores
 from tfm.model.storage.hf.export import export_hf
+from tfm.model.storage.hf.families import FAMILIES
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import save_model
 
@@ -69,6 +72,37 @@ def test_import_and_export_through_a_run(tmp_path, model_type, settings):
     assert export_hf(load_model(tmp_path / "run", "cpu"), tmp_path / "out") == model_type
     assert_same(theirs(tmp_path / "out"), expected)
     assert_same(ours(load_model(tmp_path / "out", "cpu")), expected)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings", "flags"),
+    [
+        ("t5", {}, []),
+        ("t5", {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}, ["--lora", 2]),
+        ("gpt_neox", {}, ["--lora", 2]),
+        ("roberta", {}, []),
+        ("distilbert", {}, ["--lora", 2]),
+    ],
+)
+def test_a_fine_tuned_model_runs_in_transformers(tfm, tmp_path, model_type, settings, flags):
+    base, run = tiny_checkpoint(tmp_path / "in", model_type, **settings), tmp_path / "run"
+    data = ["--pairs", write_pairs(tmp_path)] if model_type == "t5" else [write_text(tmp_path)]
+    budget = ("--steps", 4, "--batch-tokens", 128, "--lr", 0.01)
+    done = tfm("train", *data, "--from", base, "-o", run, *budget, *flags)
+    assert done.code == 0, done.err
+    assert f"the {model_type} layout" in tfm("export", f"{run}@last", "-o", tmp_path / "out").out
+    tuned = theirs(tmp_path / "out")
+    assert_same(ours(load_model(f"{run}@last", "cpu")), tuned)
+    assert not torch.allclose(tuned, theirs(base), atol=0.01)
+
+
+def test_the_family_that_the_docs_add(tmp_path, monkeypatch, request):
+    page = (request.config.rootpath / "docs/pretrained.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"## Add a family.*?```python(.*?)```", page, re.DOTALL)[1], names)
+    monkeypatch.setitem(FAMILIES, "stablelm", names["STABLELM"])
+    settings = {"use_qkv_bias": True}
+    test_import_and_export_through_a_run(tmp_path, "stablelm", settings)
 
 
 @pytest.mark.parametrize("saved_by", [4, 5])
