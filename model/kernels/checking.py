@@ -91,9 +91,13 @@ def same_results(
     arguments: Arguments,
     weights: Iterable[Tensor] = (),
 ) -> bool:
-    floats = [x for x in arguments if isinstance(x, Tensor) and x.is_floating_point()]
+    """If the last of the arguments is a dict, it holds the keyword arguments."""
+    *given, options = arguments if isinstance(arguments[-1], dict) else (*arguments, {})
+    floats = [
+        x for x in [*given, *options.values()] if isinstance(x, Tensor) and x.is_floating_point()
+    ]
     inputs = [x.requires_grad_() for x in [*floats, *weights]] if torch.is_grad_enabled() else []
-    found, expected = kernel(*arguments), readable(*arguments)
+    found, expected = kernel(*given, **options), readable(*given, **options)
     if not inputs or not close(found, expected):
         return close(found, expected)
     upstream = torch.randn_like(expected)

@@ -41,11 +41,11 @@ def in_place(module: FeedForward, x: Tensor) -> Tensor:
     return module.down(activation(module.gate(x)).mul_(module.up(x)))
 
 
-def feed_forward(module: FeedForward, x: Tensor) -> Tensor:
+def feed_forward(module: FeedForward, x: Tensor, network: Any = None) -> Tensor:
     """For training, with the squared ReLU of tfm's own models."""
     dtype = computing_dtype(x)
     up, down = module.up.weight.to(dtype), module.down.weight.to(dtype)
-    return from_rows(_SquaredReluNetwork.apply(as_rows(x.to(dtype)), up, down), x)
+    return from_rows((network or _SquaredReluNetwork).apply(as_rows(x.to(dtype)), up, down), x)
 
 
 class _SquaredReluNetwork(torch.autograd.Function):

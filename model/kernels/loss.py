@@ -1,5 +1,7 @@
 """Equals `summed_loss` in model/training/loss.py."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +17,7 @@ from tfm.model.kernels.checking import (
     set_aside,
     trial,
 )
+from tfm.model.kernels.formats import TILE
 from tfm.model.kernels.matmul import ROW_STEP, as_rows, computing_dtype
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.notices import Notify
@@ -24,9 +27,12 @@ TRIAL_TOKENS = 67
 
 
 SummedLoss = Callable[[Transformer, Tensor, Tensor, float], Tensor]
+Errors = Callable[[Tensor, Tensor, float], tuple[Tensor, float]]
 
 
-def choose_loss(readable: SummedLoss, network: Transformer, notify: Notify) -> SummedLoss:
+def choose_loss(
+    readable: SummedLoss, network: Transformer, compiled: bool, notify: Notify
+) -> SummedLoss:
     """The kernel, if it covers this network's head and agrees with `readable` on it."""
     config = network.config
     if (
@@ -35,27 +41,46 @@ def choose_loss(readable: SummedLoss, network: Transformer, notify: Notify) -> S
         or not is_plain(network.head, Head)
     ):
         return readable
-    with trial(gradients=True):
+    kernel, announced = functools.partial(summed_loss, errors), contextlib.nullcontext()
+    if compiled and config.vocab_size >= TILE:
+        from tfm.model.kernels import row_passes
+        from tfm.model.kernels.compiled.launch import announcing
+
+        kernel, announced = functools.partial(summed_loss, row_passes.errors), announcing(notify)
+    with trial(gradients=True), announced:
         small = readable_copy(network)
         table = nn.Linear(config.width, TRIAL_TOKENS, bias=False)
         (small.embedding if config.tie_embeddings else small.head).tokens = table
         targets = torch.randint(TRIAL_TOKENS, (8,))
         for size, smoothing in ((1, 0.0), (20, 0.1)):  # an edit may touch only large logits
             arguments = (small, size * torch.randn(8, config.width), targets, smoothing)
-            require(same_results(readable, summed_loss, arguments, table.parameters()))
-        return summed_loss
+            require(same_results(readable, kernel, arguments, table.parameters()))
+        return kernel
     notify(set_aside("loss", "the logits and the loss in model/training/loss.py"))
     return readable
 
 
-def summed_loss(network: Transformer, hidden: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+def summed_loss(
+    errors: Errors, network: Transformer, hidden: Tensor, targets: Tensor, smoothing: float
+) -> Tensor:
     """Every target must be a token: padding is taken out first."""
     dtype = computing_dtype(hidden)
     table = (network.embedding if network.config.tie_embeddings else network.head).tokens.weight
     if network.config.output_scale != 1:
         hidden = hidden * network.config.output_scale
     with torch.autocast("cpu", enabled=False):
-        return _CrossEntropy.apply(hidden.to(dtype), table.to(dtype), targets, smoothing)
+        return _CrossEntropy.apply(hidden.to(dtype), table.to(dtype), targets, smoothing, errors)
+
+
+def errors(logits: Tensor, targets: Tensor, wanted: float) -> tuple[Tensor, float]:
+    """The probabilities less `wanted` at each target, and the summed loss.
+
+    Rows beyond the last target are padding: their logits are zeros, and their errors do no harm.
+    """
+    error, chosen = logits.softmax(dim=-1), (torch.arange(len(targets)), targets)
+    right = error[chosen]
+    error[chosen] = right - wanted
+    return error, -right.float().clamp_(min=1e-37).log_().sum().item()
 
 
 class _CrossEntropy(torch.autograd.Function):
@@ -65,20 +90,18 @@ class _CrossEntropy(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, table: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-        count, vocab_size = len(x), len(table)
+    def forward(
+        ctx: Any, x: Tensor, table: Tensor, targets: Tensor, smoothing: float, errors: Errors
+    ) -> Tensor:
+        count, vocab_size, loss = len(x), len(table), 0.0
         x = as_rows(x)
-        targets = torch.cat([targets, targets.new_zeros(len(x) - count)])
         x_grad = torch.zeros_like(x)
         table_grad = torch.zeros_like(table) if ctx.needs_input_grad[1] else None
-        right = x.new_empty(len(x))  # the probability given to each target
         step = ROW_STEP * max(2, LOGITS_AT_ONCE // vocab_size // ROW_STEP)
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
-            error = (x[rows] @ table.T).softmax(dim=-1)
-            chosen = (torch.arange(len(error)), targets[rows])
-            right[rows] = error[chosen]
-            error[chosen] = right[rows] - (1 - smoothing)
+            error, part = errors(x[rows] @ table.T, targets[rows], 1 - smoothing)
+            loss += part
             if ctx.needs_input_grad[0]:
                 torch.mm(error, table, out=x_grad[rows])
             if table_grad is not None:
@@ -88,9 +111,9 @@ class _CrossEntropy(torch.autograd.Function):
             if table_grad is not None:
                 table_grad.sub_(x.sum(dim=0), alpha=smoothing / vocab_size)
         ctx.save_for_backward(x_grad[:count], table_grad)
-        return -right[:count].float().clamp_(min=1e-37).log_().sum()
+        return torch.tensor(loss)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x_grad, table_grad = ctx.saved_tensors
-        return x_grad * grad, None if table_grad is None else table_grad * grad, None, None
+        return x_grad * grad, None if table_grad is None else table_grad * grad, None, None, None

@@ -52,24 +52,36 @@ def with_kernels(network: Transformer, notify: Notify = ignore, new_tokens: int 
 
 
 def add_training_kernels(
-    network: Transformer, device: torch.device, dtype: torch.dtype, notify: Notify = ignore
+    network: Transformer, device: torch.device, dtype: torch.dtype, compiled: bool, notify: Notify
 ) -> None:
     """Change the network itself. Its weights and their names stay as they are."""
     kernels = [ATTENTION, ROPE, RMS_NORM, LAYER_NORM]
     if device.type == "cpu":
         kernels += [FEED_FORWARD] if dtype == torch.float32 else [FEED_FORWARD, LINEAR]
-    _install(network.train(), kernels, notify)
+    if compiled:
+        from tfm.model.kernels import attention_layer, row_passes
+        from tfm.model.kernels.compiled.launch import announcing
+
+        # Of two kernels for one method, the first that covers a module is tried on it.
+        first = [row_passes.RMS_NORM, row_passes.FEED_FORWARD]
+        with announcing(notify):
+            _install(network.train(), [*first, *kernels, attention_layer.ATTENTION_LAYER], notify)
+    else:
+        _install(network.train(), kernels, notify)
     # Other layouts keep a float32 residual stream: pretrained models have a few huge values in it.
     if device.type == "cpu" and dtype == torch.bfloat16 and network.config.activation == "relu2":
         vars(network.embedding)["forward"] = Installed(_narrow_residual, network.embedding)
 
 
 def _install(network: Transformer, kernels: Sequence[Kernel], notify: Notify) -> None:
+    tried: set[tuple[nn.Module, str]] = set()
     for kernel in kernels:
         verdicts: dict[str, bool] = {}
         for module in network.modules():
             own = type(module) is kernel.owner and kernel.method not in vars(module)
-            if own and kernel.covers(module, network.config):
+            untried = (module, kernel.method) not in tried
+            if own and untried and kernel.covers(module, network.config):
+                tried.add((module, kernel.method))
                 settings = _settings(module)  # modules that are set up alike are checked once
                 if settings not in verdicts:
                     verdicts[settings] = kernel.agrees(module, network.config)

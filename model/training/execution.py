@@ -27,7 +27,7 @@ from tfm.model.kernels.switch import kernels_enabled
 from tfm.model.shapes import count_parameters
 from tfm.model.training.distributed import ProcessGroup
 from tfm.model.training.recipe import Execution, Recipe
-from tfm.model.training.scaling import bytes_per_token, fixed_bytes
+from tfm.model.training.scaling import bytes_per_token, fixed_bytes, operations_per_token
 from tfm.model.training.settings import Settings
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
@@ -35,6 +35,9 @@ from tfm.tokenizer.common.notices import Notify
 # Compiling takes about a minute, which a GPU wins back over some ten minutes.
 COMPILE_FROM_SECONDS = 600
 COMPILE_FROM_STEPS = 10_000
+# The CPU's compiled kernels take some seconds to compile once, and then half a second to load.
+KERNELS_FROM_SECONDS = 15
+_LAPTOP_SPEED = 1e11  # operations a second in training, roughly
 _USABLE = 0.85  # of the free memory; the rest is a margin for the estimates' error
 _TYPICAL_PAIR = 128  # tokens on both sides together, generously
 
@@ -124,6 +127,14 @@ def matmul_speed(device: torch.device, precision: Precision, seconds: float = 0.
         (matrix @ matrix)[0, 0].item()  # reading a number waits for a GPU to finish
         times.append(time.perf_counter() - started)
     return 2 * size**3 / min(times)
+
+
+def repays_compiled_kernels(config: ModelConfig, recipe: Recipe) -> bool:
+    """It follows from the recipe alone, so a resumed run rounds its numbers as it did before."""
+    if recipe.seconds is not None:
+        return recipe.seconds >= KERNELS_FROM_SECONDS
+    operations = operations_per_token(config, recipe.window) * recipe.batch_tokens
+    return operations * recipe.expected_steps >= KERNELS_FROM_SECONDS * _LAPTOP_SPEED
 
 
 def wrap_blocks(blocks: list[nn.Module], execution: Execution) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tfm.model.cache import KVCache
-from tfm.model.kernels.loss import choose_loss
+from tfm.model.kernels.loss import SummedLoss, choose_loss
 from tfm.model.kernels.switch import add_training_kernels
 from tfm.model.training.data.batches import IGNORED, Batch
 from tfm.model.transformer import Transformer
@@ -76,16 +76,22 @@ class Loss(nn.Module):
         *,
         device: torch.device | None = None,
         kernels: bool = True,
+        compiled: bool = False,
         notify: Notify = ignore,
     ) -> None:
-        """`device` is where the network will train, if it has not been moved there yet."""
+        """`device` is where the network will train, if it has not been moved there yet.
+
+        `compiled` adds the CPU's compiled kernels, which take half a second to load.
+        """
         super().__init__()
-        self.network, self.dtype, self.summed_loss = network, dtype, summed_loss
+        self.network, self.dtype = network, dtype
+        self.summed_loss: SummedLoss = summed_loss
         device = device or network.device
         if kernels:
-            add_training_kernels(network, device, dtype, notify)
-            if device.type == "cpu" and dtype != torch.float16:  # whose small probabilities vanish
-                self.summed_loss = choose_loss(summed_loss, network, notify)
+            on_cpu = device.type == "cpu" and dtype != torch.float16  # fp16 loses small numbers
+            add_training_kernels(network, device, dtype, compiled and on_cpu, notify)
+            if on_cpu:
+                self.summed_loss = choose_loss(summed_loss, network, compiled, notify)
 
     def forward(self, batch: Batch, smoothing: float = 0.0, exact: bool = False) -> Tensor:
         """The sum over the batch's targets. `exact` keeps to float32, whatever `dtype` is."""

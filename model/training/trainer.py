@@ -15,7 +15,7 @@ from tfm.model.layers import Block
 from tfm.model.training import lora
 from tfm.model.training.data.batches import Batch, Dataset
 from tfm.model.training.distributed import ProcessGroup, gather, local, own_rows
-from tfm.model.training.execution import wrap_blocks
+from tfm.model.training.execution import repays_compiled_kernels, wrap_blocks
 from tfm.model.training.loss import Loss
 from tfm.model.training.optimizer import (
     LossScaler,
@@ -47,7 +47,10 @@ class Trainer:
             lora.add_adapters(network, recipe.lora)
         dtype = torch_dtype(execution.precision)
         kernels = execution.kernels
-        self.loss = Loss(network, dtype, device=group.device, kernels=kernels, notify=notify)
+        compiled = repays_compiled_kernels(network.config, recipe)
+        self.loss = Loss(
+            network, dtype, device=group.device, kernels=kernels, compiled=compiled, notify=notify
+        )
         self.loss.train()
         blocks: list[nn.Module] = [m for m in network.modules() if isinstance(m, Block)]
         wrap_blocks(blocks, execution)

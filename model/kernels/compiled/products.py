@@ -24,7 +24,9 @@ OPTIONS: dict[str, Any] = {
     "nogil": True,
     "cache": True,
 }
-compiled = numba.njit(**OPTIONS)
+compiled = numba.njit(**OPTIONS, no_cfunc_wrapper=True)
+# For functions that only compiled code calls. They compile sooner, and are cached with the caller.
+inner = numba.njit(**OPTIONS | {"cache": False}, no_cfunc_wrapper=True, no_cpython_wrapper=True)
 parallel = numba.njit(**OPTIONS, parallel=True)
 
 GROUP_BYTES = tuple(group_bytes(format) for format in (FLOAT32, BF16, FLOAT16, INT8, INT4))

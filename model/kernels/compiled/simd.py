@@ -4,7 +4,8 @@ LLVM turns the same code into AVX2, AVX-512 or NEON. Left to vectorise plain loo
 reached a third of this speed on some processors. `packed.py` describes the layouts that are read.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir  # type: ignore[import-untyped]
@@ -62,6 +63,21 @@ class Emitter:
         for line in range(0, size, 64):
             pointer = self.builder.inttoptr(self.offset(address, PREFETCH + line), I8.as_pointer())
             self.call("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+
+    @contextlib.contextmanager
+    def loop(self, count: Any) -> Iterator[Any]:
+        with cgutils.for_range(
+            self.builder, I64(count) if isinstance(count, int) else count
+        ) as loop:
+            yield loop.index
+
+    def reduce(self, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+        """Combine a vector's halves until one number is left."""
+        while (half := vector.type.count // 2) >= 1:
+            vector = combine(
+                self.pick(vector, range(half)), self.pick(vector, range(half, 2 * half))
+            )
+        return self.builder.extract_element(vector, I32(0))
 
     def new_sum(self, lanes: int = TILE) -> Any:
         return cgutils.alloca_once_value(self.builder, ir.VectorType(F32, lanes)([0.0] * lanes))
@@ -211,12 +227,7 @@ def dot(typing: Any, weights: Any, x: Any, groups: Any) -> Any:
             a, b = (emit.offset(address, group.index, 4 * GROUP) for address in arguments[:2])
             emit.prefetch(a, 4 * GROUP)
             emit.add_product(total, emit.load(a, F32, GROUP), emit.load(b, F32, GROUP))
-        vector = builder.load(total)
-        while (half := vector.type.count // 2) >= 1:
-            vector = builder.fadd(
-                emit.pick(vector, range(half)), emit.pick(vector, range(half, 2 * half))
-            )
-        return builder.extract_element(vector, I32(0))
+        return emit.reduce(builder.load(total), builder.fadd)
 
     return types.float32(*[types.int64] * 3), emit_code
 
@@ -235,6 +246,7 @@ def pointer_to(kind: Any) -> Callable[[Any], Any]:
 
 
 floats_at, shorts_at = pointer_to(types.float32), pointer_to(types.int16)
+bytes_at, longs_at = pointer_to(types.uint8), pointer_to(types.int64)
 
 
 @intrinsic

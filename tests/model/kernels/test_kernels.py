@@ -65,6 +65,28 @@ def test_training_kernels_give_the_readable_loss_and_gradients(layout, length, d
     assert (found_gradients - gradients).norm() < tolerance * gradients.norm()
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.05)])
+@pytest.mark.parametrize(("length", "heads"), [(3, 2), (16, 1), (77, 2)])
+@pytest.mark.parametrize("layout", ["default", "untied", "encoder", "translator"])
+def test_compiled_training_kernels_do_too(layout, length, heads, dtype, tolerance):
+    network, notices = tiny_network(context=77, width=64, heads=heads, **LAYOUTS[layout]), []
+    batch = batch_for(network, length)
+    expected, gradients = loss_and_gradients(Loss(network, kernels=False), batch)
+    loss = Loss(network, dtype, compiled=True, notify=notices.append)
+    found, found_gradients = loss_and_gradients(loss, batch)
+    assert not [notice for notice in notices if "set aside" in notice]
+    assert "MultiHeadAttention.forward" in kernels_in(network)
+    assert found == pytest.approx(expected, rel=tolerance / 5)
+    assert (found_gradients - gradients).norm() < tolerance * gradients.norm()
+
+
+@pytest.mark.parametrize("weight", ["attention.query", "feed_forward.up", "attention_norm"])
+def test_compiled_training_kernels_hide_no_nan(weight):
+    network = tiny_network(width=64, heads=2)
+    network.get_parameter(f"decoder.blocks.1.{weight}.weight").data[3] = torch.nan
+    assert Loss(network, compiled=True)(batch_for(network, 9)).isnan()
+
+
 def test_lora_trains_alike_with_kernels():
     network = tiny_network()
     lora.add_adapters(network, 2)
