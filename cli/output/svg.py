@@ -27,6 +27,7 @@ BAR = (0.15, 1, 0.7)
 # So do lines. Each runs from the middle of its cell to these sides: left, right, up and down.
 RULES = {"─": "lr", "│": "ud", "├": "udr", "┴": "lru", "╭": "rd", "╮": "ld", "╰": "ru", "╯": "lu"}
 RULE_WIDTH = 1.4
+ARROWS = {"→": 1, "←": -1}  # which way each points; one that ends a line is a shape too
 _CHART_PARTS = frozenset("▁▂▃▄▅▆▇░▒▓")
 _PIECES = re.compile(
     rf"([{''.join(BLOCKS)}])\1*|─+|[{''.join(RULES)}]|[!-~]+(?: [!-~]+)*"
@@ -71,6 +72,8 @@ def draw_lines(lines: Sequence[Text], palette: Palette) -> tuple[str, int, int]:
                 blocks[ink].append(_box(at, y + top, width * len(piece[0]), height))
             elif piece[0][0] in RULES:
                 blocks[ink] += _rule(at, y, piece[0])
+            elif piece[0] in ARROWS and not RULES.keys().isdisjoint(text):
+                blocks[ink] += [*_rule(at, y, "─"), _arrowhead(at, y, ARROWS[piece[0]])]
             else:
                 texts.append(_text(at, y, piece[0], "" if ink == palette.ink else ink, style))
     paths = "\n".join(
@@ -125,6 +128,10 @@ def _rule(x: int, y: int, text: str) -> list[str]:
             upright = (x + 0.5 - across, y + first, 2 * across, last - first)
             boxes.append(_box(*(level if is_level else upright)))
     return boxes
+
+
+def _arrowhead(x: int, y: int, direction: int) -> str:
+    return f"M{x + 0.5 + 0.7 * direction:g} {y + 0.5}l{-direction} -.22v.44z"
 
 
 def _text(x: int, y: int, text: str, colour: str, style: Style) -> str:

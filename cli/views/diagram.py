@@ -83,15 +83,15 @@ def _stack(architecture: Architecture, stack: StackLayout, screen: Screen) -> Sl
         _edge("╰", "", "", "╯", width),
         *(_line(row, " ", width) for row in after),
     ]
-    kind = f"the {stack.name}" if len(architecture.stacks) > 1 else f"{_article(stack.name)}"
-    total = f"{amount(architecture.parameters)} parameters" + " in all" * (
-        len(architecture.stacks) > 1
-    )
-    return Slide(f"{architecture.name}: {kind}, {total}", lines)
+    return Slide(_title(architecture, stack), lines)
 
 
-def _article(stack: str) -> str:
-    return "an encoder" if stack == "encoder" else "a decoder"
+def _title(architecture: Architecture, stack: StackLayout) -> str:
+    total = f"{amount(architecture.parameters)} parameters"
+    if len(architecture.stacks) > 1:
+        return f"{architecture.name}: the {stack.name}, {total} in all"
+    kind = "an encoder" if stack.name == "encoder" else "a decoder"
+    return f"{architecture.name}: {kind}, {total}"
 
 
 def _line(row: Row, side: str, width: int) -> Text:

@@ -78,8 +78,12 @@ def cells(
     screen: Screen,
     width: int | Sequence[int],
     number: Format | None = None,
+    marked: tuple[int, int] | None = None,
 ) -> Lines:
-    """A line for each row, and `width` characters for each value or column. NaN is left empty."""
+    """A line for each row, and `width` characters for each value or column. NaN is left empty.
+
+    In colour, the `marked` cell's number is underlined, and shown even if the others have none.
+    """
     widths = [width] * values.shape[1] if isinstance(width, int) else width
     ramp = screen.colours(scale) if screen.palette else None
 
@@ -95,7 +99,14 @@ def cells(
         return (digits + " " * (len(digits) < width)).rjust(width), filled(ramp[level])
 
     rows = zip(values.tolist(), scale.levels(values).tolist(), strict=True)
-    return [_runs(list(map(cell, row, levels, widths))) for row, levels in rows]
+    drawn = [list(map(cell, row, levels, widths)) for row, levels in rows]
+    if marked and ramp:
+        row, column = marked
+        text, style = drawn[row][column]
+        if not number and len(digits := percent(values[marked])) <= len(text):
+            text = digits.rjust(len(text))
+        drawn[row][column] = text, Style(bold=True, underline=True) + style
+    return list(map(_runs, drawn))
 
 
 def pixels(values: np.ndarray, scale: Scale, screen: Screen, pool: bool = True) -> Lines:
@@ -194,8 +205,17 @@ def framed(
     ]
 
 
-def heat_map(matrix: Matrix, scale: Scale, screen: Screen, positions: Sequence[int]) -> HeatMap:
-    """Wide cells hold percentages. A map that is too wide is pooled, and ruled with `positions`."""
+def heat_map(
+    matrix: Matrix,
+    scale: Scale,
+    screen: Screen,
+    positions: Sequence[int],
+    marked: tuple[int, int] | None = None,
+) -> HeatMap:
+    """Wide cells hold percentages. A map that is too wide is pooled, and ruled with `positions`.
+
+    `marked` is the row and column of a cell that the caption speaks of.
+    """
     margin = margin_width(matrix.rows, screen)
     room, count = screen.width - margin, len(matrix.columns)
     if not screen.pool:
@@ -211,17 +231,17 @@ def heat_map(matrix: Matrix, scale: Scale, screen: Screen, positions: Sequence[i
         return _pooled(matrix, scale, screen, positions, margin)
     if width == 3 and matrix.signed:  # −12 and 100 would fill their cells and run together
         width = 2
-    body = cells(matrix.shown(), scale, screen, width, percent if width >= 3 else None)
+    body = cells(matrix.shown(), scale, screen, width, percent if width >= 3 else None, marked)
+    row = marked[0] if marked else None
     if longest >= width and (stairs := _staircase_labels(matrix, body, width, room)):
         header, body = stairs[:1], stairs[1:]
     elif longest >= width and sum(uneven) <= room and not screen.picture:
-        body = cells(matrix.shown(), scale, screen, uneven, percent)
-        return HeatMap(
-            framed([_level_labels(texts, uneven, screen)], matrix.rows, body, margin), True
-        )
+        body = cells(matrix.shown(), scale, screen, uneven, percent, marked)
+        header = [_level_labels(texts, uneven, screen)]
+        return HeatMap(framed(header, matrix.rows, body, margin, row), has_numbers=True)
     else:
         header = column_labels(matrix.columns, width, screen)
-    return HeatMap(framed(header, matrix.rows, body, margin), has_numbers=width >= 3)
+    return HeatMap(framed(header, matrix.rows, body, margin, row), has_numbers=width >= 3)
 
 
 def _pooled(

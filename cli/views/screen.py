@@ -69,9 +69,13 @@ class Screen:
     def caption(self, text: str) -> Lines:
         return self.prose(text, theme.MUTED)
 
-    def heading(self, title: str, detail: str = "") -> Lines:
-        rest = (f"  {visible(detail)}" if detail else "", theme.MUTED)
-        return self.prose(Text.assemble((visible(title), theme.HEADING), rest))
+    def heading(self, title: str | Text, detail: str = "") -> Lines:
+        """The detail follows the title. If that takes two lines, it gets the second to itself."""
+        title = Text.assemble((visible(title), theme.HEADING)) if isinstance(title, str) else title
+        parts = [title] + [Text.assemble((visible(detail), theme.MUTED))] * bool(detail)
+        lines = self.prose(Text("  ").join(parts))
+        apart = [line for part in parts for line in self.prose(part)]
+        return apart if len(apart) == len(lines) else lines
 
     def beside(self, blocks: Iterable[Lines], gap: int = 3, spaced: bool = True) -> Lines:
         """Blocks side by side, in as many rows as it takes."""

@@ -39,13 +39,16 @@ def runs(tmp_path_factory):
     return make_runs(tmp_path_factory.mktemp("runs"))
 
 
-def drawn(weights, screen=None, text=SIX, **flags):
+def drawn_lines(weights, screen=None, text=SIX, **flags):
     """The view of a model whose heads have been given these weights."""
     model = tiny_model()
     study = Study(model, read_passage(model, text), record_all=True)
     study.record("decoder").weights.update({h: np.array(x) for h, x in weights.items()})
-    view = report(explaining.explain(study, Focus(**flags)))
-    return "\n".join(line.plain for line in view.draw(screen or Screen(80, None)))
+    return report(explaining.explain(study, Focus(**flags))).draw(screen or Screen(80, None))
+
+
+def drawn(*arguments, **flags):
+    return "\n".join(line.plain for line in drawn_lines(*arguments, **flags))
 
 
 @pytest.mark.parametrize("causal", [True, False])
@@ -75,6 +78,28 @@ def test_each_column_label_stands_over_its_own_cells(causal, count, width):
 def test_a_column_is_not_called_the_token_before():
     shown = drawn({Head(0, 0): ON_THE_SECOND}, head=["0.0"])
     assert "Head 0.0 looks at 'dog'  in 3 of 4 rows, mean 68%" in shown
+
+
+@pytest.mark.parametrize("width", [2, 4])
+def test_the_cell_that_a_caption_speaks_of_is_marked(width):
+    weights = np.tri(6) / np.arange(1, 7)[:, None]
+    weights[2], weights[5] = [0.02, 0.95, 0.03, 0, 0, 0], [0.1, 0.1, 0.6, 0.1, 0.05, 0.05]
+    lines = drawn_lines({Head(0, 0): weights}, Screen(15 + 6 * width), head=["0.0"])
+    assert "links 'and' to 'bites'" in prose("\n".join(line.plain for line in lines))
+    underlined = [
+        (line.plain.split()[0], line.plain[span.start : span.end].strip())
+        for line in lines
+        for span in line.spans
+        if getattr(span.style, "underline", False)
+    ]
+    assert underlined == [("and", "60")]
+
+
+def test_a_links_caption_owns_up_to_a_column_on_punctuation():
+    weights = np.zeros((7, 7))
+    weights[[0, 1, 2, 3, 4, 5, 6], [0, 1, 2, 2, 2, 2, 1]] = 1
+    shown = prose(drawn({Head(0, 0): weights}, text="The dog, the man and bites", head=["0.0"]))
+    assert "links 'bites' to 'dog' with a weight of 100%; most rows look at ','" in shown
 
 
 def test_a_caption_speaks_of_the_window_that_is_drawn():

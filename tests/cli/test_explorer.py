@@ -104,7 +104,7 @@ def test_the_kind_of_attention_can_be_changed():
 
     async def script(pilot):
         for kind in ("cross", "encoder", "decoder", "cross"):
-            assert f"{kind} attention" in shown(app)
+            assert f"{kind} attention" in shown(app).replace("-", " ")
             await pilot.press("k")
 
     drive(app, script)

@@ -60,7 +60,10 @@ def _closest(found: WordVectors, screen: Screen) -> Slide:
         + [
             cell
             for dot, cosine in ((dot_in, cosine_in), (dot_after, cosine_after))
-            for cell in (Text(f"{dot[i]:.4g}"), Text(f"{cosine[i]:.2f}", theme.ACCENT))
+            for cell in (
+                Text(f"{dot[i]:z,.{_decimals(dot)}f}"),
+                Text(f"{cosine[i]:z.2f}", theme.ACCENT),
+            )
         ]
         for i in others
     ]
@@ -70,6 +73,11 @@ def _closest(found: WordVectors, screen: Screen) -> Slide:
     title = f"Nearest to '{label(words.name([word]))}' in the text"
     detail = f"at the input, then after {depth_name(depth)}"
     return Slide(title, screen.table(header, rows, " >>>>"), detail)
+
+
+def _decimals(column: np.ndarray) -> int:
+    """The same for a whole column: enough to give its largest number four digits."""
+    return int(np.clip(3 - np.floor(np.log10(np.abs(column).max() + 1e-12)), 0, 6))
 
 
 def _journey(found: WordVectors, screen: Screen) -> Slide:

@@ -59,7 +59,9 @@ def sections(heads: HeadScores, screen: Screen) -> list[Slide]:
     for where, names in groups.items():
         if names and not small:
             grids = screen.beside([_grid(name, scores[name], screen) for name in names], gap=1)
-            lines = grids + legend(Scale(), screen) + _meanings(names, screen)
+            relative = screen.caption("as a share of each grid's range") * ("entropy" in names)
+            key = screen.flow(legend(Scale(), screen) + relative)
+            lines = grids + key + _meanings(names, screen)
             parts.append(Slide(f"Scores {where}", lines, "layers run down, and heads across"))
     return parts
 
@@ -77,9 +79,9 @@ def _leaders(name: str, scores: dict[Head, float]) -> Lines:
     for place, head in enumerate(ranked[: min(max(3, clear + 1), MAX_LEADERS)]):
         colour = theme.ACCENT if place < clear else theme.MUTED
         if place == clear:
-            lines.append(Text(f"  under {CLEAR}:", theme.MUTED))
-        figures = f"{head!s:>5} {scores[head]:.2f} "
-        lines.append(Text.assemble((figures, colour), bar(scores[head], 12, colour)))
+            lines.append(Text(f"under {CLEAR}:", theme.MUTED))
+        score = (f" {scores[head]:.2f}", colour)
+        lines.append(Text.assemble(f"head {head!s:<5} ", bar(scores[head], 9, colour), score))
     return lines
 
 

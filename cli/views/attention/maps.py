@@ -9,6 +9,7 @@ import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
+from tfm.cli.views.facts import plural
 from tfm.cli.views.heatmap import (
     HeatMap,
     Matrix,
@@ -24,7 +25,7 @@ from tfm.cli.views.report import Slide
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import BLANK, Lines, Screen, fitted, label, paragraphs, width_of
 from tfm.model.inspection.attention.findings import Finding
-from tfm.model.inspection.attention.patterns import aligning_heads
+from tfm.model.inspection.attention.patterns import candidate_heads
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.attention.weights import Maps
 from tfm.model.inspection.heads import WHOLE_LAYER, Head
@@ -67,13 +68,14 @@ def sections(maps: Maps, screen: Screen) -> list[Slide]:
     if maps.labelled:
         parts += labelled_maps(maps.record.only(maps.labelled), maps.findings, screen, maps.window)
     if maps.best_aligned:
-        count = len(aligning_heads(maps.record))
+        count = len(candidate_heads(maps.record))
         where = " in the later layers" * (count < len(maps.record.weights))
-        why = f"Head {maps.labelled[0]} aligns best of {count}{where}."
+        best = f"best of {plural(count, 'head')}{where}."
         if screen.slide:
-            parts[0] = dataclasses.replace(parts[0], detail=f"{why} Rows are the translation.")
+            parts[0] = dataclasses.replace(parts[0], detail=f"The {best} Rows are the translation.")
         else:
-            parts[0] = dataclasses.replace(parts[0], lines=parts[0].lines + screen.caption(why))
+            why = screen.caption(f"Head {maps.labelled[0]} aligns {best}")
+            parts[0] = dataclasses.replace(parts[0], lines=parts[0].lines + why)
     if maps.thumbnails:
         layers = {head.layer for head in maps.thumbnails}
         title = f"All the heads of layer {min(layers)}" if len(layers) == 1 else "All the heads"
@@ -99,8 +101,8 @@ def labelled_maps(
     across, slides = maps_across(record, screen, window), []
     for group in (heads[i : i + across] for i in range(0, len(heads), across)):
         lines = draw_maps(record, group, findings, screen, window)
-        if len(group) > 1:
-            slides.append(Slide(f"Heads {', '.join(map(str, group))} side by side", lines))
+        if len(names := list(map(str, group))) > 1:
+            slides.append(Slide(f"Heads {', '.join(names[:-1])} and {names[-1]}", lines))
         elif found := findings.get(group[0]):
             slides.append(Slide(f"{head_name(group[0])} {found.claim}", lines, found.evidence))
         else:
@@ -138,7 +140,7 @@ def draw_maps(
     titles = [_title(head, findings.get(head), each) * titled for head in heads]
     blocks = []
     for title, (head, part) in zip(titles, parts.items(), strict=True):
-        drawn = heat_map(part, scale, room, keys)
+        drawn = heat_map(part, scale, room, keys, _captioned_cell(findings.get(head), rows, keys))
         body = drawn.lines
         for sink in sinks:
             sunk = record.weights[head][rows, sink]
@@ -166,14 +168,23 @@ def draw_maps(
     return paragraphs(screen.beside(blocks, GAP), key + caption)
 
 
+def _captioned_cell(
+    finding: Finding | None, rows: list[int], keys: list[int]
+) -> tuple[int, int] | None:
+    if finding is None or finding.cell is None:
+        return None
+    query, key = finding.cell
+    return (rows.index(query), keys.index(key)) if query in rows and key in keys else None
+
+
 def _title(head: Head, finding: Finding | None, screen: Screen) -> Lines:
     return screen.heading(head_name(head)) if finding is None else headline(finding, screen)
 
 
 def headline(finding: Finding, screen: Screen) -> Lines:
     name = (head_name(finding.head), f"bold {theme.ACCENT}")
-    claim, evidence = f" {visible(finding.claim)}", f"  {visible(finding.evidence)}"
-    return screen.prose(Text.assemble(name, (claim, theme.HEADING), (evidence, theme.MUTED)))
+    claim = Text.assemble(name, (f" {visible(finding.claim)}", theme.HEADING))
+    return screen.heading(claim, finding.evidence)
 
 
 def _how_to_read(record: AttentionRecord, has_numbers: bool) -> str:

@@ -22,7 +22,7 @@ from tfm.cli.views.attention.maps import (
 from tfm.cli.views.facts import plural
 from tfm.cli.views.ramps import DARK, Scale, filled
 from tfm.cli.views.report import Slide
-from tfm.cli.views.screen import Lines, Screen, label, paragraphs
+from tfm.cli.views.screen import BLANK, Lines, Screen, label, paragraphs, width_of
 from tfm.cli.views.shading import shaded_text
 from tfm.model.inspection.attention.findings import TARGETS, Finding
 from tfm.model.inspection.attention.links import attention_of
@@ -34,6 +34,7 @@ from tfm.model.inspection.heads import Head
 OTHER_LINES = 8  # what the title, the next command and the prompt take of a terminal
 SHORTEST, TALLEST = 24, 60  # terminals that the overview fits itself to
 MAX_THUMBNAILS, SMALLEST_THUMBNAIL = 24, 5  # heads; lines
+GRID_MARGIN, NARROWEST_KEY = len("layer 0 "), 56
 WORDS_AROUND = 8  # of a long text, on each side of a link's two ends
 
 
@@ -172,7 +173,7 @@ def _role_grid(
     heads = sorted({head.head for head in roles})
     turned = len(layers) > max(16, len(heads))
     down, across = (heads, layers) if turned else (layers, heads)
-    width = max(2, min(6, (screen.width - 9) // len(across)))
+    width = max(2, min(6, (screen.width - GRID_MARGIN) // len(across)))
     names = ("head", "layer") if turned else ("layer", "head")
 
     def cell(row: int, column: int) -> Text:
@@ -184,15 +185,17 @@ def _role_grid(
         style = _style(look, screen) + Style(reverse=head == marked or None)
         return Text.assemble((text.center(width), style))
 
-    lines, per_line = [], (screen.width - 9) // width
+    lines, per_line = [], (screen.width - GRID_MARGIN) // width
     for start in range(0, len(across), per_line):
         part = across[start : start + per_line]
         numbers = "".join((str(n) if width > 2 or n % 2 == 0 else "").center(width) for n in part)
-        lines.append(Text(f"{names[1]:>8} {numbers}".rstrip(), theme.MUTED))
+        lines.append(Text(f"{names[1]:>{GRID_MARGIN - 1}} {numbers}".rstrip(), theme.MUTED))
         for row in down:
             name = f"{names[0]} {row}" if row == down[0] else str(row)
             cells = (cell(row, column) for column in part)
-            lines.append(Text.assemble((f"{name:>8} ", theme.MUTED), *cells))
+            lines.append(Text.assemble((f"{name:>{GRID_MARGIN - 1}} ", theme.MUTED), *cells))
+    if screen.slide:  # a key that is wider than the grid would make the whole drawing smaller
+        lines, screen = [*lines, BLANK], screen.narrowed(max(width_of(lines), NARROWEST_KEY))
     return lines + _key(record, roles, screen, words=width >= 5)
 
 

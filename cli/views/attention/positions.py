@@ -9,7 +9,7 @@ from tfm.cli.views import theme
 from tfm.cli.views.heatmap import Matrix, cells, framed, legend, numbered, pixels
 from tfm.cli.views.ramps import Scale
 from tfm.cli.views.report import Slide
-from tfm.cli.views.screen import Lines, Screen
+from tfm.cli.views.screen import BLANK, Lines, Screen
 from tfm.model.inspection.attention.positions import OFFSETS, TRIAL_POSITIONS, PositionFacts
 
 MARGIN = 9
@@ -63,7 +63,9 @@ def sections(facts: PositionFacts, screen: Screen) -> list[Slide]:
     if np.abs(values).max() > scale.top:
         caption += " A few values lie beyond the scale."
     picked = np.unique(np.linspace(0, len(dimensions) // 2, 3).round().astype(int))
-    waves = [line for i in picked for line in _wave(names[i], values[i])]
+    waves = [Text("position ", theme.MUTED) + header[0]]
+    for i in picked:
+        waves += [BLANK] * screen.slide + _wave(names[i], values[i])
     vectors = (
         framed(header, names[::2], pixels(values, scale, screen, pool=False), MARGIN)
         + legend(scale, screen)
@@ -73,7 +75,7 @@ def sections(facts: PositionFacts, screen: Screen) -> list[Slide]:
         *(_learned_biases(stack, biases, screen) for stack, biases in facts.biases.items()),
         *([_three_schemes(facts, screen)] if facts.biases else []),
         Slide("Position vectors", vectors, NAMES[facts.scheme], SCHEMES[facts.scheme]),
-        Slide("Some of those rows as waves", waves),
+        Slide("Single dimensions as waves", waves),
         _similarity(facts, screen),
         _why_waves(facts, screen),
         *([_why_at_all(facts, screen)] if facts.order else []),
@@ -97,9 +99,8 @@ def _learned_biases(stack: str, biases: np.ndarray, screen: Screen) -> Slide:
 
 def _three_schemes(facts: PositionFacts, screen: Screen) -> Slide:
     biases, middle = next(iter(facts.biases.values())), OFFSETS.index(0)
-    leaning = np.nanmean(biases[:, :middle], axis=1) - np.nan_to_num(biases[:, middle + 1 :]).mean(
-        1
-    )
+    before, after = biases[:, :middle], np.nan_to_num(biases[:, middle + 1 :])
+    leaning = np.nanmean(before, axis=1) - after.mean(axis=1)  # the two extremes are drawn
     heads = dict.fromkeys([int(leaning.argmax()), int(leaning.argmin())])
     curves = {"sinusoid": facts.by_offset["sinusoids"], "RoPE": facts.by_offset["rope"]}
     curves |= {f"head {head}": biases[head] for head in heads}
@@ -186,7 +187,7 @@ def _why_waves(facts: PositionFacts, screen: Screen) -> Slide:
         "index grows until it drowns the word, and all words look the same. Waves stay between −1 "
         "and 1 wherever they are."
     )
-    table = screen.table(["adding", *(f"{p} " for p in TRIAL_POSITIONS)], rows, right=" >>>>")
+    table = screen.table(["adding", *(f"at {p}" for p in TRIAL_POSITIONS)], rows, right=" >>>>")
     return Slide("Why not just add the position's number?", table, text=text)
 
 

@@ -151,6 +151,8 @@ def _opening(result: Result | None) -> tuple[str, int | None]:
             return maps.matrix_name(result.record, head), row
         case Overview(findings=[first, *_]) if first.link:
             return maps.matrix_name(result.record, first.head), first.link.query[-1]
+        case Maps(labelled=[head, *_], findings=found) if found and (cell := found[head].cell):
+            return maps.matrix_name(result.record, head), cell[0]
         case Overview() | Maps():
             head = next(iter(leading_heads(result) or result.record.weights))
             return maps.matrix_name(result.record, head), links.telling_query(result.record, head)
@@ -233,7 +235,7 @@ def _heading(explanation: AttentionExplanation, screen: Screen) -> Lines:
     study, focus = explanation.study, explanation.focus
     config, passage, kind = study.model.config, study.passage, study.kind(focus)
     size = f"{plural(count_layers(config, kind), 'layer')} × {plural(config.heads, 'head')}"
-    which = f"{kind} attention" if passage.written else kind
+    which = {"cross": "cross-attention"}.get(kind, f"{kind} attention") if passage.written else kind
     lines = screen.heading(
         study.model.name, f"{which}, {size}, {plural(len(passage.text), 'token')}"
     )

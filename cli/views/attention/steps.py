@@ -16,14 +16,8 @@ from tfm.model.inspection.heads import Head
 
 CELL = 6
 SLIDE_WIDTH = 68  # narrower than a slide's usual lines, which makes the letters larger
-SQUARE = (
-    "dot_products",
-    "scaled",
-    "position_bias",
-    "biased",
-    "masked",
-    "weights",
-)  # a query for each row, a key for each column
+# These stages have a query for each row, and a key for each column.
+SQUARE = ("dot_products", "scaled", "position_bias", "biased", "masked", "weights")
 Step = tuple[str, str, Lines]  # a title, an explanation and a drawing
 
 
@@ -208,7 +202,9 @@ class _Steps:
             columns = self.columns if name in SQUARE else range(len(matrix.columns))[:dimensions]
             block = self._panel(matrix.part(rows, columns), title, labelled=not (shared and blocks))
             blocks.append(block)
-        return self.screen.beside(blocks, gap=2)
+        cut = self.screen.slide and name not in SQUARE and len(columns) < len(matrix.columns)
+        note = self.screen.caption(f"The first {len(columns)} numbers of each vector.") * cut
+        return self.screen.beside(blocks, gap=2) + note
 
     def _panel(self, matrix: Matrix, title: str, labelled: bool) -> Lines:
         scale = Scale.covering(matrix.shown(), signed=True) if matrix.signed else Scale()

@@ -54,7 +54,7 @@ def _panels(word: WordAttention) -> list[tuple[str, str, np.ndarray]]:
     """A title, a note and a map for each head that is shown."""
     weights, note = word.record.weights, ""
     if word.runners_up is not None:
-        note = f"has the most telling link of {plural(len(weights), 'head')}"
+        note = f"the most telling link of {plural(1 + len(word.runners_up), 'head')}"
         note += f"; then {', '.join(map(str, word.runners_up[:3]))}" * bool(word.runners_up)
     panels = [(head_name(head), note, weights[head]) for head in word.heads]
     if not word.with_mean:

@@ -15,7 +15,7 @@ TARGETS = {
     "next": "the token after",
     "self": "itself",
     "duplicate": "a copy of itself",
-    "induction": "what followed a copy",
+    "induction": "what followed last time",
     "alignment": "one source token each",
     "vertical": "one fixed token",
     "mixed": "a few tokens",
@@ -33,6 +33,7 @@ class Finding:
     claim: str  # "looks at the token before"
     evidence: str  # "in 19 of 20 rows, mean 97%"
     is_clear: bool = True  # False if the head has neither a pattern nor a strong link
+    cell: tuple[int, int] | None = None  # the query and key, if the claim is about one weight
 
     def __str__(self) -> str:
         return f"{self.claim} ({self.evidence})"
@@ -61,7 +62,11 @@ def describe(record: AttentionRecord, head: Head, role: Role, link: Link | None)
 
 def describe_link(record: AttentionRecord, role: Role, link: Link) -> Finding:
     claim = f"links {_quoted(record.rows, link.query)} to {_quoted(record.columns, link.key)}"
-    return Finding(link.head, role, link, claim, f"with a weight of {link.weight:.0%}")
+    cell = (link.query[0], link.key[0]) if len(link.query) == len(link.key) == 1 else None
+    evidence = f"with a weight of {link.weight:.0%}"
+    if role.name == "vertical":  # that column is the first thing that a reader of the map sees
+        evidence += f"; most rows look at {_quoted(record.columns, [role.cell[1]])}"
+    return Finding(link.head, role, link, claim, evidence, cell=cell)
 
 
 def _role_in_words(record: AttentionRecord, role: Role) -> tuple[str, str]:
@@ -79,8 +84,8 @@ def _role_in_words(record: AttentionRecord, role: Role) -> tuple[str, str]:
     target = key if role.name == "vertical" else target
     if role.rows == 1:
         return f"looks at {target}", f"in its one chance, {query} gives {key} {role.strength:.0%}"
-    rows = f"{role.hits} of {role.rows} rows"
-    rows += " with one" * (role.name in ("duplicate", "induction"))
+    repeats = role.name in ("duplicate", "induction")  # which only a repeated token can show
+    rows = f"{role.hits} of {role.rows} {'repeats' if repeats else 'rows'}"
     rows += " (sinks aside)" * role.outweighed
     return f"looks at {target}", f"in {rows}, mean {role.strength:.0%}"
 

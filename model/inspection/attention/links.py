@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfm.model.inspection.attention.measures import merge_words
-from tfm.model.inspection.attention.patterns import HABIT, Role, pattern_cells
+from tfm.model.inspection.attention.patterns import HABIT, Role, candidate_heads, pattern_cells
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.heads import Head
 from tfm.model.inspection.tokens import Span, Tokens
@@ -50,7 +50,7 @@ def informative_links(record: AttentionRecord, roles: dict[Head, Role], count: i
         substance = min(len(words.keys[link.key[0]].strip()), 5) * min(_gap(words, link), 4)
         return substance * link.weight * float(np.log(1e-9 + link.weight * choices[link.query[0]]))
 
-    distant = [link for head in words.weights if (link := _strongest(words, head, cells))]
+    distant = [link for head in candidate_heads(words) if (link := _strongest(words, head, cells))]
     distant = sorted((x for x in distant if surprise(x) > 0), key=surprise, reverse=True)
     chosen = _varied(distant, count)
     typical = _typical_links(record, roles)
@@ -67,7 +67,7 @@ def informative_links(record: AttentionRecord, roles: dict[Head, Role], count: i
 def heads_for_word(
     record: AttentionRecord, spans: list[Span], *, reverse: bool = False
 ) -> list[Head]:
-    """All heads, led by those that tie this word most strongly to one other word."""
+    """The heads, led by those that tie this word most strongly to one other word."""
     others = record.rows if reverse else record.columns
     starts = [word[0] for word in others.words]
     sizes = np.array([len(word) if reverse else 1 for word in others.words])
@@ -82,17 +82,12 @@ def heads_for_word(
         return total
 
     interest = {span[0]: _interest(record, others, span) for span in spans}
-    return sorted(record.weights, key=strength, reverse=True)
+    return sorted(candidate_heads(record), key=strength, reverse=True)
 
 
 def clearest_link(record: AttentionRecord, head: Head, window: range | None = None) -> Link | None:
     """The cell of a head's map that says most: one between two words, and of no common pattern."""
-    cells = _telling_cells(record)
-    if window:
-        cells = cells & np.isin(np.arange(len(record.rows)), window)[:, None]
-    if window and record.kind != "cross":
-        cells = cells & np.isin(np.arange(len(record.columns)), window)
-    return _strongest(record, head, cells)
+    return _strongest(record, head, _telling_cells(record, window))
 
 
 def is_strong(record: AttentionRecord, link: Link) -> bool:
@@ -110,11 +105,17 @@ def is_example(record: AttentionRecord, link: Link, role: Role) -> bool:
 
 
 def telling_query(record: AttentionRecord, head: Head, window: range | None = None) -> int:
-    """The row to show first: that of the clearest link, or else the last that is a word."""
-    if link := clearest_link(record, head, window):
-        return link.query[0]
+    """The row to show first: the rarer word with the clearest link, or else the last word.
+
+    A vocabulary lists common tokens first, so the lower half of a text's ids are glue like "the".
+    """
     rows = window or range(len(record.rows))
-    is_word = _in_words(record.rows, [])
+    is_word, ids = _in_words(record.rows, []), np.array(record.rows.ids)
+    common = np.median([ids[row] for row in rows if is_word[row]] or [0])
+    cells = _telling_cells(record, window)
+    rarer = cells & (ids > common)[:, None]
+    if link := _strongest(record, head, rarer) or _strongest(record, head, cells):
+        return link.query[0]
     return max(rows, key=lambda row: (is_word[row], row not in record.rows.markers, row))
 
 
@@ -148,10 +149,14 @@ def _in_words(tokens: Tokens, sinks: list[int]) -> np.ndarray:
     return np.repeat(_are_words(tokens, sinks), [len(word) for word in tokens.words])
 
 
-def _telling_cells(record: AttentionRecord) -> np.ndarray:
+def _telling_cells(record: AttentionRecord, window: range | None = None) -> np.ndarray:
+    """The cells between two words that belong to no common pattern."""
     cells = record.allowed & _in_words(record.columns, record.sinks)
     cells = cells & _in_words(record.rows, [])[:, None]
+    shown = np.isin(np.arange(len(record.rows)), window or range(len(record.rows)))
+    cells &= shown[:, None]
     if record.kind != "cross":
+        cells &= shown
         patterns = pattern_cells(record)
         for name in ("previous", "next", "self", "duplicate"):
             cells &= ~patterns[name]

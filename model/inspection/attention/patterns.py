@@ -54,17 +54,18 @@ def alignment(record: AttentionRecord, head: Head) -> float:
     return float(sharpness * coverage)
 
 
-def aligning_heads(record: AttentionRecord) -> list[Head]:
-    """The cross-attention heads that can know which token is being written.
+def candidate_heads(record: AttentionRecord) -> list[Head]:
+    """The heads to pick from when none was asked for: all, except in cross-attention.
 
-    In a deep decoder the early layers have not chosen it yet, and align the token before instead.
+    There a deep decoder's early layers have not chosen the token that is being written, and align
+    the token before it instead.
     """
-    first = record.layers // 2 if record.layers > SHALLOW else 0
-    return [head for head in record.weights if head.layer >= first]
+    first = record.layers // 2 if record.kind == "cross" and record.layers > SHALLOW else 0
+    return [head for head in record.weights if head.layer >= first] or list(record.weights)
 
 
 def best_aligned(record: AttentionRecord) -> Head:
-    return max(aligning_heads(record), key=lambda head: alignment(record, head))
+    return max(candidate_heads(record), key=lambda head: alignment(record, head))
 
 
 def pattern_shares(record: AttentionRecord) -> Scores:

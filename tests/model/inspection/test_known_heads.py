@@ -97,3 +97,13 @@ def test_t5_opens_on_a_head_that_reads_the_word_it_is_writing(tfm):
     rows = zip(words["queries"], words["heads"][head], strict=True)
     read = {query.strip(): words["keys"][np.argmax(row[:-1])].strip() for query, row in rows}
     assert [read[x] for x in ("chat", "noir", "lait", "froid")] == ["cat", "black", "milk", "cold"]
+    data = explain_json(tfm, T5, text, "--token", "lait")
+    (head,), ((*_, row),) = data["shown"], data["positions"]
+    assert data["keys"][np.argmax(data["heads"][head][row][:-1])].strip() == "milk"
+
+
+@pytest.mark.parametrize("text", ["The cat sat on the mat", "A man went to the shop in a car"])
+def test_the_lesson_follows_a_word_that_means_something(tfm, text):
+    pretrained_model(GPT2)
+    data = explain_json(tfm, GPT2, text, "--view", "steps")
+    assert data["queries"][data["followed"]].strip() in {"sat", "mat", "went", "shop", "car"}
