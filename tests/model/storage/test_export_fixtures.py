@@ -1,6 +1,7 @@
 """Exports in format 1 must open for ever. Never write these files again; add a new version."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -39,3 +40,12 @@ def test_todays_gguf_keeps_every_key_and_tensor_of_format_1(tmp_path):
         assert now.fields[key].contents() == then.fields[key].contents(), key
     stored = [{t.name: t.data.tobytes() for t in file.tensors} for file in (then, now)]
     assert stored[0] == stored[1]
+
+
+def test_a_folder_for_ollama_in_format_1_is_known_as_tfms_own(tfm, tmp_path):
+    pytest.importorskip("gguf")
+    for name in ("Modelfile", "model.gguf"):
+        shutil.copy(FIXTURE / name, tmp_path)
+    assert tfm("export", FIXTURE / "hf", "-o", tmp_path, "--format", "ollama", "--force").code == 0
+    then, now = ((folder / "Modelfile").read_text().splitlines() for folder in (FIXTURE, tmp_path))
+    assert set(then[1:]) <= set(now)

@@ -40,6 +40,20 @@ def test_a_format_1_run_opens_whole_and_resumes(tfm, tmp_path, name):
     assert end["last_bits_per_byte"] == pytest.approx(expected["bits_per_byte"], rel=0.01)
 
 
+@pytest.mark.parametrize("name", ["chat", "list"])
+def test_a_format_1_run_with_mask_files_opens_and_resumes(tfm, tmp_path, name):
+    examples = FIXTURES.with_name("examples-v1")
+    run = shutil.copytree(examples / name, tmp_path / name)
+    expected = json.loads((examples / "expected.json").read_text())[name]
+    flags = ("--beam", 2, "--max-tokens", 6, "--json")
+    result = json.loads(tfm("generate", run, *expected["prompt"], *flags).out)
+    assert result["score"] == pytest.approx(expected["score"], rel=1e-4)
+    shown = tfm("train", "--resume", run).out
+    assert ("Before" in shown) == (name == "chat")  # the answers that questions.json kept
+    assert read_state(run).step == 40
+    assert read_state(run).best_loss == pytest.approx(expected["loss"], rel=0.02)
+
+
 def edit_config(run, change):
     config = json.loads((run / "config.json").read_text())
     change(config)
