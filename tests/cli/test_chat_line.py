@@ -7,7 +7,7 @@ from prompt_toolkit.output import DummyOutput
 
 from tfm.cli.views import chat_line
 
-UP, LEFT, ALT_ENTER, CTRL_D = "\x1b[A", "\x1b[D", "\x1b\r", "\x04"
+UP, LEFT, ALT_ENTER, CTRL_C, CTRL_D = "\x1b[A", "\x1b[D", "\x1b\r", "\x03", "\x04"
 
 
 @pytest.mark.parametrize(
@@ -17,8 +17,9 @@ UP, LEFT, ALT_ENTER, CTRL_D = "\x1b[A", "\x1b[D", "\x1b\r", "\x04"
         ([f"one{ALT_ENTER}two\r"], ["one\ntwo"]),
         (["\x1b[200~pasted\r\nlines\x1b[201~\r"], ["pasted\nlines"]),
         (["again\r", f"{UP}!\r"], ["again", "again!"]),
+        ([f"oops{CTRL_C}right\r"], ["right"]),
     ],
-    ids=["editing", "line break", "paste", "history"],
+    ids=["editing", "line break", "paste", "history", "discarding"],
 )
 def test_what_is_typed(keys, messages, monkeypatch):
     monkeypatch.setattr(chat_line, "create_output", lambda stream: DummyOutput())
