@@ -22,12 +22,13 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tfm.model.inference.decoding import end_ids
 from tfm.model.storage.run import Model
-from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
 
 Message = Mapping[str, str]
 _KEYS = ("role", "content")  # of a message
+_ROLES = ("system", "user", "assistant", "tool")
 
 _SIMPLE = (
     "{% for message in messages %}"
@@ -106,6 +107,8 @@ class ChatTemplate:
 
     def prompt(self, messages: Sequence[Message]) -> list[int]:
         """The ids of the messages, and then those that call for the assistant's answer."""
+        for role in {message["role"] for message in messages}.difference(_ROLES):
+            raise UsageError(f"The role '{role[:40]}' is unknown. Use one of: {', '.join(_ROLES)}.")
         return self._tokenize(self._render(messages, add_generation_prompt=True))
 
     def prompt_text(self, messages: Sequence[Message]) -> str:

@@ -192,7 +192,8 @@ def from_values(values: dict[str, Any], *groups: type) -> list[Any]:
     """Share a program's keyword arguments out among the classes of settings."""
     names = [{field.name for field in dataclasses.fields(group)} for group in groups]
     for name in values.keys() - (known := set().union(*names)):
-        raise UsageError(f"Unknown setting '{name}'. {did_you_mean(name, known)}")
+        hint = "Give it to load." if name in ("quantize", "device") else did_you_mean(name, known)
+        raise UsageError(f"Unknown setting '{name}'. {hint}")
     return [
         group(**{name: values[name] for name in own & values.keys()})
         for group, own in zip(groups, names, strict=True)

@@ -1,6 +1,7 @@
 """`tfm evaluate` gives figures that mean what they say."""
 
 import dataclasses
+import gzip
 import json
 
 import pytest
@@ -149,6 +150,14 @@ def test_an_item_longer_than_the_context_is_scored_in_windows(tfm, tmp_path):
     found = result(tfm("evaluate", tmp_path / "m", "-", "--json", stdin="123456\n"))
     total = summed_loss(model, ids[:1], ids[1:5]) + summed_loss(model, ids[4:5], ids[5:])
     assert found["tokens"] == 7 and found["loss"] * 7 == pytest.approx(total, abs=1e-3)
+
+
+def test_a_list_from_one_column_is_scored_on_that_column_of_a_packed_file(tfm, tmp_path):
+    training = {"data": {"format": "lines"}, "given": {"field": "code"}}
+    save_model(dataclasses.replace(tiny_model(), training=training), tmp_path / "m")
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"text,code\nThe dog,12\nThe man,345\n"))
+    found = result(tfm("evaluate", tmp_path / "m", tmp_path / "a.csv.gz", "--json"))
+    assert (found["scored"], found["tokens"]) == ("items", len("12$345$"))
 
 
 def test_a_run_on_one_field_is_scored_on_that_field(tfm, tmp_path):

@@ -51,6 +51,19 @@ def test_a_prompt_may_be_ids_or_messages_and_numbers_may_be_numpy():
         assert api.generate(model, prompt, chat=True, **how).ids == expected
 
 
+def test_messages_have_known_roles_and_their_own_system_message_wins():
+    model = tiny_model(context=128)
+    model = dataclasses.replace(model, chat_template=simple_template(tiny_tokenizer()))
+    how = {"chat": True, "max_tokens": 8, "seed": 0}  # the draws depend on the prompt's ids
+    talk = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
+    expected = api.generate(model, "Hi", system="Be brief.", **how).ids
+    assert api.generate(model, talk, system="Be long.", **how).ids == expected
+    with pytest.raises(api.UsageError, match="role 'human' is unknown"):
+        api.generate(model, [{"role": "human", "content": "Hi"}], **how)
+    with pytest.raises(api.UsageError, match="Give it to load"):
+        api.generate(model, "Hi", quantize="int8")
+
+
 def test_many_prompts_and_many_samples():
     model, how = tiny_model(), {"max_tokens": 6, "seed": 2, "samples": 2}
     found = api.generate_many(model, ["A", "The"], **how)

@@ -9,14 +9,16 @@ from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.readers.settings import ReadSettings
 
+_RECORDS = {".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".tab"}  # also before .gz and the like
+
 
 def read_as_trained(
     files: Sequence[Path], reading: ReadSettings, training: dict[str, Any], notify: Notify
 ) -> Corpus:
     """Open test data in the format that a run recorded in `training`, unless the user names one."""
     recorded, given = training.get("data", {}).get("format"), training.get("given", {})
-    if recorded == "text" and not (reading.input_format or reading.field):
-        records = all(file.suffix.lower() in (".json", ".jsonl", ".csv", ".tsv") for file in files)
+    if recorded in ("text", "lines") and not (reading.input_format or reading.field):
+        records = all(_RECORDS & set(map(str.lower, file.suffixes)) for file in files)
         if given.get("input_format") == "text":
             reading = dataclasses.replace(reading, input_format="text")
         elif records and given.get("field"):
