@@ -24,9 +24,11 @@ from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import read_tokens
 from tfm.model.threads import adapt_threads
-from tfm.model.training.data.batches import IGNORED, Batch, MaskedText, Text
-from tfm.model.training.data.examples import Examples, Row, conversation_rows, item_rows
-from tfm.model.training.data.prepare import write_text
+from tfm.model.training.data.batches import IGNORED, Batch
+from tfm.model.training.data.conversations import conversation_rows
+from tfm.model.training.data.examples import Examples, Row
+from tfm.model.training.data.items import item_rows
+from tfm.model.training.data.text import SCORED_MASK_SHARE, text_dataset, write_text
 from tfm.model.training.events import TranslationScores
 from tfm.model.training.loss import hidden_states, token_losses
 from tfm.tokenizer.common.errors import UsageError
@@ -35,7 +37,6 @@ from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.readers.pairs import Pair
 from tfm.tokenizer.tokenizer import Tokenizer
 
-SCORED_MASK_SHARE = 0.15  # as in BERT
 MOST_SURPRISES = 20_000  # tokens; more than anyone reads
 NOTABLE_UNKNOWN_SHARE = 0.001  # less moves bits per byte only in its third digit
 _BATCH_TOKENS = 2048  # larger batches are no faster on a CPU
@@ -79,15 +80,6 @@ class TextScores:
             key: value for key, value in dataclasses.asdict(self).items() if value is not None
         }
         return {"bits_per_byte": self.bits_per_byte, "perplexity": self.perplexity} | values
-
-
-def text_dataset(
-    tokens: np.ndarray, context: int, tokenizer: Tokenizer, mask_share: float | None = None
-) -> Text:
-    if mask_share is None or tokenizer.specials.mask is None:
-        return Text(tokens, context)
-    frame = tokenizer.frame([IGNORED])
-    return MaskedText(tokens, max(context, len(frame)), tokenizer.specials.mask, frame, mask_share)
 
 
 def score_text(

@@ -15,7 +15,7 @@ from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
 from tfm.model.storage.tokens import read_tokens
 from tfm.model.storage.weights import build_network
-from tfm.model.training.data.batches import Text
+from tfm.model.training.data.text import Text
 from tfm.model.training.execution import torch_set_up
 from tfm.model.training.initialise import initial_weights
 from tfm.model.training.optimizer import make_optimizers, rate_share

@@ -15,7 +15,8 @@ from tfm.model import api
 from tfm.model.inference.chat import ChatTemplate, simple_template
 from tfm.model.storage.locate import load_tokenizer
 from tfm.model.training.data.batches import IGNORED
-from tfm.model.training.data.examples import Examples, conversation_rows
+from tfm.model.training.data.conversations import conversation_rows
+from tfm.model.training.data.examples import Examples
 from tfm.model.training.data.items import Items
 from tfm.model.training.loss import Loss
 from tfm.tokenizer.bpe import train_bpe

@@ -4,16 +4,19 @@ import math
 from pathlib import Path
 
 from tfm.model.storage.tokens import Split, read_tokens
-from tfm.model.training.data.batches import Dataset, Text, token_halves
+from tfm.model.training.data.batches import Dataset
 from tfm.model.training.data.examples import Examples
 from tfm.model.training.data.items import Items
 from tfm.model.training.data.pairs import Pairs
-from tfm.model.training.evaluation import SCORED_MASK_SHARE, text_dataset
+from tfm.model.training.data.text import (
+    SCORED_MASK_SHARE,
+    TRAINED_MASK_SHARE,
+    Text,
+    text_dataset,
+    token_halves,
+)
 from tfm.model.training.recipe import Record
 from tfm.tokenizer.tokenizer import Tokenizer
-
-# A model that starts from nothing learns faster from more blanks than BERT's 15%.
-_TRAINED_MASK_SHARE = 0.3
 
 
 def open_dataset(folder: Path, split: Split, record: Record, tokenizer: Tokenizer) -> Dataset:
@@ -27,7 +30,7 @@ def open_dataset(folder: Path, split: Split, record: Record, tokenizer: Tokenize
     if recipe.task == "causal":
         return Text(tokens, recipe.window, token_halves(tokenizer) if recipe.split_tokens else None)
     from_nothing = split == "train" and not recipe.start_from
-    share = _TRAINED_MASK_SHARE if from_nothing else SCORED_MASK_SHARE
+    share = TRAINED_MASK_SHARE if from_nothing else SCORED_MASK_SHARE
     return text_dataset(tokens, recipe.window, tokenizer, share)
 
 

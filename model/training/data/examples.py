@@ -13,19 +13,17 @@ from typing import Self
 
 import numpy as np
 
-from tfm.model.inference.chat import ChatTemplate
 from tfm.model.storage.tokens import Split, read_tokens, token_writer
 from tfm.model.training.data.batches import IGNORED, Batch, spread
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.notices import Notify, ignore
-from tfm.tokenizer.readers.conversations import Conversation
+from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.tokenizer import Tokenizer
 
 Row = tuple[Sequence[int], Sequence[bool]]  # an example's ids and its loss mask
 
 # What a run's mask file says of each token. An example's first token is never scored.
 UNSCORED, SCORED, FIRST = 0, 1, 2
-_AT_ONCE = 10_000  # examples; enough to keep the tokenizer's threads busy
+AT_ONCE = 10_000  # examples; enough to keep the tokenizer's threads busy
 
 
 class Examples:
@@ -112,115 +110,19 @@ class Examples:
         return dataclasses.replace(batch, unpadded=int(lengths.sum()))
 
 
-def conversation_rows(
-    conversations: Iterable[Conversation],
-    template: ChatTemplate,
-    context: int,
-    notify: Notify = ignore,
-) -> Iterator[Row]:
-    """Each conversation up to the end of the last answer that fits into the context."""
-    total = shortened = skipped = as_written = 0
-    for conversation in conversations:
-        if written := _as_written(conversation, template.tokenizer):
-            (ids, mask), as_written = written, as_written + 1
-        else:
-            try:
-                ids, mask = template.encode(conversation.messages)
-            except TfmError as error:
-                raise TfmError(f"{conversation.where}: {error}") from error
-        ends = [at for at in range(2, len(ids) + 1) if mask[at - 1] and not any(mask[at : at + 1])]
-        if not ends:
-            raise TfmError(
-                f"{conversation.where}: the chat template of {template.name} leaves out the "
-                "answers, so there is nothing to learn. Use another model."
-            )
-        fitting = [end for end in ends if end <= context + 1]  # the last token is only a target
-        total += 1
-        if fitting:
-            shortened += fitting != ends
-            yield ids[: fitting[-1]], mask[: fitting[-1]]
-        else:
-            skipped += 1
-    if as_written:
-        notify(
-            f"{as_written:,} of {total:,} records are laid out for chat already. Their markers are "
-            "read as the model's special tokens."
-        )
-    _count_too_long("conversations", total, shortened, skipped, context, notify)
-
-
-def item_rows(
-    items: Iterable[str],
-    tokenizer: Tokenizer,
-    context: int,
-    notify: Notify = ignore,
-    answer_after: str | None = None,
-) -> Iterator[Row]:
-    """Each item of a list, between the start token and the end token, which is scored too.
-
-    With `answer_after`, only what follows that text is scored.
-    """
-    start, end = tokenizer.specials.bos, tokenizer.specials.eos
-    if end is None:
-        raise TfmError(
-            f"{tokenizer.name} has no token that ends a text, so it cannot end an item of a list. "
-            "Give --input-format text."
-        )
-    total = skipped = 0
-    remaining = iter(items)
-    while group := list(itertools.islice(remaining, _AT_ONCE)):
-        total += len(group)
-        halves = [_question_and_answer(item, answer_after) for item in group]
-        # Each is encoded alone, so that no token is part question and part answer.
-        questions, answers = (tokenizer.encode_batch(side) for side in zip(*halves, strict=True))
-        for question, answer in zip(questions, answers, strict=True):
-            if len(question) + len(answer) < context:
-                given = [end if start is None else start, *question]
-                yield [*given, *answer, end], [False] * len(given) + [True] * (len(answer) + 1)
-            else:
-                skipped += 1
-    _count_too_long("items", total, 0, skipped, context, notify)
-
-
-def _question_and_answer(item: str, answer_after: str | None) -> tuple[str, str]:
-    """
-    >>> _question_and_answer("1+2=3", "="), _question_and_answer("Ada", None)
-    (('1+2=', '3'), ('', 'Ada'))
-    """
-    if answer_after is None:
-        return "", item
-    question, found, answer = item.partition(answer_after)
-    if not found:
-        raise TfmError(
-            f"The item '{item[:60]}' has no '{answer_after[:60]}' in it, so it has no answer. "
-            "Mend it, or change --answer-after."
-        )
-    return question + found, answer
-
-
 def write_examples(folder: Path, split: Split, rows: Iterable[Row], vocab_size: int) -> None:
     remaining = iter(rows)
     with (
         token_writer(folder, split, vocab_size) as write_ids,
         token_writer(folder, split, FIRST + 1, "mask") as write_marks,
     ):
-        while group := list(itertools.islice(remaining, _AT_ONCE)):
+        while group := list(itertools.islice(remaining, AT_ONCE)):
             ids, marks = _joined(group)
             write_ids(ids)
             write_marks(marks)
 
 
-def _as_written(conversation: Conversation, tokenizer: Tokenizer) -> Row | None:
-    """A record that is templated already, if its markers are this tokenizer's special tokens."""
-    text, markers = conversation.templated, set(conversation.markers)
-    if text is None or not markers <= tokenizer.special_spellings.keys():
-        return None
-    found = tokenizer.locate(text, allow_special=True)
-    answers = conversation.answers
-    return found.ids, [any(a < end <= b for a, b in answers) for _, end in found.offsets]
-
-
-def _count_too_long(
+def report_too_long(
     noun: str, total: int, shortened: int, skipped: int, context: int, notify: Notify
 ) -> None:
     problem = f"longer than the context of {context:,} tokens"

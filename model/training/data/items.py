@@ -1,4 +1,4 @@
-"""The items of a list become batches: a random handful each, packed into rows.
+"""The items of a list become examples. A batch is a random handful of them, packed into rows.
 
 Names differ so much in length that with a row each, half of a batch would be padding. Sorting them
 by length is no remedy, because a batch of names that all end at the fifth letter teaches just that.
@@ -12,17 +12,71 @@ The network then lets each token attend only to its own item (see model/masks.py
 """
 
 import dataclasses
+import itertools
 import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
 
 from tfm.model.training.data.batches import IGNORED, Batch
-from tfm.model.training.data.examples import SCORED, Examples
+from tfm.model.training.data.examples import AT_ONCE, SCORED, Examples, Row, report_too_long
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.notices import Notify, ignore
+from tfm.tokenizer.tokenizer import Tokenizer
 
 # About half an item's room is lost at the end of a row, but attention costs more in a longer one.
 _ITEMS_IN_A_ROW = 8
 _LONGEST_ROW = 128  # tokens, unless an item is longer
+
+
+def item_rows(
+    items: Iterable[str],
+    tokenizer: Tokenizer,
+    context: int,
+    notify: Notify = ignore,
+    answer_after: str | None = None,
+) -> Iterator[Row]:
+    """Each item of a list, between the start token and the end token, which is scored too.
+
+    With `answer_after`, only what follows that text is scored.
+    """
+    start, end = tokenizer.specials.bos, tokenizer.specials.eos
+    if end is None:
+        raise TfmError(
+            f"{tokenizer.name} has no token that ends a text, so it cannot end an item of a list. "
+            "Give --input-format text."
+        )
+    total = skipped = 0
+    remaining = iter(items)
+    while group := list(itertools.islice(remaining, AT_ONCE)):
+        total += len(group)
+        halves = [_question_and_answer(item, answer_after) for item in group]
+        # Each is encoded alone, so that no token is part question and part answer.
+        questions, answers = (tokenizer.encode_batch(side) for side in zip(*halves, strict=True))
+        for question, answer in zip(questions, answers, strict=True):
+            if len(question) + len(answer) < context:
+                given = [end if start is None else start, *question]
+                yield [*given, *answer, end], [False] * len(given) + [True] * (len(answer) + 1)
+            else:
+                skipped += 1
+    report_too_long("items", total, 0, skipped, context, notify)
+
+
+def _question_and_answer(item: str, answer_after: str | None) -> tuple[str, str]:
+    """
+    >>> _question_and_answer("1+2=3", "="), _question_and_answer("Ada", None)
+    (('1+2=', '3'), ('', 'Ada'))
+    """
+    if answer_after is None:
+        return "", item
+    question, found, answer = item.partition(answer_after)
+    if not found:
+        raise TfmError(
+            f"The item '{item[:60]}' has no '{answer_after[:60]}' in it, so it has no answer. "
+            "Mend it, or change --answer-after."
+        )
+    return question + found, answer
 
 
 class Items(Examples):

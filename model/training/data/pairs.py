@@ -1,10 +1,15 @@
 """Pairs become batches of a set number of tokens. Similar lengths go together, to spare padding."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
+from tfm.model.storage.tokens import Split, write_tokens
 from tfm.model.training.data.batches import IGNORED, Batch, spread
+from tfm.model.training.data.examples import AT_ONCE
+from tfm.tokenizer.readers.pairs import Pair
+from tfm.tokenizer.tokenizer import Tokenizer
 
 
 class Pairs:
@@ -70,3 +75,25 @@ class Pairs:
         columns = np.arange(lengths.max())
         ids = self.tokens[starts + np.minimum(columns, lengths - 1)].astype(np.int64)
         return np.where(columns < lengths, ids, IGNORED)
+
+
+def write_pairs(
+    folder: Path, split: Split, tokenizer: Tokenizer, pairs: list[Pair], context: int
+) -> list[Pair]:
+    """Store the pairs whose sides both fit into the context, and return them."""
+    kept: list[Pair] = []
+    end = [tokenizer.specials.eos]
+
+    def arrays() -> Iterator[np.ndarray]:
+        for first in range(0, len(pairs), AT_ONCE):
+            group = pairs[first : first + AT_ONCE]
+            sides = (tokenizer.encode_batch(side) for side in zip(*group, strict=True))
+            ids = []
+            for pair, source, target in zip(group, *sides, strict=True):
+                if max(len(source), len(target)) < context:
+                    kept.append(pair)
+                    ids += source + end + target + end
+            yield np.array(ids)
+
+    write_tokens(folder, split, arrays(), tokenizer.vocab_size)
+    return kept

@@ -1,34 +1,29 @@
-"""From the user's files to a tokenizer and the run's token files."""
+"""From the user's files to a tokenizer and the run's token files.
+
+Each kind of data takes the same steps: hold a part out (split.py), train a tokenizer on the rest,
+and store both sides' ids (text.py, items.py, conversations.py, pairs.py).
+"""
 
 import collections
 import dataclasses
 import itertools
-import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from tfm.model.inference.chat import ChatTemplate, simple_template, with_default_system
 from tfm.model.storage.run import Model
-from tfm.model.storage.tokens import (
-    SPLITS,
-    Split,
-    read_tokens,
-    source_checksum,
-    tokens_checksum,
-    write_tokens,
-)
-from tfm.model.training.data.examples import (
-    Examples,
-    Row,
-    conversation_rows,
-    item_rows,
-    write_examples,
-)
-from tfm.model.training.data.split import HeldOut, Overlap, as_chunks, held_out_size, text_parts
+from tfm.model.storage.tokens import SPLITS, Split, read_tokens, source_checksum, tokens_checksum
+from tfm.model.training.data.conversations import conversation_rows, first_question
+from tfm.model.training.data.examples import Examples, Row, write_examples
+from tfm.model.training.data.items import item_rows
+from tfm.model.training.data.pairs import write_pairs
+from tfm.model.training.data.split import Overlap, Splitter, as_chunks, held_out_size, text_parts
+from tfm.model.training.data.text import write_text
 from tfm.model.training.recipe import DataSummary
 from tfm.model.training.scaling import Budget, DataSize, Format, Task, choose_vocab_size
 from tfm.model.training.settings import Settings
@@ -36,7 +31,7 @@ from tfm.tokenizer.bpe import END_OF_TEXT, MASK, train_bpe
 from tfm.tokenizer.chunks import Chunk
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify
-from tfm.tokenizer.corpus import Corpus, encode_chunks
+from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.readers.conversations import Conversation
 from tfm.tokenizer.readers.pairs import Pair, read_aligned, read_pair_table
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -51,8 +46,6 @@ FEWEST_TOKENS = {"train": 16, "valid": 2}
 _READ_PER_SECOND = 400_000  # characters a second of the budget: a fifth of it goes on tokenizing
 _TEMPLATING_COST = 10  # a conversation takes about this many times as long to encode as a text
 _SPELLED_ITEM = 16  # characters; a list of items this short on average is one of single words
-
-T = TypeVar("T")
 
 
 class Prepared(NamedTuple):
@@ -74,7 +67,14 @@ class Preparation:
     base: Model | None  # the model to be fine-tuned
     tokenizer: Tokenizer | None
     notify: Notify
-    _copies: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        most = math.inf
+        if self.budget.seconds is not None:
+            # Twice what a small model could train on, at 4 characters a token, if there is time.
+            usable = 8 * self.budget.small_model_tokens()
+            most = max(4e6, min(usable, _READ_PER_SECOND * self.budget.seconds))
+        self._splitter = Splitter(self.notify, most)
 
     def prepare(self, files: Sequence[Path]) -> Prepared:
         prepared = self._from_corpus(files) if files else self._pairs()
@@ -84,19 +84,17 @@ class Preparation:
             for path in [*files, *named]
             if path.is_file() or path.is_dir()  # a pipe can be read only once
         }
-        checksum = tokens_checksum(self.folder)
         summary = dataclasses.replace(
-            prepared.summary, sources=sources, checksum=checksum, copies=self._copies
+            prepared.summary,
+            sources=sources,
+            checksum=tokens_checksum(self.folder),
+            copies=self._splitter.copies,
         )
-        summary = dataclasses.replace(summary, answer_after=self.settings.data.answer_after)
         return prepared._replace(summary=summary)
 
     def _from_corpus(self, files: Sequence[Path]) -> Prepared:
-        reading, path, causal = (
-            self.settings.reading,
-            self.settings.data.valid,
-            self.task == "causal",
-        )
+        reading, path = self.settings.reading, self.settings.data.valid
+        causal = self.task == "causal"
         has_answers = self.settings.data.answer_after is not None
         corpus = Corpus(
             files,
@@ -125,7 +123,7 @@ class Preparation:
         wanted = held_out_size(total, MOST_HELD_OUT)
         # The blocks of a short text are so short that equal ones are not worth a word.
         noun = "documents" if corpus.has_documents else "passages" * (wanted >= 512)
-        train, held, size = self._split(
+        train, held, size = self._splitter.split(
             lambda: text_parts(corpus, wanted),
             lambda part: part[1],
             total,
@@ -174,7 +172,7 @@ class Preparation:
         for item in corpus.documents():
             count, total = count + 1, total + len(item)
         wanted = None if given else held_out_size(total, MOST_HELD_OUT_EXAMPLES * total // count)
-        train, held, size = self._split(corpus.documents, str, total, "items", wanted)
+        train, held, size = self._splitter.split(corpus.documents, str, total, "items", wanted)
         if total <= _SPELLED_ITEM * count and not self.settings.model.vocab_size:
             # New words are spelled letter by letter, so tokens are single characters: BPE gets
             # each on its own, and can only join its bytes. Rare ones stay bytes.
@@ -196,7 +194,7 @@ class Preparation:
                 "Give conversations, or leave out --valid."
             )
         total = sum(len(conversation.text) for conversation in corpus.conversations())
-        train, held, size = self._split(
+        train, held, size = self._splitter.split(
             corpus.conversations,
             lambda conversation: conversation.text,
             total,
@@ -238,73 +236,11 @@ class Preparation:
             documents=len(train),
             valid_documents=len(valid),
             system=self.settings.data.system,
+            answer_after=self.settings.data.answer_after,
         )
         longest = int(max(train.lengths.max(), valid.lengths.max())) - 1
         size = DataSize(self.task, tokenizer.vocab_size, len(train.tokens), longest, format)
         return Prepared(tokenizer, size, summary)
-
-    def _split(
-        self,
-        parts: Callable[[], Iterable[T]],
-        text: Callable[[T], str],
-        total: int,
-        noun: str,
-        wanted: int | None,
-        key: Callable[[T], str] | None = None,
-        cost: int = 1,
-    ) -> tuple[Callable[[], Iterator[T]], list[T], int]:
-        """A reader of the training parts, the held-out parts, and the characters to train on.
-
-        `wanted` is the characters to hold out, or None if the user gave validation data.
-        Parts with an equal `key`, which is their `text` unless it is given, stay on one side.
-        """
-        key_of, held_out, valid = key or text, None, []
-        if wanted is not None:
-            sizes = ((key_of(part), len(text(part))) for part in parts())
-            held_out = self._hold_out(sizes, wanted, noun)
-            valid = [part for n, part in enumerate(parts()) if held_out.holds(n, key_of(part))]
-        rest = total - sum(len(text(part)) for part in valid)
-        share = min(1.0, self._most_characters() / cost / max(1, rest))
-        if share < 1:
-            self.notify(f"There is time to read only part of the text: a random {share:.1%} of it.")
-
-        def train() -> Iterator[T]:
-            draw, first = random.Random(0).random, True
-            for number, part in enumerate(parts()):
-                drawn = draw() < share or first
-                if drawn and not (held_out and held_out.holds(number, key_of(part))):
-                    first = False
-                    yield part
-
-        return train, valid, round(rest * share)
-
-    def _hold_out(self, sizes: Iterable[tuple[str, int]], wanted: int, noun: str) -> HeldOut:
-        held_out = HeldOut(sizes, wanted)
-        if held_out.parts < 2 and noun:
-            raise TfmError(
-                f"There are too few {noun}: one is needed to train on, and another to validate on. "
-                "Give more, or give --valid."
-            )
-        if held_out.copies and not held_out.keeps_copies_apart:
-            self.notify(
-                "The data is almost all copies of one part, so validation has to use some of "
-                "them, and its figure flatters. Give more varied data, or give --valid."
-            )
-        elif held_out.copies and noun:
-            self._copies = held_out.copies
-            self.notify(
-                f"{'' if held_out.counted_all else 'At least '}{held_out.copies:,} of "
-                f"{held_out.parts:,} {noun} are copies of others. Equal ones stay on one side of "
-                "the validation split."
-            )
-        return held_out
-
-    def _most_characters(self) -> float:
-        """Twice what a small model could train on, if that can be read in the time."""
-        if self.budget.seconds is None:
-            return float("inf")
-        usable = 8 * self.budget.small_model_tokens()
-        return max(4e6, min(usable, _READ_PER_SECOND * self.budget.seconds))
 
     def _context(self, usual: int) -> int:
         """The most tokens that an example may have."""
@@ -346,7 +282,7 @@ class Preparation:
         if len({source for source, _ in train}) < 2:
             raise TfmError("There is only 1 source, and validation needs another. Give more pairs.")
         wanted = max(1, min(MOST_HELD_OUT_EXAMPLES, len(train) // 20))
-        held_out = self._hold_out(((source, 1) for source, _ in train), wanted, "sources")
+        held_out = self._splitter.hold_out(((source, 1) for source, _ in train), wanted, "sources")
         pairs: dict[Split, list[Pair]] = {"train": [], "valid": []}
         for number, pair in enumerate(train):
             pairs["valid" if held_out.holds(number, pair[0]) else "train"].append(pair)
@@ -362,27 +298,13 @@ class Preparation:
     def _write_pairs(
         self, split: Split, tokenizer: Tokenizer, pairs: list[Pair], context: int
     ) -> list[Pair]:
-        kept: list[Pair] = []
-        end = [tokenizer.specials.eos]
-
-        def arrays() -> Iterator[np.ndarray]:
-            for first in range(0, len(pairs), 10_000):
-                group = pairs[first : first + 10_000]
-                sides = (tokenizer.encode_batch(side) for side in zip(*group, strict=True))
-                ids = []
-                for pair, source, target in zip(group, *sides, strict=True):
-                    if max(len(source), len(target)) < context:
-                        kept.append(pair)
-                        ids += source + end + target + end
-                yield np.array(ids)
-
-        write_tokens(self.folder, split, arrays(), tokenizer.vocab_size)
+        kept = write_pairs(self.folder, split, tokenizer, pairs, context)
         dropped = len(pairs) - len(kept)
         problem = f"{dropped:,} of {len(pairs):,} pairs have a side of {context} tokens or more"
-        remedy = "Shorten them" if self.settings.run.start_from else "Raise --context"
+        remedy = "Shorten them" if self.base else "Raise --context"
         if not kept:
             raise TfmError(f"{problem}. {remedy}.")
-        if len(kept) < len(pairs):
+        if dropped:
             self.notify(f"{problem}, and were dropped. {remedy} to keep them.")
         return kept
 
@@ -396,25 +318,3 @@ class Preparation:
         if asked and tokenizer.vocab_size < asked:
             self.notify(f"The text gives only {tokenizer.vocab_size:,} tokens, not {asked:,}.")
         return tokenizer
-
-
-def write_text(folder: Path, split: Split, tokenizer: Tokenizer, chunks: Iterable[Chunk]) -> int:
-    """Store a text's ids, and return its size in bytes."""
-    size = 0
-
-    def counted() -> Iterator[Chunk]:
-        nonlocal size
-        for chunk in chunks:
-            size += len(chunk.text.encode())
-            yield chunk
-
-    specials = tokenizer.specials
-    # The first token needs something to follow, or it could not be predicted.
-    start = next((id for id in (specials.bos, specials.eos) if id is not None), 0)
-    arrays = itertools.chain([np.array([start])], encode_chunks(tokenizer, counted()))
-    write_tokens(folder, split, arrays, tokenizer.vocab_size)
-    return size
-
-
-def first_question(conversation: Conversation) -> str:
-    return next((m["content"] for m in conversation.messages if m["role"] == "user"), "")

@@ -6,12 +6,17 @@ needs no seed, and which gives every copy of a part the same fate.
 
 import hashlib
 import itertools
+import random
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from tfm.tokenizer.chunks import Chunk, cut
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.corpus import Corpus
 
 # These two bound the memory, to about 30 MB and 150 MB.
@@ -20,6 +25,7 @@ _MOST_COUNTED = 16_000_000
 _LONG_LINE = 40  # characters; shorter lines are often equal by chance
 
 Part = tuple[int, str]  # the number of a document, and all or some of its text
+T = TypeVar("T")
 
 
 class HeldOut:
@@ -53,6 +59,72 @@ class HeldOut:
     def holds(self, number: int, key: str) -> bool:
         """Whether part `number`, counted from 0, is for validation."""
         return _hash(key) in self._chosen if self._chosen else number % self._every == 1
+
+
+@dataclass
+class Splitter:
+    """Divides data into its two sides, and tells the user what makes validation less fair."""
+
+    notify: Notify
+    most_characters: float  # to train on; of any more, a random part is read
+    copies: int = 0  # that were found
+
+    def split(
+        self,
+        parts: Callable[[], Iterable[T]],
+        text: Callable[[T], str],
+        total: int,
+        noun: str,
+        wanted: int | None,
+        key: Callable[[T], str] | None = None,
+        cost: int = 1,
+    ) -> tuple[Callable[[], Iterator[T]], list[T], int]:
+        """A reader of the training parts, the held-out parts, and the characters to train on.
+
+        `wanted` is the characters to hold out, or None if the user gave validation data.
+        Parts with an equal `key`, which is their `text` unless it is given, stay on one side.
+        `cost` says how many times as long as plain text a part takes to encode.
+        """
+        key_of, held_out, valid = key or text, None, []
+        if wanted is not None:
+            sizes = ((key_of(part), len(text(part))) for part in parts())
+            held_out = self.hold_out(sizes, wanted, noun)
+            valid = [part for n, part in enumerate(parts()) if held_out.holds(n, key_of(part))]
+        rest = total - sum(len(text(part)) for part in valid)
+        share = min(1.0, self.most_characters / cost / max(1, rest))
+        if share < 1:
+            self.notify(f"There is time to read only part of the text: a random {share:.1%} of it.")
+
+        def train() -> Iterator[T]:
+            draw, first = random.Random(0).random, True
+            for number, part in enumerate(parts()):
+                drawn = draw() < share or first
+                if drawn and not (held_out and held_out.holds(number, key_of(part))):
+                    first = False
+                    yield part
+
+        return train, valid, round(rest * share)
+
+    def hold_out(self, sizes: Iterable[tuple[str, int]], wanted: int, noun: str) -> HeldOut:
+        held_out = HeldOut(sizes, wanted)
+        if held_out.parts < 2 and noun:
+            raise TfmError(
+                f"There are too few {noun}: one is needed to train on, and another to validate on. "
+                "Give more, or give --valid."
+            )
+        if held_out.copies and not held_out.keeps_copies_apart:
+            self.notify(
+                "The data is almost all copies of one part, so validation has to use some of "
+                "them, and its figure flatters. Give more varied data, or give --valid."
+            )
+        elif held_out.copies and noun:
+            self.copies = held_out.copies
+            self.notify(
+                f"{'' if held_out.counted_all else 'At least '}{held_out.copies:,} of "
+                f"{held_out.parts:,} {noun} are copies of others. Equal ones stay on one side of "
+                "the validation split."
+            )
+        return held_out
 
 
 def held_out_size(total: int, most: int) -> int:

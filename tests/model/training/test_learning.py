@@ -9,15 +9,9 @@ from torch.nn import functional as F
 
 from tests.support.models import TEXT, tiny_network, tiny_tokenizer
 from tfm.model.training import lora
-from tfm.model.training.data.batches import (
-    IGNORED,
-    Batch,
-    MaskedText,
-    Text,
-    split_some,
-    token_halves,
-)
+from tfm.model.training.data.batches import IGNORED, Batch
 from tfm.model.training.data.pairs import Pairs
+from tfm.model.training.data.text import MaskedText, Text, split_some, token_halves
 from tfm.model.training.loss import Loss
 from tfm.model.training.optimizer import AdamW, Muon, orthogonalise, rate_share
 
