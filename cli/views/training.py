@@ -186,8 +186,9 @@ def summary_view(plan: Planned, end: Finished) -> list[RenderableType]:
     if end.overfitted and end.complete:
         rows.append(("Overfitted", Text(_overfitting(end), theme.WARNING)))
     elif end.worsened and end.complete:
-        advice = f"The best weights, from step {end.best_step:,}, are kept. Try a lower --lr."
-        rows.append(("Worse", Text(f"The last steps did harm. {advice}", theme.WARNING)))
+        harm = "Training" if plan.recipe.keep_last else "The last steps"
+        warning = f"{harm} did harm. {_kept(end)}Try a lower --lr."
+        rows.append(("Worse", Text(warning, theme.WARNING)))
     parts: list[RenderableType] = [title, Facts(rows)]
     if end.examples and plan.data.format == "conversations":
         parts += [Text(), Text("Held-out questions", theme.HEADING), _answers(end.examples)]
@@ -249,11 +250,14 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else "under 1%"
 
 
+def _kept(end: Finished) -> str:
+    return f"The best weights, from step {end.best_step:,}, are kept. " * (end.best_step < end.step)
+
+
 def _overfitting(end: Finished) -> str:
-    kept = f"The best weights, from step {end.best_step:,}, are kept. " * (end.best_step < end.step)
     return (
         f"It is learning its data by heart: {end.train_bits_per_byte:.2f} bits per byte there, "
-        f"but {end.last_bits_per_byte:.2f} on validation. {kept}"
+        f"but {end.last_bits_per_byte:.2f} on validation. {_kept(end)}"
         "More data will help; more time will not."
     )
 

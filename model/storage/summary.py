@@ -80,7 +80,9 @@ def _summarise_run(name: str, folder: Path, checkpoint: layout.Checkpoint) -> Su
         validation = next((row for row in scored if row["step"] == checkpoint), None)
     elif scored:
         best = min(scored, key=lambda row: row["valid_loss"])
-        validation = scored[-1] if checkpoint == "last" else best
+        recipe = run.training.get("recipe")
+        keeps_last = isinstance(recipe, dict) and recipe.get("keep_last")
+        validation = scored[-1] if checkpoint == "last" or keeps_last else best
     return Summary(
         name,
         folder,

@@ -79,7 +79,7 @@ class Finished:
     tokens: int
     epochs: float
     best_step: int
-    loss: float  # these two are on the validation text, with the best weights
+    loss: float  # these two are on the validation text, with the weights that are kept
     bits_per_byte: float
     last_bits_per_byte: float
     train_bits_per_byte: float
@@ -99,8 +99,9 @@ class Finished:
 
     @property
     def worsened(self) -> bool:
-        """The last weights are clearly worse than the best."""
-        best = max(self.bits_per_byte, self.floor_bits_per_byte)
+        """The last weights are clearly worse than the best, or than those it started from."""
+        best = min(self.bits_per_byte, self.starting_bits_per_byte or self.bits_per_byte)
+        best = max(best, self.floor_bits_per_byte)
         return self.last_bits_per_byte > 1.01 * best + 0.001
 
 

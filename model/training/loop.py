@@ -206,6 +206,7 @@ class Loop:
         self._require_finite(loss, state.step)
         self.log.add_validation(state, loss)
         is_best = scheduled and (state.best_loss is None or loss < state.best_loss)
+        is_best |= self.recipe.keep_last
         if is_best:
             state.best_step, state.best_loss = state.step, loss
         weights, others = self.trainer.state_dict()

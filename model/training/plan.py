@@ -89,7 +89,8 @@ def _task(files: Sequence[Path], settings: Settings, base: Model | None) -> Task
     task = _TASKS[base.config.architecture]
     if task != asked and ("pairs" in (task, asked) or settings.run.objective):
         needs = "pairs" if task == "pairs" else f"text, with --objective {task}"
-        raise UsageError(f"{base.name} is a {base.config.architecture} model. Train it on {needs}.")
+        kind = "a decoder" if task == "causal" else f"an {base.config.architecture}"
+        raise UsageError(f"{base.name} is {kind}. Train it on {needs}.")
     return task
 
 

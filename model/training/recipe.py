@@ -43,6 +43,7 @@ class Recipe:
     start_from: str | None
     expected_steps: int  # an estimate, if the budget is a time
     padded: bool = False  # its rows are conversations or list items, of unequal lengths
+    keep_last: bool = False  # the run's weights are the latest, not those that validated best
 
     def window_at(self, step: int, progress: float) -> int:
         """Short windows are cheaper and teach nearly as much, until the last part of the run.
@@ -174,6 +175,9 @@ def choose_recipe(
         start_from=run.start_from,
         expected_steps=steps,
         padded=padded,
+        # A model often learns its new name and manner only after the loss on a few held-out
+        # answers has begun to rise. By that loss, the best weights may have learned nothing.
+        keep_last=data.format == "conversations",
         **values,
     )
 

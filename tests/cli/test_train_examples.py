@@ -70,6 +70,19 @@ def test_from_a_text_file_to_a_model_that_chats(tfm, tmp_path, chats, run):
     assert answer.out.strip() == "Quack."
 
 
+def test_what_conversations_teach_is_kept_though_validation_gets_worse(tfm, tmp_path, chats, run):
+    base = tmp_path / "base"
+    tfm("train", chats, "-o", base, "--steps", 60, "--batch-tokens", 256, "--width", 32)
+    new = [{"messages": turns(f"Say {n}, cow?", "Quack.")} for n in range(20)]
+    flags = ("--from", base, "--valid", chats, "--steps", 40, "--lr", 0.01)
+    done = tfm("train", write_records(tmp_path / "new.jsonl", new), "-o", run, *flags)
+    assert "Overfitted" in done.out and "best weights" not in done.out
+    answers = [tfm("generate", m, "Say 7, cow?", "--chat", "--temperature", 0) for m in (base, run)]
+    assert [answer.out.strip() for answer in answers] == ["Moo.", "Quack."]
+    shown = json.loads(tfm("info", run, "--json").out)["bits_per_byte"]
+    assert shown == pytest.approx(float(done.out.partition("Result")[2].split()[0]), abs=1e-3)
+
+
 def test_validation_loss_is_that_of_the_answers_each_conversation_alone(tfm, tmp_path, chats, run):
     held = [turns("Say 1, cow?", "Moo.", "And a cat?", "Miaow."), turns("Hm?", "Woof woof.")]
     valid = write_records(tmp_path / "valid.jsonl", [{"messages": m} for m in held])
