@@ -134,6 +134,7 @@ def teach(data, budget):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("unused", nargs="?", help="The data folder that `make bench` passes.")
     parser.add_argument("--only", choices=["race", "teach"])
     parser.add_argument("--time", default="90s")
     parser.add_argument("--epochs", type=int, default=2, help="Of five batches, in the race.")
