@@ -78,6 +78,7 @@ def _draw(slide: Slide, footer: str, number: str, palette: Palette) -> str:
 
 
 def _write(text: str, x: int, y: int, attributes: str) -> str:
-    # Few fonts have ᵀ, and one missing letter puts a whole line in another font.
+    # Few fonts have ᵀ or ␣, and one missing letter puts a whole line in another font.
     body = svg.safe(text).replace("ᵀ", '<tspan baseline-shift="super" font-size="65%">T</tspan>')
+    body = body.replace("␣", f'<tspan font-family="{svg.FONTS}">␣</tspan>')
     return f'<text x="{x}" y="{y}" {attributes}>{body}</text>\n'

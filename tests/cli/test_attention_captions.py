@@ -128,6 +128,21 @@ def test_the_head_that_shows_something_comes_first_with_its_words(screen, flags)
     assert {"dog", "bites"} <= set(re.findall("[a-z]+", " ".join(lines[first + 1 : first + 6])))
 
 
+def test_a_long_map_gets_a_close_up_of_its_finding():
+    model = tiny_model(context=64)
+    text = "The" + " dog" * 29 + " bites the man and"
+    study = Study(model, read_passage(model, text), record_all=True)
+    weights = study.record("decoder").weights
+    count = len(weights[0, 0])
+    weights[0, 0] = np.tri(count) / np.arange(1, count + 1)[:, None]
+    weights[0, 0][-1] = np.eye(count)[-4]
+    view = report(explaining.explain(study, Focus(head=["0.0"])))
+    whole, near = view.deck(Screen(88, None, slide=True))
+    assert whole.title == near.title == "Head 0.0 links 'and' to 'bites'"
+    assert f"tokens {count - 18} to {count - 1} of {count}" in near.detail
+    assert len(whole.lines) - len(near.lines) == count - 18
+
+
 def test_a_layers_thumbnails_grow_with_the_screen():
     def tall(width):
         shown = drawn({}, Screen(width, None), SENTENCE, view="map")

@@ -3,8 +3,8 @@
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.report import Slide
-from tfm.cli.views.screen import Lines, Screen, bar, paragraphs
+from tfm.cli.views.report import Slide, stacked
+from tfm.cli.views.screen import Lines, Screen, bar, paragraphs, width_of
 from tfm.model.inspection.attention.explain import Comparison
 
 NARROWEST_HALF = 36  # of the screen, that a view is drawn in
@@ -25,12 +25,19 @@ def together(first: Lines, second: Lines, screen: Screen, beside: bool) -> Lines
     return (screen.beside(blocks) if beside else paragraphs(*blocks)) + shared
 
 
+def side_by_side(named: list[tuple[str, Slide]], half: Screen) -> Slide:
+    """Two slides as one, each under the name of its model and text."""
+    blocks = [paragraphs(half.caption(name), stacked([slide], half)) for name, slide in named]
+    wide = half.narrowed(sum(width_of(block) + 3 for block in blocks))
+    return Slide("Side by side", wide.beside(blocks))
+
+
 def most_different(comparison: Comparison, screen: Screen) -> Slide:
     moved = comparison.differences
     if comparison.cell_by_cell and not any(moved.values()):
         return Slide("No head differs", [], "the two have exactly the same attention")
     rows = [
-        [Text(str(head), f"bold {theme.ACCENT}"), Text(f"{share:.2f}"), bar(share, 20)]
+        [Text(f"head {head}", f"bold {theme.ACCENT}"), Text(f"{share:.2f}"), bar(share, 20)]
         for head, share in list(moved.items())[:5]
     ]
     how = (
@@ -38,4 +45,4 @@ def most_different(comparison: Comparison, screen: Screen) -> Slide:
         if comparison.cell_by_cell
         else "the lengths differ, so this is the largest change in a pattern or the sink"
     )
-    return Slide("Heads that differ most", screen.table([], rows, right=">"), how)
+    return Slide("Heads that differ most", screen.table([], rows), how)

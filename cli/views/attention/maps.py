@@ -24,7 +24,7 @@ from tfm.cli.views.ramps import Scale
 from tfm.cli.views.report import Slide
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import BLANK, Lines, Screen, fitted, label, paragraphs, width_of
-from tfm.model.inspection.attention.findings import Finding
+from tfm.model.inspection.attention.findings import Finding, describe_heads
 from tfm.model.inspection.attention.patterns import candidate_heads
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.attention.weights import Maps
@@ -34,7 +34,8 @@ MAX_SINKS_APART = 2  # BERT's [CLS] and [SEP]; any further sinks stay in the map
 SINK_COLUMN, GAP, NARROWEST_MAP = 6, 3, 30  # in characters
 LONGEST_NAME = len("11.11 induction")
 SLIDE_SHAPE = 4.3  # columns to a line, in a drawing that fills a slide
-LONGEST_ON_A_SLIDE = 56  # tokens; the labels of a longer map could not be read
+LONGEST_ON_A_SLIDE = 56  # tokens; a longer map is pooled
+LEGIBLE, CLOSE_UP = 22, 18  # tokens; past the first a slide's letters fall below 12 points
 MEASURES = {
     "raw": "",
     "norm": "Norm-weighted: each weight times the length of what that token passes on, with "
@@ -67,6 +68,8 @@ def sections(maps: Maps, screen: Screen) -> list[Slide]:
     parts = []
     if maps.labelled:
         parts += labelled_maps(maps.record.only(maps.labelled), maps.findings, screen, maps.window)
+    if maps.window is None:
+        parts += close_ups(maps.record, maps.findings, screen).values()
     if maps.best_aligned:
         count = len(candidate_heads(maps.record))
         where = " in the later layers" * (count < len(maps.record.weights))
@@ -107,6 +110,25 @@ def labelled_maps(
             slides.append(Slide(f"{head_name(group[0])} {found.claim}", lines, found.evidence))
         else:
             slides.append(Slide(head_name(group[0]), lines))
+    return slides
+
+
+def close_ups(
+    record: AttentionRecord, findings: Mapping[Head, Finding], screen: Screen
+) -> dict[Head, Slide]:
+    """For a text too long to read on a slide, the part of each map around its finding."""
+    length, slides = len(record.rows), {}
+    if not screen.slide or length <= LEGIBLE or record.kind == "cross":
+        return {}
+    for head, found in findings.items():
+        cell = found.role.cell if found.role.rows and not found.cell else found.cell
+        if cell is None or abs(cell[0] - cell[1]) >= CLOSE_UP:
+            continue
+        start = min(max(0, (sum(cell) + 2 - CLOSE_UP) // 2), length - CLOSE_UP)
+        one, window = record.only([head]), range(start, start + CLOSE_UP)
+        (slide,) = labelled_maps(one, describe_heads(one, window), screen, window)
+        part = f"close-up of tokens {window[0]} to {window[-1]} of {length}"
+        slides[head] = dataclasses.replace(slide, detail=f"{slide.detail}; {part}")
     return slides
 
 

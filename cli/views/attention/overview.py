@@ -13,6 +13,7 @@ from rich.text import Text
 from tfm.cli.views import theme
 from tfm.cli.views.attention.maps import (
     MEASURES,
+    close_ups,
     draw_grid,
     draw_maps,
     headline,
@@ -73,7 +74,10 @@ def sections(overview: Overview, screen: Screen, whole: bool = False) -> list[Sl
     if screen.slide:
         lines = _in_sentences(record, findings, screen)
         first = Slide(_count(overview), lines, _how_to_read(record, screen))
-        return [first, *labelled_maps(leading, captions(leading, findings), screen), everyone]
+        described = captions(leading, findings)
+        near = close_ups(leading, described, screen)
+        maps = list(near.values()) or labelled_maps(leading, described, screen)
+        return [first, *maps, everyone]
     lead = _lead(leading, findings, screen, room - 2)
     if thumbnails := _thumbnails(overview, screen, room - len(lead)):
         return [Slide("", lead), dataclasses.replace(everyone, lines=thumbnails)]

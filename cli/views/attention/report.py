@@ -208,14 +208,13 @@ def _slides(explanation: AttentionExplanation, screen: Screen) -> list[Slide]:
         return deck(explanation, screen)
     screen = dataclasses.replace(screen, fixed_scale=True)
     pair, slides = (explanation, compared.other), []
-    if explanation.view in ("map", "text") and comparison.half_of(screen, _longest(*pair)):
-        lines = _draw(explanation, dataclasses.replace(screen, slide=False))
-        ending = stacked([comparison.most_different(compared, screen)], screen)
-        slides.append(Slide("Side by side", lines[: -len(ending) - 1]))
-    else:
-        for both in zip(*(deck(each, screen) for each in pair), strict=False):
-            for each, slide in zip(pair, both, strict=True):
-                slides.append(dataclasses.replace(slide, detail=_title(each)))
+    half = explanation.view in ("map", "text") and comparison.half_of(screen, _longest(*pair))
+    for both in zip(*(deck(each, half or screen) for each in pair), strict=False):
+        named = list(zip(map(_title, pair), both, strict=True))
+        if half:
+            slides.append(comparison.side_by_side(named, half))
+        else:
+            slides += [dataclasses.replace(slide, detail=name) for name, slide in named]
     return [*slides, comparison.most_different(compared, screen)]
 
 
@@ -261,8 +260,8 @@ def _heading(explanation: AttentionExplanation, screen: Screen) -> Lines:
 
 
 def _spelled(tokens: Tokens, part: range, strip: bool = True) -> str:
-    """The text without the special tokens at its ends. Those inside it show its layout."""
+    """The text without the special tokens at its ends, unless others inside it show a layout."""
     own = [i for i in part if i not in tokens.markers]
     inner = range(own[0], own[-1] + 1) if own else []
-    spelled = "".join(tokens.spellings[i] for i in inner)
+    spelled = "".join(tokens.spellings[i] for i in (inner if len(inner) == len(own) else part))
     return visible(spelled.strip(" ") if strip else spelled)

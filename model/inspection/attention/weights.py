@@ -101,7 +101,23 @@ def overview_of(record: AttentionRecord) -> Overview:
     clear = [
         x for x in found if links.is_strong(record, x) or links.is_example(record, x, roles[x.head])
     ]
-    return Overview(record, roles, found, [finding(link) for link in clear])
+    findings = [finding(link) for link in clear]
+    if len(findings) < LEADING_HEADS:
+        others = record.only(patterns.candidate_heads(record))
+        taken = {link.head for link in clear}
+        findings += [x for x in _token_findings(others) if x.head not in taken]
+    return Overview(record, roles, found, findings[:LEADING_HEADS])
+
+
+def _token_findings(record: AttentionRecord) -> list[Finding]:
+    """Patterns and links between tokens, clearest first. A small model has few between words."""
+    found = []
+    for x in sorted(describe_heads(record).values(), key=_clarity, reverse=True):
+        if x.cell or x.role.rows > 1:
+            query, key = x.cell or x.role.cell
+            link = Link(x.head, [query], [key], float(record.weights[x.head][query, key]))
+            found.append(dataclasses.replace(x, link=link))
+    return found
 
 
 def captions(record: AttentionRecord, findings: Sequence[Finding]) -> dict[Head, Finding]:
