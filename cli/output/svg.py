@@ -131,7 +131,9 @@ def _rule(x: int, y: int, text: str) -> list[str]:
 
 
 def _arrowhead(x: int, y: int, direction: int) -> str:
-    return f"M{x + 0.5 + 0.7 * direction:g} {y + 0.5}l{-direction} -.22v.44z"
+    """It is drawn clockwise, as boxes are, since opposite outlines cancel where they overlap."""
+    tip = f"M{x + 0.5 + 0.7 * direction:g} {y + 0.5}"
+    return f"{tip}l{-direction} {0.22 * direction}v{-0.44 * direction}z"
 
 
 def _text(x: int, y: int, text: str, colour: str, style: Style) -> str:

@@ -63,8 +63,8 @@ def sections(ablation: Ablation, screen: Screen) -> list[Slide]:
 
 def _chance(probability: float) -> str:
     """Near 0% and 100% it has more digits, since a small change is all that there can be."""
-    if 0.985 <= probability < 0.99995:
-        return f"{probability:.2%}"
+    if 0.985 <= probability < 0.9995:
+        return f"{probability:.1%}"
     if probability >= 0.095 or probability < 1e-5:
         return f"{probability:.0%}"
     return f"{100 * probability:.2g}%"

@@ -53,6 +53,7 @@ class AttentionRecord(Drawable):
     heads: int
     measure: Measure = "raw"
     merged: bool = False  # rows and columns are words, not tokens
+    first_is_sink: bool = False  # it is known to be one, whatever the recorded heads give it
 
     @property
     def queries(self) -> list[str]:
@@ -78,6 +79,8 @@ class AttentionRecord(Drawable):
         """The special tokens, and the first token if it does draw far more than its share."""
         if self.resting_places == self.columns.markers or len(self.columns) < 3:
             return self.columns.markers
+        if self.first_is_sink:
+            return self.resting_places
         even = (1 / self.allowed[1:].sum(axis=1)).mean()
         drawn = np.mean([self.share(head, [0]) for head in self.weights])
         return self.resting_places if drawn > SINK_FACTOR * even else self.columns.markers

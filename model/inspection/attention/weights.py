@@ -89,6 +89,8 @@ def overview(study: Study, focus: Focus) -> Overview:
 
 
 def overview_of(record: AttentionRecord) -> Overview:
+    # The maps of the leading heads keep the sink of all heads, so that their captions agree.
+    record = dataclasses.replace(record, first_is_sink=record.sinks != record.columns.markers)
     roles = patterns.roles(record)
 
     def finding(link: Link) -> Finding:

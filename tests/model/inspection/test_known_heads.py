@@ -107,3 +107,9 @@ def test_the_lesson_follows_a_word_that_means_something(tfm, text):
     pretrained_model(GPT2)
     data = explain_json(tfm, GPT2, text, "--view", "steps")
     assert data["queries"][data["followed"]].strip() in {"sat", "mat", "went", "shop", "car"}
+
+
+def test_the_overviews_maps_keep_the_sink_of_all_heads(tfm):
+    pretrained_model(GPT2)
+    shown = tfm("explain-attention", GPT2, "The cat sat on the mat because it was tired").out
+    assert "Head 4.1 looks at 'because'" in shown and "looks at 'The" not in shown
