@@ -14,13 +14,14 @@ test-gpu: develop
 
 # Windows under Wine and ARM under qemu; .ci/emulate says what they need. For one: ON=arm
 ON ?= windows arm
-EMULATED ?= tests/platforms tests/model/test_device.py $(wildcard tests/model/kernels)
+EMULATED ?= tests/platforms tests/model/test_device.py tests/model/kernels/test_compiled.py \
+	tests/model/training/test_workers.py
 test-platforms:
 	for platform in $(ON); do .ci/emulate $$platform -m pytest $(EMULATED) || exit 1; done
 
-# DATA holds shakespeare/ and multi30k/; docs/performance.md says where to get them.
-# All of them take about three hours. For some: make bench DATA=data ONLY="training generation"
-ONLY ?= startup training recurrent generation attention demos tokenizer limits finetuning kills translation gpu
+# DATA holds shakespeare/, multi30k/ and names.txt; docs/performance.md says where to get them.
+# All of them take several hours. For some: make bench DATA=data ONLY="training generation"
+ONLY ?= $(patsubst tests/benchmarks/bench_%.py,%,$(wildcard tests/benchmarks/bench_*.py))
 bench: develop
 	$(if $(DATA),,$(error Name the data folder: make bench DATA=path))
 	for name in $(ONLY); do $(BIN)/python -m tests.benchmarks.bench_$$name "$(DATA)" || exit 1; done

@@ -57,7 +57,7 @@ def install(requirement: str, stamp: str) -> None:
     if done.exists() and done.stat().st_mtime >= (ROOT / "pyproject.toml").stat().st_mtime:
         return
     print("Installing. torch is large, so the first time takes a few minutes.", flush=True)
-    if not PYTHON.exists():
+    if not shutil.which("pip", path=PYTHON.parent):  # a failed attempt leaves a Python without pip
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     run("-m", "pip", "install", "--quiet", TORCH, "--editable", requirement)
     done.touch()
