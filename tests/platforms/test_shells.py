@@ -75,7 +75,7 @@ def books(tmp_path, monkeypatch, tfm):
     Path("in [1]").mkdir()
     for name, text in {"a.txt": SCRIPTS, "b.txt": "zebra", "c.md": "quokka"}.items():
         Path("in [1]", name).write_text(f"{text} " * 200, encoding="utf-8")
-    assert tfm("tokenize", "in [1]/*.txt", "-o", "t.json", "--vocab-size", 300).code == 0
+    assert tfm("tokenize", "in [1]/*.txt", "-o", "t.json", "--vocab-size", 340).code == 0
     return tmp_path
 
 
