@@ -15,7 +15,8 @@ test-gpu: develop
 # Windows under Wine and ARM under qemu; .ci/emulate says what they need. For one: ON=arm
 ON ?= windows arm
 EMULATED ?= tests/platforms tests/model/test_device.py tests/model/kernels/test_compiled.py \
-	tests/model/training/test_workers.py
+	tests/model/training/test_workers.py \
+	tests/model/kernels/test_kernels.py::test_compiled_training_kernels_do_too
 test-platforms:
 	for platform in $(ON); do .ci/emulate $$platform -m pytest $(EMULATED) || exit 1; done
 
