@@ -9,6 +9,7 @@ import argparse
 import itertools
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,9 @@ FRENCH = '"translate English to French: The black cat drinks cold milk."'
 CAT = f'{GPT2} "The cat sat on the mat" --view steps'
 REPEAT = '"red fox, blue owl, green elk. red fox, blue owl, green"'
 GRASS = '"The grass was tall and it needed cutting, but the mower was old and it would not start."'
+GAVE = '"When John and Mary went to the shops, {} gave the bag to"'
+WHY = f"tfm explain-prediction gpt2 {GAVE.format('John')}"
+PAIRS = "docs/indirect-object.csv"
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,12 @@ PICTURES = {
     "biases": Picture(f"{T5} --view positions", "The encoder's", "Position vectors"),
     "diagram": Picture("tfm info gpt2 --diagram"),
     "text": Picture(f"{BERT} {GRASS} --token it", "Head"),
+    "prediction": Picture(WHY),
+    "sampling": Picture(f"{WHY} --view next", "Sampling", "In the text"),
+    "lens": Picture(f"{WHY} --view lens", '"Mary"', "Each layer"),
+    "attribution": Picture(f"{WHY} --view attribution --versus John", "Head", "Head 9.9 looks"),
+    "patching": Picture(f"{WHY} --compare {GAVE.format('Mary')}", "Patching"),
+    "circuit": Picture(f"tfm explain-prediction gpt2 --input {PAIRS}", stop="Without"),
 }
 
 
@@ -94,6 +104,8 @@ def main() -> None:
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
+        (folder / PAIRS).parent.mkdir()
+        shutil.copy(IMAGES.parents[1] / PAIRS, folder / PAIRS)
         for name in names:
             picture = PICTURES[name]
             if picture.command not in outputs:

@@ -3,7 +3,7 @@
 TransformerLens pins its own version of transformers, so give it an environment of its own:
 
     python -m venv lens && lens/bin/pip install transformer-lens
-    python tests/benchmarks/bench_prediction.py --peer lens/bin/python
+    python -m tests.benchmarks.bench_prediction --peer lens/bin/python
 """
 
 import argparse
@@ -15,10 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import psutil
-from measuring import row, table
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
+from tests.benchmarks.measuring import row, table, usage
 from tests.support import prompt_pairs
 
 MODEL = "openai-community/gpt2"
@@ -72,22 +69,27 @@ def time_engine(name, repeats):
         began = time.perf_counter()
         shares = patch()
         seconds.append(time.perf_counter() - began)
-    print(json.dumps({"seconds": statistics.median(seconds), "shares": shares}))
+    print(json.dumps([statistics.median(seconds), shares]))
 
 
 def race(peer, repeats):
-    table("Patching 144 heads", "Seconds", "Time, as a share of the last", "Largest disagreement")
-    results = {}
-    for name, python in [("tfm", sys.executable), *[("TransformerLens", peer)] * bool(peer)]:
-        command = [python, __file__, "--engine", name, "--repeats", str(repeats)]
+    def measure(name, python):
+        command = [python, "-m", __spec__.name, "--engine", name, "--repeats", str(repeats)]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr)
-        results[name] = last = json.loads(done.stdout.splitlines()[-1])
-    for name, found in results.items():
-        apart = max(abs(a - b) for a, b in zip(found["shares"], last["shares"], strict=True))
-        share = found["seconds"] / last["seconds"]
-        row(name, f"{found['seconds']:.2f}", f"{share:.2f}", f"{apart:.0e}")
+        seconds, shares = json.loads(done.stdout.splitlines()[-1])
+        row(name, f"{seconds:.2f}")
+        return seconds, shares
+
+    table("Patching 144 heads", "Seconds")
+    seconds, shares = measure("tfm", sys.executable)
+    if peer is None:
+        row("TransformerLens", "not run: give --peer")
+        return
+    their_seconds, their_shares = measure("TransformerLens", peer)
+    apart = max(abs(a - b) for a, b in zip(shares, their_shares, strict=True))
+    print(f"\ntfm takes {seconds / their_seconds:.2f} of the time; shares differ by {apart:.0e}.")
 
 
 def run_circuit(pairs):
@@ -96,13 +98,7 @@ def run_circuit(pairs):
         file = prompt_pairs.write_pairs(Path(folder) / "pairs.jsonl", pairs)
         output = Path(folder) / "circuit.json"
         flags = ["--input", file, "--device", "cpu", "-o", output]
-        command = [sys.executable, "-m", "tfm.cli", "explain-prediction", MODEL, *flags]
-        began, peak = time.perf_counter(), 0
-        process = psutil.Popen(command, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.02)
-        seconds = time.perf_counter() - began
+        seconds, _, peak = usage("explain-prediction", MODEL, *flags)
         return seconds, peak, json.loads(output.read_text(encoding="ascii"))["circuit"]
 
 
@@ -131,6 +127,7 @@ def circuits(seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", help="Not used: the prompts are generated.")
     parser.add_argument("--peer", help="The python of an environment with TransformerLens.")
     parser.add_argument("--only", choices=["patching", "circuits"])
     parser.add_argument("--repeats", type=int, default=3)

@@ -7,14 +7,15 @@ is the share of the score's difference between text and comparison that the set 
 2. Take heads in that order, by the size of their effect and whatever its sign, until real
    patching shows a faithfulness near 1. Leaving out the heads that work against the answer would
    give more than 1, which is as unlike the model as less.
-3. Patch away each of those heads in turn, and drop the ones that are not missed.
+3. Patch away each of those heads in turn, and drop the ones that are not missed. If a long tail
+   of weak heads stays only to offset a few minor heads of the other sign, drop both.
 4. Measure faithfulness on prompts that steps 1 to 3 never saw, beside random sets of heads.
 """
 
 import math
 import random
 import statistics
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -42,7 +43,9 @@ FEWEST_PAIRS = 3  # two to search with, and one to test on
 HELD_OUT = 1 / 3
 GRADIENT_STEPS = 5  # as in Hanna et al. (2024), who gained little from more
 NEAR = 0.1  # how far from 1 a faithfulness may be; less would give larger circuits
+DRIFT = 0.05  # how far from 1 dropping weak heads may take it; unseen prompts need the margin
 MISSED = 0.02  # the least change in faithfulness that earns a place; less keeps a tail of noise
+MAJOR = 0.5  # of the strongest effect; such a head stays, even if weak heads offset it
 GROWTH = 1.2  # from one size of circuit that is tried to the next
 RANDOM_SETS = 5
 
@@ -103,12 +106,15 @@ class Task:
             self.embeddings.append(seen[self.embedded])
             self.changed.append(text.text != compare.text)
         self.count = len(cases)
+        self.measured: dict[frozenset[NamedHead], float] = {}
         self.text_score = statistics.fmean(case.score for case in cases)
         self.compare_score = compare_total / self.count
         check_difference(self.text_score, self.compare_score)
 
     def faithfulness(self, heads: Collection[NamedHead]) -> float:
-        score = sum(float(batch.scores_keeping(heads).sum()) for batch in self.batches) / self.count
+        if (key := frozenset(heads)) not in self.measured:
+            self.measured[key] = sum(float(x.scores_keeping(key).sum()) for x in self.batches)
+        score = self.measured[key] / self.count
         return (score - self.compare_score) / (self.text_score - self.compare_score)
 
 
@@ -123,7 +129,7 @@ def find_circuit(
     ranked = sorted(
         everyone, key=lambda x: -abs(sum(float(e[x.sublayer][:, x.head].sum()) for e in effects))
     )
-    kept, on_search = _prune(task, _grow(task, ranked, progress), progress)
+    kept = _prune(task, _grow(task, ranked, progress), progress)
     roles = find_roles(task.batches, task.changed, effects, kept)
 
     test, measured = Task(model, held_out), []
@@ -136,7 +142,7 @@ def find_circuit(
         faithfulness=measured[0],
         empty_faithfulness=measured[1],
         random_faithfulness=statistics.fmean(measured[2:]),
-        search_faithfulness=on_search,
+        search_faithfulness=task.faithfulness(kept),
         searched=searched,
         held_out=held_out,
     )
@@ -184,32 +190,54 @@ def _grow(task: Task, ranked: list[NamedHead], progress: Progress) -> list[Named
     sizes = [1]
     while sizes[-1] < len(ranked):
         sizes.append(min(len(ranked), math.ceil(sizes[-1] * GROWTH)))
-    previous = None
+    was_near = False
     for done, size in enumerate(sizes):
         progress("Growing the circuit", done, len(sizes))
         is_near = abs(task.faithfulness(ranked[:size]) - 1) <= NEAR
-        if is_near and previous is not None:
+        if is_near and was_near:
             return ranked[:size]
-        previous = size if is_near else None
+        was_near = is_near
     return ranked
 
 
-def _prune(
-    task: Task, ranked: list[NamedHead], progress: Progress
-) -> tuple[dict[NamedHead, float], float]:
-    """The heads that are missed, each with what is lost without it, and their faithfulness.
+def _prune(task: Task, ranked: list[NamedHead], progress: Progress) -> dict[NamedHead, float]:
+    """The heads that are missed, each with the faithfulness that is lost without it."""
+    kept = _drop_weak(task, dict.fromkeys(ranked, 0.0), partial(progress, "Confirming by patching"))
+    # Whether a weak head can go depends on which others have gone, so each gets a second turn.
+    kept = _drop_weak(task, kept, partial(progress, "Patching the weak heads again"))
+    if offset := _offset_by_weak_heads(kept, task.faithfulness(kept)):
+        rest = {head: 0.0 for head in kept if head not in offset}
+        smaller = _drop_weak(task, rest, partial(progress, "Dropping heads that cancel out"))
+        if abs(task.faithfulness(smaller) - 1) <= NEAR:
+            return smaller
+    return kept
 
-    A weak head stays if the faithfulness would stray too far without it. Since that depends on
-    which others have gone, the weak ones get a second turn.
-    """
-    kept, faithfulness = dict.fromkeys(ranked, 0.0), task.faithfulness(ranked)
-    for doing in ("Confirming each head by patching", "Patching the weak heads again"):
-        weak = [head for head in reversed(kept) if abs(kept[head]) < MISSED]
-        for done, head in enumerate(weak):
-            progress(doing, done, len(weak))
-            without = task.faithfulness(kept.keys() - {head})
-            kept[head] = faithfulness - without
-            if abs(kept[head]) < MISSED and abs(without - 1) <= NEAR and len(kept) > 1:
-                faithfulness = without
-                del kept[head]
-    return kept, faithfulness
+
+def _drop_weak(
+    task: Task, effects: dict[NamedHead, float], progress: Callable[[int, int], None]
+) -> dict[NamedHead, float]:
+    """Patch away each weak head, from the last. It goes if the faithfulness stays near 1."""
+    kept, faithfulness = dict(effects), task.faithfulness(effects)
+    weak = [head for head in reversed(kept) if abs(kept[head]) < MISSED]
+    for done, head in enumerate(weak):
+        progress(done, len(weak))
+        without = task.faithfulness(kept.keys() - {head})
+        kept[head] = faithfulness - without
+        stays_near = abs(without - 1) <= max(DRIFT, abs(faithfulness - 1))
+        if abs(kept[head]) < MISSED and stays_near and len(kept) > 1:
+            faithfulness = without
+            del kept[head]
+    return kept
+
+
+def _offset_by_weak_heads(effects: dict[NamedHead, float], faithfulness: float) -> list[NamedHead]:
+    """Minor heads that pull against a long tail of weak ones, so that both can go together."""
+    gap = faithfulness - sum(x for x in effects.values() if abs(x) < MISSED) - 1  # with no tail
+    if abs(gap) <= NEAR:
+        return []
+    offset, major = [], MAJOR * max(map(abs, effects.values()))
+    for head, effect in sorted(effects.items(), key=lambda item: abs(item[1])):
+        if MISSED <= abs(effect) < major and abs(gap) > max(DRIFT, abs(gap - effect)):
+            offset.append(head)
+            gap -= effect
+    return offset

@@ -2,6 +2,7 @@
 
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from tests.support.models import tiny_model
 from tfm.model import api
 from tfm.model.hooks import HookPoints
 from tfm.model.inspection.prediction.case import read_case
-from tfm.model.inspection.prediction.circuit import _split
+from tfm.model.inspection.prediction.circuit import _prune, _split
 from tfm.model.inspection.prediction.settings import Reading
 
 TEXT, COMPARE = "The dog bites the man and the", "The dog bites the dog and the"
@@ -72,6 +73,20 @@ def test_the_circuit_of_a_model_with_one_working_head_is_that_head(mode):
     assert circuit.heads == ["1.2"]
     assert (circuit.faithfulness, circuit.empty_faithfulness) == pytest.approx((1, 0), abs=1e-3)
     assert all(weight.grad is None for weight in model.network.parameters())
+
+
+def test_a_tail_of_weak_heads_goes_with_the_minor_head_that_it_offsets():
+    effects = {"mover": 1.3, "negative": -0.7, "helper": 0.4, "minor": -0.3}
+    effects |= {f"weak {i}": 0.01 for i in range(30)}
+
+    def pruned(effects):
+        task = SimpleNamespace(faithfulness=lambda heads: sum(effects[x] for x in heads))
+        return _prune(task, list(effects), lambda *_: None)
+
+    assert pruned(effects) == pytest.approx({"mover": 1.3, "negative": -0.7, "helper": 0.4})
+    # Where only a major head would balance the tail's loss, both stay.
+    kept = pruned({"mover": 1.0, "negative": -0.6} | {f"weak {i}": 0.012 for i in range(50)})
+    assert "negative" in kept and sum(kept.values()) == pytest.approx(1, abs=0.05)
 
 
 def test_no_held_out_prompt_was_searched_even_as_a_comparison():
