@@ -102,7 +102,9 @@ def test_the_view_fits_and_has_a_filmstrip(tfm, run, columns, text):
 
 
 def test_without_a_text_there_is_no_filmstrip(tfm, run):
-    out = tfm("explain-attention", run, "--view", "history").out
+    result = tfm("explain-attention", run, "--view", "history")
+    out = result.out
+    assert not result.err  # though the built-in sample is longer than this model's context
     assert "No induction head forms" in out and "as it learns" not in out and "grass" not in out
     assert "filmstrip" not in explained(tfm, run, "--view", "history")
 

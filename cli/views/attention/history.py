@@ -33,11 +33,8 @@ MOST_ONSETS = 6
 MOST_FRAMES = 40  # slides for single steps
 FRAME_WIDTHS = range(12, 25)  # of a filmstrip's frames: wide enough to see, and three to a line
 TAG_ROOM = 6
-CHARTS_WIDTH, SMALLEST_MAP, LARGEST_MAP = (
-    42,
-    24,
-    56,
-)  # in characters, where the two stand side by side
+# In characters, where the charts and the map of one step stand side by side.
+CHARTS_WIDTH, SMALLEST_MAP, LARGEST_MAP = 42, 24, 56
 LABELLED_LINES = 19  # the height of the charts beside the map
 FAINT = "#5b6270"  # heads without a role, which must not draw the eye on a dark or a light page
 

@@ -121,8 +121,8 @@ def explain_attention(
 def begin_study(
     model: Model, text: TextOrChat | None, subject: Subject, seed: int, notify: Notify
 ) -> Study:
-    given = SAMPLE if text is None else text
-    passage = read_passage(model, given, notify=notify, **vars(subject))
+    given, tell = (SAMPLE, ignore) if text is None else (text, notify)  # the sample may be cut
+    passage = read_passage(model, given, notify=tell, **vars(subject))
     return Study(model, passage, seed, has_text=text is not None, notify=notify)
 
 
