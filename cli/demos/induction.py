@@ -28,7 +28,7 @@ from tfm.model.storage.snapshots import kept_steps
 
 CONTEXT = 48
 ROWS = 24  # lines in a step
-STEPS = 500  # the heads form at about step 200, and the rest makes them sharp
+STEPS = 400  # the heads form at about step 110, and the rest makes them sharp
 SETTINGS: dict[str, Any] = {
     "input_format": "lines",
     "vocab_size": 257,  # a token for each character
@@ -36,13 +36,14 @@ SETTINGS: dict[str, Any] = {
     "width": 64,
     "heads": 2,
     "ff_width": 64,  # copying needs no feed-forward network, so a small one saves time
+    "tie_embeddings": False,  # with one table the heads form twice as late, and sometimes never
     "batch_tokens": ROWS * (CONTEXT + 1),
     "lr": 0.02,  # at 0.04 the model often settles for a weaker trick, and no head forms
     "weight_decay": 0.1,
     "average": 0,  # averaged weights would lag behind the sudden change
     "precision": "float32",  # bf16 would gain little at this size, and differs between machines
 }
-SNAPSHOTS = 31  # about 20 steps apart where the heads form
+SNAPSHOTS = 31  # about 15 steps apart where the heads form
 TEXT = "k7#qZ!k7#qZ!"
 ROLES = ("previous", "induction")  # in the order that a token meets them
 

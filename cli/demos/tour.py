@@ -130,8 +130,11 @@ class Tour:
 
 def flags(settings: dict[str, Any]) -> list[object]:
     """
-    >>> flags({"batch_tokens": 512, "time": "40s"})
-    ['--batch-tokens', 512, '--time', '40s']
+    >>> flags({"batch_tokens": 512, "tie_embeddings": False})
+    ['--batch-tokens', 512, '--no-tie-embeddings']
     """
-    pairs = ((f"--{name.replace('_', '-')}", value) for name, value in settings.items())
-    return [word for pair in pairs for word in pair]
+    words: list[object] = []
+    for key, value in settings.items():
+        name = key.replace("_", "-")
+        words += [f"--no-{name}"] if value is False else [f"--{name}", value]
+    return words
