@@ -29,6 +29,7 @@ T5 = "tfm explain-attention google-t5/t5-small"
 FRENCH = '"translate English to French: The black cat drinks cold milk."'
 CAT = f'{GPT2} "The cat sat on the mat" --view steps'
 REPEAT = '"red fox, blue owl, green elk. red fox, blue owl, green"'
+INDUCTION, GROKKING = "tfm demo --task induction -o copier", "tfm demo --task grokking -o sums"
 GRASS = '"The grass was tall and it needed cutting, but the mower was old and it would not start."'
 GAVE = '"When John and Mary went to the shops, {} gave the bag to"'
 WHY = f"tfm explain-prediction gpt2 {GAVE.format('John')}"
@@ -61,6 +62,9 @@ PICTURES = {
     "positions": Picture(f"{GPT2} --view positions", "Position vectors"),
     "cross": Picture(f"{T5} {FRENCH} --words", columns=92),
     "biases": Picture(f"{T5} --view positions", "The encoder's", "Position vectors"),
+    "history": Picture(INDUCTION, "Loss  in bits", "Each line is a head"),
+    "filmstrip": Picture(INDUCTION, "step 0", "All of head"),
+    "grokking": Picture(GROKKING, "How many sums", "Each plot"),
     "diagram": Picture("tfm info gpt2 --diagram"),
     "text": Picture(f"{BERT} {GRASS} --token it", "Head"),
     "prediction": Picture(WHY),

@@ -48,6 +48,12 @@ def test_snapshots_change_nothing_about_training(run, book, tmp_path):
     assert same_files(run, tmp_path / "plain")
 
 
+def test_they_change_nothing_with_two_workers_either(book, tmp_path):
+    for name, count in (("plain", None), ("kept", 5)):
+        api.train(book, tmp_path / name, snapshots=count, **SETTINGS | {"threads": 2, "steps": 8})
+    assert same_files(tmp_path / "kept", tmp_path / "plain") and kept_steps(tmp_path / "kept")
+
+
 def test_a_snapshot_is_the_model_of_a_run_that_stopped_there(run, book, tmp_path):
     api.train(book, tmp_path / "paused", stop_after=18, **SETTINGS)
     assert same_weights(f"{run}@18", f"{tmp_path / 'paused'}@last")

@@ -32,7 +32,6 @@ NAMED_HEADS = 3  # in each chart; the others are grey
 MOST_ONSETS = 6
 MOST_FRAMES = 40  # slides for single steps
 FRAME_WIDTHS = range(12, 25)  # of a filmstrip's frames: wide enough to see, and three to a line
-TAG_ROOM = 6
 # In characters, where the charts and the map of one step stand side by side.
 CHARTS_WIDTH, SMALLEST_MAP, LARGEST_MAP = 42, 24, 56
 LABELLED_LINES = 19  # the height of the charts beside the map
@@ -87,13 +86,14 @@ def stacked_charts(
                 "",
                 list(zip(steps, curves[role][head], strict=True)),
                 FAINT if head in others else colours[head],
-                tag="" if head in others else str(head),
+                tag="" if head in others else f"head {head}",  # a bare 1.0 would read as a score
             )
             for head in [*others, *reversed(named[role])]
         ]
         title = f"{NAMES[role].capitalize()} score"
         charts.append(Chart(title, series, heights[1], end, 0, 1, ".1f", detail=MEANINGS[role]))
-    return [dataclasses.replace(chart, tag_room=TAG_ROOM) for chart in charts]
+    room = max(len(f" head {head}") for heads in curves.values() for head in heads)
+    return [dataclasses.replace(chart, tag_room=room) for chart in charts]
 
 
 def _leaders(curves: dict[Head, list[float]]) -> list[Head]:

@@ -146,6 +146,8 @@ def _verdict(comparison: Comparison, screen: Screen) -> Lines:
     chance = "To see how large a gap chance alone makes, train one again with another --seed."
     if comparison.differences.keys() == {"seed"}:
         chance = "Only the seed differs, so this is the size of a gap that chance alone makes."
+    elif "seed" in comparison.differences:
+        chance = "A gap no larger than that between two seeds may be chance."
     verdict = f"{_name(best)} is best. It beats {gaps} bits per byte."
     given = {name for record in comparison.records if record for name in record.given}
     if followed := [n for n in comparison.differences if given.isdisjoint({n, _FLAGS.get(n)})]:
