@@ -80,10 +80,16 @@ def test_logits_and_attention_weights(both):
         logits = network(ids, hooks=watching(config.architecture, "attention"))
         out = reference(ids, output_attentions=True)
         weights = list(out.attentions)
-    apart = max((a - b).abs().max() for a, b in zip(recorded, weights, strict=True))
-    print(f"{model.name}: logits {(logits - out[0]).abs().max():.1e}, attention {apart:.1e}")
-    torch.testing.assert_close(logits, out[0], atol=1e-3, rtol=1e-5)  # Pythia's are above 1,000
-    assert apart < 1e-4
+    apart = [(a - b).abs().max() for a, b in zip(recorded, weights, strict=True)]
+    print(f"{model.name}: logits {(logits - out[0]).abs().max():.1e}, attention {max(apart):.1e}")
+    if model.name == PYTHIA:
+        # Its last three layers magnify rounding: there, transformers' own weights in float32 are
+        # about 0.01 from those in float64. Its logits are above 1,000.
+        assert max(apart[:3]) < 1e-4 and max(apart) < 0.05
+        assert (logits - out[0]).abs().max() < 2e-4 * out[0].abs().max()
+    else:
+        assert max(apart) < 1e-4
+        torch.testing.assert_close(logits, out[0], atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("name", [T5, FLAN, PYTHIA], indirect=True)
