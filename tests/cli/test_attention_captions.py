@@ -143,6 +143,12 @@ def test_a_long_map_gets_a_close_up_of_its_finding():
     assert len(whole.lines) - len(near.lines) == count - 18
 
 
+def test_an_overview_without_findings_still_has_a_labelled_map():
+    even = np.tri(6) / np.arange(1, 7)[:, None]
+    shown = drawn({Head(layer, head): even for layer in range(2) for head in range(4)})
+    assert "No head shows a clear pattern" in shown and "\nbites " in shown
+
+
 def test_a_layers_thumbnails_grow_with_the_screen():
     def tall(width):
         shown = drawn({}, Screen(width, None), SENTENCE, view="map")

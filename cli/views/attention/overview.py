@@ -25,9 +25,9 @@ from tfm.cli.views.ramps import DARK, Scale, filled
 from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import BLANK, Lines, Screen, label, paragraphs, width_of
 from tfm.cli.views.shading import shaded_text
-from tfm.model.inspection.attention.findings import TARGETS, Finding
+from tfm.model.inspection.attention.findings import TARGETS, Finding, describe_heads
 from tfm.model.inspection.attention.links import attention_of
-from tfm.model.inspection.attention.patterns import Role
+from tfm.model.inspection.attention.patterns import Role, statistics
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.attention.weights import Overview, captions
 from tfm.model.inspection.heads import Head
@@ -67,9 +67,7 @@ def sections(overview: Overview, screen: Screen, whole: bool = False) -> list[Sl
     everyone = Slide("What every head looks at", grid + _measure(record, screen), "on this text")
     room = min(max(screen.height, SHORTEST), TALLEST) - OTHER_LINES
     if not findings:
-        none = screen.caption("No head shows a clear pattern or link here. Try another text.")
-        lines = _thumbnails(overview, screen, room) or everyone.lines
-        return [dataclasses.replace(everyone, lines=lines + none)]
+        return _without_findings(overview, everyone, screen, room)
     leading = record.only(finding.head for finding in findings)
     if screen.slide:
         lines = _in_sentences(record, findings, screen)
@@ -84,6 +82,22 @@ def sections(overview: Overview, screen: Screen, whole: bool = False) -> list[Sl
     if whole or len(lead) + len(everyone.lines) + 2 <= room:
         return [Slide("", lead), everyone]
     return [Slide("", lead), Slide("", _census(overview, screen) + _measure(record, screen))]
+
+
+def _without_findings(
+    overview: Overview, everyone: Slide, screen: Screen, room: int
+) -> list[Slide]:
+    """A barely trained model still gets a labelled map, if one fits: its most focused head's."""
+    record, none = overview.record, "No head shows a clear pattern or link here."
+    entropy = statistics(record)["entropy"]
+    one = record.only([min(entropy, key=lambda head: entropy[head])])
+    lines = draw_maps(one, list(one.weights), describe_heads(one), screen, brief=True)
+    needed = len(lines) if screen.slide else len(lines) + len(everyone.lines) + 3
+    if len(record.rows) < room and needed <= room:
+        return [Slide(none, lines, "This is the most focused."), everyone]
+    lines = _thumbnails(overview, screen, room) or everyone.lines
+    advice = screen.caption(f"{none} Try another text.")
+    return [dataclasses.replace(everyone, lines=lines + advice)]
 
 
 def _count(overview: Overview) -> str:

@@ -156,7 +156,7 @@ def _telling_cells(record: AttentionRecord, window: range | None = None) -> np.n
     shown = np.isin(np.arange(len(record.rows)), window or range(len(record.rows)))
     cells &= shown[:, None]
     if record.kind != "cross":
-        cells &= shown
+        cells &= shown & ~np.eye(len(shown), dtype=bool)  # "self" leaves out a decoder's first row
         patterns = pattern_cells(record)
         for name in ("previous", "next", "self", "duplicate"):
             cells &= ~patterns[name]
