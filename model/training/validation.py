@@ -137,8 +137,10 @@ def write_questions(folder: Path, held_out: Sequence[Conversation], base: Model 
     openings: dict[str, tuple[list[Message], str]] = {}
     for conversation in held_out:
         messages = conversation.messages
-        first = [message["role"] for message in messages].index("assistant")
-        if first:
+        roles = [message["role"] for message in messages]
+        # The assistant may open with a greeting, which answers no question.
+        replies = (n for n in range(1, len(roles)) if roles[n - 1 : n + 1] == ["user", "assistant"])
+        if first := next(replies, 0):
             openings.setdefault(
                 str(messages[:first]), (messages[:first], messages[first]["content"])
             )

@@ -169,6 +169,14 @@ def test_what_does_not_suit_the_data_is_refused(tfm, request, run, data, flags, 
     assert done.code and named in done.err and not run.exists()
 
 
+def test_questions_that_follow_a_greeting_are_shown(tfm, tmp_path, run):
+    greeting = {"role": "assistant", "content": "Welcome."}
+    records = [{"messages": [greeting, *turns(f"Say {n}?", "No.")]} for n in range(20)]
+    chats = write_records(tmp_path / "greeted.jsonl", records)
+    end = json.loads(tfm("train", chats, "-o", run, "--steps", 1, "--json", *TINY).out)
+    assert {(e["prompt"][:4], e["reference"]) for e in end["examples"]} == {("Say ", "No.")}
+
+
 def test_one_conversation_is_too_few(tfm, tmp_path, run):
     one = write_records(tmp_path / "one.jsonl", [{"messages": turns("Hi", "Hello")}])
     done = tfm("train", one, "-o", run, "--steps", 1)
