@@ -60,6 +60,7 @@ class _Layout:
         self.visible = None if mask.attention_mask is None else mask.attention_mask.contiguous()
         self.angles = [part.float().contiguous() for part in angles or ()]
         own_angles = bool(self.angles) and len(self.angles[0]) > 1
+        cos, sin = [part.data_ptr() for part in self.angles] or (0, 0)
         self.problem = attention.Problem(
             batch,
             module.query.out_features // width,
@@ -68,7 +69,8 @@ class _Layout:
             1 / math.sqrt(width) if module.scaled else 1.0,
             mask.causal,
             0 if self.visible is None else self.visible.data_ptr(),
-            *([part.data_ptr() for part in self.angles] or [0, 0]),
+            cos,
+            sin,
             4 * self.angles[0].stride(0) if own_angles else 0,
         )
         needed = attention.scratch_bytes(max(mask.queries, mask.keys), width)

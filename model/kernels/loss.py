@@ -41,7 +41,8 @@ def choose_loss(
         or not is_plain(network.head, Head)
     ):
         return readable
-    kernel, announced = functools.partial(summed_loss, errors), contextlib.nullcontext()
+    kernel = functools.partial(summed_loss, errors)
+    announced: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
     if compiled and config.vocab_size >= TILE:
         from tfm.model.kernels import row_passes
         from tfm.model.kernels.compiled.launch import announcing

@@ -85,9 +85,14 @@ class PackedLinear(PackedMatrix):
 
 class PackedEmbedding(PackedMatrix):
     def forward(self, ids: Tensor) -> Tensor:
-        wanted = ids.flatten()
-        rows = self.unpack(self.tiles[wanted // TILE])[torch.arange(len(wanted)), wanted % TILE]
-        return rows.view(*ids.shape, -1)
+        from tfm.model.kernels.compiled import products
+
+        wanted = ids.flatten().long().numpy()
+        if len(wanted) and not 0 <= wanted.min() <= wanted.max() < self.out_features:
+            raise IndexError("A token's id is outside the vocabulary.")
+        rows = torch.empty(*ids.shape, round_up(self.in_features, GROUP))
+        products.look_up(self.format, self.tiles.numpy(), wanted, rows.data_ptr())
+        return rows[..., : self.in_features]
 
 
 def describe(module: nn.Module, bias: Tensor | None = None) -> Description:

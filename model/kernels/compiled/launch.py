@@ -9,9 +9,8 @@ from typing import Any
 import numba
 import torch
 from numba.core import event
-from numba.core.registry import cpu_target
 
-from tfm.model.kernels.compiled.simd import has_float16
+from tfm.model.kernels.compiled.simd import cpu_features, has_float16
 from tfm.tokenizer.common.notices import Notify
 
 # OpenMP first, so that numba and torch share one pool of threads. Two pools would fight for cores.
@@ -31,7 +30,7 @@ def threads() -> Iterator[int]:
 
 
 def reads_float16() -> bool:
-    return has_float16(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
+    return has_float16(cpu_features())
 
 
 def announcing(notify: Notify) -> contextlib.AbstractContextManager[Any]:

@@ -11,10 +11,13 @@ import numpy as np
 from tfm.model.kernels.compiled.simd import (
     ROUNDED_GROUP_BYTES,
     dot,
+    float_from_bits,
     floats_at,
+    rows_at_once,
     shorts_at,
     tile_product,
 )
+from tfm.model.kernels.compiled.vectors import lane_sum, load, read_float16, store_int16
 from tfm.model.kernels.formats import BF16, FLOAT16, FLOAT32, GROUP, INT4, INT8, TILE, group_bytes
 
 # Reordering sums lets LLVM vectorise them. The other fast-math flags would hide NaN and infinity.
@@ -24,17 +27,19 @@ OPTIONS: dict[str, Any] = {
     "nogil": True,
     "cache": True,
 }
-compiled = numba.njit(**OPTIONS, no_cfunc_wrapper=True)
+compiled = numba.njit(**OPTIONS)
 # For functions that only compiled code calls. They compile sooner, and are cached with the caller.
-inner = numba.njit(**OPTIONS | {"cache": False}, no_cfunc_wrapper=True, no_cpython_wrapper=True)
+_INNER = OPTIONS | {"cache": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+inner = numba.njit(**_INNER)
 parallel = numba.njit(**OPTIONS, parallel=True)
 
 GROUP_BYTES = tuple(group_bytes(format) for format in (FLOAT32, BF16, FLOAT16, INT8, INT4))
 ROW_BLOCK = 64  # rows of inputs that stay in the cache while the tiles pass
-_bf16, _bf16_by_4 = tile_product(BF16, 1), tile_product(BF16, 4)
-_float16, _float16_by_4 = tile_product(FLOAT16, 1), tile_product(FLOAT16, 4)
-_int8, _int8_by_4 = tile_product(INT8, 1), tile_product(INT8, 4)
-_int4, _int4_by_4 = tile_product(INT4, 1), tile_product(INT4, 4)
+ROWS = rows_at_once()
+_bf16, _bf16_rows = tile_product(BF16, 1), tile_product(BF16, ROWS)
+_float16, _float16_rows = tile_product(FLOAT16, 1), tile_product(FLOAT16, ROWS)
+_int8, _int8_rows = tile_product(INT8, 1), tile_product(INT8, ROWS)
+_int4, _int4_rows = tile_product(INT4, 1), tile_product(INT4, ROWS)
 
 
 @parallel
@@ -48,7 +53,7 @@ def multiply(matrices: np.ndarray, x: np.ndarray, out: np.ndarray, threads: int)
         _multiply_share(matrices, x, rounded, out, np.int64(thread), threads)
 
 
-@compiled
+@inner
 def _multiply_share(
     matrices: np.ndarray,
     x: np.ndarray,
@@ -99,7 +104,7 @@ def _multiply_share(
         column += tiles * TILE
 
 
-@compiled
+@inner
 def _multiply_tile(
     format: int,
     weights: int,
@@ -110,22 +115,22 @@ def _multiply_tile(
     out_stride: int,
     rows: int,
 ) -> None:
-    """Four rows at a time, so that each weight is widened once for all four."""
+    """Several rows at a time, so that each weight is widened once for all of them."""
     while rows:
-        step = 4 if rows >= 4 else 1
+        step = ROWS if rows >= ROWS else 1
         at = (weights, groups, x, x_stride, out, out_stride)
         if format == BF16:
-            _bf16_by_4(*at) if step == 4 else _bf16(*at)
+            _bf16_rows(*at) if step == ROWS else _bf16(*at)
         elif format == FLOAT16:
-            _float16_by_4(*at) if step == 4 else _float16(*at)
+            _float16_rows(*at) if step == ROWS else _float16(*at)
         elif format == INT8:
-            _int8_by_4(*at) if step == 4 else _int8(*at)
+            _int8_rows(*at) if step == ROWS else _int8(*at)
         else:
-            _int4_by_4(*at) if step == 4 else _int4(*at)
+            _int4_rows(*at) if step == ROWS else _int4(*at)
         x, out, rows = x + step * x_stride, out + step * out_stride, rows - step
 
 
-@compiled
+@inner
 def _round_activations(x: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """The inputs as int16, if a matrix holds integers.
 
@@ -137,14 +142,31 @@ def _round_activations(x: np.ndarray, matrices: np.ndarray) -> np.ndarray:
             groups = x.shape[1] // GROUP
     rounded = np.empty((len(x), groups * ROUNDED_GROUP_BYTES), np.uint8)
     for group in range(len(x) * groups):
-        values = floats_at(np.int64(x.ctypes.data) + group * 4 * GROUP)
+        values = np.int64(x.ctypes.data) + group * 4 * GROUP
         address = np.int64(rounded.ctypes.data) + group * ROUNDED_GROUP_BYTES
-        squares = np.float32(1e-30)
-        for i in range(GROUP):
-            squares += values[i] * values[i]
-        scale = np.sqrt(squares) / np.float32(32_000)  # no value is larger than the group's length
+        low, high = load(values, 4), load(values + 4 * TILE, 4)
+        length = np.sqrt(lane_sum(low * low + high * high) + np.float32(1e-30))
+        scale = length / np.float32(32_000)  # no value is larger than its group's length
         inverse = np.float32(1) / scale
-        for i in range(GROUP):
-            shorts_at(address)[i] = np.int32(np.rint(values[i] * inverse))
+        store_int16(address, low * inverse)
+        store_int16(address + 2 * TILE, high * inverse)
         floats_at(address + 2 * GROUP)[0] = scale
     return rounded
+
+
+@compiled
+def look_up(format: int, tiles: np.ndarray, ids: np.ndarray, out: int) -> None:
+    """The float32 rows of a token table, which is never int4. Equals nn.Embedding."""
+    for id in ids:
+        tile, lane = divmod(id, TILE)
+        for group in range(tiles.shape[1]):
+            start, row = np.int64(tiles[tile, group].ctypes.data), floats_at(out)
+            for i in range(GROUP):
+                if format == INT8:
+                    level = np.int8(tiles[tile, group, 2 * (TILE * (1 + i // 2) + lane) + i % 2])
+                    row[i] = float_from_bits(np.int32(shorts_at(start)[lane]) << 16) * level
+                elif format == BF16:
+                    row[i] = float_from_bits(np.int32(shorts_at(start)[TILE * i + lane]) << 16)
+                else:
+                    row[i] = read_float16(start + 2 * (TILE * i + lane))
+            out += 4 * GROUP

@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir  # type: ignore[import-untyped]
+from llvmlite.binding import llvm_version_info  # type: ignore[import-untyped]
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 
 from tfm.model.kernels.formats import BF16, FLOAT16, GROUP, INT8, TILE, group_bytes
 
@@ -30,9 +32,9 @@ ROUNDED_GROUP_BYTES = 2 * GROUP + 4  # a group of activations as int16, then its
 class Emitter:
     """Writes vector instructions. An address is a plain integer."""
 
-    def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
+    def __init__(self, builder: ir.IRBuilder) -> None:
         self.builder = builder
-        self.features = context.codegen().magic_tuple()[2].split(",")
+        self.features = cpu_features()
 
     def offset(self, address: Any, count: Any, size: Any = 1) -> Any:
         count, size = (I64(x) if isinstance(x, int) else x for x in (count, size))
@@ -97,7 +99,17 @@ class Emitter:
         halves = self.load(address, ir.HalfType(), TILE)
         return self.builder.fpext(halves, ir.VectorType(F32, TILE))
 
-    def pair_products(self, a: Any, b: Any) -> Any:
+    def add_pair_products(self, total: Any, a: Any, b: Any) -> None:
+        before = self.builder.load(total)
+        if "+avx512vnni" in self.features:  # one instruction, whose operands LLVM 22 retyped
+            if llvm_version_info < (22,):
+                a, b = (self.builder.bitcast(x, before.type) for x in (a, b))
+            after = self.call("llvm.x86.avx512.vpdpwssd.512", before.type, before, a, b)
+        else:
+            after = self.builder.add(before, self._pair_products(a, b))
+        self.builder.store(after, total)
+
+    def _pair_products(self, a: Any, b: Any) -> Any:
         """a[0]·b[0] + a[1]·b[1], a[2]·b[2] + a[3]·b[3], …: int16 in, int32 out."""
         if "+avx512bw" in self.features:
             return self.call("llvm.x86.avx512.pmaddw.d.512", ir.VectorType(I32, TILE), a, b)
@@ -124,7 +136,7 @@ def _float_tile(
     """Each input, times its 16 weights, is added to the 16 outputs."""
     builder = emit.builder
     # An addition takes four cycles, so several independent sums are kept going.
-    chains = 4 if len(rows) == 1 else 2 if "+avx512f" in emit.features else 1
+    chains = 4 if len(rows) == 1 else 1
     sums = [[emit.new_sum() for _ in range(chains)] for _ in rows]
     with cgutils.for_range(builder, builder.mul(groups, I64(GROUP // 4))) as loop:
         start = emit.offset(weights, loop.index, 4 * 2 * TILE)
@@ -149,9 +161,9 @@ def _integer_tile(
 ) -> list[Any]:
     """A group's products are summed as integers, then scaled by the weights' and inputs' scales."""
     builder, steps = emit.builder, I64(GROUP // 8)
-    if (
-        len(rows) > 1
-    ):  # add a zero that LLVM cannot foresee: unrolled, it would run out of registers
+    # With several rows, the unrolled loop would run out of registers. A zero that LLVM cannot
+    # foresee keeps it from unrolling.
+    if len(rows) > 1:
         steps = builder.add(steps, builder.lshr(groups, I64(48)))
     sums = [emit.new_sum() for _ in rows]
     with cgutils.for_range(builder, groups) as group:
@@ -165,10 +177,9 @@ def _integer_tile(
                 column = _levels(emit, format, levels, step.index, pair)
                 for total, row in zip(exact, inputs, strict=True):
                     two = emit.load(emit.offset(emit.offset(row, step.index, 16), 4 * pair), I32)
-                    products = emit.pair_products(
-                        column, builder.bitcast(emit.broadcast(two), WORDS)
+                    emit.add_pair_products(
+                        total, column, builder.bitcast(emit.broadcast(two), WORDS)
                     )
-                    builder.store(builder.add(builder.load(total), products), total)
         scales = emit.load_bf16(start)
         for total, row, value in zip(sums, inputs, exact, strict=True):
             scale = builder.fmul(
@@ -195,7 +206,7 @@ def tile_product(format: int, rows: int) -> Callable[..., None]:
 
     def emit_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         weights, groups, x, x_stride, out, out_stride = arguments
-        emit = Emitter(context, builder)
+        emit = Emitter(builder)
         if format == FLOAT16 and not has_float16(emit.features):
             return  # nothing is packed as float16 on such a processor
         loop = _float_tile if format in (BF16, FLOAT16) else _integer_tile
@@ -212,6 +223,15 @@ def tile_product(format: int, rows: int) -> Callable[..., None]:
     return product
 
 
+def cpu_features() -> list[str]:
+    return cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
+def rows_at_once() -> int:
+    """As many running sums as the registers hold."""
+    return 8 if "+avx512f" in cpu_features() else 4
+
+
 def has_float16(features: list[str]) -> bool:
     return "+f16c" in features or not any("sse" in feature for feature in features)
 
@@ -221,7 +241,7 @@ def dot(typing: Any, weights: Any, x: Any, groups: Any) -> Any:
     """The dot product of whole groups of float32 numbers at two addresses."""
 
     def emit_code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        emit = Emitter(context, builder)
+        emit = Emitter(builder)
         total = emit.new_sum(GROUP)
         with cgutils.for_range(builder, arguments[2]) as group:
             a, b = (emit.offset(address, group.index, 4 * GROUP) for address in arguments[:2])

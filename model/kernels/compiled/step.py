@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from tfm.model.kernels.compiled.products import compiled, multiply, parallel
+from tfm.model.kernels.compiled.products import compiled, inner, multiply, parallel
 from tfm.model.kernels.compiled.simd import float_from_bits, floats_at
 from tfm.model.kernels.formats import GROUP, TILE
 
@@ -97,7 +97,7 @@ def _attend_heads(
         _attend(queries, cache, np.int64(head), group_size, width, scores, out)
 
 
-@compiled
+@inner
 def _attend(
     queries: np.ndarray,
     cache: np.ndarray,
@@ -130,7 +130,7 @@ def _attend(
             mixed[i] += weight * value[i]
 
 
-@compiled
+@inner
 def _normalise(x: np.ndarray, norm: np.ndarray, eps: float, out: np.ndarray) -> None:
     """LayerNorm if there is a bias, RMSNorm if there is only a gain, and otherwise nothing."""
     gain, bias = norm[0], norm[1]
@@ -151,7 +151,7 @@ def _normalise(x: np.ndarray, norm: np.ndarray, eps: float, out: np.ndarray) -> 
             out[i] += floats_at(bias)[i]
 
 
-@compiled
+@inner
 def _rotate(x: np.ndarray, cos: np.ndarray, sin: np.ndarray) -> None:
     first, second = x[: len(cos)], x[len(cos) :]
     for i in range(len(cos)):
@@ -159,7 +159,7 @@ def _rotate(x: np.ndarray, cos: np.ndarray, sin: np.ndarray) -> None:
         first[i], second[i] = a * cos[i] - b * sin[i], b * cos[i] + a * sin[i]
 
 
-@compiled
+@inner
 def _activate(x: np.ndarray, activation: int, out: np.ndarray) -> None:
     if activation <= 1:
         for i in range(len(out)):
@@ -185,17 +185,17 @@ def _exp(x: np.float32) -> np.float32:
     return series * float_from_bits(np.int32(n) + 127 << 23)
 
 
-@compiled
+@inner
 def _add(residual: np.ndarray, update: np.ndarray) -> None:
     for i in range(len(residual)):
         residual[i] += update[i]
 
 
-@compiled
+@inner
 def _row(width: int) -> np.ndarray:
     return np.zeros((1, _padded(width, GROUP)), f32)
 
 
-@compiled
+@inner
 def _padded(count: int, step: int) -> int:
     return (count + step - 1) // step * step

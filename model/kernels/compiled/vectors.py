@@ -12,7 +12,16 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba import extending, types
 from numba.core import cgutils
 
-from tfm.model.kernels.compiled.simd import F32, I16, I32, I64, Emitter, intrinsic
+from tfm.model.kernels.compiled.simd import (
+    F32,
+    I16,
+    I32,
+    I64,
+    Emitter,
+    has_float16,
+    intrinsic,
+    rows_at_once,
+)
 from tfm.model.kernels.formats import TILE
 
 LANES = TILE
@@ -38,7 +47,7 @@ def instructions(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any
 
     def decorate(write: Callable[..., Any]) -> Any:
         def emit_code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            emit, values = Emitter(context, builder), []
+            emit, values = Emitter(builder), []
             unpacked = cgutils.unpack_tuple(builder, arguments[0], len(kinds))
             for value, given, kind in zip(unpacked, signature.args[0], kinds, strict=True):
                 if kind is VECTOR and given is not VECTOR:
@@ -107,6 +116,19 @@ def store(emit: Emitter, address: Any, size: Any, value: Any) -> None:
             emit.store(builder.trunc(upper, ir.VectorType(I16, LANES)), address)
         with wide:
             emit.store(value, address)
+
+
+@instructions(types.float32, types.int64)
+def read_float16(emit: Emitter, address: Any) -> Any:
+    if not has_float16(emit.features):  # then nothing is packed as float16
+        return F32(0)
+    return emit.builder.fpext(emit.load(address, ir.HalfType()), F32)
+
+
+@instructions(types.void, types.int64, VECTOR)
+def store_int16(emit: Emitter, address: Any, value: Any) -> None:
+    whole = emit.builder.fptosi(emit.call(f"llvm.rint.v{LANES}f32", FLOATS, value), INTEGERS)
+    emit.store(emit.builder.trunc(whole, ir.VectorType(I16, LANES)), address)
 
 
 @instructions(VECTOR, VECTOR, VECTOR, VECTOR, VECTOR)
@@ -193,7 +215,7 @@ def product(
     With `adding`, the sums are added to what `out` holds.
     """
     builder = emit.builder
-    together = 8 if "+avx512f" in emit.features else 4  # as many sums as the registers hold
+    together = rows_at_once()
     with emit.loop(LANES // together) as part:
         rows = [emit.offset(I64(row), part, together) for row in range(together)]
         sums = [emit.new_sum() for _ in rows]

@@ -64,8 +64,9 @@ def test_a_packed_matrix_is_near_its_weights_and_multiplies_like_them(
     assert (packed.weight - linear.weight).norm() < error * linear.weight.norm()
     expected = x @ packed.weight.T + linear.bias
     assert (packed(x) - expected).norm() < (3e-4 if format >= INT8 else 1e-6) * expected.norm()
-    ids = torch.randint(outputs, (2, 5))
-    assert torch.equal(PackedEmbedding(linear.weight, format)(ids), packed.weight[ids])
+    if format != INT4:  # a token table keeps 8 bits
+        ids = torch.randint(outputs, (2, 5))
+        assert torch.equal(PackedEmbedding(linear.weight, format)(ids), packed.weight[ids])
     torch.testing.assert_close(
         compiled_product(x, describe(linear, linear.bias)), linear(x), atol=1e-3, rtol=1e-5
     )
