@@ -167,7 +167,8 @@ class Chart:
         """Each on the free row that is nearest to the end of its line."""
         tagged = [series for series in self.series if series.tag and series.points]
         ends = [(self._placed(series.points, width)[-1], series) for series in tagged]
-        cells, free = {}, list(range(self.height))
+        cells: dict[Cell, tuple[str, str]] = {}
+        free = list(range(self.height))
         for (x, y), series in sorted(ends, key=lambda end: end[0][1])[: self.height]:
             free.remove(row := min(free, key=lambda row: (abs(row - int(y)), -row)))
             cells |= {(row, int(x) + 2 + i): (c, series.colour) for i, c in enumerate(series.tag)}

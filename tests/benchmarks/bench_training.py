@@ -81,18 +81,16 @@ def main():
         files = [asked.data / "shakespeare" / f"{split}.txt" for split in ("train", "valid")]
         t = baseline("Shakespeare", files)
     if "budgets" in asked.parts:
-        for budget, seconds in (("T / 12", t / 12), ("T", t), ("5 T", 5 * t)):
+        for budget, seconds in (("T / 4", t / 4), ("T", t)):
             ours("Shakespeare", files, budget, seconds, asked.seeds)
     if "variations" in asked.parts:
-        ours("Shakespeare", files, "120 s", 120)
         ours("Shakespeare", files, "T", t, flags=("--vocab-size", 257))
         ours("Shakespeare", files, "T", t, flags=("--precision", "float32"))
     if "others" in asked.parts:
         with tempfile.TemporaryDirectory() as scratch:
             for name, files in other_texts(Path(scratch)):
                 t = baseline(name, files)
-                ours(name, files, "T / 12", t / 12)
-                ours(name, files, "T", t)
+                ours(name, files, "T / 4", t / 4)
 
 
 if __name__ == "__main__":

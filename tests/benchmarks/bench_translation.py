@@ -45,7 +45,7 @@ def measure(data, name, run):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--runs", nargs="+", default=["10m", "paper-tiny:10m", "40m"])
+    parser.add_argument("--runs", nargs="+", default=["10m", "20m", "paper-tiny:10m"])
     parser.add_argument("--keep", type=Path, help="A folder in which to keep the runs.")
     asked = parser.parse_args()
     table(

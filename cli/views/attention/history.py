@@ -114,7 +114,8 @@ def _charts(history: History, screen: Screen, roles: int, now: int | None = None
     """At most `roles` charts of scores. The upright line is at `now`, or else at an onset."""
     steps, shown = history.steps, _charted_roles(history)[:roles]
     main = _main_onset(history)
-    moments = [onset and steps[onset.at] for onset in (main, *map(history.strongest, shown))]
+    onsets = (main, *map(history.strongest, shown))
+    moments = [None if onset is None else steps[onset.at] for onset in onsets]
     if now is not None:
         moments = [steps[now]] * len(moments)
     early = main is None or steps[main.at] < steps[-1] / 4  # so a linear axis would squeeze it
@@ -164,7 +165,8 @@ def _loss_around(history: History, onset: Onset) -> tuple[float, float] | None:
     if not (points := points_of(history.run.metrics, "train_bits_per_byte")):
         return None
     steps = [history.steps[onset.before], history.steps[onset.at]]
-    before, after = np.interp(steps, *zip(*points, strict=True))
+    known_steps, losses = zip(*points, strict=True)
+    before, after = np.interp(steps, known_steps, losses)
     return float(before), float(after)
 
 

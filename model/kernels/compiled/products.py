@@ -29,8 +29,8 @@ OPTIONS: dict[str, Any] = {
 }
 compiled = numba.njit(**OPTIONS)
 # For functions that only compiled code calls. They compile sooner, and are cached with the caller.
-_INNER = OPTIONS | {"cache": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
-inner = numba.njit(**_INNER)
+_INNER: dict[str, Any] = {"cache": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+inner: Any = numba.njit(**OPTIONS | _INNER)
 parallel = numba.njit(**OPTIONS, parallel=True)
 
 GROUP_BYTES = tuple(group_bytes(format) for format in (FLOAT32, BF16, FLOAT16, INT8, INT4))

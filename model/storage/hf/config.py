@@ -82,7 +82,7 @@ def translate(family: Family, stored: Settings) -> HfConfig:
 
 def to_hf(family: Family, variant: Variant, config: ModelConfig, pad: int | None) -> Settings:
     """Their config.json for our settings. What the family has no key for is left out."""
-    values = config.to_dict() | {"activation": their_activation(config.activation)}
+    values: Settings = config.to_dict() | {"activation": their_activation(config.activation)}
     values["context"] += _position_offset(family, pad)
     stored: Settings = {"architectures": [variant.classes[0]], "model_type": family.name}
     stored |= {key: values[ours] for ours, (key, _) in family.keys.items()}
