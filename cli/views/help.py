@@ -70,7 +70,10 @@ def _usage(argument: Any) -> str:
 
 
 def _table(rows: list[tuple[str, str]]) -> Table:
-    flags = Column(style=theme.ACCENT, width=_FLAG_WIDTH, overflow="fold")
+    # A flag that is cut in two cannot be copied, so a longer one widens its table.
+    names = [word for typed, _ in rows for word in typed.split() if word.startswith("--")]
+    width = max([_FLAG_WIDTH, *map(len, names)])
+    flags = Column(style=theme.ACCENT, width=width, overflow="fold")
     table = Table.grid(flags, Column(ratio=1, overflow="fold"), padding=(0, 2), expand=True)
     for row in rows:
         table.add_row(*row)

@@ -48,7 +48,7 @@ def test_the_compiler_traces_a_block_whole_when_the_length_changes():
     network = tiny_network(layers=1, kv_heads=2)
     batches = [torch.randint(50, (2, length)) for length in (8, 12)]
     expected = [network(ids) for ids in batches]
-    add_training_kernels(network, torch.device("cuda"), torch.float32)
+    add_training_kernels(network, torch.device("cuda"), torch.float32, False, pytest.fail)
     network.decoder.blocks[0].compile(backend="eager", fullgraph=True)  # a graph break raises
     torch.testing.assert_close([network(ids) for ids in batches], expected)
 

@@ -82,6 +82,7 @@ def test_compiled_blocks_keep_one_graph_and_fused_attention_as_windows_change(mo
         graphs.append(graph.code)
         return graph.forward
 
+    torch.compiler.reset()  # the compiler remembers which sizes changed in earlier tests
     # With `fullgraph`, a break in the graph is an error.
     monkeypatch.setattr(torch, "compile", lambda f: compile(f, backend=record, fullgraph=True))
     trainer = make_trainer(tiny_network(layers=1, context=64), "cpu", "float32", compile=True)
