@@ -29,8 +29,12 @@ def tokenize(gguf_file, text):
 def greedy(gguf_file, prompt, tokens):
     """The text that greedy decoding adds to `prompt`."""
     flags = ("-no-cnv", "--no-escape", "--no-display-prompt", "--temp", "0", *_EXACT)
-    out = _run("llama-completion", "-m", gguf_file, "-p", prompt, "-n", tokens, *flags)
-    return out.removesuffix("\n\n")  # the program's own last words
+    # It prints from a thread that it does not wait for, so a busy machine can lose the end.
+    for _ in range(10):
+        out = _run("llama-completion", "-m", gguf_file, "-p", prompt, "-n", tokens, *flags)
+        if out.endswith("\n\n"):  # the program's own last words
+            return out.removesuffix("\n\n")
+    pytest.fail(f"llama-completion never finished printing: {out!r}")
 
 
 def last_logits(gguf_file, prompt):
