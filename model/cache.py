@@ -25,7 +25,7 @@ class LayerCache:
         return self.read()
 
     def reserve(self, count: int) -> list[Tensor]:
-        """Count in so many more tokens, and return the buffers that they must be written to."""
+        """Make room for `count` more tokens, and return the buffers to write them to."""
         self.length += count
         if self.length > self._buffers[0].size(2):  # doubling makes copies rare
             self._buffers = [_with_room(buffer, 2 * self.length) for buffer in self._buffers]
@@ -40,7 +40,7 @@ class KVCache:
     """What a decoder remembers between steps. It is passed to `forward`, which extends it."""
 
     def __init__(self, layers: int) -> None:
-        self.own = [LayerCache() for _ in range(layers)]
+        self.own = [LayerCache() for _ in range(layers)]  # for self-attention
         self.cross = [LayerCache() for _ in range(layers)]  # stays empty without an encoder
 
     @property

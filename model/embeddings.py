@@ -42,7 +42,10 @@ class Embedding(nn.Module):
 
 
 class Head(nn.Module):
-    """The unembedding: a token's logit is the dot product of the hidden state with its vector."""
+    """The unembedding, or language-model head. It is unrelated to attention heads.
+
+    A token's logit is the dot product of the hidden state with that token's vector.
+    """
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 @dataclass
 class Mask:
-    """Hides padding and, if `causal`, the future. The queries are the last of the keys.
+    """Hides padding and, if `causal`, the future. The queries are the last tokens among the keys.
 
     Two new tokens after one cached token, causal:   1 1 0
                                                      1 1 1

@@ -32,11 +32,12 @@ def sample(
     """
     tokenizer, stopwatch = model.tokenizer, Stopwatch()
     samplers = [Sampler(sampling, prompt) for prompt in prompts]
-    decoding, prompts = prefill(model, prompts)
+    decoding, prompts = prefill(model, prompts)  # one pass over the prompts fills the KV cache
     drafts = [prompt.draft(model, sampling) for prompt in prompts]
     active = list(range(len(prompts)))  # for each row of the batch, the index of its prompt
     for step in itertools.count():
         logits = known_only(decoding.logits().cpu(), tokenizer)  # (rows, vocab_size)
+        # The first token may have to complete the prompt's last word (token healing; prompts.py).
         tokens = [
             samplers[index].draw(row if step else prompts[index].constrain(row, tokenizer))
             for index, row in zip(active, logits, strict=True)
@@ -50,7 +51,7 @@ def sample(
         rows = [row for row, index in enumerate(active) if not drafts[index].stop_reason]
         if not rows:
             return
-        decoding.advance(rows, [tokens[row] for row in rows])
+        decoding.advance(rows, [tokens[row] for row in rows])  # a forward pass on the new tokens
         active = [active[row] for row in rows]
 
 
@@ -99,7 +100,10 @@ class Sampler:
         self.random = np.random.default_rng(seed)
 
     def draw(self, logits: Tensor) -> int:
-        """Choose from logits (vocab_size,) on the CPU."""
+        """Penalise repeats, divide by the temperature, filter, and draw one token.
+
+        `logits` is (vocab_size,), on the CPU. A temperature of 0 takes the likeliest token.
+        """
         settings = self.sampling
         temperature = DEFAULT_TEMPERATURE if settings.temperature is None else settings.temperature
         logits = penalise_repeats(logits, self.seen, settings.repetition_penalty)
@@ -114,9 +118,9 @@ class Sampler:
         return token
 
     def _gumbel_noise(self, count: int) -> np.ndarray:
-        """The largest of logits + this noise is an exact draw from their softmax.
+        """The Gumbel-max trick: the argmax of logits + this noise is a draw from their softmax.
 
-        Unlike a walk along summed probabilities, it is not upset by rounding in other tokens.
+        Unlike a search of cumulative probabilities, it is not upset by rounding in other tokens.
         """
         waits = self.random.standard_exponential(count, dtype=np.float32)
         return -np.log(waits + np.finfo(np.float32).tiny)

@@ -1,1 +1,1 @@
-"""Faster equals of the readable code."""
+"""Faster implementations of the readable code. `checking.py` compares each with the original."""

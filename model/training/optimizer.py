@@ -141,7 +141,7 @@ def make_optimizers(
 
 
 def rate_share(schedule: str, step: int, warmup: int, progress: float) -> float:
-    """The share of the highest rate that step `step` (from 1) takes, `progress` into the run."""
+    """The learning-rate schedule: the share of the peak rate at `step` (from 1) and `progress`."""
     rising = min(1.0, step / max(warmup, 1))
     if schedule == "inverse-root":  # the 2017 paper's
         return min(rising, math.sqrt(max(warmup, 1) / step))

@@ -71,20 +71,25 @@ class Trainer:
             recipe.weight_decay,
             torch.bfloat16 if dtype == torch.bfloat16 else torch.float32,  # fp16 would overflow
         )
-        # Regrouping rows spares a CPU much work. But it uses a KV cache, which a recomputed block
-        # would extend twice, gives ranks unequal numbers of passes, which FSDP forbids, and makes
-        # shapes that the compiler has not met.
+        # Grouping rows by length, and computing their shared prefix once, spares a CPU much work.
+        # But it uses a KV cache, which activation checkpointing would extend twice; gives ranks
+        # unequal numbers of passes, which FSDP forbids; and makes shapes new to torch.compile.
         wrapped = execution.checkpoint_activations or execution.fsdp or execution.compile
         self._regroups = recipe.padded and kernels and group.device.type == "cpu" and not wrapped
         self.average = WeightAverage(self.weights, recipe.average)
         self.scaler = LossScaler(enabled=dtype == torch.float16)
 
     def step(self, data: Dataset, step: int, progress: float) -> tuple[Tensor, Batch]:
-        """Steps count from 1. Returns this rank's share of the loss, and the batch."""
+        """Train on one batch. Returns this rank's share of the loss, and the batch.
+
+        `step` counts from 1, and `progress` runs from 0 to 1 over the budget. A rank is one process
+        of a run on many devices; on one device there is only rank 0.
+        """
         recipe = self.recipe
         self._seed(step, self.group.rank)
 
         # 1. Batch. It follows from the seed and the step, so resuming needs no saved position.
+        # `window` is the sequence length, and `splits` the share of tokens shown as two halves.
         window, splits = recipe.window_at(step, progress), recipe.splits_at(progress)
         batch = data.batch(recipe.seed, step - 1, recipe.batch_tokens, window, splits)
 
@@ -110,7 +115,8 @@ class Trainer:
                 factor = ((recipe.clip or 1e30) / (norm + 1e-6)).clamp(max=1)
                 torch._foreach_mul_(gradients, factor / scale)
 
-            # 6. Step: move the weights against their gradients (optimizer.py).
+            # 6. Step: move the weights against their gradients (optimizer.py). `share` is the
+            # learning-rate schedule's multiplier at this step.
             share = rate_share(recipe.schedule, step, recipe.warmup, progress)
             self.workers.map(lambda optimizer: optimizer.step(step, share), self.optimizers)
             self.average.update(step)
