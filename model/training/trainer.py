@@ -106,14 +106,8 @@ class Trainer:
 
         with torch.no_grad():
             # 5. Clip: shorten a gradient that is too long, so that one odd batch does no harm.
-            gradients = [local(weight.grad) for weight in self.weights.values()]
-            if recipe.clip or self.scaler.enabled:
-                scale = self.scaler.scale
-                norm = self._norm(gradients) / scale
-                if self.scaler.overflowed(norm):
-                    return mean_loss, batch
-                factor = ((recipe.clip or 1e30) / (norm + 1e-6)).clamp(max=1)
-                torch._foreach_mul_(gradients, factor / scale)
+            if not self._clip_gradients():  # they overflowed in fp16, so the step is skipped
+                return mean_loss, batch
 
             # 6. Step: move the weights against their gradients (optimizer.py). `share` is the
             # learning-rate schedule's multiplier at this step.
@@ -187,6 +181,19 @@ class Trainer:
         if self._regroups and batch.positions is None:
             parts = [like.sharing_its_start() for part in parts for like in part.by_length()]
         return [part.to(self.group.device) for part in parts]
+
+    def _clip_gradients(self) -> bool:
+        """Undo the loss scale, and limit the gradients' norm. Returns whether they can be used."""
+        if not self.recipe.clip and not self.scaler.enabled:
+            return True
+        gradients = [local(weight.grad) for weight in self.weights.values()]
+        scale = self.scaler.scale
+        norm = self._norm(gradients) / scale
+        if self.scaler.overflowed(norm):
+            return False
+        factor = ((self.recipe.clip or 1e30) / (norm + 1e-6)).clamp(max=1)
+        torch._foreach_mul_(gradients, factor / scale)
+        return True
 
     def _norm(self, gradients: list[Tensor]) -> Tensor:
         """The length of all gradients as one vector. It stays a tensor, so no GPU is waited for."""

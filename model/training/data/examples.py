@@ -128,7 +128,8 @@ def report_too_long(
     problem = f"longer than the context of {context:,} tokens"
     remedy = "Shorten them, or use a larger --context if the model has one."
     if skipped == total:
-        raise TfmError(f"All {total:,} {noun} are {problem}. {remedy}")
+        every = f"All {total:,} {noun} are" if total > 1 else f"The only {noun[:-1]} is"
+        raise TfmError(f"{every} {problem}. {remedy}")
     if shortened or skipped:
         fates = [f"{shortened:,} cut after an earlier answer"] * bool(shortened)
         fates += [f"{skipped:,} skipped"] * bool(skipped)
