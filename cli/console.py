@@ -69,7 +69,14 @@ def report_error(message: str) -> None:
 
 
 def _say(label: str, colour: str, message: str) -> None:
+    from rich.file_proxy import FileProxy
     from rich.text import Text
 
     body = (visible(message, keep="\n"), "" if label else colour)
-    console(stderr=True).print(Text.assemble((label, f"bold {colour}"), body), soft_wrap=True)
+    line, errors = Text.assemble((label, f"bold {colour}"), body), console(stderr=True)
+    if isinstance(sys.stderr, FileProxy):  # a spinner or a bar is showing, and prints it above
+        with errors.capture() as captured:
+            errors.print(line, soft_wrap=True)
+        sys.stderr.write(captured.get())
+    else:
+        errors.print(line, soft_wrap=True)

@@ -47,11 +47,12 @@ class Cursor(Protocol):
 
 
 def explore(cursor: Cursor, colours: Theme = "auto") -> None:
-    """Return when the user leaves, with `cursor` where they left it."""
+    """Return when the user leaves, with `cursor` on the last view that could be drawn."""
     explorer = Explorer(cursor, terminal_palette(console(), colours))
     explorer.run()
     if explorer.return_code:  # textual has printed the traceback
         sys.exit(explorer.return_code)
+    cursor.view = explorer.working_view
 
 
 class Explorer(App[None]):
@@ -77,7 +78,7 @@ class Explorer(App[None]):
         super().__init__()
         self.cursor, self.palette, self.helping = cursor, palette, False
         self.lines: Lines = []
-        self.drawn_view = cursor.view
+        self.drawn_view = self.working_view = cursor.view
 
     def compose(self) -> ComposeResult:
         yield Static(id="tabs")
@@ -128,6 +129,8 @@ class Explorer(App[None]):
             self.lines = self._help(screen) if self.helping else self.cursor.report().draw(screen)
         except TfmError as error:
             self.lines = screen.prose(str(error), theme.ERROR)
+        else:
+            self.working_view = self.working_view if self.helping else self.cursor.view
         self.query_one("#view", Static).update(Text("\n").join(self.lines))
         self.query_one("#tabs", Static).update(self._tabs(screen.width))
         flags = " ".join(map(paste.quote, self.cursor.flags()))

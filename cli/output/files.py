@@ -1,5 +1,6 @@
 """A report as a file, in the format that the file's suffix names."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def _write_slides(report: Report, path: Path, palette: Palette, force: bool) -> 
     if as_svg:
         _check_size(report, MAX_DRAWN_VALUES // (1 if report.one_screen else VALUES_PER_SVG_CELL))
     pictures = slides.draw_deck(report, palette, pool=report.one_screen or not as_svg)
-    later = [path.with_stem(f"{path.stem}-{number}") for number in range(2, len(pictures) + 1)]
+    later = [_slide_path(path, number) for number in range(2, len(pictures) + 1)]
     for other in filter(os.path.lexists, later):
         if not has_mark(other, slides.SIGNATURE.encode()):
             raise TfmError(f"{other} exists and is not a slide of tfm's. Choose another name.")
@@ -54,6 +55,17 @@ def _write_slides(report: Report, path: Path, palette: Palette, force: bool) -> 
     for each, picture in zip([path, *later], pictures, strict=True):
         write_file(each, picture if as_svg else slides.to_png(picture))
     return [path, *later]
+
+
+def leftover_slides(written: list[Path]) -> list[Path]:
+    """The slides of an earlier, longer deck, which now follow those just `written`."""
+    names = (_slide_path(written[0], number) for number in itertools.count(len(written) + 1))
+    mark = slides.SIGNATURE.encode()
+    return list(itertools.takewhile(lambda name: name.is_file() and has_mark(name, mark), names))
+
+
+def _slide_path(first: Path, number: int) -> Path:
+    return first.with_stem(f"{first.stem}-{number}")
 
 
 def _check_size(report: Report, most: int) -> None:

@@ -3,12 +3,13 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from tfm.cli.console import console, note, write
-from tfm.cli.output.files import write_report
+from tfm.cli.console import console, note, warn, write
+from tfm.cli.output.files import leftover_slides, write_report
 from tfm.cli.output.flags import Destination, Theme
 from tfm.cli.output.numbers import json_pieces
 from tfm.cli.views import paste
@@ -26,8 +27,10 @@ def show_report(
     """`next_command` holds the arguments of a tfm command to suggest under the view."""
     if destination.file is not None:
         first, *more = write_report(report, destination.file, destination.theme, destination.force)
-        others = " to ".join(str(path) for path in dict.fromkeys(more[:1] + more[-1:]))
-        note(f"Wrote {1 + len(more)} slides: {first} and {others}." if more else f"Wrote {first}.")
+        written = f"{1 + len(more)} slides: {first} and {_from_to(more)}" if more else first
+        note(f"Wrote {written}.")
+        if leftovers := leftover_slides([first, *more]):
+            warn(f"An earlier deck also had {_from_to(leftovers)}. Delete what you do not need.")
     if destination.as_json:
         sys.stdout.writelines(json_pieces(report.data()))
         write("\n")
@@ -42,6 +45,10 @@ def terminal_palette(out: Console, theme: Theme) -> Palette | None:
     # Some terminals say "foreground;background" here, and 7 and 15 are the whites.
     white = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
     return LIGHT if theme == "light" or (theme == "auto" and white) else DARK
+
+
+def _from_to(paths: list[Path]) -> str:
+    return " to ".join(str(path) for path in dict.fromkeys(paths[:1] + paths[-1:]))
 
 
 def _print(report: Report, theme: Theme, next_command: Sequence[str], next_title: str) -> None:

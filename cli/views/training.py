@@ -216,7 +216,7 @@ def _answers(examples: list[Example]) -> RenderableType:
         rows.append(("Question", line(example.prompt, "bold")))
         if example.before is not None:
             rows.append(("  Before", line(example.before, theme.MUTED)))
-        label = "  Answer" if example.before is None else "  After"
+        label = "  It says" if example.before is None else "  After"
         rows.append((label, line(example.output, theme.ACCENT)))
     return Facts(rows)
 

@@ -93,14 +93,22 @@ def read_passage(
         suggest_pair(model, text, notify)
         ids = _cut(_encode(model, check_text(text)), room - generate, notify)
         ids = [*opening, *ids] if opening else tokenizer.frame(ids)
+        preamble = 0
     else:
-        ids = _cut(_conversation(model, text, system), room - generate, notify)
+        ids, preamble = _conversation(model, text, system)
+        ids = _cut(ids, room - generate, notify)
     new = _continue(model, ids, generate)
-    return Passage(Tokens.of(tokenizer, ids + new), generated=len(new))
+    tokens = Tokens.of(tokenizer, ids + new, preamble if preamble < len(ids) else 0)
+    return Passage(tokens, generated=len(new))
 
 
-def _conversation(model: Model, text: str | Sequence[Message], system: str | None) -> list[int]:
-    """The templated messages. Unless the last is an answer, they end by calling for one."""
+def _conversation(
+    model: Model, text: str | Sequence[Message], system: str | None
+) -> tuple[list[int], int]:
+    """The templated messages, and how many of their tokens precede the user's last message.
+
+    Unless the last message is an answer, the tokens end by calling for one.
+    """
     given = [{"role": "user", "content": text}] if isinstance(text, str) else list(text)
     fields = [m.get(key) if isinstance(m, dict) else None for m in given for key in _MESSAGE_KEYS]
     if not given or not all(isinstance(field, str) for field in fields):
@@ -111,9 +119,14 @@ def _conversation(model: Model, text: str | Sequence[Message], system: str | Non
     if system is not None:
         given = [{"role": "system", "content": system}, *given[given[0]["role"] == "system" :]]
     template = ChatTemplate.of(model)
-    return (
-        template.encode(given).ids if given[-1]["role"] == "assistant" else template.prompt(given)
-    )
+    answered = given[-1]["role"] == "assistant"
+    ids = template.encode(given).ids if answered else template.prompt(given)
+    asked = [at for at, message in enumerate(given) if message["role"] == "user"]
+    if not asked:
+        return ids, 0
+    # With another message in its place, the tokens are the same up to where it begins.
+    other = template.prompt([*given[: asked[-1]], {"role": "user", "content": "\N{SECTION SIGN}"}])
+    return ids, next((at for at, (a, b) in enumerate(zip(ids, other, strict=False)) if a != b), 0)
 
 
 def _encode(model: Model, text: str) -> list[int]:

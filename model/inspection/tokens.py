@@ -19,9 +19,10 @@ class Tokens:
     words: list[Span]
     markers: list[int]  # the positions of special tokens, such as [CLS] and [SEP]
     blanks: list[int]  # the positions of [MASK]
+    preamble: int = 0  # a conversation's tokens before the user's last message
 
     @classmethod
-    def of(cls, tokenizer: Tokenizer, ids: Sequence[int]) -> "Tokens":
+    def of(cls, tokenizer: Tokenizer, ids: Sequence[int], preamble: int = 0) -> "Tokens":
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         pieces = tokenizer.pieces(ids)
         blanks = [i for i, id in enumerate(ids) if id == tokenizer.specials.mask]
@@ -37,6 +38,7 @@ class Tokens:
                 i for i, id in enumerate(ids) if id in tokenizer.special_ids and i not in blanks
             ],
             blanks=blanks,
+            preamble=preamble,
         )
 
     def __len__(self) -> int:
@@ -62,6 +64,7 @@ class Tokens:
             words=[[i] for i in range(len(names))],
             markers=[i for i, word in enumerate(self.words) if word[0] in self.markers],
             blanks=[i for i, word in enumerate(self.words) if word[0] in self.blanks],
+            preamble=sum(word[-1] < self.preamble for word in self.words),
         )
 
     def find(self, name: str) -> list[Span]:

@@ -11,9 +11,11 @@ import pytest
 
 from tests.support.explaining import ARCHITECTURES, SENTENCE, explain
 from tests.support.models import tiny_model, tiny_run
-from tfm.cli.explorer.app import Explorer
+from tfm.cli.explorer.app import Explorer, explore
 from tfm.cli.explorer.attention import AttentionCursor
+from tfm.cli.explorer.prediction import PredictionCursor
 from tfm.cli.views.ramps import DARK
+from tfm.model import api
 from tfm.model.inspection.attention.settings import Focus
 from tfm.model.inspection.attention.study import Study
 from tfm.model.inspection.passage import read_passage
@@ -155,3 +157,16 @@ def test_every_press_of_m_changes_the_measure(architecture, count):
             await pilot.press("m")
 
     drive(app, script)
+
+
+def test_leaving_a_view_that_failed_goes_back_to_one_that_worked(monkeypatch):
+    cursor, run = PredictionCursor(api.explain_prediction(tiny_model(), "The dog")), Explorer.run
+
+    async def keys(pilot):
+        await pilot.press("2", str(cursor.views.index("patching") + 1))
+        assert "second text" in shown(pilot.app)
+        await pilot.press("q")
+
+    monkeypatch.setattr(Explorer, "run", lambda app: run(app, headless=True, auto_pilot=keys))
+    explore(cursor)
+    assert cursor.view == cursor.views[1]

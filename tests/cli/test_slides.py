@@ -135,3 +135,11 @@ def test_explanations_draw_themselves_in_a_real_kernel(run):
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)
+
+
+def test_the_rest_of_a_longer_deck_is_named_and_kept(tfm, run, tmp_path):
+    explain(tfm, run, SHORT, "--view", "steps", "-o", tmp_path / "a.svg")
+    before = deck(tmp_path / "a.svg")
+    done = tfm("explain-attention", run, SHORT, "--head", "0.1", "-o", before[0], "--force")
+    assert f"also had {before[1]} to {before[-1]}." in done.err
+    assert deck(before[0]) == before

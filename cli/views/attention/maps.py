@@ -152,6 +152,7 @@ def draw_maps(
     rows = [i for i in range(len(record.rows)) if window is None or i in window]
     keys = rows if record.kind != "cross" else list(range(len(record.columns)))
     sinks = record.sinks[:MAX_SINKS_APART] if len(keys) > len(record.sinks) else []
+    sinks = [sink for sink in sinks if record.allowed[rows, sink].any()]
     keys = [key for key in keys if key not in sinks] or keys
     parts = {head: head_matrix(record, head).part(rows, keys) for head in heads}
     scale = screen.weight_scale(np.array([part.values.max() for part in parts.values()]))
@@ -166,7 +167,7 @@ def draw_maps(
         body = drawn.lines
         for sink in sinks:
             sunk = record.weights[head][rows, sink]
-            body = _with_sink(body, record.keys[sink], sunk, drawn.rows_in_line)
+            body = _with_sink(body, _sink_name(record, sink, sinks), sunk, drawn.rows_in_line)
         padding = [BLANK] * (max(map(len, titles)) - len(title)) * (across > 1)
         blocks.append(title + padding + body)
     key = legend(scale, screen, masked=record.kind == "decoder", shades=not drawn.has_numbers)
@@ -231,11 +232,17 @@ def _how_pooled(drawn: HeatMap, screen: Screen) -> str:
     )
 
 
+def _sink_name(record: AttentionRecord, sink: int, sinks: list[int]) -> str:
+    """Its token or, if two sinks' tokens would look alike, its position."""
+    names = {other: label(record.keys[other], SINK_COLUMN - 1) for other in sinks}
+    return names[sink] if len(set(names.values())) == len(sinks) else f"#{sink}"
+
+
 def _with_sink(body: Lines, name: str, weights: np.ndarray, rows_in_line: int) -> Lines:
     """Add a column of plain numbers, which stays off the scale so that the rest can be seen."""
     pooled = max_pool(weights[:, None], rows_in_line, 1)[:, 0]
     column = [Text(f"{weight * 100:.0f}", theme.SECOND) for weight in pooled]
-    column = [Text(label(name, SINK_COLUMN - 1), theme.SECOND), *column]
+    column = [Text(name, theme.SECOND), *column]
     column = [BLANK] * (len(body) - len(column)) + column
     width = width_of(body)
     return [

@@ -70,6 +70,8 @@ class _Steps:
         names = [(label(self.queries.labels[i]), self.queries.ids[i]) for i in self.rows]
         blocks = [[Text(name, "bold"), Text(str(id), theme.MUTED)] for name, id in names]
         text = f"The text becomes {plural(len(self.queries), 'token')}, each with an id."
+        if len(self.rows) < len(self.queries):
+            text += f" Those from {self.rows[0]} to {self.rows[-1]} are shown."
         if self.kind == "cross":
             text = (
                 f"The decoder reads the translation so far: {plural(len(self.queries), 'token')}. "

@@ -155,6 +155,8 @@ def _telling_cells(record: AttentionRecord, window: range | None = None) -> np.n
     cells = cells & _in_words(record.rows, [])[:, None]
     shown = np.isin(np.arange(len(record.rows)), window or range(len(record.rows)))
     cells &= shown[:, None]
+    if window is None:  # a chat template's own words say little about the user's message
+        cells[: record.rows.preamble] = False
     if record.kind != "cross":
         cells &= shown & ~np.eye(len(shown), dtype=bool)  # "self" leaves out a decoder's first row
         patterns = pattern_cells(record)
@@ -177,7 +179,8 @@ def _typical_links(record: AttentionRecord, roles: dict[Head, Role]) -> list[Lin
     if record.kind == "cross":
         return []
     links = []
-    cells = pattern_cells(record)
+    after_preamble = np.arange(len(record.rows))[:, None] >= record.rows.preamble
+    cells = {name: pattern & after_preamble for name, pattern in pattern_cells(record).items()}
     whole_rows = np.isin(
         np.arange(len(record.rows)),
         [w[0] for w, ok in zip(record.rows.words, _are_words(record.rows, []), strict=True) if ok],

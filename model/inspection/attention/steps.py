@@ -61,7 +61,7 @@ def lesson(study: Study, focus: Focus) -> Lesson:
     else:
         weights = {Head(0, 0): stages.values["weights"]}
         record = AttentionRecord(kind if head else "encoder", queries, keys, weights, {}, 1, 1)
-        shown = window or range(min(len(queries), SHOWN_TOKENS))
+        shown = window or range(len(queries))[queries.preamble :][:SHOWN_TOKENS]
         followed = telling_query(record, Head(0, 0), shown)
     return Lesson(stages, network.config, kind, head, queries, keys, followed, window)
 

@@ -198,7 +198,7 @@ class Preparation:
             corpus.conversations,
             lambda conversation: conversation.text,
             total,
-            "opening questions",
+            "conversations with different first questions",
             None if given else held_out_size(total, MOST_HELD_OUT // _TEMPLATING_COST),
             key=first_question,
             cost=_TEMPLATING_COST,

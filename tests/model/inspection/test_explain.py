@@ -13,6 +13,7 @@ from tests.support.pretrained import BERT, pretrained_folder, pretrained_model, 
 from tfm.model import api
 from tfm.model.inference.chat import simple_template
 from tfm.model.inspection.attention.settings import VIEWS
+from tfm.model.inspection.passage import read_passage
 from tfm.model.storage.run import save_model
 
 T5 = {"architecture": "encoder-decoder", "positions": "relative", "scale_scores": False}
@@ -85,6 +86,16 @@ def test_chat_explains_the_templated_conversation(tfm, tmp_path):
     assert api.explain_attention(chat_model(), turns).data["keys"] == keys
     assert "--chat" in explain(tfm, run, "The dog?", "--chat").partition("\ntfm ")[2]
     assert "no chat template" in tfm("explain-attention", tiny_run(tmp_path / "a"), "--chat").err
+
+
+def test_a_conversation_is_explained_from_the_users_last_message():
+    turns = [{"role": "user", "content": "The dog bites the man in the grass"}] * 3
+    turns[1] = {"role": "assistant", "content": "It bites."}
+    turns[2] = {"role": "user", "content": "The man bites the dog"}
+    data = api.explain_attention(chat_model(), turns, view="steps").data
+    assert "It bites." in "".join(data["queries"][: data["followed"]])
+    text = read_passage(chat_model(), turns).text
+    assert "".join(text.spellings[text.preamble :]) == "The man bites the dog\nAssistant:\n"
 
 
 @pytest.mark.pretrained
