@@ -150,7 +150,7 @@ class Loop:
             base = base or load_model(recipe.start_from, "cpu", self.notify)
             weights = base.network.state_dict()
         else:
-            weights = initial_weights(self.config.model, recipe.seed)
+            weights = initial_weights(self.config.model, recipe.seed, self._spellings())
         network = build_network(self.config.model, weights)
         trainer = Trainer(network, recipe, self.execution, self.group, self.notify)
         if self.state.step:
@@ -163,6 +163,12 @@ class Loop:
                     f"--from {folder}@last."
                 ) from error
         return trainer
+
+    def _spellings(self) -> list[bytes] | None:
+        """Only for running text in subwords, where starting from them was measured to help."""
+        if self.recipe.task != "causal" or self.record.data.format != "text":
+            return None
+        return self.tokenizer.pieces(range(self.config.model.vocab_size))
 
     def _whats_due(self, signals: list[int]) -> Due:
         """All ranks must do the same next, so they follow rank 0's clock and anyone's signal."""

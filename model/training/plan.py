@@ -109,16 +109,17 @@ def _given_tokenizer(settings: Settings, task: Task, notify: Notify) -> Tokenize
 
 def _budget(settings: Settings, group: ProcessGroup, stopwatch: Stopwatch) -> Budget:
     run = settings.run
-    timed = run.steps is None
+    timed, precision = run.steps is None, precision_for(settings, group)
     return Budget(
         seconds=(parse_duration(run.time) if run.time else DEFAULT_SECONDS) if timed else None,
         steps=run.steps,
         device=group.device.type,
-        speed=matmul_speed(group.device, precision_for(settings, group)) if timed else 0.0,
+        speed=matmul_speed(group.device, precision) if timed else 0.0,
         threads=torch.get_num_threads(),
         ranks=group.size,
         spent=stopwatch.read(),
         fixed_batch=settings.learning.batch_tokens,
+        precision=precision,
     )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tfm.model.config import Architecture, ModelConfig
+from tfm.model.device import Precision
 from tfm.model.shapes import count_parameters
 from tfm.model.training.settings import Settings, given
 from tfm.tokenizer.common.errors import TfmError, UsageError
@@ -59,6 +60,7 @@ class Budget:
     ranks: int = 1
     spent: float = 0.0  # seconds gone before the first step
     fixed_batch: int | None = None
+    precision: Precision = "float32"
 
     def tokens(self, config: ModelConfig) -> float:
         """How many tokens this model would train on."""
@@ -93,10 +95,11 @@ class Budget:
             # Narrow matrices leave most of a GPU idle, and launching each kernel takes time.
             busy = 0.4 * config.width / (config.width + 512)
             return max(products / busy, 1e-3 * (config.layers + 4) / 16_384)
-        # Norms, softmax and the like take about a nanosecond for each number that they touch.
-        # They are limited by memory, so more threads help them less.
+        # Norms, softmax and the like take a nanosecond or two for each number that they touch.
+        # They are limited by memory, so more threads help them less, and smaller numbers more.
+        each = 2.5e-9 if self.precision == "float32" else 1e-9
         activations = 28 * config.width * _attention_layers(config) + 3 * config.vocab_size
-        return 1.15 * products + 1e-9 * activations / _stacks(config) / self.threads**0.7
+        return 1.15 * products + each * activations / _stacks(config) / self.threads**0.7
 
 
 def choose_vocab_size(characters: int, budget: Budget) -> int:
