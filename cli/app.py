@@ -1,7 +1,9 @@
 """The `tfm` program: its commands, and how every failure becomes one message and an exit code."""
 
+import atexit
 import contextlib
 import errno
+import gc
 import importlib
 import os
 import sys
@@ -87,6 +89,7 @@ def build_app(only: str | None = None) -> typer.Typer:
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     set_up_streams()
+    atexit.register(gc.freeze)  # or Python spends half a second collecting torch's objects at exit
     try:
         code = _run(arguments or ["--help"])
         sys.stdout.flush()  # so that a closed pipe or a full disk is noticed here
