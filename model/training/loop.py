@@ -165,10 +165,10 @@ class Loop:
         return trainer
 
     def _spellings(self) -> list[bytes] | None:
-        """Only for running text in subwords, where starting from them was measured to help."""
+        """Only for running text, where starting from the spellings was measured to help."""
         if self.recipe.task != "causal" or self.record.data.format != "text":
             return None
-        return self.tokenizer.pieces(range(self.config.model.vocab_size))
+        return [self.tokenizer.token_bytes(id) for id in range(self.config.model.vocab_size)]
 
     def _whats_due(self, signals: list[int]) -> Due:
         """All ranks must do the same next, so they follow rank 0's clock and anyone's signal."""
