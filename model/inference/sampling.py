@@ -123,4 +123,6 @@ class Sampler:
         Unlike a search of cumulative probabilities, it is not upset by rounding in other tokens.
         """
         waits = self.random.standard_exponential(count, dtype=np.float32)
-        return -np.log(waits + np.finfo(np.float32).tiny)
+        # One float32 draw in 2**23 is exactly 0, which would let any token win. It stands for the
+        # waits below 2**-23, so it gets the middle of that range.
+        return -np.log(np.where(waits > 0, waits, np.float32(2**-24)))

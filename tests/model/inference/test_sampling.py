@@ -60,6 +60,14 @@ def test_a_forbidden_token_is_never_drawn(temperature):
     assert {sampler.draw(logits) for _ in range(50)} == {1}
 
 
+def test_a_hopeless_token_is_not_drawn_from_a_large_vocabulary():
+    """These draws take 50 million random numbers, and several of those are exactly 0."""
+    sampler = sampling.Sampler(Sampling(temperature=1, seed=0), Prompt([]))
+    logits = torch.full((50_000,), -30.0)
+    logits[7] = 0
+    assert {sampler.draw(logits) for _ in range(1000)} == {7}
+
+
 def test_tokens_drawn_count_as_repeats():
     sampler = sampling.Sampler(Sampling(temperature=0, repetition_penalty=10), Prompt([0]))
     assert [sampler.draw(torch.tensor([5.0, 4.0, 3.0])) for _ in range(3)] == [1, 2, 0]
