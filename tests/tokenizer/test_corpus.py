@@ -139,7 +139,7 @@ def test_terminal_codes_in_an_older_encoding_are_read_once_it_is_named(read):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (gzip.compress(GERMAN.encode())[:-12], "cut short"),
+        (gzip.compress(GERMAN.encode(), mtime=0)[:-12], "cut short"),
         (GERMAN.encode("utf-16")[:-1], "cut short"),
         (b"PK\x03\x04 and so on", "ZIP"),
         (b"{\\rtf1 Hello}", "RTF"),
@@ -177,7 +177,7 @@ LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
     ("name", "data"),
     [
         ("a.jsonl", LINES),
-        ("a.JSONL.gz", gzip.compress(LINES.encode())),
+        ("a.JSONL.gz", gzip.compress(LINES.encode(), mtime=0)),
         ("a.json", LINES),
         ("unnamed", LINES),
         ("a.jsonl", LINES.replace('"text"', '"Text"', 1) + '\n{"id": 9, "text": null}'),
