@@ -40,17 +40,20 @@ class KVCache:
     """What a decoder remembers between steps. It is passed to `forward`, which extends it."""
 
     def __init__(self, layers: int) -> None:
-        self.own = [LayerCache() for _ in range(layers)]  # for self-attention
-        self.cross = [LayerCache() for _ in range(layers)]  # stays empty without an encoder
+        self.self_attention = [LayerCache() for _ in range(layers)]
+        self.cross_attention = [LayerCache() for _ in range(layers)]  # empty without an encoder
 
     @property
     def length(self) -> int:
-        return self.own[0].length
+        return self.self_attention[0].length
 
     def select(self, rows: Tensor, same_sources: bool = False) -> None:
-        """With `same_sources`, each row still translates its sentence, so `cross` can stay."""
-        for layer in self.own if same_sources else self.own + self.cross:
+        """With `same_sources`, each row keeps its source, so cross-attention's cache can stay."""
+        for layer in self.self_attention:
             layer.select(rows)
+        if not same_sources:
+            for layer in self.cross_attention:
+                layer.select(rows)
 
 
 def _with_room(buffer: Tensor, capacity: int) -> Tensor:

@@ -41,7 +41,7 @@ class Embedding(nn.Module):
         return hook("output", self.dropout(self.norm(x)))
 
 
-class Head(nn.Module):
+class LMHead(nn.Module):
     """The unembedding, or language-model head. It is unrelated to attention heads.
 
     A token's logit is the dot product of the hidden state with that token's vector.

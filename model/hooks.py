@@ -11,6 +11,7 @@ A name starts with its stack, `encoder.` or `decoder.`, and goes on with one of 
     L.{resid_pre, resid_mid, resid_post}           the residual stream: before block L, before
                                                    its feed-forward network, and after it
     L.feed_forward.{input, output}                 (batch, tokens, width)
+    L.feed_forward.neurons                         (batch, tokens, ff_width): what `down` reads
     L.attention.…  and  L.cross_attention.…
         input, output                              (batch, tokens, width)
         queries, keys, values                      (batch, heads, tokens, head_width)
@@ -48,7 +49,15 @@ class HookPoints:
             return value
         self.called.add(name)
         replacement = self.hooks[name](value)
-        return value if replacement is None else replacement
+        if replacement is None:
+            return value
+        if not isinstance(replacement, Tensor) or replacement.shape != value.shape:
+            found = tuple(replacement.shape) if isinstance(replacement, Tensor) else replacement
+            raise UsageError(
+                f"The hook on '{name}' returned {found!r:.60}. Return None, or a tensor of shape "
+                f"{tuple(value.shape)}; `.expand_as(value)` repeats a smaller one."
+            )
+        return replacement
 
     def __bool__(self) -> bool:
         return bool(self.hooks)

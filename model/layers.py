@@ -41,11 +41,12 @@ class FeedForward(nn.Module):
         self.gate = nn.Linear(config.width, config.ff_width, config.bias) if config.gated else None
         self.down = nn.Linear(config.ff_width, config.width, bias=config.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, hook: HookPoints = NO_HOOKS) -> Tensor:
         if self.gate is None:
-            return self.down(self.activation(self.up(x)))
-        # In a gated network, such as SwiGLU, one projection decides how much of the other passes.
-        return self.down(self.activation(self.gate(x)) * self.up(x))
+            neurons = self.activation(self.up(x))
+        else:  # as in SwiGLU: one projection decides how much of the other passes
+            neurons = self.activation(self.gate(x)) * self.up(x)
+        return self.down(hook("neurons", neurons))
 
 
 @dataclass
@@ -85,7 +86,7 @@ class Block(nn.Module):
             self.attention,
             mask=inputs.mask,
             angles=inputs.angles,
-            cache=cache.own[self.layer] if cache else None,
+            cache=cache.self_attention[self.layer] if cache else None,
             hook=hook,
         )
         residual = self._add(residual, attention, self.attention_norm, hook)
@@ -96,7 +97,7 @@ class Block(nn.Module):
                 self.cross_attention,
                 mask=inputs.memory_mask,
                 memory=inputs.memory,
-                cache=cache.cross[self.layer] if cache else None,
+                cache=cache.cross_attention[self.layer] if cache else None,
                 hook=hook,
             )
             residual = self._add(residual, cross_attention, self.cross_attention_norm, hook)
@@ -105,7 +106,8 @@ class Block(nn.Module):
         # In a parallel block (Pythia), the feed-forward network does not see what attention added.
         reads = block_input if self.parallel else residual
         hook = block_hook.within("feed_forward")
-        residual = self._add(residual, self.feed_forward, self.feed_forward_norm, hook, reads)
+        feed_forward = partial(self.feed_forward, hook=hook)
+        residual = self._add(residual, feed_forward, self.feed_forward_norm, hook, reads)
         return block_hook("resid_post", residual)
 
     def _add(

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from tfm.model.cache import KVCache
 from tfm.model.config import ModelConfig
-from tfm.model.embeddings import Classifier, Embedding, Head
+from tfm.model.embeddings import Classifier, Embedding, LMHead
 from tfm.model.hooks import HookPoints, Hooks
 from tfm.model.layers import Block, BlockInputs
 from tfm.model.masks import Mask
@@ -58,7 +58,7 @@ class Transformer(nn.Module):
         if config.architecture != "encoder":
             self.decoder = Stack(config, config.layers, causal=True)
         if config.output_head == "language":
-            self.head = Head(config)
+            self.head = LMHead(config)
         elif config.labels:
             self.classifier = Classifier(config)
 
@@ -75,7 +75,6 @@ class Transformer(nn.Module):
         memory: Memory | None = None,
         cache: KVCache | None = None,
         hooks: Hooks | None = None,
-        real: Tensor | None = None,  # another name for `attention_mask`
     ) -> Tensor:
         """Token ids (batch, tokens) → logits (batch, tokens, vocab_size).
 
@@ -85,8 +84,9 @@ class Transformer(nn.Module):
 
         A tagger gives (batch, tokens, labels), and a classifier (batch, labels).
         """
-        mask = real if attention_mask is None else attention_mask
-        hidden = self.hidden(ids, mask, segments=segments, memory=memory, cache=cache, hooks=hooks)
+        hidden = self.hidden(
+            ids, attention_mask, segments=segments, memory=memory, cache=cache, hooks=hooks
+        )
         if self.config.output_head == "classifier":
             hidden = hidden[:, 0]  # the first token, [CLS], stands for the whole text
         return self.logits(hidden)

@@ -71,11 +71,11 @@ class Decoding:
         self.attention_mask = pad(self.windows, self.network.device, left=True)[1]
         old, self.cache = self.cache, KVCache(self.network.config.layers)
         start = old.length - max(map(len, self.windows))
-        for layer, kept in zip(old.own, self.cache.own, strict=True):
+        for layer, kept in zip(old.self_attention, self.cache.self_attention, strict=True):
             kept.extend(*(part[:, :, start:] for part in layer.read()))
         if keep:
             fresh = Decoding(self.network, [self.windows[row] for row in rows]).cache
-            for layer, reread in zip(self.cache.own, fresh.own, strict=True):
+            for layer, reread in zip(self.cache.self_attention, fresh.self_attention, strict=True):
                 for part, new in zip(layer.read(), reread.read(), strict=True):
                     part[rows, :, -keep:] = new
 

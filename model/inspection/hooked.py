@@ -40,7 +40,7 @@ def hook_points(config: ModelConfig) -> list[str]:
         block = [f"attention.{x}" for x in (steps if config.positions == "relative" else unbiased)]
         if (stack, config.architecture) == ("decoder", "encoder-decoder"):
             block += [f"cross_attention.{step}" for step in unbiased]
-        feed_forward = ["feed_forward.input", "feed_forward.output"]
+        feed_forward = ["feed_forward.input", "feed_forward.neurons", "feed_forward.output"]
         block = ["resid_pre", *block, "resid_mid", *feed_forward, "resid_post"]
         layers = (config.encoder_layers if stack == "encoder" else 0) or config.layers
         names += [f"{stack}.{layer}.{name}" for layer in range(layers) for name in block]

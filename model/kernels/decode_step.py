@@ -11,7 +11,7 @@ from tfm.model.attention import MultiHeadAttention
 from tfm.model.cache import KVCache
 from tfm.model.config import ModelConfig
 from tfm.model.dropout import Dropout
-from tfm.model.embeddings import Head
+from tfm.model.embeddings import LMHead
 from tfm.model.kernels.checking import Installed, is_plain, require, set_aside, trial
 from tfm.model.kernels.formats import INT8
 from tfm.model.kernels.matmul import unembed
@@ -102,7 +102,7 @@ class DecodeStep:
         ):
             return Stack.forward(stack, residual, inputs, first_layer)
 
-        position, buffers = cache.length, [layer.reserve(1) for layer in cache.own]
+        position, buffers = cache.length, [layer.reserve(1) for layer in cache.self_attention]
         caches = np.array([(k.data_ptr(), v.data_ptr(), k.size(2)) for k, v in buffers], np.int64)
         cos, sin = (part.flatten().numpy() for part in inputs.angles or (torch.empty(0),) * 2)
         residual = residual.clone()
@@ -149,10 +149,10 @@ def _agrees(step: DecodeStep, network: Transformer) -> bool:
     network.hidden(ids[:, :-1], cache=start)
     for run in (step, Stack.forward):
         cache = KVCache(config.layers)
-        for layer, filled in zip(cache.own, start.own, strict=True):
+        for layer, filled in zip(cache.self_attention, start.self_attention, strict=True):
             layer.extend(*(part.clone() for part in filled.read()))
         hidden = run(network.decoder, *network.embed("decoder", ids[:, -1:], cache=cache))
-        results.append([hidden, *cache.own[-1].read()])
+        results.append([hidden, *cache.self_attention[-1].read()])
     # Integer products round their inputs, which magnifies the last bits' differences.
     tolerance = 0.02 if (step.matrices[..., 0] >= INT8).any() else 0.001
     return all(
@@ -170,7 +170,7 @@ def _norm(norm: nn.Module) -> list[int]:
     return [weights[name].data_ptr() if name in weights else 0 for name in ("weight", "bias")]
 
 
-def _unembed_row(head: Head, x: Tensor, table: Any) -> Tensor:
+def _unembed_row(head: LMHead, x: Tensor, table: Any) -> Tensor:
     """Once the compiled code is loaded, it is the faster way to score one token too."""
     weight = table._parameters.get("weight")
     if (

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tfm.model.config import ModelConfig
+from tfm.model.hooks import NO_HOOKS, HookPoints
 from tfm.model.kernels.checking import (
     Arguments,
     Kernel,
@@ -31,18 +32,22 @@ IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def in_place(module: FeedForward, x: Tensor) -> Tensor:
+def in_place(module: FeedForward, x: Tensor, hook: HookPoints = NO_HOOKS) -> Tensor:
     """For inference: without gradients, the wide layer can be overwritten instead of copied."""
-    if torch.is_grad_enabled():
-        return FeedForward.forward(module, x)
+    if hook or torch.is_grad_enabled():
+        return FeedForward.forward(module, x, hook)
     activation = IN_PLACE[module.config.activation]
     if module.gate is None:
         return module.down(activation(module.up(x)))
     return module.down(activation(module.gate(x)).mul_(module.up(x)))
 
 
-def feed_forward(module: FeedForward, x: Tensor, network: Any = None) -> Tensor:
+def feed_forward(
+    module: FeedForward, x: Tensor, hook: HookPoints = NO_HOOKS, network: Any = None
+) -> Tensor:
     """For training, with the squared ReLU of tfm's own models."""
+    if hook:
+        return FeedForward.forward(module, x, hook)
     dtype = computing_dtype(x)
     up, down = module.up.weight.to(dtype), module.down.weight.to(dtype)
     return from_rows((network or _SquaredReluNetwork).apply(as_rows(x.to(dtype)), up, down), x)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tfm.model.embeddings import Head
+from tfm.model.embeddings import LMHead
 from tfm.model.kernels.checking import (
     is_plain,
     readable_copy,
@@ -38,7 +38,7 @@ def choose_loss(
     if (
         config.output_head != "language"
         or config.prediction_layer
-        or not is_plain(network.head, Head)
+        or not is_plain(network.head, LMHead)
     ):
         return readable
     kernel = functools.partial(summed_loss, errors)

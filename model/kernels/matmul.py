@@ -1,11 +1,11 @@
-"""Matrix products on a CPU. They equal `nn.Linear.forward`, and `Head.unembed` in embeddings.py."""
+"""Matrix products on a CPU. They equal `nn.Linear.forward` and `LMHead.unembed`."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tfm.model.config import ModelConfig
-from tfm.model.embeddings import Head
+from tfm.model.embeddings import LMHead
 from tfm.model.kernels.checking import Arguments, Kernel, readable_copy, trial_vectors
 from tfm.model.kernels.packed import PackedMatrix, compiled_product, describe
 
@@ -20,7 +20,7 @@ def linear(module: nn.Linear, x: Tensor) -> Tensor:
     return out if module.bias is None else out + module.bias.to(out.dtype)
 
 
-def unembed(module: Head, x: Tensor, table: nn.Embedding | nn.Linear | PackedMatrix) -> Tensor:
+def unembed(module: LMHead, x: Tensor, table: nn.Embedding | nn.Linear | PackedMatrix) -> Tensor:
     if isinstance(table, PackedMatrix):
         return compiled_product(x, describe(table))
     return multiply(x, table.weight)
@@ -86,13 +86,13 @@ def _linear_trials(module: nn.Linear, config: ModelConfig) -> list[Arguments]:
     return [(vectors,), (vectors[0],), (torch.randn(FEW_ROWS + 1, module.in_features),)]
 
 
-def _without_table(module: Head) -> Head:
+def _without_table(module: LMHead) -> LMHead:
     module = readable_copy(module)
     module._modules.pop("tokens", None)
     return module
 
 
-def _unembed_trials(module: Head, config: ModelConfig) -> list[Arguments]:
+def _unembed_trials(module: LMHead, config: ModelConfig) -> list[Arguments]:
     return [(trial_vectors(config.width), nn.Linear(config.width, 67, bias=False))]
 
 
@@ -107,8 +107,8 @@ LINEAR = Kernel(
 )
 UNEMBED = Kernel(
     "unembedding",
-    "`Head.unembed` in model/embeddings.py",
-    Head,
+    "`LMHead.unembed` in model/embeddings.py",
+    LMHead,
     "unembed",
     unembed,
     _unembed_trials,

@@ -167,7 +167,7 @@ def test_an_edit_between_the_kernels_sets_the_decode_step_aside(change, edit):
 @pytest.mark.parametrize(
     "change",
     [
-        (embeddings.Head, "unembed", "x @ table.weight.T", "(x @ table.weight.T).clamp(-15, 15)"),
+        (embeddings.LMHead, "unembed", "x @ table.weight.T", "(x @ table.weight.T).clamp(-15, 15)"),
         (loss, "token_losses", "losses.append(loss)", "losses.append(loss.square())"),
     ],
 )

@@ -110,7 +110,7 @@ def test_inference_kernels_give_the_readable_logits(layout, length):
         return network(ids, mask, memory=memory, cache=KVCache(2))[mask]
 
     assert not notices
-    assert {"Linear.forward", "Head.unembed"} < kernels_in(fast)
+    assert {"Linear.forward", "LMHead.unembed"} < kernels_in(fast)
     assert not kernels_in(network)
     torch.testing.assert_close(logits(fast), logits(network), atol=1e-4, rtol=1e-4)
 

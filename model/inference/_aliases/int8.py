@@ -1,5 +1,0 @@
-"""Another name for `kernels.packing.quantize`."""
-
-from tfm.model.kernels.packing import quantize
-
-__all__ = ["quantize"]
