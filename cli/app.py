@@ -18,7 +18,8 @@ from tfm.model.device import usable_cores
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.files import is_disk_full
 
-# Each is a module of `commands` with a function `command` and its `EXAMPLES`.
+# Each is a module of `commands` with a function `command` and its `EXAMPLES`. A command with many
+# flags also has `--help-all`, and `COMMON_FLAGS`: the few that `--help` shows.
 COMMANDS = (
     "demo",
     "tokenize",
@@ -38,7 +39,8 @@ class _OwnHelp:
     def format_help(self, ctx: Any, formatter: Any) -> None:
         from tfm.cli.views.help import page
 
-        console().print(page(self, ctx), crop=False)
+        common = getattr(_module(ctx.info_name), "COMMON_FLAGS", None) if ctx.parent else None
+        console().print(page(self, ctx, common), crop=False)
 
 
 class _Program(_OwnHelp, TyperGroup):
@@ -51,6 +53,10 @@ class _Command(_OwnHelp, TyperCommand):
         # torch reads this as it loads. Its own count ignores quotas and efficiency cores.
         os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
         return super().invoke(ctx)
+
+
+def _module(command: str) -> Any:
+    return importlib.import_module(f"tfm.cli.commands.{command.replace('-', '_')}")
 
 
 def _print_version(wanted: bool) -> None:
@@ -81,7 +87,7 @@ def build_app(only: str | None = None) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in [only] if only in COMMANDS else COMMANDS:
-        module = importlib.import_module(f"tfm.cli.commands.{name.replace('-', '_')}")
+        module = _module(name)
         app.command(name, cls=_Command, epilog=module.EXAMPLES)(module.command)
     return app
 

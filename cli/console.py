@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,9 @@ from tfm.tokenizer.common.shell import command_line as command_line
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
+
+# What a line break must not cut: a command at the end of a message, a quoted path, or a word.
+_UNBREAKABLE = re.compile(r"""(?<=: )(?:tfm|pip) .*|(?:"[^"]*[/\\][^"]*"|\S)+""")
 
 
 def set_up_streams() -> None:
@@ -72,11 +76,27 @@ def _say(label: str, colour: str, message: str) -> None:
     from rich.file_proxy import FileProxy
     from rich.text import Text
 
-    body = (visible(message, keep="\n"), "" if label else colour)
-    line, errors = Text.assemble((label, f"bold {colour}"), body), console(stderr=True)
+    errors, text = console(stderr=True), label + visible(message, keep="\n")
+    if errors.is_terminal:
+        text = "\n".join(_wrapped(line, errors.width) for line in text.split("\n"))
+    line = Text(text, "" if label else colour)
+    line.stylize(f"bold {colour}", 0, len(label))
     if isinstance(sys.stderr, FileProxy):  # a spinner or a bar is showing, and prints it above
         with errors.capture() as captured:
             errors.print(line, soft_wrap=True)
         sys.stderr.write(captured.get())
     else:
         errors.print(line, soft_wrap=True)
+
+
+def _wrapped(line: str, width: int) -> str:
+    """Break between words. A longer path or command gets a line to itself, and can be copied."""
+    from rich.cells import cell_len
+
+    rows, start, end = [], 0, 0
+    for word in _UNBREAKABLE.finditer(line):
+        if end > start and cell_len(line[start : word.end()]) > width:
+            rows.append(line[start:end])
+            start = word.start()
+        end = word.end()
+    return "\n".join([*rows, line[start:]])

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tfm.cli.console import console
 from tfm.model.inference.settings import Quantization
 from tfm.tokenizer.common.errors import UsageError
 
@@ -45,6 +46,20 @@ Quantize = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+
+
+def _print_all_help(context: typer.Context, wanted: bool) -> None:
+    if wanted:
+        from tfm.cli.views.help import page
+
+        console().print(page(context.command, context), crop=False)
+        raise typer.Exit
+
+
+HelpAll = Annotated[
+    bool,
+    typer.Option("--help-all", callback=_print_all_help, is_eager=True, help="Show every flag."),
+]
 
 
 def examples(*commands: str) -> str:

@@ -19,7 +19,7 @@ def test_the_reference_is_up_to_date():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_examples_and_the_references_flags(tfm, command):
-    shown = tfm(command, "--help", columns=200).out
+    shown = tfm(command, "--help-all" if command == "train" else "--help", columns=200).out
     section = PAGE.read_text(encoding="utf-8").split(f"## tfm {command}\n")[1].split("\n## ")[0]
     assert f"tfm {command}" in shown.partition("Examples:")[2]
     assert set(re.findall(FLAG, shown)) - {"--help"} == set(re.findall(FLAG, section))

@@ -29,6 +29,10 @@ EXAMPLES = options.examples(
     "tfm train --source train.en --target train.de -o translator --time 10m",
     "tfm train --resume book",
 )
+COMMON_FLAGS = (
+    *("--output", "--time", "--steps", "--from", "--lora", "--valid", "--pairs", "--field"),
+    *("--dry-run", "--vary", "--resume", "--force"),
+)
 
 
 @options.with_settings
@@ -46,6 +50,7 @@ def command(
     ] = None,
     force: options.Force = False,
     as_json: options.Json = False,
+    help_all: options.HelpAll = False,
     run: RunSettings,
     data: DataSettings,
     model: ModelSettings,

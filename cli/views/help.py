@@ -4,7 +4,7 @@ typer's own pages show Python's types, such as `<bool>`, and wrap the examples, 
 pasted. So this file chooses the words, and rich lays them out.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from rich.console import RenderableType, group
@@ -20,8 +20,10 @@ _FLAG_WIDTH = 24  # few flags are longer, and 80 columns leave 52 for the meanin
 
 
 @group()
-def page(command: Any, context: Any) -> Iterator[RenderableType]:
-    """The help of one command, or of the program with its list of commands."""
+def page(
+    command: Any, context: Any, only: Collection[str] | None = None
+) -> Iterator[RenderableType]:
+    """The help of one command, with `only` these flags, or of the program with its commands."""
     commands = getattr(command, "commands", {})
     parameters = [p for p in command.get_params(context) if not p.hidden]
     arguments = ["COMMAND"] if commands else [_usage(p) for p in parameters if _is_argument(p)]
@@ -31,12 +33,23 @@ def page(command: Any, context: Any) -> Iterator[RenderableType]:
 
     panels = {"Commands": [(name, c.help) for name, c in commands.items()], "Arguments": []}
     for parameter in parameters:
-        title = parameter.rich_help_panel or ("Arguments" if _is_argument(parameter) else "Options")
+        if _is_argument(parameter):
+            title = "Arguments"
+        elif only is None:
+            title = parameter.rich_help_panel or "Options"
+        elif set(parameter.opts) & set(only):
+            title = "Common options"
+        else:
+            continue
         panels.setdefault(title, []).append((spelling(parameter), meaning(parameter)))
     for title, rows in panels.items():
         if rows:
             yield Text(f"\n{title}:", theme.HEADING)
             yield Constrain(Padding.indent(_table(rows), 2), _PAGE_WIDTH)
+    if only is not None:
+        yield Text.assemble(
+            "\nFor every flag: ", (f"{context.command_path} --help-all", theme.ACCENT)
+        )
 
     title, *examples = command.epilog.split("\n\n")
     yield Text(f"\n{title}", theme.HEADING)

@@ -25,6 +25,15 @@ def test_examples_are_never_wrapped(tfm, command):
     assert examples and all(line.startswith("  ") and "tfm " in line for line in examples)
 
 
+def test_train_shows_a_newcomer_a_dozen_flags_and_all_on_request(tfm):
+    few, every = (
+        set(re.findall(r"^  (--[a-z-]+)", tfm("train", flag).out, re.MULTILINE))
+        for flag in ("--help", "--help-all")
+    )
+    assert {"--output", "--time", "--from"} < few < every and len(few) <= 13 and len(every) > 60
+    assert "tfm train --help-all" in tfm("train", "--help").out
+
+
 def test_help_spells_arguments_values_and_defaults(tfm):
     assert "Usage: tfm evaluate MODEL [FILE...] [OPTIONS]" in tfm("evaluate", "-h").out
     assert "--format hf|gguf" in tfm("export", "-h").out
