@@ -6,7 +6,7 @@ import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.curves import braille
+from tfm.cli.views.canvas import braille
 from tfm.cli.views.screen import Lines, Screen, paragraphs
 from tfm.model.inspection.circle import Circle
 

@@ -1,8 +1,9 @@
 """Line charts made of characters: the loss curves, and anything else that changes with training."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,22 +12,21 @@ from rich.style import Style
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.facts import amount
+from tfm.cli.views.axes import NUMBER_CELLS, Axis, axis_number
+from tfm.cli.views.canvas import Cell, Curve, as_characters, clipped, clipped_outline
+from tfm.cli.views.canvas import Point as Point
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import ASCII, Lines, Screen
-
-Point = tuple[float, float]
-Cell = tuple[int, int]  # row and column
-Curve = tuple[str, str, list[Point]]  # a colour; "line", "rings" or "mark"; and places in cells
 
 CURVES = "curves"  # in a picture, the key in a style's meta data for the SVG writer to draw from
 
 # One for each of several lines. They differ in brightness too, and suit dark and light pages.
-COLOURS = (theme.ACCENT, theme.SECOND, theme.GOOD, "#b076d6", theme.ERROR, "#b3a11f")
+COLOURS = (
+    *(theme.ACCENT, theme.SECOND, theme.GOOD, "#b076d6", theme.ERROR, "#b3a11f"),
+    *("#1fb8b0", "#e573b5", "#6f7df0", "#a5714a", "#7fb52c", "#7f93a8"),
+)
 
-_BRAILLE = 0x2800  # a Braille character is a grid of dots, 4 down and 2 across
-_DOT_BITS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
-_MARGIN = 7  # cells for the numbers on the left
+_MARGIN = NUMBER_CELLS + 2  # the numbers on the left, a space and the axis
 _WIDEST = 96
 
 
@@ -37,6 +37,8 @@ class Series:
     colour: str
     rings: bool = False  # a ring at each point, in place of a line through them
     tag: str = ""  # written where the line ends, so that it can be told apart without colour
+    band: Sequence[tuple[float, float, float]] = ()  # shaded: each x with its lowest and highest y
+    dashed: bool = False
 
 
 def points_of(rows: Sequence[dict[str, Any]], key: str, along: str = "step") -> list[Point]:
@@ -82,6 +84,8 @@ class Chart:
     marks: Sequence[float] = ()  # where to draw upright lines
     ruled: bool = True  # False leaves out the horizontal axis, for a chart that stands on another
     tag_room: int = 0  # cells kept free on the right; stacked charts line up if theirs are equal
+    log_x: bool = False
+    log_y: bool = False
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for line in self.lines(Screen(options.max_width)):
@@ -93,23 +97,25 @@ class Chart:
         if not any(series.points for series in self.series):
             return []
         width = max(8, min(screen.width, _WIDEST) - _MARGIN - 1 - self.tag_room)
-        curves, (low, high) = self._curves(width), self._range()
-        cells = {} if screen.picture else _as_characters(curves, self.height)
+        curves = self._curves(width)
+        cells = {} if screen.picture else as_characters(curves, self.height, screen)
         cells |= self._tags(width)
         lines = self._legend(screen)
         for row in range(self.height):
-            value = high - (high - low) * row / (self.height - 1)
-            number = f"{value:z{self.number_format}}" if row % 2 == 0 else ""
-            line = Text(f"{number:>{_MARGIN - 2}} │", theme.MUTED)
+            value = self._y_axis.value(1 - row / (self.height - 1))
+            number = axis_number(value, self.number_format) if row % 2 == 0 else ""
+            line = Text(f"{number:>{NUMBER_CELLS}} │", theme.MUTED)
             if screen.picture and row == 0:
                 line.stylize(Style.from_meta({CURVES: curves}), len(line) - 1)
-            drawn = (cells.get((row, column), (" ", "")) for column in range(width + self.tag_room))
-            for colour, run in itertools.groupby(drawn, key=lambda cell: cell[1]):
-                line.append("".join(character for character, _ in run), colour)
-            line.rstrip()
+            used = max((column + 1 for at, column in cells if at == row), default=0)
+            drawn = (cells.get((row, column), (" ", "")) for column in range(used))
+            for style, run in itertools.groupby(drawn, key=lambda cell: cell[1]):
+                line.append("".join(character for character, _ in run), style)
             lines.append(line)
-        ruler = Text(f"{'└':>{_MARGIN}}{self._ruler(width)}", theme.MUTED)
-        return lines + [ruler] * self.ruled
+        if self.ruled:
+            ruler = self._x_axis.ruler(width, self.unit)
+            lines.append(Text(f"{'└':>{_MARGIN}}{ruler}", theme.MUTED))
+        return lines
 
     def _legend(self, screen: Screen) -> Lines:
         lines = [Text.assemble((self.title, theme.HEADING if self.detail else theme.MUTED))]
@@ -127,111 +133,77 @@ class Chart:
                     lines[-1] = Text.assemble(lines[-1], "  ", item)
         return lines
 
-    def _range(self) -> tuple[float, float]:
-        values = [y for series in self.series for _, y in series.points]
-        low = min(values) if self.bottom is None else self.bottom
-        high = max(values) if self.top is None else self.top
-        return low, max(high, low + 0.08)  # any less, and the numbers on the axis would repeat
+    @functools.cached_property
+    def _x_axis(self) -> Axis:
+        xs = [x for series in self.series for x, _ in series.points]
+        if self.log_x:
+            return Axis(min(xs), max(*xs, 1.01 * min(xs)), "log")
+        return Axis(0, max(1, self.end, *xs), "root" if self.stretched else "linear")
 
-    def _last(self) -> float:
-        return max(1, self.end, *(x for series in self.series for x, _ in series.points))
+    @functools.cached_property
+    def _y_axis(self) -> Axis:
+        ys = [y for series in self.series for _, y in series.points]
+        ys += [y for series in self.series for _, *edges in series.band for y in edges]
+        if self.log_y:
+            ys = [y for y in ys if y > 0] or [1.0]
+        low = min(ys) if self.bottom is None else self.bottom
+        high = max(ys) if self.top is None else self.top
+        # In a narrower range than these, the numbers on the axis would repeat.
+        if self.log_y:
+            return Axis(low, max(high, 1.05 * low), "log")
+        return Axis(low, max(high, low + 0.08, low + abs(low) / 1000))
 
-    def _across(self, x: float, last: float, width: int) -> float:
-        """In cells from the left: from the first dot of the first cell to the last of the last."""
-        return 0.25 + (x / last) ** (0.5 if self.stretched else 1) * (width - 0.5)
-
-    def _placed(self, points: Sequence[Point], width: int) -> list[Point]:
+    def _placed(self, points: Iterable[Point], width: int) -> list[Point]:
         """In cells from the top left. Each row's number stands for the middle of that row."""
-        last, (low, high) = self._last(), self._range()
-        placed = [
-            (self._across(x, last, width), 0.5 + (high - y) / (high - low) * (self.height - 1))
+        rows = self.height - 1
+        return [
+            (self._x_axis.column(x, width), 0.5 + (1 - self._y_axis.share(y)) * rows)
             for x, y in points
         ]
-        # A line that starts above the chart is drawn from where it comes in.
-        inside = next((i for i, (_, y) in enumerate(placed) if y >= 0), len(placed))
-        if 0 < inside < len(placed):
-            (x0, y0), (x1, y1) = placed[inside - 1 : inside + 1]
-            inside -= 1
-            placed[inside] = x0 + (x1 - x0) * y0 / (y0 - y1), 0
-        return [(x, max(y, 0)) for x, y in placed[inside:]]
 
     def _curves(self, width: int) -> list[Curve]:
-        marks = (self._across(x, self._last(), width) for x in self.marks)
-        curves = [(theme.MUTED, "mark", [(x, 0.0), (x, float(self.height))]) for x in marks]
+        curves: list[Curve] = []
         for series in self.series:
-            if points := self._placed(series.points, width):
-                curves.append((series.colour, "rings" if series.rings else "line", points))
-        return curves
+            outline = [(x, high) for x, _, high in series.band]
+            outline += [(x, low) for x, low, _ in reversed(series.band)]
+            if placed := self._placed(outline, width):
+                curves.append((series.colour, "band", clipped_outline(placed, self.height)))
+        for mark in self.marks:
+            x = self._x_axis.column(mark, width)
+            curves.append((theme.MUTED, "mark", [(x, 0.0), (x, float(self.height))]))
+        for series in self.series:
+            placed = self._placed(series.points, width)
+            if series.rings:
+                inside = [(x, y) for x, y in placed if 0 <= y <= self.height]
+                curves.append((series.colour, "rings", inside))
+            else:
+                kind = "dashed" if series.dashed else "line"
+                curves += [(series.colour, kind, part) for part in clipped(placed, self.height)]
+        return [curve for curve in curves if curve[2]]
 
     def _tags(self, width: int) -> dict[Cell, tuple[str, str]]:
-        """Each on the free row that is nearest to the end of its line."""
+        """Beside the end of each line, in the lines' own order from top to bottom."""
         tagged = [series for series in self.series if series.tag and series.points]
-        ends = [(self._placed(series.points, width)[-1], series) for series in tagged]
+        ends = [(self._placed(series.points[-1:], width)[0], series) for series in tagged]
+        ends = sorted(ends, key=lambda end: end[0][1])[-self.height :]
+        rows = _spread([math.floor(y) for (_, y), _ in ends], self.height)
         cells: dict[Cell, tuple[str, str]] = {}
-        free = list(range(self.height))
-        for (x, y), series in sorted(ends, key=lambda end: end[0][1])[: self.height]:
-            free.remove(row := min(free, key=lambda row: (abs(row - int(y)), -row)))
-            cells |= {(row, int(x) + 2 + i): (c, series.colour) for i, c in enumerate(series.tag)}
+        for row, ((x, y), series) in zip(rows, ends, strict=True):
+            arrow = "↑" if y < 0 else "↓" if y > self.height else " "  # it has left the chart
+            tag = Text(arrow + visible(series.tag))
+            tag.truncate(width + self.tag_room - int(x) - 1, overflow="ellipsis")
+            for column, character in enumerate(tag.plain, start=int(x) + 1):
+                cells[row, column] = (character, series.colour)
         return cells
 
-    def _ruler(self, width: int) -> str:
-        """The horizontal axis, with each round number centred on its place."""
-        last = self._last()
-        ending = f" step {_short(last)}" if self.unit == "step" else f" {_short(last)} {self.unit}"
-        ruler, room = "", width - len(ending)
-        for tick in _ticks(last, self.stretched):
-            label = f" {_short(tick)} "
-            start = int(self._across(tick, last, width)) - len(label) // 2
-            if len(ruler) + 2 <= start <= room - len(label) - 2:
-                ruler = ruler.ljust(start, "─") + label
-        return ruler.ljust(room, "─") + ending
 
+def _spread(wanted: list[int], height: int) -> list[int]:
+    """A row of its own for each of these rising numbers, as near to it as the others allow.
 
-def _as_characters(curves: list[Curve], height: int) -> dict[Cell, tuple[str, str]]:
-    """The character and the colour of each cell that is not empty."""
-    cells: dict[Cell, tuple[str, str]] = {}
-    for colour, kind, points in curves:
-        if kind == "line":
-            drawn = braille(_joined([(2 * x, 4 * y) for x, y in points]))
-        elif kind == "rings":
-            drawn = {(int(y), int(x)): "●" for x, y in points}
-        else:
-            drawn = {(row, int(points[0][0])): "┊" for row in range(height)}
-        cells |= {cell: (character, colour) for cell, character in drawn.items()}
-    return cells
-
-
-def braille(dots: Iterable[tuple[int, int]]) -> dict[Cell, str]:
-    """The characters that show these dots, which are counted across and down from the top left.
-
-    >>> braille([(0, 0), (1, 3), (2, 4)])
-    {(0, 0): '⢁', (1, 1): '⠁'}
+    >>> _spread([-3, 4, 4, 4], height=6)
+    [0, 3, 4, 5]
     """
-    codes: dict[Cell, int] = {}
-    for x, y in dots:
-        codes[y // 4, x // 2] = codes.get((y // 4, x // 2), _BRAILLE) | _DOT_BITS[y % 4][x % 2]
-    return {cell: chr(code) for cell, code in codes.items()}
-
-
-def _joined(dots: list[Point]) -> Iterator[tuple[int, int]]:
-    """The dots of straight lines from each to the next."""
-    for (x0, y0), (x1, y1) in itertools.pairwise(dots[:1] + dots):
-        count = max(1, math.ceil(max(abs(x1 - x0), abs(y1 - y0))))
-        for i in range(count + 1):
-            yield int(x0 + (x1 - x0) * i / count), int(y0 + (y1 - y0) * i / count)
-
-
-def _ticks(last: float, stretched: bool) -> list[int]:
-    """
-    >>> _ticks(400, stretched=False), _ticks(400, stretched=True)
-    ([100, 200, 300], [5, 10, 20, 50, 100, 200])
-    """
-    round_numbers = [digit * 10**power for power in range(19) for digit in (1, 2, 5)]
-    if stretched:
-        return [number for number in round_numbers if last / 100 <= number < last]
-    gap = next((number for number in round_numbers if number >= last / 6), round_numbers[-1])
-    return list(range(gap, math.ceil(last), gap))
-
-
-def _short(number: float) -> str:
-    return f"{round(number):,}" if number < 1e6 else amount(number)
+    rows: list[int] = []
+    for row in wanted:
+        rows.append(max(row, rows[-1] + 1 if rows else 0))
+    return [min(row, height - len(rows) + index) for index, row in enumerate(rows)]

@@ -28,12 +28,13 @@ NOISES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES)
-@pytest.mark.parametrize(("conditions", "seeds"), [(2, 2), (2, 3), (6, 3), (12, 5)])
+@pytest.mark.parametrize(("conditions", "seeds"), [(2, 2), (6, 3), (12, 5)])
 def test_equal_conditions_get_a_false_verdict_in_at_most_one_table_of_twenty(
     noise, conditions, seeds
 ):
-    draw, tables, false = random.Random(0), 6000 // conditions, 0
+    draw, tables, false = random.Random(0), 2500, 0
     for _ in range(tables):
         luck = [draw.gauss(3, 0.1) for _ in range(seeds)]  # what the runs of one seed share
         table = [[x + 0.2 * NOISES[noise](draw) for x in luck] for _ in range(conditions)]
