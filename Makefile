@@ -1,11 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test types develop test-gpu test-platforms bench docs
+.PHONY: demo quick test types develop test-gpu test-platforms bench docs
 
 # These are written in Python, so that Windows can run them without make.
 # For another torch than the one that tfm is developed on: make test TORCH=torch
-demo test types develop:
+demo quick test types develop:
 	@$(PYTHON) .ci/tasks.py $@
 
 test-gpu: develop

@@ -1,6 +1,7 @@
 """The project's tasks on every platform. The Makefile calls this file; Windows runs it directly.
 
     py .ci/tasks.py demo
+    py .ci/tasks.py quick
     py .ci/tasks.py test
 
 Each task first installs tfm into .venv. TORCH in the environment chooses another torch.
@@ -18,6 +19,7 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TORCH = os.environ.get("TORCH") or "torch==2.13.0"  # the torch that tfm is developed on
+QUICK_TESTS = ("tests/model",)
 
 
 def demo() -> None:
@@ -34,10 +36,21 @@ def test() -> None:
     run("-m", "ruff", "check", ".")
     run("-m", "ruff", "format", "--check", ".")
     types()
+    pytest()
+
+
+def quick() -> None:
+    """The model, the objectives and the views, in about two minutes and with no download."""
+    develop()
+    run("-m", "ruff", "check", ".")
+    pytest("-m", "not slow and not pretrained", *QUICK_TESTS)
+
+
+def pytest(*arguments: str) -> None:
     # The tests' models are too small to use a second thread, so each core gets a process instead.
     # A worker holds torch and a pretrained model, so more than four would strain a laptop's memory.
     workers = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
-    run("-m", "pytest", *workers, OMP_NUM_THREADS="1", PYTHONUTF8="1")
+    run("-m", "pytest", *workers, *arguments, OMP_NUM_THREADS="1", PYTHONUTF8="1")
 
 
 def types() -> None:
@@ -75,7 +88,7 @@ if __name__ == "__main__":
             "tfm needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.12\n"
             "On Windows: py -3.12 .ci/tasks.py demo"
         )
-    tasks = {task.__name__: task for task in (demo, test, types, develop)}
+    tasks = {task.__name__: task for task in (demo, quick, test, types, develop)}
     parser = argparse.ArgumentParser(description="Install tfm into .venv, then run a task.")
     parser.add_argument("task", choices=tasks)
     try:

@@ -19,6 +19,9 @@ LAYERS = [
     ["tfm.cli"],
     ["tfm.model.api"],
     ["tfm.model.training", "tfm.model.inspection"],
+    ["tfm.model.objectives"],
+    ["tfm.model.evaluation"],
+    ["tfm.model.data"],
     ["tfm.model.inference"],
     ["tfm.model.kernels"],
     ["tfm.model.storage"],
@@ -77,6 +80,14 @@ def test_no_module_imports_itself_through_others():
     }
     assert "tfm.model.layers" in graph["tfm.model.transformer"]
     graphlib.TopologicalSorter(graph).prepare()  # raises an error that lists the circle
+
+
+def test_no_import_is_hidden_in_a_string():
+    """Only cli/app.py imports by name: it loads the one command that was asked for."""
+    for path in set(SOURCES) - {ROOT / "cli" / "app.py"}:
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        calls = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+        assert not {call for call in calls if call.endswith(("import_module", "__import__"))}, path
 
 
 def test_only_the_command_line_prints_or_exits():

@@ -1,4 +1,4 @@
-"""This checkout beside release 1, taken from git: bits per byte in 120 s, and decoding."""
+"""This checkout beside release 2, taken from git: bits per byte in 120 s, and decoding."""
 
 import contextlib
 import io
@@ -12,7 +12,7 @@ from unittest import mock
 from tests.benchmarks.measuring import arguments, row, table, tfm_json, timed
 from tests.support.pretrained import GPT2, SMOL
 
-RELEASE_1 = "2fa41be"
+RELEASE = "7e1f148"
 
 
 def unpack(commit, folder):
@@ -52,9 +52,9 @@ def main():
         "The same in int8": lambda turn: decoding(SMOL, "--quantize", "int8"),
         "GPT-2, tokens a second": lambda turn: decoding(GPT2),
     }
-    table(f"Median of {asked.turns}", "Release 1", "This checkout")
+    table(f"Median of {asked.turns}", "Release 2", "This checkout")
     with tempfile.TemporaryDirectory() as folder:
-        versions = {unpack(RELEASE_1, folder): [], contextlib.nullcontext: []}
+        versions = {unpack(RELEASE, folder): [], contextlib.nullcontext: []}
         for name, job in jobs.items():
             for turn in range(asked.turns):
                 for running, results in versions.items():

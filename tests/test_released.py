@@ -1,4 +1,4 @@
-"""Programs written for release 1 keep working. test_run_format.py opens its stored runs."""
+"""Programs written for the last release keep working. test_run_format.py opens stored runs."""
 
 import json
 import re
@@ -12,8 +12,8 @@ import typer
 from tfm.cli.app import build_app
 
 FIXTURES = Path(__file__).parent / "fixtures"
-# Recorded from release 1: each command's flags, and the JSON keys that some command lines printed.
-RECORDED = json.loads((FIXTURES / "commands-v1.json").read_text(encoding="utf-8"))
+# Recorded from release 2: each command's flags, and the JSON keys that some command lines printed.
+RECORDED = json.loads((FIXTURES / "released" / "commands.json").read_text(encoding="utf-8"))
 
 
 def key_paths(value, path=""):
@@ -28,9 +28,9 @@ def key_paths(value, path=""):
     return {found for name, item in inner.items() for found in (name, *key_paths(item, name))}
 
 
-def test_a_script_written_against_release_1s_docs_runs(tmp_path, monkeypatch, capsys):
+def test_a_script_written_against_its_docs_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(FIXTURES / "script-v1.py"))
+    runpy.run_path(str(FIXTURES / "released" / "program.py"))
     assert capsys.readouterr().out.endswith("All of it ran.\n")
 
 
