@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tfm.model.config import ModelConfig
+from tfm.model.storage.private import split_private, with_private
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import read_json, write_file
 from tfm.tokenizer.tokenizer import SpecialTokens, Tokenizer
@@ -19,15 +20,28 @@ VERSION = 1
 CONFIG = "config.json"
 TOKENIZER = "tokenizer.json"
 BEST = "model.safetensors"
+ADAPTER = "adapter.safetensors"  # the best weights of a LoRA run, without the frozen ones
 LAST = "checkpoint.safetensors"
 METRICS = "metrics.jsonl"
-DATA = "data"  # train.tokens and valid.tokens
+DATA = "data"  # all that holds the user's text or paths
+PRIVATE = f"{DATA}/private.json"
+DATA_LIST = f"{DATA}/files.json"
+TENSORBOARD = "tensorboard"
 SNAPSHOTS = "snapshots"  # STEP.safetensors
 LOCK = ".lock"
 STAGING = ".preparing"
+PREVIOUS = ".previous"  # where the run that --force replaces waits until the new one has weights
 UNSAVED = ".unsaved"  # marks a run that has not reached its first checkpoint
 
 Checkpoint = Literal["best", "last"] | int  # which of a run's weights; a number is a step
+
+
+@dataclass(frozen=True)
+class Base:
+    """The model that holds a LoRA run's frozen weights."""
+
+    name: str  # a hub name or a full path
+    checksum: str
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,7 @@ class RunConfig:
     training: dict[str, Any] = field(default_factory=dict)  # every choice; see docs/formats.md
     tokenizer_checksum: str | None = None  # of the vocabulary; older runs have none
     family: str | None = None  # the `model_type` that it was fine-tuned from, and is exported as
+    base: Base | None = None
 
     def __post_init__(self) -> None:
         roles = vars(self.special_tokens).copy()
@@ -53,6 +68,13 @@ def is_run(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and read_json(folder / CONFIG).get("format") == FORMAT
 
 
+def with_weights(folder: Path) -> Path:
+    """The run's folder or, while a new run there has no checkpoint, that of the run before it."""
+    previous = folder / PREVIOUS
+    is_waiting = (previous / CONFIG).is_file() and not (folder / LAST).exists()
+    return member(folder, PREVIOUS) if is_waiting else folder
+
+
 def write_description(
     folder: Path,
     model: ModelConfig,
@@ -60,22 +82,59 @@ def write_description(
     chat_template: str | None,
     training: dict[str, Any],
     family: str | None = None,
+    base: Base | None = None,
 ) -> None:
     """Write a new run's tokenizer.json, and the config.json that recognises it."""
     tokenizer.save(folder / TOKENIZER)
     specials, checksum = tokenizer.specials, _checksum(tokenizer)
-    write_config(folder, RunConfig(model, specials, chat_template, training, checksum, family))
+    config = RunConfig(model, specials, chat_template, training, checksum, family, base)
+    write_config(folder, config)
 
 
 def write_config(folder: Path, config: RunConfig) -> None:
     stored = {"format": FORMAT, "version": VERSION} | dataclasses.asdict(config)
-    write_file(folder / CONFIG, json.dumps(stored, indent=2) + "\n")
+    public, private = split_private(stored, _read_private(folder))
+    if private:
+        _write_json(member(folder, PRIVATE), {"version": VERSION, "config": private})
+    _write_json(folder / CONFIG, public)
+
+
+def _read_private(folder: Path) -> dict[str, Any]:
+    """A run that was shared has no such file."""
+    if not (folder / PRIVATE).is_file():
+        return {}
+    stored = read_json(path := member(folder, PRIVATE))
+    check_version(stored.get("version"), path)
+    if not isinstance(stored.get("config"), dict):
+        raise TfmError(f"{path} is damaged. Restore it from a copy.")
+    return stored["config"]
+
+
+def write_data_list(folder: Path) -> None:
+    """Note which files in data/ are the run's own, so that --force replaces no others."""
+    files = (path for path in (folder / DATA).rglob("*") if path.is_file())
+    names = sorted(path.relative_to(folder).as_posix() for path in files)
+    _write_json(folder / DATA_LIST, {"version": VERSION, "files": names})
+
+
+def read_data_list(folder: Path) -> list[str] | None:
+    """None if the list is damaged or absent, as in the runs of releases 1 and 2."""
+    try:
+        names = read_json(folder / DATA_LIST).get("files")
+    except TfmError:
+        return None
+    return [str(name) for name in names] if isinstance(names, list) else None
+
+
+def _write_json(path: Path, value: dict[str, Any]) -> None:
+    write_file(path, json.dumps(value, indent=2) + "\n")
 
 
 def read_config(folder: Path) -> RunConfig:
     path = member(folder, CONFIG)
     stored = read_json(path)
     check_version(stored.get("version"), path)
+    stored = with_private(stored, _read_private(folder))
     try:
         specials = stored["special_tokens"]
         config = RunConfig(
@@ -85,6 +144,7 @@ def read_config(folder: Path) -> RunConfig:
             dict(stored.get("training", {})),
             stored.get("tokenizer_checksum"),
             stored.get("family"),
+            Base(**stored["base"]) if stored.get("base") else None,
         )
     except TfmError as error:
         raise TfmError(f"{path}: {error} Restore the file from a copy.") from error

@@ -57,12 +57,12 @@ def _find(name: str, notify: Notify | None, weights: bool, bytes_each: float) ->
         raise UsageError(f"MODEL is empty. Give {_WHAT}.")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's own fails on an unknown ~user
     if os.path.lexists(path):
-        return _check_folder(path)
+        return _check_folder(layout.with_weights(path))
     repository = name.partition("@")[0]
     if not os.path.lexists(repository) and hub.is_hub_name(name):
         if folder := hub.cached(name, weights):
             return folder
-        # "runs/bok" is a slip of the finger if there is a folder "runs", and is kept off the net.
+        # If there is a folder "runs", then "runs/bok" is a mistyped path: do not ask the hub.
         if repository in hub.SHORT_NAMES or not Path(repository).parent.is_dir():
             return hub.download(name, weights, bytes_each, notify or ignore)
     raise TfmError(f"{name} does not exist. {_suggest(path)}")
@@ -103,7 +103,13 @@ def folders_read(name: str | Path) -> list[str]:
 def load_tokenizer(name: str | Path, notify: Notify | None = None) -> Tokenizer:
     """The tokenizer of any MODEL, or the one in a tokenizer.json."""
     path = Path(name)
-    if os.path.isfile(path) or (path.suffix == ".json" and not path.is_dir()):  # noqa: PTH113
+    is_file = os.path.isfile(path) or (path.suffix == ".json" and not path.is_dir())  # noqa: PTH113
+    if is_file and _is_gguf(path):
+        raise TfmError(
+            f"{path} is a GGUF file, which tfm writes for llama.cpp and does not read. Give the "
+            "run or model that it was exported from, which has the same tokenizer."
+        )
+    if is_file and path.suffix != ".safetensors":
         return Tokenizer.from_file(path)
     only_tokenizer = os.path.isdir(path) and has_tokenizer(path)  # noqa: PTH112 - never raises
     folder = path if only_tokenizer else locate(name, notify, weights=False)
@@ -116,8 +122,13 @@ def load_tokenizer(name: str | Path, notify: Notify | None = None) -> Tokenizer:
 
 
 def _check_folder(path: Path) -> Path:
-    if path.suffix == ".gguf" and not path.is_dir():
-        raise TfmError(f"{path} is for llama.cpp; tfm only writes GGUF. Give {_WHAT}.")
+    if (path / "experiment.json").is_file():
+        runs = sorted(path.glob(f"*/*/{layout.CONFIG}"))
+        example = f", such as {runs[0].parent}" if runs else ""
+        raise TfmError(f"{path} is an experiment. Name one of its runs{example}.")
+    for_ollama = (path / "Modelfile").is_file() and not (path / layout.CONFIG).exists()
+    if _is_gguf(path) or for_ollama:
+        raise TfmError(f"{path} is for llama.cpp or Ollama; tfm only writes GGUF. Give {_WHAT}.")
     if path.parent.name == layout.SNAPSHOTS and path.suffix == ".safetensors":
         raise TfmError(f"{path} is a snapshot. Open it as {path.parent.parent}@{path.stem}.")
     if not path.is_dir():
@@ -128,6 +139,13 @@ def _check_folder(path: Path) -> Path:
         remedy = f"Did you mean '{inside.parent}'?" if inside else f"Give {_WHAT}."
         raise TfmError(f"{path} has no {layout.CONFIG}, so it is not a model. {remedy}")
     return path
+
+
+def _is_gguf(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix == ".gguf" or file.read(4) == b"GGUF"
 
 
 def _suggest(path: Path) -> str:

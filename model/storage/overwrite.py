@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfm.model.storage import layout
+from tfm.model.storage.snapshots import kept_steps, snapshot_path
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.files import require_free
 
@@ -26,7 +27,7 @@ class FolderKind:
     """A kind of folder that tfm writes."""
 
     name: str  # for messages: "run"
-    files: tuple[str, ...]  # patterns of the files that writing it replaces or deletes
+    files: tuple[str, ...]  # patterns of the files that are in its way, if they are not tfm's
     own_files: Callable[[Path], Iterable[str]]  # patterns of those that tfm wrote in this folder
 
 
@@ -42,9 +43,29 @@ def _start(path: Path) -> bytes:
         return file.read(1 << 20)
 
 
-def _own_run_files(folder: Path) -> Iterable[str]:
+def own_run_files(folder: Path) -> list[str]:
+    """The names of the files in `folder` that tfm wrote as a part of a run."""
     marked = has_mark(folder / layout.CONFIG, f'"{layout.FORMAT}"'.encode())
-    return RUN.files if marked or (folder / layout.UNSAVED).exists() else ()
+    if not marked and not (folder / layout.UNSAVED).exists():
+        return []
+    listed = layout.read_data_list(folder)
+    data = {*(_TEXT if listed is None else [*listed, layout.DATA_LIST]), layout.PRIVATE}
+    own = [*_matching(folder, (*_DESCRIBED, *_RESUMING))]
+    own += [p for p in (folder / layout.DATA).rglob("*") if _name(p, folder) in data]
+    own += [snapshot_path(folder, step) for step in kept_steps(folder)]
+    # Other programs' logs have the same names as ours, but do not measure bits per byte or speed.
+    logs = _matching(folder, [_TENSORBOARD_LOGS])
+    own += [log for log in logs if has_mark(log, b"bits_per_byte/", b"tokens_per_second")]
+    return [_name(path, folder) for path in own]
+
+
+def _name(path: Path, folder: Path) -> str:
+    return path.relative_to(folder).as_posix()
+
+
+def _own_peft_files(folder: Path) -> Iterable[str]:
+    ours = has_mark(folder / "adapter_model.safetensors", b'"tfm_format_version"')
+    return _ADAPTED if ours else ()
 
 
 def _own_export_files(folder: Path) -> Iterable[str]:
@@ -67,28 +88,38 @@ _NOT_EXPORTED = (
     *("adapter_config.json", "adapter_model.*", "chat_template.jinja"),
     *("special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt"),
 )
-_RESUMING = (layout.LAST, layout.METRICS)
+_ADAPTED = (
+    *("adapter_config.json", "adapter_model.safetensors"),
+    *(layout.TOKENIZER, "tokenizer_config.json"),
+)
+_RESUMING = (layout.ADAPTER, layout.LAST, layout.METRICS)
+# What releases 1 and 2 may have put in data/. Later runs list their own.
 _TEXT = (
-    "data/train.tokens",
-    "data/valid.tokens",
-    "data/train.mask",
-    "data/valid.mask",
+    *("data/train.tokens", "data/valid.tokens", "data/train.mask", "data/valid.mask"),
     "data/questions.json",
 )
-_HISTORY = ("snapshots/[0-9]*.safetensors", "tensorboard/events.out.tfevents.*")
+_TENSORBOARD_LOGS = f"{layout.TENSORBOARD}/events.out.tfevents.*"
 
 RUN = FolderKind(
     "run",
-    (*_DESCRIBED, *_RESUMING, *_TEXT, *_HISTORY),
-    _own_run_files,
+    (*_DESCRIBED, *_RESUMING, "data/train.tokens", "data/valid.tokens", layout.DATA_LIST),
+    own_run_files,
 )
+PEFT_EXPORT = FolderKind("PEFT export", (*_EXPORTED, *_NOT_EXPORTED), _own_peft_files)
 HF_EXPORT = FolderKind("Hugging Face export", _EXPORTED + _NOT_EXPORTED, _own_export_files)
 OLLAMA_EXPORT = FolderKind("folder for Ollama", ("Modelfile", "model.gguf"), _own_ollama_files)
 MODELFILE_MARK = "# Written by tfm export, format version"
 
 # Published models have files that tfm neither writes nor reads, but other programs need.
 _PUBLISHED = ("*.safetensors", "*.model", "modules.json", "sentence_*.json", "*pooling/config.json")
-_MODEL_FILES = RUN.files + HF_EXPORT.files + _PUBLISHED
+_MODEL_FILES = (
+    *RUN.files,
+    *_TEXT,
+    layout.PRIVATE,
+    _TENSORBOARD_LOGS,
+    *HF_EXPORT.files,
+    *_PUBLISHED,
+)
 
 
 def check_file(path: Path, force: bool, inputs: Inputs = ()) -> None:
@@ -119,11 +150,10 @@ def check_folder(folder: Path, kind: FolderKind, force: bool, inputs: Inputs = (
                 "Choose another folder: not even --force writes over an input."
             )
     own = set(_matching(folder, kind.own_files(folder)))
+    if kind is RUN and (folder / layout.PREVIOUS).is_dir():  # a kill left two runs, both ours
+        own |= set(_matching(folder, kind.files))
     if foreign := [path for path in _matching(folder, kind.files) if path not in own]:
-        raise TfmError(
-            f"{foreign[0]} is not part of a {kind.name} that tfm wrote, so not even --force "
-            "replaces it. Choose another folder, or move the file away."
-        )
+        raise not_ours(foreign[0], kind.name)
     if not force and _is_in_use(folder):
         resumable = (folder / layout.LAST).exists()
         go_on = f"go on with it (tfm train --resume {folder}), " if resumable else ""
@@ -134,10 +164,17 @@ def check_folder(folder: Path, kind: FolderKind, force: bool, inputs: Inputs = (
         )
 
 
+def not_ours(path: Path, kind: str) -> TfmError:
+    return TfmError(
+        f"{path} is not part of a {kind} that tfm wrote, so not even --force replaces it. "
+        "Choose another folder, or move the file away."
+    )
+
+
 def _is_in_use(folder: Path) -> bool:
     """What a killed training left before its first checkpoint does not count."""
     names = {entry.name for entry in folder.iterdir()} - {layout.LOCK, layout.STAGING}
-    abandoned = layout.UNSAVED in names and layout.LAST not in names
+    abandoned = layout.UNSAVED in names and not names & {layout.LAST, layout.PREVIOUS}
     return not abandoned and not all(name.startswith(".tfm-") for name in names)
 
 
@@ -179,7 +216,7 @@ def _holds(folder: Path, kind: FolderKind, source: Path | str) -> bool:
         return True
     # A folder of text may hold the output: runs inside it are not read.
     routes = _links(source) if os.path.isdir(source) else [source]  # noqa: PTH112
-    replaced = list(_matching(folder, kind.files))
+    replaced = list(_matching(folder, (*kind.files, *kind.own_files(folder))))
     return bool(replaced) and any(_is_read(path, route) for route in routes for path in replaced)
 
 

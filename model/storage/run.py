@@ -1,6 +1,6 @@
 """A model with its tokenizer, and how it is saved to and loaded from a run folder."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,23 @@ from tfm.model.config import ModelConfig
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage import layout
 from tfm.model.storage.checks import check_memory, check_shapes, open_tensors, stored_shapes
+from tfm.model.storage.lora import adapter_metadata, check_adapter_version, has_adapter, on_base
 from tfm.model.storage.overwrite import RUN, check_folder
 from tfm.model.storage.snapshots import snapshot_path
-from tfm.model.storage.weights import Build, build_in_float32, read_tensor, write_tensors
+from tfm.model.storage.templates import add_end_of_turn
+from tfm.model.storage.weights import (
+    Build,
+    build_in_float32,
+    read_tensor,
+    read_tensors,
+    write_tensors,
+)
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.files import delete
 from tfm.tokenizer.tokenizer import Tokenizer
 
-# In a checkpoint, the tensors under this prefix are a plain model; the others are for resuming.
+# In a checkpoint, the tensors under this prefix are the model; the others are for resuming.
 MODEL_PREFIX = "model/"
 
 _WITHOUT_LANGUAGE_HEAD = {
@@ -64,33 +73,60 @@ def save_model(model: Model, folder: Path) -> None:
 
 
 def save_weights(folder: Path, weights: Mapping[str, Tensor]) -> None:
-    write_tensors(folder / layout.BEST, weights, {"format": "pt"})
+    """Store the run's best weights: a whole model, or the part of it that LoRA trains."""
+    if has_adapter(weights):
+        write_tensors(folder / layout.ADAPTER, weights, adapter_metadata())
+        delete(folder / layout.BEST)  # a run that had finished had merged an earlier adapter
+    else:
+        write_tensors(folder / layout.BEST, weights, {"format": "pt"})
+
+
+def weights_file(folder: Path, checkpoint: layout.Checkpoint) -> tuple[Path, str]:
+    """The file with these weights of a run, and the prefix of their names in it."""
+    if isinstance(checkpoint, int):
+        return snapshot_path(folder, checkpoint), ""
+    name, prefix = (layout.LAST, MODEL_PREFIX) if checkpoint == "last" else (layout.BEST, "")
+    if name == layout.BEST and not (folder / name).exists() and (folder / layout.ADAPTER).exists():
+        name = layout.ADAPTER
+    if not (path := layout.member(folder, name)).exists():
+        raise TfmError(
+            f"{folder} has no {name}. If it is training, wait for its first checkpoint; "
+            f"if it was stopped, run: tfm train --resume {folder}"
+        )
+    return path, prefix
+
+
+def read_weights(folder: Path, checkpoint: layout.Checkpoint) -> dict[str, Tensor]:
+    """The weights as they are stored. For a LoRA run, that may be only the adapter."""
+    return read_tensors(*weights_file(folder, checkpoint))
 
 
 def load_run(
-    folder: Path, checkpoint: layout.Checkpoint = "best", build: Build | None = None
+    folder: Path,
+    checkpoint: layout.Checkpoint = "best",
+    build: Build | None = None,
+    load_base: Callable[[], Model] | None = None,
 ) -> Model:
-    """The run's best weights, its last or those of a snapshot, on the CPU and in eval mode."""
+    """The run's best weights, its last or those of a snapshot, on the CPU and in eval mode.
+
+    `load_base` is called if those weights are only an adapter. `loading.load_model` supplies it.
+    """
     config = layout.read_config(folder)
     tokenizer = layout.read_tokenizer(folder, config)
-    last = checkpoint == "last"
-    if isinstance(checkpoint, int):
-        path = snapshot_path(folder, checkpoint)
-    else:
-        path = layout.member(folder, layout.LAST if last else layout.BEST)
-    if not path.exists():
-        raise TfmError(
-            f"{folder} has no {path.name}. If it is training, wait for its first checkpoint; "
-            f"if it was stopped, run: tfm train --resume {folder}"
-        )
-    prefix = MODEL_PREFIX if last else ""
+    add_end_of_turn(tokenizer, config.chat_template)
+    path, prefix = weights_file(folder, checkpoint)
     with open_tensors(path) as file:
         stored = stored_shapes(file).items()
         found = {key.removeprefix(prefix): shape for key, shape in stored if key.startswith(prefix)}
-        check_shapes(found, weight_shapes(config.model), path)
-        if build is None:
-            check_memory(config.model, path)
         weights = ((name, read_tensor(file, prefix + name, path)) for name in found)
+        if has_adapter(found) and load_base:
+            check_adapter_version(file, path)
+            whole = on_base(dict(weights), load_base().network.state_dict(), config.model, path)
+            found = {name: tuple(weight.shape) for name, weight in whole.items()}
+            weights = (whole.popitem() for _ in found)
+        elif build is None:
+            check_memory(config.model, path)
+        check_shapes(found, weight_shapes(config.model), path)
         network = (build or build_in_float32)(config.model, weights)
     return Model(
         network, tokenizer, str(folder), config.chat_template, config.training, config.family

@@ -21,7 +21,21 @@ _FILE_NAME = re.compile(r"(0|[1-9][0-9]{0,17})\.safetensors")
 def kept_steps(folder: Path) -> list[int]:
     """The steps of which the run has a snapshot, in order."""
     files = layout.member(folder, layout.SNAPSHOTS).glob("*.safetensors")
-    return sorted(int(match[1]) for file in files if (match := _FILE_NAME.fullmatch(file.name)))
+    return sorted(int(file.stem) for file in files if _is_snapshot(file))
+
+
+def _is_snapshot(path: Path) -> bool:
+    """Whether tfm wrote it. The user may keep other weights in the same folder."""
+    if not (_FILE_NAME.fullmatch(path.name) and path.is_file()):
+        return False
+    with path.open("rb") as file:
+        return b'"tfm":' in file.read(64)  # the header opens with the metadata
+
+
+def is_taken(folder: Path, step: int) -> bool:
+    """Whether a file of the user's has the name that this step's snapshot would get."""
+    path = snapshot_path(folder, step)
+    return path.exists() and not _is_snapshot(path)
 
 
 def require_snapshots(folder: Path, name: str) -> list[int]:

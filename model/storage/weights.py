@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from tfm.model.config import ModelConfig
+from tfm.model.storage.checks import open_tensors, stored_shapes
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import atomic_path, is_disk_full, move
@@ -36,6 +37,13 @@ def read_tensor(file: Any, key: str, path: Path) -> Tensor:
             f"{path} has NaN or infinite values in {key}. Copy or download the model again."
         )
     return tensor
+
+
+def read_tensors(path: Path, prefix: str = "") -> dict[str, Tensor]:
+    """The tensors whose names begin with `prefix`, under their names without it."""
+    with open_tensors(path) as file:
+        keys = [key for key in stored_shapes(file) if key.startswith(prefix)]
+        return {key.removeprefix(prefix): read_tensor(file, key, path) for key in keys}
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:

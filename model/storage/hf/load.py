@@ -14,6 +14,7 @@ from tfm.model.storage.hf.names import Slot
 from tfm.model.storage.hf.pretrained import Checkpoint, Pretrained
 from tfm.model.storage.hf.tensors import unpack
 from tfm.model.storage.run import Model
+from tfm.model.storage.templates import add_end_of_turn
 from tfm.model.storage.weights import Build, build_in_float32, read_tensor
 from tfm.tokenizer.common.errors import TfmError
 
@@ -26,7 +27,8 @@ def load_hf(source: Pretrained, name: str, build: Build | None = None) -> Model:
     config = checkpoint.config
     tokenizer = source.tokenizer(config.model.vocab_size)
     network = (build or build_in_float32)(config.model, _weights(checkpoint))
-    return Model(network, tokenizer, name, source.chat_template(), family=config.family.name)
+    add_end_of_turn(tokenizer, template := source.chat_template())
+    return Model(network, tokenizer, name, template, family=config.family.name)
 
 
 def _weights(checkpoint: Checkpoint) -> Iterator[tuple[str, Tensor]]:
