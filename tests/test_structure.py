@@ -18,6 +18,7 @@ SOURCES = sorted(
 LAYERS = [
     ["tfm.cli"],
     ["tfm.model.api"],
+    ["tfm.model.exercises"],
     ["tfm.model.training", "tfm.model.inspection"],
     ["tfm.model.objectives"],
     ["tfm.model.evaluation"],
