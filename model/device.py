@@ -31,7 +31,7 @@ def check_device_name(name: str) -> str:
 
 
 def choose_device(name: str = "auto") -> "torch.device":
-    """The named device. "auto" is a CUDA GPU if there is one, and otherwise the CPU.
+    """The named device. "auto" is a CUDA GPU that torch can use, and otherwise the CPU.
 
     A Mac's GPU (MPS) is used only when it is named. torch's attention there has given wrong
     numbers without an error in several releases, and a small model leaves a GPU waiting between
@@ -42,7 +42,10 @@ def choose_device(name: str = "auto") -> "torch.device":
 
     gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
     if name == "auto":
-        name = "cuda" if gpus else "cpu"
+        usable = [index for index in range(gpus) if not _is_too_old(index)]
+        if not usable:
+            return torch.device("cpu")
+        name = "cuda" if len(usable) == gpus else f"cuda:{usable[0]}"
     device = torch.device(name)
     if device.type == "cuda" and not gpus:
         cause = (
@@ -51,9 +54,58 @@ def choose_device(name: str = "auto") -> "torch.device":
         raise TfmError(f"Cannot use --device {name}: {cause}. Use --device cpu or auto.")
     if device.type == "cuda" and (device.index or 0) >= gpus:
         raise TfmError(f"There is no {name}. Use one from cuda:0 to cuda:{gpus - 1}.")
+    if device.type == "cuda" and _is_too_old(device.index or 0):
+        raise TfmError(
+            f"Cannot use --device {name}: the {torch.cuda.get_device_name(device)} is older than "
+            f"any GPU that torch {torch.__version__} was built for. Use --device cpu, or install "
+            "a torch that was built with an older CUDA."
+        )
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise TfmError("Cannot use --device mps: it needs a Mac's GPU. Use --device cpu or auto.")
     return device
+
+
+def _is_too_old(gpu: int) -> bool:
+    """torch lists a GPU even if it has no code that runs there, and fails on the first tensor."""
+    import torch
+
+    # A name such as "sm_75" stands for compute capability 7.5. AMD's GPUs have other names.
+    built_for = re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    if not built_for:
+        return False
+    major, minor = torch.cuda.get_device_capability(gpu)
+    return 10 * major + minor < min(map(int, built_for))
+
+
+@contextlib.contextmanager
+def training_state(device: "torch.device") -> Iterator[None]:
+    """Allow TF32 on a GPU. Afterwards, restore the caller's matmul precision and generators."""
+    import torch
+
+    gpus = range(torch.get_device_module(device).device_count()) if device.type != "cpu" else []
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(gpus, device_type=device.type))
+        if device.type == "cuda":
+            stack.enter_context(_tf32())
+        yield
+
+
+@contextlib.contextmanager
+def _tf32() -> Iterator[None]:
+    """torch has an older and a newer way to set this, and a program may have used either."""
+    import torch
+
+    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined,unused-ignore]
+    newer, older = [backend.fp32_precision for backend in backends], "highest"
+    with contextlib.suppress(RuntimeError):  # it cannot be read once the newer way was used
+        older = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")  # torch.compile in 2.9 and 2.10 reads only this
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(older)
+        for backend, precision in zip(backends, newer, strict=True):
+            backend.fp32_precision = precision
 
 
 def choose_precision(device: "torch.device") -> Precision:

@@ -15,7 +15,7 @@ from tfm.model.attention import MultiHeadAttention
 from tfm.model.cache import LayerCache
 from tfm.model.config import ModelConfig
 from tfm.model.hooks import NO_HOOKS, HookPoints
-from tfm.model.kernels.checking import Arguments, Installed, Kernel, is_plain
+from tfm.model.kernels.checking import Arguments, Kernel, has_kernel, is_plain
 from tfm.model.kernels.compiled import attention
 from tfm.model.kernels.matmul import as_rows, computing_dtype, from_rows
 from tfm.model.masks import Mask
@@ -32,7 +32,8 @@ def attention_layer(
     cache: LayerCache | None = None,
     hook: HookPoints = NO_HOOKS,
 ) -> Tensor:
-    known_mask = mask.bias is None and (mask.is_triangle or not mask.causal)
+    sees_all = not mask.causal and mask.documents is None
+    known_mask = mask.bias is None and (mask.is_triangle or sees_all)
     whole_rope = angles is None or 2 * angles.cos.size(-1) == module.head_width
     if hook or cache is not None or not known_mask or not whole_rope:
         options: dict[str, Any] = {"memory": memory, "angles": angles, "cache": cache, "hook": hook}
@@ -131,9 +132,9 @@ class _Attention(torch.autograd.Function):
 def _covers(module: MultiHeadAttention, config: ModelConfig) -> bool:
     """Its parts must have passed their own checks, which try more inputs than this one's."""
     projections = (module.query, module.key, module.value, module.output)
-    rope_passed = config.positions != "rotary" or "forward" in vars(module.rope)
+    rope_passed = config.positions != "rotary" or has_kernel(module.rope, "forward")
     return (
-        isinstance(vars(module).get("attend_heads"), Installed)
+        has_kernel(module, "attend_heads")
         and rope_passed
         and is_plain(module.rope, RoPE)
         and all(is_plain(part, nn.Linear) and part.bias is None for part in projections)

@@ -6,6 +6,7 @@ readable code needs no flag: the kernel no longer agrees with it, and is set asi
 
 import contextlib
 import copy
+import types
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,9 @@ from torch import Tensor, nn
 from tfm.model.config import ModelConfig
 
 TOLERANCE = 1e-4  # of a row's largest value; rounding in float32 stays well below it
+# A gradient is a sum of terms that nearly cancel, so its rounding error is far larger. An edit
+# that changes the gradient alone, such as a detach, changes it by much more than this.
+GRADIENT_TOLERANCE = 0.01
 NOISE = 65_521  # numbers drawn for a trial weight, then repeated; a prime, so that rows differ
 
 Arguments = tuple[Any, ...]
@@ -32,12 +36,12 @@ class Kernel:
     run: Callable[..., Tensor]  # takes the module, then the method's own arguments
     trials: Callable[[Any, ModelConfig], Iterable[Arguments]]  # arguments to compare the two on
     covers: Callable[[Any, ModelConfig], bool] = lambda module, config: True
-    stand_in: Callable[[Any], nn.Module] | None = None  # a smaller module, if the real one is huge
+    smaller: Callable[[Any], nn.Module] | None = None  # to check in place of a huge module
 
     def agrees(self, module: nn.Module, config: ModelConfig) -> bool:
         """Whether `run` gives the method's results and, in training, its gradients too."""
         with trial(gradients=module.training):
-            module = self.stand_in(module) if self.stand_in else with_random_weights(module)
+            module = self.smaller(module) if self.smaller else with_random_weights(module)
             readable = getattr(self.owner, self.method)
             return all(
                 same_results(readable, self.run, (module, *arguments), module.parameters())
@@ -46,15 +50,17 @@ class Kernel:
         return False
 
 
-@dataclass
-class Installed:
-    """A kernel that stands in for a method of one module, as that module's own attribute."""
+def install(module: nn.Module, method: str, run: Any) -> None:
+    """Make `run` this one module's method.
 
-    run: Callable[..., Tensor]
-    module: nn.Module
+    It is bound like any method, so that torch.compile builds one graph for all the blocks.
+    """
+    run.is_kernel = True
+    vars(module)[method] = types.MethodType(run, module)
 
-    def __call__(self, *arguments: Any, **options: Any) -> Tensor:
-        return self.run(self.module, *arguments, **options)
+
+def has_kernel(module: nn.Module, method: str) -> bool:
+    return getattr(vars(module).get(method), "is_kernel", False)
 
 
 @contextlib.contextmanager
@@ -105,7 +111,8 @@ def same_results(
         torch.autograd.grad((result * upstream).sum(), inputs, materialize_grads=True)
         for result in (found, expected)
     )
-    return all(close(a.flatten(), b.flatten()) for a, b in zip(*gradients, strict=True))
+    pairs = zip(*gradients, strict=True)
+    return all(close(a.flatten(), b.flatten(), GRADIENT_TOLERANCE) for a, b in pairs)
 
 
 def close(found: Tensor, expected: Tensor, tolerance: float = TOLERANCE) -> bool:
@@ -124,8 +131,8 @@ def trial_vectors(width: int) -> Tensor:
 def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
     """Whether a kernel may skip calling this module: no subclass, torch hook or replaced method."""
     replaced = any(
-        callable(getattr(kind, name, None)) and not isinstance(value, Installed)
-        for name, value in vars(module).items()
+        callable(getattr(kind, name, None)) and not has_kernel(module, name)
+        for name in vars(module)
     )
     hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
     return type(module) is kind and not hooked and not replaced
@@ -134,8 +141,8 @@ def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
 def readable_copy(module: Any) -> Any:
     """The same tree of modules over the same weights, without kernels."""
     copied = copy.copy(module)
-    for name, value in vars(module).items():
-        if isinstance(value, Installed):
+    for name in vars(module):
+        if has_kernel(module, name):
             del vars(copied)[name]
     vars(copied)["_parameters"] = dict(module._parameters)
     vars(copied)["_buffers"] = dict(module._buffers)

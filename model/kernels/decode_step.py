@@ -12,7 +12,7 @@ from tfm.model.cache import KVCache
 from tfm.model.config import ModelConfig
 from tfm.model.dropout import Dropout
 from tfm.model.embeddings import LMHead
-from tfm.model.kernels.checking import Installed, is_plain, require, set_aside, trial
+from tfm.model.kernels.checking import has_kernel, install, is_plain, require, set_aside, trial
 from tfm.model.kernels.formats import INT8
 from tfm.model.kernels.matmul import unembed
 from tfm.model.kernels.packed import PackedLinear, compiled_product, describe
@@ -31,6 +31,7 @@ KNOWN_SETTINGS = {
     *("tie_embeddings", "embedding_scale", "embedding_norm", "output_scale"),
 }
 KNOWN_POSITIONS = ("rotary", "learned", "sinusoidal", "none")
+KNOWN_NORMS = ("rms", "layer")
 # These must have passed their own checks, which try inputs that one real step would not meet.
 CHECKED = {
     MultiHeadAttention: "attend_heads",
@@ -57,10 +58,10 @@ def add_decode_step(network: Transformer, notify: Notify) -> None:
     with trial(gradients=False), announcing(notify):
         step = DecodeStep(network)
         require(_agrees(step, network))
-        if isinstance(vars(network.head).get("unembed"), Installed):
+        if has_kernel(network.head, "unembed"):
             compiled_product(torch.zeros(network.config.width), tuple(step.matrices[0, 0]))
-            vars(network.head)["unembed"] = Installed(_unembed_row, network.head)
-        vars(network.decoder)["forward"] = Installed(step, network.decoder)
+            install(network.head, "unembed", _unembed_row)
+        install(network.decoder, "forward", step)
         return
     notify(set_aside("decode step", "`Block` in model/layers.py and the modules in it"))
 
@@ -130,12 +131,13 @@ def _knows(network: Transformer) -> bool:
 
     def is_known(module: nn.Module) -> bool:
         kind = type(module)
-        has_kernel = kind in checked and isinstance(vars(module).get(checked[kind]), Installed)
-        return is_plain(module, kind) and (has_kernel if kind in checked else kind in OTHER_MODULES)
+        known = has_kernel(module, checked[kind]) if kind in checked else kind in OTHER_MODULES
+        return known and is_plain(module, kind)
 
     weights = network.decoder.parameters()
     return (
         config.positions in KNOWN_POSITIONS
+        and config.norm in KNOWN_NORMS
         and all(map(is_known, network.decoder.modules()))
         and all(w.is_cpu and w.dtype == torch.float32 and w.is_contiguous() for w in weights)
     )

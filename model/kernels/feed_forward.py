@@ -104,5 +104,5 @@ FEED_FORWARD = Kernel(
     _covers,
 )
 FEED_FORWARD_IN_PLACE = dataclasses.replace(
-    FEED_FORWARD, run=in_place, covers=_covers_in_place, stand_in=_narrowed
+    FEED_FORWARD, run=in_place, covers=_covers_in_place, smaller=_narrowed
 )

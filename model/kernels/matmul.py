@@ -103,7 +103,7 @@ LINEAR = Kernel(
     "forward",
     linear,
     _linear_trials,
-    stand_in=lambda module: nn.Linear(128, SMALL // 128 + 1, module.bias is not None),
+    smaller=lambda module: nn.Linear(128, SMALL // 128 + 1, module.bias is not None),
 )
 UNEMBED = Kernel(
     "unembedding",
@@ -112,5 +112,5 @@ UNEMBED = Kernel(
     "unembed",
     unembed,
     _unembed_trials,
-    stand_in=_without_table,
+    smaller=_without_table,
 )

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tfm.model.embeddings import Embedding
 from tfm.model.kernels.attention import ATTENTION
-from tfm.model.kernels.checking import Installed, Kernel, readable_copy, set_aside
+from tfm.model.kernels.checking import Kernel, install, readable_copy, set_aside
 from tfm.model.kernels.decode_step import add_decode_step, is_worth_compiling
 from tfm.model.kernels.feed_forward import FEED_FORWARD, FEED_FORWARD_IN_PLACE
 from tfm.model.kernels.matmul import LINEAR, UNEMBED, computing_dtype
@@ -70,7 +70,7 @@ def add_training_kernels(
         _install(network.train(), kernels, notify)
     # Other layouts keep a float32 residual stream: pretrained models have a few huge values in it.
     if device.type == "cpu" and dtype == torch.bfloat16 and network.config.activation == "relu2":
-        vars(network.embedding)["forward"] = Installed(_narrow_residual, network.embedding)
+        install(network.embedding, "forward", _narrow_residual)
 
 
 def _install(network: Transformer, kernels: Sequence[Kernel], notify: Notify) -> None:
@@ -86,7 +86,7 @@ def _install(network: Transformer, kernels: Sequence[Kernel], notify: Notify) ->
                 if settings not in verdicts:
                     verdicts[settings] = kernel.agrees(module, network.config)
                 if verdicts[settings]:
-                    vars(module)[kernel.method] = Installed(kernel.run, module)
+                    install(module, kernel.method, kernel.run)
         if not all(verdicts.values()):
             notify(set_aside(kernel.name, kernel.equals))
 

@@ -10,9 +10,11 @@ from torch.nn import functional as F
 
 from tests.support.models import tiny_network, tiny_run
 from tests.support.training import write_text
+from tfm.model.device import choose_device, training_state
 from tfm.model.kernels.switch import add_training_kernels, with_kernels
-from tfm.model.training import execution, loss
+from tfm.model.training import loss
 from tfm.model.transformer import Transformer
+from tfm.tokenizer.common.errors import TfmError
 
 
 @pytest.fixture
@@ -53,12 +55,76 @@ def test_the_compiler_traces_a_block_whole_when_the_length_changes():
     torch.testing.assert_close([network(ids) for ids in batches], expected)
 
 
-def test_the_compiler_can_read_how_tf32_was_set():
-    """ARM's emulated run has torch 2.9, whose compiler reads both of these."""
-    with execution.torch_set_up(1, torch.device("cuda")):
-        assert torch.backends.cuda.matmul.allow_tf32
-        assert torch.get_float32_matmul_precision() == "high"
-    assert torch.get_float32_matmul_precision() == "highest"
+@pytest.mark.slow
+def test_one_graph_serves_all_the_blocks():
+    network, graphs = tiny_network(layers=10), []
+    ids = torch.randint(50, (2, 8))
+    expected = network(ids)
+    add_training_kernels(network, torch.device("cuda"), torch.float32, False, pytest.fail)
+    torch.compiler.reset()
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    for block in network.decoder.blocks:
+        block.compile(backend=backend, fullgraph=True)
+    torch.testing.assert_close(network(ids), expected)
+    assert len(graphs) == 1
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """Stand-ins for GPUs of these compute capabilities, each with a generator's state."""
+
+    def plug_in(*capabilities):
+        states = [f"state {index}" for index in range(len(capabilities))]
+        for name, function in {
+            "is_available": lambda: True,
+            "device_count": lambda: len(capabilities),
+            "get_arch_list": lambda: ["sm_75", "sm_80", "sm_90a", "sm_120", "compute_120"],
+            "get_device_capability": capabilities.__getitem__,
+            "get_device_name": lambda device: "GTX 1080",
+            "get_rng_state": states.__getitem__,
+            "set_rng_state": lambda state, index: states.__setitem__(index, state),
+        }.items():
+            monkeypatch.setattr(torch.cuda, name, function)
+        return states
+
+    return plug_in
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "chosen"),
+    [([(6, 1)], "cpu"), ([(7, 5)], "cuda"), ([(12, 1)], "cuda"), ([(6, 1), (8, 6)], "cuda:1")],
+)
+def test_auto_passes_over_a_gpu_that_is_too_old_for_torch(gpus, capabilities, chosen):
+    gpus(*capabilities)
+    assert choose_device("auto") == torch.device(chosen)
+
+
+def test_a_gpu_that_is_too_old_is_refused_by_name(gpus):
+    gpus((6, 1))
+    with pytest.raises(TfmError, match=r"GTX 1080.*--device cpu"):
+        choose_device("cuda")
+
+
+@pytest.mark.parametrize("precision", ["highest", "high", "medium", "the newer way"])
+def test_training_restores_the_callers_precision_and_generators(gpus, precision):
+    states, matmul = gpus((8, 0), (8, 0)), torch.backends.cuda.matmul
+    with training_state(torch.device("cuda")):  # keeps this test's settings from other tests
+        torch.set_float32_matmul_precision("highest" if precision == "the newer way" else precision)
+        if precision == "the newer way":
+            matmul.fp32_precision = "tf32"
+        before = (matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision)
+        random = torch.get_rng_state()
+        with training_state(torch.device("cuda")):
+            assert matmul.allow_tf32 and torch.get_float32_matmul_precision() == "high"
+            states[:] = "used", "used"
+            torch.rand(1)
+        assert (matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision) == before
+        assert precision == "the newer way" or torch.get_float32_matmul_precision() == precision
+        assert states == ["state 0", "state 1"] and torch.equal(torch.get_rng_state(), random)
 
 
 def test_evaluate_builds_the_logits_of_a_few_rows_at_a_time(tfm, tmp_path, monkeypatch):

@@ -1,5 +1,1 @@
-"""Kernels that numba compiles for this CPU on first use. Importing them takes half a second.
-
-numba's cache notices an edit only to the file that holds a function. After editing a function that
-another file calls, delete this folder's __pycache__.
-"""
+"""Kernels that numba compiles for this CPU on first use. Importing them takes half a second."""

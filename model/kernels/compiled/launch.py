@@ -10,6 +10,7 @@ import numba
 import torch
 from numba.core import event
 
+from tfm.model.kernels.compiled.caching import uncached
 from tfm.model.kernels.compiled.simd import cpu_features, has_float16
 from tfm.tokenizer.common.notices import Notify
 
@@ -46,7 +47,10 @@ class _Announcer(event.Listener):
     def on_start(self, event: Any) -> None:
         if not _Announcer.said:
             _Announcer.said = True
-            self.say("Compiling kernels for this processor. That takes some seconds, only once.")
+            when = "only once"
+            if uncached:
+                when = "each time. To keep them, set NUMBA_CACHE_DIR to a writable folder"
+            self.say(f"Compiling kernels for this processor. That takes some seconds, {when}.")
 
     def on_end(self, event: Any) -> None:
         pass

@@ -8,6 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from tfm.model.kernels.compiled.caching import cached_jit
 from tfm.model.kernels.compiled.simd import (
     ROUNDED_GROUP_BYTES,
     dot,
@@ -25,13 +26,11 @@ OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
     "nogil": True,
-    "cache": True,
 }
-compiled = numba.njit(**OPTIONS)
+compiled = cached_jit(**OPTIONS)
+parallel = cached_jit(**OPTIONS, parallel=True)
 # For functions that only compiled code calls. They compile sooner, and are cached with the caller.
-_INNER: dict[str, Any] = {"cache": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
-inner: Any = numba.njit(**OPTIONS | _INNER)
-parallel = numba.njit(**OPTIONS, parallel=True)
+inner: Any = numba.njit(**OPTIONS, no_cfunc_wrapper=True, no_cpython_wrapper=True)
 
 GROUP_BYTES = tuple(group_bytes(format) for format in (FLOAT32, BF16, FLOAT16, INT8, INT4))
 ROW_BLOCK = 64  # rows of inputs that stay in the cache while the tiles pass

@@ -1,12 +1,15 @@
 """Each kernel against the readable code, through whole networks."""
 
+import itertools
+
 import pytest
 import torch
 
 from tests.support.models import tiny_network
 from tfm.model.cache import KVCache
 from tfm.model.dropout import Dropout
-from tfm.model.kernels.checking import Installed
+from tfm.model.kernels.attention import ATTENTION
+from tfm.model.kernels.checking import has_kernel
 from tfm.model.kernels.switch import no_kernels, with_kernels
 from tfm.model.training import lora
 from tfm.model.training.data.batches import IGNORED, Batch
@@ -27,8 +30,8 @@ def kernels_in(network):
     return {
         f"{type(module).__name__}.{name}"
         for module in network.modules()
-        for name, value in vars(module).items()
-        if isinstance(value, Installed)
+        for name in vars(module)
+        if has_kernel(module, name)
     }
 
 
@@ -85,6 +88,14 @@ def test_compiled_training_kernels_hide_no_nan(weight):
     network = tiny_network(width=64, heads=2)
     network.get_parameter(f"decoder.blocks.1.{weight}.weight").data[3] = torch.nan
     assert Loss(network, compiled=True)(batch_for(network, 9)).isnan()
+
+
+@pytest.mark.parametrize("positions", ["rotary", "relative"])
+def test_rounding_never_sets_the_attention_kernel_aside(positions):
+    for heads, head_width in itertools.product((1, 2, 3), (2, 6, 16, 24, 48, 64, 96)):
+        shape = {"heads": heads, "head_width": head_width, "positions": positions}
+        network = tiny_network(layers=1, context=256, **shape).train()
+        assert ATTENTION.agrees(network.decoder.blocks[0].attention, network.config), shape
 
 
 def test_lora_trains_alike_with_kernels():
