@@ -15,6 +15,7 @@ NormPosition = Literal["pre", "post"]
 Positions = Literal["rotary", "learned", "sinusoidal", "relative", "none"]
 OutputHead = Literal["language", "classifier", "tagger", "none"]
 HeadActivation = Literal["same", "gelu", "relu", "tanh"]
+Pooling = Literal["first", "mean", "last"]
 LabelKind = Literal["single-label", "multi-label", "regression"]
 
 # Far above any published model, and low enough that a damaged file is refused before it is built.
@@ -99,6 +100,7 @@ class ModelConfig:
     prediction_layer: bool = False  # a hidden layer inside the output head
     head_activation: HeadActivation = "same"  # that layer's function; "same" means `activation`
     output_scale: float = 1.0  # multiplies the hidden states as they enter the language head
+    pooling: Pooling = "first"  # the token, or the mean of all, that a classifier reads
     labels: tuple[str, ...] = ()
     label_kind: LabelKind = "single-label"
 
@@ -157,8 +159,11 @@ class ModelConfig:
             self.norm_position == "pre" or not self.parallel_blocks,
             "parallel_blocks needs norm_position = pre",
         )
+        reads_last = self.output_head == "classifier" and self.pooling == "last"
         _require(
-            self.output_head == "language" or self.architecture == "encoder",
+            self.output_head == "language"
+            or self.architecture == "encoder"
+            or (self.architecture == "decoder" and reads_last),
             f"only an encoder can have output_head = {self.output_head}",
         )
         _require(

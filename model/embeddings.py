@@ -71,14 +71,26 @@ class LMHead(nn.Module):
 
 
 class Classifier(nn.Module):
-    """The head of a fine-tuned encoder, which scores labels in place of tokens."""
+    """The head of a fine-tuned model, which scores labels in place of tokens."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
         if config.prediction_layer:  # BERT calls this layer the pooler
             self.transform = nn.Linear(config.width, config.width)
-        self.labels = nn.Linear(config.width, len(config.labels))
+        bias = config.architecture == "encoder"  # published classifiers on decoders have none
+        self.labels = nn.Linear(config.width, len(config.labels), bias=bias)
+
+    def pool(self, hidden: Tensor, attention_mask: Tensor | None) -> Tensor:
+        """(batch, tokens, width) → (batch, width): one vector that stands for the whole text."""
+        real = torch.ones_like(hidden[..., 0]) if attention_mask is None else attention_mask
+        real = real.to(hidden.dtype)  # 1 at a token, 0 at padding
+        if self.config.pooling == "mean":
+            return (hidden * real[..., None]).sum(dim=1) / real.sum(dim=1, keepdim=True)
+        rows = torch.arange(len(hidden), device=hidden.device)
+        if self.config.pooling == "last":  # in a decoder, only the last token has seen all others
+            return hidden[rows, -1 - real.flip(1).argmax(dim=1)]
+        return hidden[rows, real.argmax(dim=1)]  # BERT's [CLS]
 
     def forward(self, x: Tensor) -> Tensor:
         """(…, width) → (…, labels)"""

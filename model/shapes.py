@@ -44,7 +44,8 @@ def _classifier(config: ModelConfig) -> Shapes:
     if config.labels:
         if config.prediction_layer:
             shapes |= _linear("classifier.transform", config.width, config.width, True)
-        shapes |= _linear("classifier.labels", config.width, len(config.labels), True)
+        bias = config.architecture == "encoder"
+        shapes |= _linear("classifier.labels", config.width, len(config.labels), bias)
     return shapes
 
 

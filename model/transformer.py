@@ -88,7 +88,7 @@ class Transformer(nn.Module):
             ids, attention_mask, segments=segments, memory=memory, cache=cache, hooks=hooks
         )
         if self.config.output_head == "classifier":
-            hidden = hidden[:, 0]  # the first token, [CLS], stands for the whole text
+            hidden = self.classifier.pool(hidden, attention_mask)
         return self.logits(hidden)
 
     def hidden(
