@@ -1,48 +1,36 @@
-"""A corpus: files, folders and standard input, read as documents in pieces of bounded size."""
+"""A corpus: files, folders and standard input, read as documents, examples or conversations."""
 
-import itertools
-import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import copy
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
 from tfm.tokenizer.batches import encode_chunks
-from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk, cut, separate
+from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk, cut
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
-from tfm.tokenizer.readers.conversations import Conversation, read_conversations
-from tfm.tokenizer.readers.documents import find_document_format, read_notebook, read_subtitles
+from tfm.tokenizer.readers.conversations import Conversation
+from tfm.tokenizer.readers.data_file import DataFile
 from tfm.tokenizer.readers.encoding import NotTextError
-from tfm.tokenizer.readers.formats import (
-    CODE_SUFFIXES,
-    conversation_layout,
-    find_format,
-    read_fields,
-    read_whole_records,
-)
-from tfm.tokenizer.readers.lists import JUDGED_LINES, are_items
+from tfm.tokenizer.readers.folders import SplitName, about_the_data, find_splits, is_within, walk
+from tfm.tokenizer.readers.known_layouts import DESCRIPTIONS
+from tfm.tokenizer.readers.layout import Example, Layout, Match
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
 from tfm.tokenizer.readers.source import Source
 
 __all__ = ["Chunk", "Corpus", "encode_chunks"]
 
-# A run, finished or not, may lie inside the folder that it is trained on, and is no part of it.
-_MODEL_SIGNS = ("model.safetensors", ".preparing", ".unsaved")
 _DOCUMENTS = {
     "subtitles": "subtitles as their words, without time codes",
     "notebook": "a Jupyter notebook as its prose and code, without outputs",
 }
-
-Kind = Literal["text", "lines", "conversations"]
-
-
-@dataclass
-class _File:
-    source: Source
-    format: str
-    layout: str | None = None  # of its conversations, if it holds any
-    is_list: bool = False
+# The splits that can serve each purpose, the best first.
+_SERVES: dict[SplitName, tuple[SplitName, ...]] = {
+    "train": ("train",),
+    "valid": ("valid", "test", "train"),
+    "test": ("test", "valid", "train"),
+}
+_Found = tuple[Path | str, Path | None]  # a file, and the folder that it was found in
 
 
 class Corpus:
@@ -50,9 +38,10 @@ class Corpus:
 
     Making one checks the files' kinds and encodings, so most faults show before any long work.
 
-    `lists` says when plain text is read as a list, with one item on each line: never, when it
-    looks like one, or always. With `legacy`, files that tfm 0.1 read are read as it did, so that
-    its runs keep their scores. The user's `settings` outrank both.
+    `layouts` are the records that the caller can learn from. With them, a file is refused if it
+    has other records, or a field that matters and would be dropped. `lists` says when plain text
+    is a list, with one item on each line. `split` chooses among a data set's training,
+    validation and test files; None reads them all. Files in `exclude` are never read.
     """
 
     def __init__(
@@ -62,38 +51,59 @@ class Corpus:
         notify: Notify = ignore,
         *,
         lists: Literal["never", "detect", "always"] = "never",
+        layouts: Sequence[Layout] | None = None,
+        exclude: Iterable[Path | None] = (),
+        split: SplitName | None = "train",
         legacy: bool = False,
     ) -> None:
         self.paths = [str(path) for path in paths]
         if not self.paths:
             raise UsageError("There is no text to read. Give a file, a folder, or - for a pipe.")
-        self.settings = settings
-        self._notify = notify
-        self._legacy = legacy
-        self._files: list[_File] = []
-        for path in self.paths:
-            is_folder = path != "-" and Path(path).is_dir()
-            self._files += self._open_folder(Path(path)) if is_folder else [self._open(path)]
-        if lists != "never" and not (settings.input_format or settings.separator):
-            self._find_lists(always=lists == "always")
-        self.kind = self._find_kind()
-        self._announce_documents()
-        if next(self.chunks(), None) is None:
-            raise TfmError(
-                f"There is no text in {self._name}: it is empty. Give a file with text in it."
-            )
+        self.settings, self.notify, self._layouts = settings, notify, layouts
+        self._skipped: dict[Path, list[Path]] = {}  # by folder, until they are reported
+        self._splits = self._find_files([path for path in exclude if path], split)
+        self._open(self._choose_split(split or "train"), lists)
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that are read."""
+        return [file.source.path for file in self._files]
+
+    @property
+    def match(self) -> Match | None:
+        """Which fields are used and which are left out, or None if there are no records."""
+        return next((file.match for file in self._files if file.match), None)
 
     @property
     def has_documents(self) -> bool:
         """Whether its documents are records, items or separated parts, rather than whole files."""
-        in_parts = any(file.format in ("lines", "jsonl", "csv") for file in self._files)
-        return in_parts or bool(self.settings.separator)
+        return any(file.has_documents for file in self._files)
+
+    def other_split(self, split: SplitName) -> "Corpus | None":
+        """The validation or test files that lie beside the training files, read the same way."""
+        if not self._splits[split]:
+            return None
+        other = copy.copy(self)
+        other.paths = [str(path) for path, _ in self._splits[split]]
+        other._open(self._splits[split], "always" if self.kind == "lines" else "never")
+        return other
+
+    def announce_fields(self) -> None:
+        """Say which fields are read, for a caller that does not show `match` itself."""
+        tables = (file.examples for file in self._files if file.examples)
+        for examples in {str(table.match): table for table in reversed([*tables])}.values():
+            examples.announce()
+
+    def examples(self) -> Iterator[Example]:
+        """The records by their roles, from the start."""
+        for file in self._files:
+            yield from file.examples or ()
 
     def conversations(self) -> Iterator[Conversation]:
         """The conversations, from the start."""
         for file in self._files:
-            if file.layout:
-                yield from read_conversations(read_whole_records(file.source, file.format))
+            if file.kind == "conversations":
+                yield from file.conversations()
 
     def documents(self) -> Iterator[str]:
         """Each document whole. For documents that may be large, use `chunks`."""
@@ -111,75 +121,119 @@ class Corpus:
             yield Chunk(held, ends_document=False)
 
     def _documents(self) -> Iterator[Iterable[str]]:
-        separator = self.settings.document_separator
         for file in self._files:
-            for blocks in _read(file):
-                yield from separate(blocks, separator) if separator else [blocks]
+            yield from file.documents()
 
     @property
-    def _name(self) -> str:
-        names = ["standard input" if path == "-" else path for path in self.paths]
-        return ", ".join(names[:3]) + ", ..." * (len(names) > 3)
+    def name(self) -> str:
+        """What messages call it."""
+        return _some(["standard input" if path == "-" else path for path in self.paths])
 
-    def _open(self, path: Path | str) -> _File:
-        source = Source(path, self.settings, self._notify)
-        start = next(source.blocks())
-        is_guess = not (self.settings.encoding or source.encoding.startswith(("utf-", "cp1252")))
-        if self._legacy and is_guess:
-            source.notify(
-                f"tfm 0.1, which trained this run, refused {source.name} or misread it as "
-                "Windows-1252. For the score that it gave, add --encoding cp1252."
+    def _find_files(
+        self, exclude: list[Path], split: SplitName | None
+    ) -> dict[SplitName, list[_Found]]:
+        named = [Path(path) for path in self.paths]
+        splits = find_splits(named, None) if split == "train" else {}
+        found: dict[SplitName, list[_Found]] = {"train": [], "valid": [], "test": []}
+        excluded = []
+        for given, path in zip(self.paths, named, strict=True):
+            folder = path if given != "-" and path.is_dir() else None
+            files = self._data_in(folder) if folder else [path]
+            inside = find_splits(files, folder) if folder and split else {}
+            for file in files:
+                if any(is_within(file, other) for other in exclude):
+                    excluded.append(str(file))
+                else:
+                    own = splits.get(path) or inside.get(file, "train")
+                    found[own].append((file if folder else given, folder))
+        if excluded and not found["train"]:
+            raise UsageError(
+                f"{_some(excluded)} is both the training and the validation data, so the score "
+                "would flatter. Leave out --valid to hold a part out, or give it other text."
             )
-        detect = not (self._legacy or self.settings.input_format)
-        format = (detect and find_document_format(source, start)) or find_format(source)
-        file = _File(source, format, is_list=format == "lines")
-        whole_records = format in ("jsonl", "csv") and not self.settings.field
-        if whole_records and not (self._legacy and _has_text_field(file)):
-            file.layout = conversation_layout(source, format)
-        if file.format != "text":
-            next(_read(file), None)
-        elif "<|endoftext|>" in start and not self.settings.separator:
-            source.notify(
-                f"{source.name} spells <|endoftext|>, which stays ordinary text. "
-                "To end a document there, give --separator '<|endoftext|>'."
-            )
-        return file
+        if excluded:
+            self.notify(f"{_some(excluded)} is for validation, so it is not trained on.")
+        return found
 
-    def _open_folder(self, folder: Path) -> list[_File]:
-        files, skipped = [], []
-        for path in _walk(folder):
-            if path.name.startswith(".") or not path.is_file():
-                skipped.append(path)
-                continue
-            try:
-                files.append(self._open(path))
-            except NotTextError:
-                skipped.append(path)
-        if skipped:
-            names = ", ".join(str(path.relative_to(folder)) for path in skipped[:3])
-            self._notify(
-                f"{folder}: skipped {len(skipped):,} that "
-                f"{'are' if len(skipped) > 1 else 'is'} hidden, a run or not text "
-                f"({names}{', ...' * (len(skipped) > 3)})."
-            )
+    def _data_in(self, folder: Path) -> list[Path]:
+        everything = list(walk(folder))
+        # Excel keeps a "~$" file beside each workbook that is open.
+        files = [p for p in everything if p.is_file() and not p.name.startswith((".", "~$"))]
+        self._skipped[folder] = sorted({*everything} - {*files})
+        about = about_the_data(files)
+        self._report_skipped(folder, about, "about the data, and no part of it")
         if not files:
             raise TfmError(f"{folder} has no text files. Give a folder or a file with text in it.")
-        return files
+        return [path for path in files if path not in about]
+
+    def _choose_split(self, purpose: SplitName) -> list[_Found]:
+        names = {s: _some([str(path) for path, _ in files]) for s, files in self._splits.items()}
+        chosen = next((split for split in _SERVES[purpose] if self._splits[split]), None)
+        if chosen is None:
+            raise TfmError(
+                f"{self.name} holds only validation or test data ({names['valid'] or names['test']}"
+                "). To train on it all the same, give the file itself."
+            )
+        if chosen != "train":
+            self.notify(f"Of the splits in {self.name}, reading {names[chosen]}.")
+        for split, word in (("valid", "validation"), ("test", "test")):
+            if purpose == "train" and names[split]:
+                self.notify(f"{names[split]} is the {word} split, so it is not trained on.")
+        return self._splits[chosen]
+
+    def _open(self, found: list[_Found], lists: str) -> None:
+        self._files: list[DataFile] = []
+        for path, folder in found:
+            try:
+                self._files.append(
+                    DataFile(Source(path, self.settings, self.notify), self._layouts)
+                )
+            except NotTextError:
+                if folder is None or len(found) == 1:
+                    raise
+                self._skipped.setdefault(folder, []).append(Path(path))
+        while self._skipped:
+            self._report_skipped(*self._skipped.popitem(), "hidden, a run or not text")
+        if not self._files:
+            raise TfmError(
+                f"{self.name} has no text files. Give a folder or a file with text in it."
+            )
+        folders = {folder for _, folder in found}
+        self.kind = self._find_kind(is_one_folder=len(folders) == 1 and None not in folders)
+        if self.kind == "text" and lists != "never":
+            self._find_lists(always=lists == "always")
+        if self.kind == "text" and all(file.is_list for file in self._files):
+            self.kind = "lines"
+        self._announce_documents()
+        if not self._layouts:
+            self.announce_fields()
+        is_text = self.kind in ("text", "lines", "conversations")
+        if next(self.chunks() if is_text else self.examples(), None) is None:
+            raise TfmError(
+                f"There is no text in {self.name}: it is empty, or all of it was skipped. "
+                "Give a file with text in it."
+            )
+
+    def _report_skipped(self, folder: Path, paths: list[Path], reason: str) -> None:
+        if paths:
+            names = _some([str(path.relative_to(folder)) for path in paths])
+            verb = "is" if len(paths) == 1 else "are"
+            self.notify(f"{folder}: skipped {len(paths):,} that {verb} {reason} ({names}).")
 
     def _find_lists(self, always: bool) -> None:
         """Files are lists only if all of them are: one list among books is just text."""
-        if not (always or all(map(_looks_like_a_list, self._files))):
+        if self.settings.input_format or self.settings.separator:
+            return
+        if not (always or all(file.looks_like_a_list() for file in self._files)):
             return
         for file in self._files:
             file.is_list = True
-            file.format = "lines" if file.format == "text" else file.format
         if not always:
             format = self._files[0].format
-            where, flag = (
-                ("on each line", "text") if format == "lines" else ("in each record", format)
-            )
-            self._notify(
-                f"Reading {self._name} as a list, with one item {where}. "
+            where = "on each line" if format == "text" else "in each record"
+            flag = format if format in ("text", "jsonl") else "csv"
+            self.notify(
+                f"Reading {self.name} as a list, with one item {where}. "
                 f"For running text, give --input-format {flag}."
             )
 
@@ -187,77 +241,27 @@ class Corpus:
         """One line for each format, since a folder may hold hundreds of such files."""
         for format, what in _DOCUMENTS.items():
             if names := [file.source.name for file in self._files if file.format == format]:
-                more = f" and {len(names) - 1:,} more" * (len(names) > 1)
-                self._notify(
+                more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+                self.notify(
                     f"{names[0]}{more}: reading {what}. For all of the file, give "
                     "--input-format text."
                 )
 
-    def _find_kind(self) -> Kind:
-        chats = [file for file in self._files if file.layout]
-        others = [file for file in self._files if not file.layout]
-        if not chats:
-            return "lines" if all(file.is_list for file in others) else "text"
-        if others:
-            self._notify(
-                f"{chats[0].source.name} holds conversations but {others[0].source.name} does "
-                "not, so all is read as plain text. To teach chatting, give only conversations."
+    def _find_kind(self, is_one_folder: bool) -> str:
+        """The name of the files' layout. Plain files are "text"."""
+        kinds = {file.kind: file.source.name for file in reversed(self._files) if file.kind}
+        if len(kinds) < 2:
+            return next(iter(kinds), "text")
+        # A user who names a book and chats means both. In a folder, one may be there by chance.
+        if kinds.keys() == {"text", "conversations"} and not (is_one_folder and self._layouts):
+            self.notify(
+                f"{kinds['conversations']} holds conversations but {kinds['text']} does not, so "
+                "all is read as plain text. To teach chatting, give only conversations."
             )
             return "text"
-        layouts = ", ".join(dict.fromkeys(str(file.layout) for file in chats))
-        self._notify(
-            f"Reading {self._name} as conversations ({layouts}). "
-            "For one field, give --field; for the file as it stands, --input-format text."
-        )
-        return "conversations"
+        held = " and ".join(f"{name} holds {DESCRIPTIONS.get(k, k)}" for k, name in kinds.items())
+        raise TfmError(f"{held}. Name the files of one kind.")
 
 
-def _looks_like_a_list(file: _File) -> bool:
-    if file.format == "text" and not CODE_SUFFIXES.fullmatch(file.source.suffix):
-        return are_items(next(file.source.blocks()).split("\n")[:JUDGED_LINES])
-    if file.format in ("jsonl", "csv") and not file.layout:
-        return are_items(["".join(text)[:1000] for text in itertools.islice(_read(file), 1000)])
-    return False
-
-
-def _read(file: _File) -> Iterator[Iterable[str]]:
-    """A file's documents, each as blocks of text."""
-    if file.layout:
-        records = read_whole_records(file.source, file.format)
-        return ([conversation.text] for conversation in read_conversations(records))
-    if file.format == "text":
-        return iter([file.source.blocks()])
-    if file.format in ("subtitles", "notebook"):
-        read = read_notebook if file.format == "notebook" else read_subtitles
-        return iter([[read(file.source)]])
-    if file.format == "lines":
-        return ([item] for line in file.source.lines() if (item := line.strip()))
-    return ([text.strip() if file.is_list else text] for text in _record_texts(file))
-
-
-def _has_text_field(file: _File) -> bool:
-    try:
-        return next(read_fields(file.source, file.format), None) is not None
-    except TfmError:
-        return False
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    """Everything below, in an order that is the same on any system. Links are not entered."""
-    for path in sorted(folder.iterdir(), key=lambda path: os.fsencode(path.name)):
-        ordinary = path.is_dir() and not path.is_symlink() and not path.name.startswith(".")
-        if ordinary and not any((path / name).exists() for name in _MODEL_SIGNS):
-            yield from _walk(path)
-        else:
-            yield path
-
-
-def _record_texts(file: _File) -> Iterator[str]:
-    source, blank = file.source, 0
-    for (text,) in read_fields(source, file.format):
-        if text.strip():
-            yield text
-        else:
-            blank += 1
-    if blank:
-        source.notify(f"{source.name}: skipped {blank:,} record{'s' * (blank > 1)} with no text.")
+def _some(names: Sequence[str]) -> str:
+    return ", ".join([*names[:3], "..."] if len(names) > 3 else names)

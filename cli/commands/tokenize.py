@@ -82,7 +82,7 @@ def command(
     force: Force = False,
     *,
     questions: Questions,
-    reading: Annotated[ReadSettings, Without(("source_field", "target_field"))],
+    reading: Annotated[ReadSettings, Without(("source_field", "target_field", "label"))],
 ) -> None:
     """Train a tokenizer, or turn text into tokens and back."""
     if as_json and questions.ids:
@@ -167,7 +167,7 @@ def _encode(
     from tfm.tokenizer.batches import stream_ids
     from tfm.tokenizer.corpus import Corpus
 
-    batches = stream_ids(tokenizer, Corpus(files, reading, note).chunks())
+    batches = stream_ids(tokenizer, Corpus(files, reading, note, split=None).chunks())
     if as_json:
         _write_all(token_ids.as_json(tokenizer, batches))
     elif only_ids or not sys.stdout.isatty():
@@ -186,7 +186,8 @@ def _decode(tokenizer: "Tokenizer", typed: str, as_json: bool) -> None:
         write_json({"ids": ids, "tokens": tokenizer.labels(ids), "text": tokenizer.decode(ids)})
     else:
         _write_all(token_ids.as_text(tokenizer, batches))
-        write("\n" * sys.stdout.isatty())  # a pipe gets exactly the text
+        if sys.stdout.isatty():  # a pipe gets exactly the text
+            write("\n")
 
 
 def _answer(tokenizer: "Tokenizer", asked: Questions) -> tuple[dict[str, Any], list[Any]]:

@@ -38,10 +38,10 @@ def share_gpt(question, answer):
 
 @pytest.fixture
 def corpus(tmp_path):
-    def make(text, name="chats.jsonl", legacy=False, **settings):
+    def make(text, name="chats.jsonl", **settings):
         (tmp_path / name).write_text(text, "utf-8")
         settings = ReadSettings(**settings)
-        return Corpus([tmp_path / name], settings, make.notices.append, legacy=legacy)
+        return Corpus([tmp_path / name], settings, make.notices.append)
 
     make.notices = []
     return make
@@ -134,7 +134,6 @@ def test_llama_2s_system_message_is_taken_out_of_the_first_question(corpus):
     "record",
     [
         {"text": "ChatML opens a turn with <|im_start|>user\nand closes it."},
-        {"text": "A story.", "question": "Who?", "answer": "Ann."},
         {"user": "ann", "reply": "1", "message": "Hello."},
     ],
 )
@@ -153,7 +152,7 @@ def test_other_records_are_not_conversations(corpus, record):
         ({"conversations": [{"from": "Ann", "value": "Hi"}]}, ": the role 'Ann' is unknown"),
         ({"messages": [{"role": "assistant", "tool_calls": [{"id": 1}]}]}, " calls a tool"),
         ({"prompt": "Hi"}, " has no answer"),
-        ({"messages": []}, ": 'messages' holds no messages"),
+        ({"messages": []}, " is not a conversation"),
         ({"messages": [*turns("Hi", "Hello"), "Bye"]}, ": a message has no role"),
         ({"messages": turns("Hi", {"a": "b"})}, ": a message's content is not text"),
         ({"title": "Hi"}, " is not a conversation"),
@@ -172,10 +171,9 @@ def test_broken_json_is_named_by_record(corpus):
         corpus(LAYOUTS["sharegpt.json"].replace('"Until six."', '"Until six.'), "chats.json")
 
 
-def test_flags_and_legacy_give_the_older_reading(corpus):
+def test_flags_read_one_field_or_the_file_as_it_stands(corpus):
     text, questions = LAYOUTS["completions.jsonl"], [question for question, _ in EXCHANGES]
     assert list(corpus(text, field="prompt").documents()) == questions
-    assert list(corpus(text, legacy=True).documents()) == questions
     assert list(corpus(text, input_format="text").documents()) == [text]
 
 

@@ -231,7 +231,7 @@ def test_a_broken_record_is_refused_whatever_the_file_is_called(read):
 
 
 def test_records_with_no_text_field_are_refused_with_their_fields(read):
-    with pytest.raises(TfmError, match=r"none of its fields \(tags, scores\) holds a plain text"):
+    with pytest.raises(TfmError, match=r"'tags'.*--field"):
         read('{"tags": ["a"], "scores": []}\n' * 2, "a.jsonl")
 
 

@@ -16,10 +16,10 @@ from tfm.tokenizer.readers.small_files import read_named
 
 @pytest.fixture
 def corpus(tmp_path):
-    def make(text, name="a.txt", lists="never", legacy=False, **settings):
+    def make(text, name="a.txt", lists="never", **settings):
         (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
         settings, notify = ReadSettings(**settings), make.notices.append
-        return Corpus([tmp_path / name], settings, notify, lists=lists, legacy=legacy)
+        return Corpus([tmp_path / name], settings, notify, lists=lists)
 
     make.notices = []
     return make
@@ -148,18 +148,9 @@ def test_a_notebook_gives_its_prose_and_code(corpus, name):
 
 
 @pytest.mark.parametrize(("name", "text"), [("a.srt", SRT), ("a.ipynb", NOTEBOOK)], ids=range(2))
-def test_a_flag_or_an_old_run_reads_them_as_they_stand(corpus, name, text):
+def test_a_flag_reads_them_as_they_stand(corpus, name, text):
     assert list(corpus(text, name, input_format="text").documents()) == [text]
-    assert list(corpus(text, name, legacy=True).documents()) == [text]
     assert not corpus.notices
-
-
-def test_an_old_run_is_told_how_to_get_its_old_misreading(corpus):
-    text = "Az öreg halász csendben ült a tűz mellett, és a hajnali felhőket nézte."
-    assert list(corpus(text.encode("cp1250"), legacy=True).documents()) == [text]
-    assert "--encoding cp1252" in corpus.notices[-1]
-    misread = corpus(text.encode("cp1250"), legacy=True, encoding="cp1252")
-    assert list(misread.documents()) == [text.replace("ű", "û").replace("ő", "õ")]
 
 
 @pytest.mark.parametrize("name", ["a.srt", "a.vtt", "a.ass", "a.ipynb"])

@@ -143,7 +143,7 @@ def test_an_ambiguity_names_the_flag_that_settles_it(read, text, cause, settings
     [
         (CLEAN + '"Never closed,Nie\nMore.,Mehr.\n', "line 8: a quoted cell"),
         (CLEAN + "Yes, sir.,Ja.\nNo, sir.,Nein.\n", "2 of 8 rows have more than 2 cells.*line 8"),
-        ("source,target\n", "no usable pairs"),
+        ("source,target\n", "empty"),
         ("\n", "empty"),
     ],
 )

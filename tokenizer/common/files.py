@@ -159,6 +159,8 @@ def _replace(temporary: Path, target: Path) -> None:
     if not temporary.is_dir():
         if target.is_dir():
             raise TfmError(f"{target} is a folder. Give the name of a file to write.")
+        with contextlib.suppress(OSError):  # it may be new, and some file systems have no modes
+            shutil.copymode(target, temporary)
         move(temporary, target)
     elif not os.path.lexists(target):
         move(temporary, target)

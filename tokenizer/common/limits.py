@@ -12,6 +12,7 @@ MAX_SENTENCE = 10_000
 MAX_SMALL_FILE = 16 * MB
 MAX_PAIRS_FILE = 1000 * MB
 
+MAX_WORKBOOK = 500 * MB  # unpacked; a sheet is held in memory
 MAX_JSON_BYTES = 64 * MB
 MAX_JSON_DEPTH = 100
 

@@ -1,63 +1,27 @@
-"""Reading chat data in its common layouts as plain conversations.
+"""From examples in one of the chat layouts of known_layouts.py to plain conversations."""
 
-| Layout | A record |
-| --- | --- |
-| messages | {"messages": [{"role": "user", "content": ...}, ...]} |
-| ShareGPT | {"conversations": [{"from": "human", "value": ...}, ...]} |
-| Alpaca | {"instruction": ..., "input": ..., "output": ...} |
-| one exchange | {"prompt": ..., "completion": ...}, or a table with question and answer columns |
-| templated | {"text": "<|im_start|>user\\n..."}, already laid out in a model's markers |
-"""
-
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.readers.fields import fold
-
-Message = dict[str, str]  # "role" is system, user or assistant, and "content" is the text
-
-# Field names, as `fold` spells them. Within each tuple, an earlier name wins.
-_TURNS = ("messages", "conversations", "conversation", "dialogue", "dialog", "turns", "chat")
-_SPEAKER = ("role", "from", "speaker", "author")
-_CONTENT = ("content", "value", "text", "message")
-_SYSTEM = ("system", "systemprompt", "systemmessage")
-_QUESTION = (
-    *("instruction", "prompt", "question", "questions", "questiontext", "query", "q", "problem"),
-    *("input", "user", "human", "context"),
+from tfm.tokenizer.common.notices import Notify, Tally, ignore
+from tfm.tokenizer.readers.fields import is_empty, texts_in
+from tfm.tokenizer.readers.layout import Example
+from tfm.tokenizer.readers.messages import (
+    Message,
+    as_json,
+    is_bad,
+    is_marked_bad,
+    is_message,
+    is_turns,
+    read_message,
+    without_end_marker,
+    without_fields,
 )
-_CONTEXT = ("input", "context")
-_ANSWER = (
-    *("output", "completion", "response", "answer", "answers", "answertext", "reply", "solution"),
-    *("assistant", "a"),
-)
-_DOCUMENT = ("text", "content", "body", "document", "article", "story")
-_ROLES = {
-    **dict.fromkeys(["system", "developer"], "system"),
-    **dict.fromkeys(["user", "human", "prompter"], "user"),
-    **dict.fromkeys(["assistant", "gpt", "chatgpt", "bot", "model", "ai"], "assistant"),
-}
+from tfm.tokenizer.readers.templated import read_templated
 
-# One turn in each family's markers. A template that leaves out the last end marker is allowed.
-_TEMPLATED_TURNS = [
-    re.compile(pattern, re.DOTALL)
-    for pattern in [
-        r"<\|im_start\|>(?P<role>\w+)\n(?P<content>.*?)(?:<\|im_end\|>|\Z)",  # ChatML
-        r"<\|start_header_id\|>(?P<role>\w+)<\|end_header_id\|>\n\n?"  # Llama 3
-        r"(?P<content>.*?)(?:<\|eot_id\|>|\Z)",
-        r"<start_of_turn>(?P<role>\w+)\n(?P<content>.*?)(?:<end_of_turn>|\Z)",  # Gemma
-        r"<\|(?P<role>system|user|assistant)\|>\n?"  # Phi and Zephyr
-        r"(?P<content>.*?)(?:<\|end\|>|</s>|<\|endoftext\|>|(?=<\|(?:user|assistant)\|>)|\Z)",
-        r"(?P<role>\[/?INST\]) ?"  # Llama 2 and Mistral
-        r"(?P<content>.*?)(?: ?</s>|(?= ?\[/?INST\])|\Z)",
-    ]
-]
-_INST_ROLES = {"[INST]": "user", "[/INST]": "assistant"}
-_LLAMA2_SYSTEM = re.compile(r"<<SYS>>(.*?)<</SYS>>(.*)", re.DOTALL)
-_MARKER = re.compile(r"<\|\w+\|>|<(?:start|end)_of_turn>|</?s>|<[be]os>|\[/?INST\]")
-_OPENING = re.compile(rf"(?:\s|{_MARKER.pattern})*")  # what may stand before the first turn
+__all__ = ["Conversation", "Message", "as_turns", "read_conversations", "read_prompt"]
 
 
 @dataclass(frozen=True)
@@ -73,181 +37,157 @@ class Conversation:
     templated: str | None = None
     markers: tuple[str, ...] = ()
     answers: tuple[tuple[int, int], ...] = ()
+    unscored: frozenset[int] = frozenset()  # the indexes of answers that are marked bad
+    tools: list[Any] | None = None  # that the assistant may call
 
     @property
     def text(self) -> str:
         """The conversation as one document of a corpus."""
         return self.templated or "\n".join(message["content"] for message in self.messages)
 
+    @property
+    def uses_tools(self) -> bool:
+        return any("tool_calls" in m or m["role"] == "tool" for m in self.messages)
 
-def find_layout(record: Any) -> str | None:
-    """The name of the layout that a record has, or None if it is not a conversation.
 
-    >>> find_layout({"Question": "Why?", "Answer": "Because."})
-    'question and answer'
+def read_conversations(
+    examples: Iterable[Example], notify: Notify = ignore, ignored: Collection[str] = ()
+) -> Iterator[Conversation]:
+    """A conversation for each example that has an answer to learn. What is not learned is counted.
+
+    `ignored` holds the folded names of the fields that the user leaves out.
     """
-    if _is_turns(record):
-        return "messages"
-    if not isinstance(record, dict):
-        return "templated" if _templated_turns(record) else None
-    fields = _folded(record)
-    if _is_turns(turns := _first(fields, _TURNS)):
-        return "ShareGPT" if "from" in _folded(turns[0]) else "messages"
-    question, answer = _name(fields, _QUESTION), _name(fields, _ANSWER)
-    if question == "instruction" and answer:
-        return "Alpaca"
-    if _templated_turns(_first(fields, _DOCUMENT)):
-        return "templated"
-    # Questions about a document, as in a reading test, leave the document as the text.
-    if not (question and answer) or _name(fields, _DOCUMENT):
-        return None
-    # Beside any answer but the assistant's, a "user" column holds people's names.
-    return None if question == "user" and answer != "assistant" else f"{question} and {answer}"
-
-
-def read_conversations(records: Iterable[tuple[str, Any]]) -> Iterator[Conversation]:
-    """A conversation for each record, which comes with the words that say where it is."""
-    for where, record in records:
-        layout = find_layout(record)
-        fields = _folded(record) if isinstance(record, dict) else {}
-        if layout == "templated":
-            yield _from_template(_first(fields, _DOCUMENT) if fields else record, where)
-        elif layout in ("messages", "ShareGPT"):
-            turns = _first(fields, _TURNS) if fields else record
-            yield Conversation(_checked(_with_system(fields, turns, where), where), where)
-        elif _name(fields, _QUESTION) or _name(fields, _TURNS):
-            turns = _exchange(fields, where)
-            yield Conversation(_checked(_with_system(fields, turns, where), where), where)
+    skipped = Tally("conversation", "skipped, with no answer that is not marked bad")
+    unscored = Tally("answer", "marked bad, and left out of the loss")
+    cut = Tally("conversation", "cut after the last answer, since no answer follows")
+    for example in examples:
+        where = example.where
+        if text := example.get("templated"):
+            messages, markers, spans = read_templated(text, where)
+            bad = set()
         else:
+            turns = _turns(example, ignored) + _answer_turns(example, ignored)
+            messages = [read_message(turn, where, ignored) for turn in turns]
+            bad = {index for index, turn in enumerate(turns) if is_marked_bad(turn)}
+            markers, spans = (), ()
+        answers = _find_answers(messages, where)
+        if left := [m for m in messages[answers[-1] + 1 :] if m["content"].strip()]:
+            cut.add(f"{where}, where the {left[-1]['role']} says {left[-1]['content'][:60]!r}")
+        good = [index for index in answers if index not in bad]
+        if not good or is_bad(example.get("verdict")):
+            skipped.add(where)
+            continue
+        for _ in bad.intersection(answers):
+            unscored.add(where)
+        kept = [i for i in range(good[-1] + 1) if not _is_blank_system(messages[i])]
+        yield Conversation(
+            [messages[index] for index in kept],
+            where,
+            text,
+            markers,
+            spans,
+            unscored=frozenset(kept.index(index) for index in bad.intersection(answers, kept)),
+            tools=_tools(example),
+        )
+    for tally in (skipped, unscored, cut):
+        tally.report(notify)
+
+
+def read_prompt(example: Example, ignored: Collection[str] = ()) -> list[Message]:
+    """The messages in an example's `PROMPT_ROLES`: everything that comes before its answer."""
+    return [read_message(turn, example.where, ignored) for turn in _turns(example, ignored)]
+
+
+def as_turns(value: Any, role: str) -> list[Any]:
+    """A text, a message or a list of messages, as a list of turns. A text is said by `role`."""
+    if is_turns(value):
+        return list(value)
+    return [value if is_message(value) else {"role": role, "content": value}]
+
+
+def _turns(example: Example, ignored: Collection[str]) -> list[Any]:
+    turns = []
+    history = example.get("history", [])
+    if is_turns(history):
+        turns += history
+    else:  # Alpaca's earlier exchanges, as [question, answer] pairs
+        for pair in history:
+            if not (isinstance(pair, list) and len(pair) == 2):
+                raise TfmError(
+                    f"{example.where}: 'history' is broken. Make it [[question, answer], ...]."
+                )
+            turns += as_turns(pair[0], "user") + as_turns(pair[1], "assistant")
+    turns += example.get("messages") or []
+    texts = []
+    for part in [*(example.get("prompt") or []), *example.get("context", [])]:
+        if is_turns(part) or is_message(part):
+            turns += as_turns(part, "user")
+        else:
+            texts += texts_in(part)
+    if texts:
+        if turns and not example.get("answer") and example.get("messages"):
+            turns = _with_preface(turns, texts)
+        else:
+            turns += as_turns("\n\n".join(texts), "user")
+    if system := example.get("system"):
+        # Gemini gives its system instruction the user's role.
+        content = system.get("parts", system) if isinstance(system, dict) else system
+        opening = as_turns(content, "system")
+        if not turns or list(texts_in(opening[0]))[-1:] != list(texts_in(turns[0]))[-1:]:
+            turns = opening + turns
+    return [without_fields(turn, ignored) for turn in turns]
+
+
+def _with_preface(turns: list[Any], texts: list[str]) -> list[Any]:
+    """Beside whole messages, an instruction or a passage opens the first turn of the user."""
+    for index, turn in enumerate(turns):
+        message = read_message(turn, "A conversation") if is_message(turn) else {}
+        if message.get("role") == "user":
+            new = [text for text in texts if text not in message["content"]]
+            message["content"] = "\n\n".join([*new, message["content"]])
+            return [*turns[:index], message, *turns[index + 1 :]]
+    return as_turns("\n\n".join(texts), "user") + turns
+
+
+def _answer_turns(example: Example, ignored: Collection[str]) -> list[Any]:
+    answer = example.get("answer")
+    turns = [] if is_empty(answer) else as_turns(answer, "assistant")
+    if reasoning := example.get("reasoning"):
+        if not turns:
             raise TfmError(
-                f"{where} is not a conversation, unlike the records around it. Give it "
-                "'messages', or a 'prompt' and a 'completion', or remove it."
+                f"{example.where} has reasoning beside its messages. Move it into the answer, as "
+                "'reasoning_content', or leave the field out with --ignore-fields."
             )
+        turns[-1] = turns[-1] | {"reasoning_content": reasoning}
+    return [without_fields(turn, ignored) for turn in turns]
 
 
-def _exchange(fields: dict[str, Any], where: str) -> list[Any]:
-    """The turns of a record that has one field for the question and one for the answer."""
-    if name := _name(fields, _TURNS):
+def _find_answers(messages: list[Message], where: str) -> list[int]:
+    """The indexes of the answers, after taking typed end markers off them."""
+    if not messages:
         raise TfmError(
-            f"{where}: '{name}' holds no messages. Make it a list such as "
-            '[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}].'
+            f"{where} is not a conversation, unlike the records around it. Give it "
+            "'messages', or a 'prompt' and a 'completion', or remove it."
         )
-    turns: list[Any] = []
-    history = fields.get("history")  # Alpaca's earlier exchanges, as [question, answer] pairs
-    for pair in history if isinstance(history, list) else []:
-        if not (isinstance(pair, list) and len(pair) == 2):
-            raise TfmError(f"{where}: 'history' is broken. Make it [[question, answer], ...].")
-        turns += [{"role": "user", "content": pair[0]}, {"role": "assistant", "content": pair[1]}]
-    question, answer = _first(fields, _QUESTION), _first(fields, _ANSWER)
-    if _is_turns(question):
-        turns += question
-    else:
-        context = [name for name in _CONTEXT if name != _name(fields, _QUESTION)]
-        parts = [_text(question, where), _text(_first(fields, context), where)]
-        turns.append({"role": "user", "content": "\n\n".join(filter(str.strip, parts))})
-    return turns + (answer if _is_turns(answer) else [{"role": "assistant", "content": answer}])
-
-
-def _with_system(fields: dict[str, Any], turns: list[Any], where: str) -> list[Message]:
-    """The turns as messages, after the record's own system message if it has one."""
-    messages = [_message(turn, where) for turn in turns]
-    system = _text(_first(fields, _SYSTEM), where)
-    if system.strip() and messages[0]["role"] != "system":
-        return [{"role": "system", "content": system}, *messages]
-    return messages
-
-
-def _message(turn: Any, where: str) -> Message:
-    fields = _folded(turn) if isinstance(turn, dict) else {}
-    if fields.get("toolcalls") or fields.get("functioncall"):
-        raise TfmError(f"{where} calls a tool, which tfm does not teach. Remove the record.")
-    if not (_name(fields, _SPEAKER) and _name(fields, _CONTENT)):
-        raise TfmError(f"{where}: a message has no role or no content. Give each message both.")
-    speaker = str(_first(fields, _SPEAKER))
-    if (role := _ROLES.get(fold(speaker))) is None:
-        raise TfmError(
-            f"{where}: the role '{speaker[:40]}' is unknown. Use system, user or assistant."
-        )
-    return {"role": role, "content": _text(_first(fields, _CONTENT), where)}
-
-
-def _text(value: Any, where: str) -> str:
-    """A message's text. Some exports split it into parts: [{"type": "text", "text": ...}]."""
-    if value is None or value != value:  # pandas writes NaN for an empty cell
-        return ""
-    if isinstance(value, list) and all(isinstance(p, dict) and "text" in p for p in value):
-        return "".join(_text(part["text"], where) for part in value)
-    if isinstance(value, bool):
-        return str(value).lower()
-    if not isinstance(value, str):
-        raise TfmError(f"{where}: a message's content is not text. Make it one string.")
-    return value
-
-
-def _checked(messages: list[Message], where: str) -> list[Message]:
-    """The messages up to the last answer: whatever follows it teaches nothing."""
-    messages = [m for m in messages if m["role"] != "system" or m["content"].strip()]
-    answers = [i for i, m in enumerate(messages) if m["role"] == "assistant"]
-    while answers and not messages[answers[-1]]["content"].strip():
-        answers.pop()
-    if not answers:
+    answers = [index for index, m in enumerate(messages) if m["role"] == "assistant"]
+    for index in answers:
+        messages[index]["content"] = without_end_marker(messages[index]["content"])
+    filled = [i for i in answers if messages[i]["content"].strip() or "tool_calls" in messages[i]]
+    if not filled:
         raise TfmError(f"{where} has no answer. Add the assistant's reply, or remove the record.")
-    if not all(messages[i]["content"].strip() for i in answers):
+    if filled != answers[: len(filled)]:
         raise TfmError(f"{where} has an empty answer. Fill it in, or remove that exchange.")
-    if not any(m["role"] == "user" and m["content"].strip() for m in messages[: answers[-1]]):
+    if not any(m["role"] == "user" and m["content"].strip() for m in messages[: filled[-1]]):
         raise TfmError(f"{where} has no question. Add the user's message, or remove the record.")
-    return messages[: answers[-1] + 1]
+    return filled
 
 
-def _templated_turns(text: Any) -> list[re.Match[str]]:
-    """The turns of a text that opens with a chat template's markers."""
-    if not (isinstance(text, str) and (opening := _OPENING.match(text)) and opening[0].strip()):
-        return []
-    for pattern in _TEMPLATED_TURNS:
-        if (first := pattern.search(text)) and first.start() < opening.end():
-            return list(pattern.finditer(text))
-    return []
+def _is_blank_system(message: Message) -> bool:
+    return message["role"] == "system" and not message["content"].strip()
 
 
-def _from_template(text: str, where: str) -> Conversation:
-    turns = _templated_turns(text)
-    roles = [_INST_ROLES.get(turn["role"], turn["role"]) for turn in turns]
-    messages = [
-        _message({"role": role, "content": turn["content"]}, where)
-        for role, turn in zip(roles, turns, strict=True)
-    ]
-    answers = tuple(
-        (turn.start("content"), turn.end())
-        for turn, message in zip(turns, messages, strict=True)
-        if message["role"] == "assistant"
-    )
-    if inside := _LLAMA2_SYSTEM.fullmatch(messages[0]["content"]):
-        messages[0]["content"] = inside[2].lstrip()
-        messages.insert(0, {"role": "system", "content": inside[1].strip()})
-    markers = tuple(dict.fromkeys(_MARKER.findall(_without_contents(text, turns))))
-    return Conversation(_checked(messages, where), where, text, markers, answers)
-
-
-def _without_contents(text: str, turns: list[re.Match[str]]) -> str:
-    edges = [0, *(edge for turn in turns for edge in turn.span("content")), len(text)]
-    return " ".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-
-
-def _is_turns(value: Any) -> bool:
-    first = value[0] if isinstance(value, list) and value else None
-    fields = _folded(first) if isinstance(first, dict) else {}
-    # A list of posts also has authors, so an unknown speaker needs a layout's own field names.
-    known = fold(str(_first(fields, _SPEAKER))[:40]) in _ROLES
-    return known or fields.keys() >= {"role", "content"} or fields.keys() >= {"from", "value"}
-
-
-def _folded(record: dict[str, Any]) -> dict[str, Any]:
-    return {fold(name): value for name, value in record.items()}
-
-
-def _name(fields: dict[str, Any], names: Sequence[str]) -> str | None:
-    return next((name for name in names if name in fields), None)
-
-
-def _first(fields: dict[str, Any], names: Sequence[str]) -> Any:
-    return next((fields[name] for name in names if name in fields), None)
+def _tools(example: Example) -> list[Any] | None:
+    tools = as_json(example.get("tools"))
+    if not tools:
+        return None
+    return tools if isinstance(tools, list) else [tools]

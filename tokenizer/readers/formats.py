@@ -1,104 +1,122 @@
-"""Whether a file is plain text, JSON records or a table, and reading fields from the last two."""
+"""Which format a file has, and its records whatever that format is."""
 
-import collections
-import itertools
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_COLUMNS
-from tfm.tokenizer.readers import fields
-from tfm.tokenizer.readers.conversations import find_layout
-from tfm.tokenizer.readers.encoding import NotTextError
-from tfm.tokenizer.readers.records import as_table, as_text, is_record, read_records
+from tfm.tokenizer.readers.arrow import read_arrow
+from tfm.tokenizer.readers.fields import find_named, fold
+from tfm.tokenizer.readers.json_records import is_record, read_json
+from tfm.tokenizer.readers.layout import Layout
+from tfm.tokenizer.readers.records import Record
+from tfm.tokenizer.readers.rows import IsHeader
+from tfm.tokenizer.readers.settings import ReadSettings
+from tfm.tokenizer.readers.sheets import is_workbook, read_sheet
 from tfm.tokenizer.readers.source import Source
-from tfm.tokenizer.readers.tables import IsHeader, read_table, starts_as_a_table
+from tfm.tokenizer.readers.tables import read_table, starts_as_a_table
 
-_JUDGED = 100  # records, by which a file's fields and layout are chosen
-_LIST_OF_RECORDS = re.compile(r'\s*\[\s*\{\s*"')
+RECORD_FORMATS = ("jsonl", "csv", "parquet", "arrow", "sheet")
 # Source code is plain text, even if it opens like JSON or looks like a list.
 CODE_SUFFIXES = re.compile(
     r"\.(?:pyi?|[chr]|[ch]pp|cc|cs|go|rs|java|kt|[jt]sx?|rb|pm|php|lua|swift|sh|bat|sql|s|asm"
     r"|css|html?|xml|ya?ml|toml|ini|tex|abc)"
 )
 _BY_SUFFIX = {
-    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json", ".jsonc"], "jsonl"),
     **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
 }
+_LIST_OF_RECORDS = re.compile(r'\s*\[\s*\{\s*"')
+_LANGUAGES = frozenset(
+    """
+    en de fr es it pt nl sv da fi pl cs ro hu el tr ru uk ar he fa hi zh ja ko vi th
+    eng deu ger fra spa ita por nld rus zho jpn kor
+    english german french spanish italian portuguese dutch swedish danish norwegian finnish polish
+    czech romanian hungarian greek turkish russian ukrainian arabic hebrew persian hindi chinese
+    japanese korean vietnamese thai deutsch englisch francais anglais espanol ingles
+    """.split()  # noqa: SIM905 - a list would take a line for each word
+)
+
+
+def binary_format(source: Source) -> str | None:
+    """The format of a table that is not stored as text."""
+    start = source.first_bytes()
+    if start.startswith(b"PAR1") and (
+        source.suffix == ".parquet" or not start.isascii() or 0 in start
+    ):
+        return "parquet"
+    if start.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")):
+        return "arrow"
+    return "sheet" if is_workbook(source) else None
 
 
 def stated_format(source: Source) -> str | None:
-    """The format that the user or the file's name gives."""
-    return source.settings.input_format or _BY_SUFFIX.get(source.suffix)
+    """The format that the file's first bytes, the user or the file's name gives."""
+    return binary_format(source) or source.settings.input_format or _BY_SUFFIX.get(source.suffix)
 
 
-def find_format(source: Source, pair: bool = False) -> str:
-    """The stated format, or else the one that the first lines show. Pairs are never plain text."""
+def find_format(source: Source, layouts: Sequence[Layout], known: Sequence[Layout] = ()) -> str:
+    """The stated format, or else the one that the first lines show."""
     if stated := stated_format(source):
         return stated
-    if CODE_SUFFIXES.fullmatch(source.suffix) and not (pair or source.settings.delimiter):
+    is_table = _needs_columns(layouts) or source.settings.delimiter
+    if CODE_SUFFIXES.fullmatch(source.suffix) and not is_table:
         return "text"
     # Not `lines()`: plain text may be one endless line.
     head = [line for line in next(source.blocks()).split("\n", 20)[:20] if line.strip()]
     # The second record may be broken: reading it then says so.
     are_records = head and is_record(head[0]) and "".join(head[1:2]).lstrip()[:1] in "{["
+    is_header = _header_test(source.settings, layouts, known)
     if are_records or _LIST_OF_RECORDS.match("".join(head[:3])):
         found = "jsonl"
-    elif pair or source.settings.delimiter or starts_as_a_table(head, _header_test(source)):
+    elif is_table or starts_as_a_table(head, is_header, source.is_pipe):
         found = "csv"
     else:
         return "text"
-    if not pair:
+    if not _needs_columns(layouts):
         kind = "JSON records" if found == "jsonl" else "a table"
         source.notify(f"{source.name} is read as {kind}. If it is not, give --input-format text.")
     return found
 
 
-def read_fields(source: Source, format: str, pair: bool = False) -> Iterator[list[str]]:
-    """From each record or row, [text] or [source, target]. What is missing or null is ""."""
-    rows: Iterator[tuple[str, Any]]
+def read_records(
+    source: Source, format: str, layouts: Sequence[Layout], known: Sequence[Layout] = ()
+) -> Iterator[Record]:
+    """The records of a file. The names of the layouts' fields show where a table's header is."""
     if format == "jsonl":
-        names, rows = as_table(read_records(source))
-    else:
-        names, rows = read_table(source, _header_test(source, pair), 2 if pair else 1)
-    if not (head := list(itertools.islice(rows, _JUDGED))):
-        return
-    try:
-        columns = fields.choose(source, names, [cells for _, cells in head], pair)
-    except TfmError as error:
-        # Among other files, a lone JSON value is settings or an index rather than a corpus.
-        is_lone_value = format == "jsonl" and len(head) == 1
-        raise (NotTextError(str(error)) if is_lone_value else error) from None
-    for place, cells in itertools.chain(head, rows):
-        yield [as_text(cells[column], place, names[column]) for column in columns]
+        return read_json(source)
+    if format in ("parquet", "arrow"):
+        return read_arrow(source, format)
+    is_header = _header_test(source.settings, layouts, known)
+    if format == "sheet":
+        return read_sheet(source, is_header)
+    return read_table(source, is_header, fewest_columns=2 if _needs_columns(layouts) else 1)
 
 
-def read_whole_records(source: Source, format: str) -> Iterator[tuple[str, Any]]:
-    """Each record or row with all its fields, after the words that say where it is."""
-    if format == "jsonl":
-        return read_records(source)
-    names, rows = read_table(source, _header_test(source))
-    return ((place, dict(zip(names, cells, strict=True))) for place, cells in rows)
+def _needs_columns(layouts: Sequence[Layout]) -> bool:
+    """Whether plain text could fill none of these layouts."""
+    return all(len(layout.required) > 1 for layout in layouts)
 
 
-def conversation_layout(source: Source, format: str) -> str | None:
-    """The layout of most of the first records, if they are conversations."""
-    head = itertools.islice(read_whole_records(source, format), _JUDGED)
-    layouts = collections.Counter(find_layout(record) for _, record in head)
-    others = layouts.pop(None, 0)
-    return layouts.most_common(1)[0][0] if layouts.total() >= max(others, 1) else None
+def _header_test(
+    settings: ReadSettings, layouts: Sequence[Layout], known: Sequence[Layout]
+) -> IsHeader:
+    """A header names a layout's fields. One usual word is not enough in a table of word pairs."""
+    are_pairs = _needs_columns(layouts)
+    candidates = layouts if are_pairs else [*layouts, *known]
 
-
-def _header_test(source: Source, pair: bool = False) -> IsHeader:
-    """A header names the two sides of a pair, or else the text or a question and its answer."""
+    def names_roles(cells: list[str], layout: Layout) -> bool:
+        needed = [role for role in layout.required if not role.guess] or layout.required
+        found = []
+        for role in needed:
+            given = role.flag and getattr(settings, role.flag)
+            found += find_named(cells, [given] if given else role.fields)[:1]
+        return len(set(found)) == len(needed)
 
     def is_header(cells: list[str]) -> bool:
         if len(cells) > MAX_COLUMNS:
             return False
-        if pair:
-            return fields.pair_columns(cells, source.settings) is not None
-        names = dict.fromkeys(cell for cell in cells if fields.could_be_name(cell))
-        return bool(fields.text_columns(cells, source.settings) or find_layout(names))
+        if are_pairs and len(_LANGUAGES.intersection(map(fold, cells))) > 1:
+            return True
+        return any(names_roles(cells, layout) for layout in candidates)
 
     return is_header

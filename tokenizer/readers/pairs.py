@@ -5,8 +5,10 @@ from pathlib import Path
 
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.limits import MAX_PAIRS_FILE, MAX_SENTENCE
-from tfm.tokenizer.common.notices import Notify, ignore
-from tfm.tokenizer.readers.formats import find_format, read_fields
+from tfm.tokenizer.common.notices import Notify, counted, ignore
+from tfm.tokenizer.corpus import Corpus
+from tfm.tokenizer.readers.known_layouts import PAIRS
+from tfm.tokenizer.readers.messages import without_end_marker
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
 from tfm.tokenizer.readers.source import Source
 
@@ -21,7 +23,7 @@ def read_aligned(
     if str(source) == str(target) == "-":
         raise UsageError("Only one of source and target can be standard input. Give a file.")
     files = [Source(path, settings, notify) for path in (source, target)]
-    left, right = ([line for (line,) in _bounded(f, zip(f.sentences()))] for f in files)
+    left, right = ([line for (line,) in _bounded(f.name, zip(f.sentences()))] for f in files)
     shared = min(len(left), len(right))
     if any(line.strip() for line in left[shared:] + right[shared:]):  # editors add empty ones
         raise TfmError(
@@ -35,21 +37,25 @@ def read_aligned(
 def read_pair_table(
     path: Path | str, settings: ReadSettings = DETECT, notify: Notify = ignore
 ) -> list[Pair]:
-    """The pairs in a TSV, CSV or JSON Lines file."""
-    file = Source(path, settings, notify)
-    if not any(block.strip() for block in file.blocks()):
-        raise TfmError(f"{file.name} is empty. Give a file with a source and a target in each row.")
-    rows = read_fields(file, find_format(file, pair=True), pair=True)
-    return _usable(_bounded(file, rows), file.name, "pair", notify)
+    """The pairs in a table or in JSON records."""
+    corpus = Corpus([path], settings, notify, layouts=PAIRS, split="test")
+    corpus.announce_fields()
+    return read_pairs(corpus)
 
 
-def _bounded(file: Source, rows: Iterable[Sequence[str]]) -> Iterator[Sequence[str]]:
+def read_pairs(corpus: Corpus) -> list[Pair]:
+    """The pairs in a corpus that was opened with the layouts `PAIRS`."""
+    rows = ((example["source"], example["target"]) for example in corpus.examples())
+    return _usable(_bounded(corpus.name, rows), corpus.name, "pair", corpus.notify)
+
+
+def _bounded(name: str, rows: Iterable[Sequence[str]]) -> Iterator[Sequence[str]]:
     size = 0
     for row in rows:
         size += sum(len(text) + _OVERHEAD for text in row)
         if size > MAX_PAIRS_FILE:
             raise TfmError(
-                f"{file.name} is too large: pairs are held in memory, up to a limit of "
+                f"{name} is too large: pairs are held in memory, up to a limit of "
                 f"{MAX_PAIRS_FILE:,} bytes a file. Use a part of it."
             )
         yield row
@@ -60,7 +66,7 @@ def _usable(rows: Iterable[Sequence[str]], name: str, unit: str, notify: Notify)
     blank: list[int] = []
     overlong: list[int] = []
     for number, row in enumerate(rows, start=1):
-        source, target = row[0].strip(), row[1].strip()
+        source, target = row[0].strip(), without_end_marker(row[1]).strip()
         if not (source and target):
             blank.append(number)
         elif max(len(source), len(target)) > MAX_SENTENCE:
@@ -71,7 +77,7 @@ def _usable(rows: Iterable[Sequence[str]], name: str, unit: str, notify: Notify)
     for reason, numbers in reasons.items():
         if numbers:
             notify(
-                f"{name}: dropped {len(numbers):,} pair{'s' * (len(numbers) > 1)} with {reason} "
+                f"{name}: dropped {counted(len(numbers), 'pair')} with {reason} "
                 f"(first: {unit} {numbers[0]:,})."
             )
     if not pairs:

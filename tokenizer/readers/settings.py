@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tfm.tokenizer.common.errors import UsageError, did_you_mean
 from tfm.tokenizer.common.flags import flag
+from tfm.tokenizer.readers.fields import fold
 
 FORMATS = ("text", "lines", "jsonl", "csv")
 
@@ -22,12 +23,17 @@ class ReadSettings:
     input_format: str | None = flag(
         None, "Read files as text, lines (a list), jsonl or csv, whatever they look like.", "KIND"
     )
-    field: str | None = flag(None, "The JSON field or table column that holds the text.", "NAME")
+    field: str | None = flag(
+        None, "The field or column that holds the text, or its path, such as lines.en.", "NAME"
+    )
+    label: str | None = flag(None, "The field or column that holds each text's label.", "COLUMN")
+    ignore_fields: str | None = flag(None, "Fields or columns to leave out.", "A,B")
     separator: str | None = flag(
         None, "Text that ends a document, such as '<|endoftext|>'. \\n is a line break.", "TEXT"
     )
     delimiter: str | None = flag(None, "What separates a table's columns: , ; | or tab.", "CHAR")
     header: bool | None = flag(None, "Whether a table has a row that names its columns.")
+    sheet: str | None = flag(None, "The sheet to read, in a workbook that has several.", "NAME")
     source_field: str | None = flag(None, "The field or column of each pair's source.", "NAME")
     target_field: str | None = flag(None, "The field or column of each pair's target.", "NAME")
 
@@ -42,6 +48,11 @@ class ReadSettings:
         char = self.column_delimiter
         if char is not None and (len(char) != 1 or char in '"\r\n'):
             raise UsageError(f"--delimiter '{char}' cannot be used. Give one character, or 'tab'.")
+
+    @property
+    def ignored_fields(self) -> tuple[str, ...]:
+        """The names in --ignore-fields, as `fold` spells them."""
+        return tuple(filter(None, map(fold, (self.ignore_fields or "").split(","))))
 
     @property
     def column_delimiter(self) -> str | None:

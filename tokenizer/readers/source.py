@@ -19,7 +19,7 @@ from typing import Any, BinaryIO
 
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import EXPANSION_ALLOWANCE, MAX_EXPANSION, MAX_LINE
-from tfm.tokenizer.common.notices import Notify, ignore
+from tfm.tokenizer.common.notices import Notify, counted, ignore
 from tfm.tokenizer.readers.encoding import codec_name, find_encoding
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
 
@@ -49,6 +49,7 @@ class Source:
         self.path = Path(path)
         unpacked_name = re.sub(r"\.(gz|bz2|xz)$", "", self.path.name.lower())
         self.suffix = Path(unpacked_name).suffix
+        self.is_pipe = False
         if str(path) == "-":
             if sys.stdin.isatty():
                 keys = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
@@ -72,6 +73,11 @@ class Source:
     def encoding(self) -> str:
         """The codec to read the file with. Raises NotTextError for other kinds of file."""
         return find_encoding(self.name, self._bytes(), self.settings.encoding, self.notify)
+
+    def first_bytes(self) -> bytes:
+        """Enough of the file, as it is stored, to tell its type."""
+        with self.path.open("rb") as file:
+            return file.read(64)
 
     def blocks(self) -> Iterator[str]:
         """The text, with CRLF and CR as LF."""
@@ -137,7 +143,7 @@ class Source:
             yield text.removesuffix("\x1a")  # DOS programs end a file with Ctrl-Z
         if replaced:
             self.notify(
-                f"{self.name}: replaced {replaced:,} damaged character{'s' * (replaced > 1)} by "
+                f"{self.name}: replaced {counted(replaced, 'damaged character')} by "
                 f"\ufffd, from line {first:,} on."
             )
 
@@ -169,7 +175,7 @@ class Source:
     def _spool(self, pipe: BinaryIO) -> None:
         """A pipe can be read only once, so keep a copy for as long as this object lives."""
         with tempfile.NamedTemporaryFile(prefix="tfm-input-", delete=False) as copy:
-            self.path = Path(copy.name)
+            self.path, self.is_pipe = Path(copy.name), True
             weakref.finalize(self, _discard, self.path)
             shutil.copyfileobj(pipe, copy)
 

@@ -1,0 +1,289 @@
+"""A file of records, matched to a layout by its first records and then read as examples."""
+
+import itertools
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.readers.encoding import NotTextError
+from tfm.tokenizer.readers.fields import (
+    Holds,
+    find_named,
+    fold,
+    is_empty,
+    is_inside,
+    mean_words,
+    show_field,
+    show_fields,
+)
+from tfm.tokenizer.readers.formats import read_records
+from tfm.tokenizer.readers.known_layouts import DESCRIPTIONS, KNOWN
+from tfm.tokenizer.readers.layout import Example, Layout, Match, Role
+from tfm.tokenizer.readers.matching import Fit, Sample, best_fit
+from tfm.tokenizer.readers.records import Record, unnest, with_item
+from tfm.tokenizer.readers.source import Source
+
+_JUDGED = 100  # records, by which a file's layout is chosen
+_DEEPEST = 5  # lists inside lists that are opened; SQuAD has four
+_PLAIN = (["text"], ["prompt"], ["1"], ["source", "target"], ["1", "2"])  # need no notice
+# Later records may show that such a field matters after all.
+_UNPROVEN = (Holds.NOTHING, Holds.CONSTANT, Holds.REPEAT)
+
+
+class Examples:
+    """The examples in one file, in one of the `layouts`. It can be read many times.
+
+    If `strict`, they will be learned or scored, so no field that matters may be left over.
+    """
+
+    def __init__(
+        self, source: Source, format: str, layouts: Sequence[Layout], strict: bool = True
+    ) -> None:
+        self.source, self._format, self._layouts, self._strict = source, format, layouts, strict
+        self._known = KNOWN if strict else ()
+        flags = {role.flag for layout in (*layouts, *self._known) for role in layout.roles}
+        values = {flag: getattr(source.settings, flag) for flag in flags if flag}
+        self._flags = {flag: value for flag, value in values.items() if value}
+        self._lists: list[str] = []  # the paths of the lists whose items are the records
+        self._ignored: dict[str, None] = {}  # the fields that --ignore-fields has taken out
+        self._is_checked = False
+        self._fit = self._match()
+
+    @property
+    def match(self) -> Match | None:
+        """None if the file has no records."""
+        if self._fit is None:
+            return None
+        used = {role: tuple(names) for role, names in self._fit.used.items()}
+        left = [] if self._fit.layout.takes_others else list(self._fit.left_over())
+        return Match(self._fit.layout, used, (*left, *self._ignored))
+
+    @property
+    def layout(self) -> Layout | None:
+        return self._fit.layout if self._fit else None
+
+    def announce(self) -> None:
+        """Say which fields are read, unless the user chose them or there is no choice."""
+        fit, match = self._fit, self.match
+        if not (fit and match) or fit.is_settled:
+            return
+        used, kind = fit.fields(), fit.layout.name
+        if kind in ("text", "pairs") and not match.left_out and list(map(fold, used)) in _PLAIN:
+            return
+        what = show_fields(used)
+        if kind == "pairs":
+            what = f"pairs from {show_field(used[0])} to {show_field(used[-1])}"
+        elif kind == "conversations":
+            what += " as conversations"
+        left = f", and leaving out {show_fields(match.left_out, 8)}" if match.left_out else ""
+        flags = "--source-field and --target-field" if kind == "pairs" else "--field"
+        self.source.notify(
+            f"{self.source.name}: reading {what}{left}. To change that, give {flags}."
+        )
+
+    def __iter__(self) -> Iterator[Example]:
+        if (fit := self._fit) is None:
+            return
+        records = self._records()
+        judged = {name for name, holds in fit.left_over().items() if holds not in _UNPROVEN}
+        while batch := list(itertools.islice(records, _JUDGED)):
+            if not self._is_checked:
+                self._check(fit, batch, judged)
+            roles = [(role, fit.used.get(role.name, [])) for role in fit.layout.roles]
+            roles = [(role, names) for role, names in roles if names]
+            used = frozenset(fit.fields())
+            for record in batch:
+                yield Example(record.where, _values(record, roles), record.fields, used)
+        self._is_checked = True
+
+    def _records(self) -> Iterator[Record]:
+        records = read_records(self.source, self._format, self._layouts, self._known)
+        for path in self._flags.values():
+            if any(map(str.isdecimal, path[1:])):
+                records = with_item(records, path)
+        for path in self._lists:
+            records = unnest(self._without_ignored(records), path)
+        return self._without_ignored(records)
+
+    def _without_ignored(self, records: Iterator[Record]) -> Iterator[Record]:
+        paths = self.source.settings.ignored_fields
+
+        def without(record: Record) -> Record:
+            names = list(record.fields)
+            ignored = [name for name in names if any(is_inside(name, path) for path in paths)]
+            self._ignored |= dict.fromkeys(ignored + find_named(names, paths))
+            kept = {name: record.fields[name] for name in names if name not in self._ignored}
+            return Record(record.where, kept)
+
+        return map(without, records) if paths else records
+
+    def _match(self) -> Fit | None:
+        """Match the records as they are. Failing that, open the list that holds most words."""
+        sample = self._sample()
+        if not sample.rows:
+            return None
+        is_lone_value = self._format == "jsonl" and len(sample.rows) == 1
+        # What stands beside the list in {"description": ..., "rows": [...]} is about the file.
+        about = [n for n in sample.names if is_lone_value and not _is_list(sample, n)]
+        best = None
+        for _ in range(_DEEPEST):
+            fit = self._fit_of(sample)
+            if fit and (not self._lists or self._uses_list(fit, is_lone_value)):
+                best = fit
+                if fit.layout not in self._layouts:
+                    break
+                if not fit.lost(self._strict):
+                    return fit
+            if (path := self._list_to_open(sample, fit)) is None:
+                break
+            self._lists.append(path)
+            sample = self._sample(about)
+        # Among other files, a lone JSON value is settings or an index rather than data.
+        kind = NotTextError if is_lone_value and len(sample.rows) < 10 else TfmError
+        raise kind(self._explain(best, sample))
+
+    def _sample(self, harmless: Sequence[str] = ()) -> Sample:
+        return Sample(
+            [fields for _, fields in itertools.islice(self._records(), _JUDGED)], harmless
+        )
+
+    def _fit_of(self, sample: Sample) -> Fit | None:
+        given = {flag: _find_given(sample, name) for flag, name in self._flags.items()}
+        found = {flag: name for flag, name in given.items() if name is not None}
+        if len(set(found.values())) < len(given):
+            return None
+        return best_fit(sample, self._layouts, self._known, found)
+
+    def _uses_list(self, fit: Fit, is_lone_value: bool) -> bool:
+        """Whether the opened list gives a required role. Tags or tokens are no guess for one."""
+        path = self._lists[-1]
+        inside = [name for name in fit.fields(fit.layout.required) if is_inside(name, path)]
+        return bool(inside) and (is_lone_value or path not in fit.guessed)
+
+    def _list_to_open(self, sample: Sample, fit: Fit | None) -> str | None:
+        names = fit.lost(self._strict) if fit else sample.names
+        lists = [name for name in names or sample.names if _is_list(sample, name)]
+        wanted = self._flags.values()
+        named = [name for name in lists if any(is_inside(path, name) for path in wanted)]
+        return max(named or lists, key=lambda name: mean_words(sample.values(name)), default=None)
+
+    def _check(self, fit: Fit, batch: list[Record], judged: set[str]) -> None:
+        """Judge the fields that the first records did not have, or said too little about."""
+        names = {name for _, fields in batch for name in fields} - judged - set(fit.fields())
+        first = fit.sample.rows[0]
+        changed = [
+            record
+            for record in batch
+            for name in names
+            if not is_empty(value := record.fields.get(name)) and value != first.get(name)
+        ]
+        if not changed or fit.is_settled:
+            return
+        rows = [first, *fit.sample.rows[1:3], *(fields for _, fields in batch)]
+        later = Fit(fit.layout, Sample(rows, [*fit.sample.harmless, *judged]), fit.used)
+        for role in fit.layout.roles:
+            later.fill_by_name(role)
+        if later.lost(self._strict):
+            raise TfmError(self._explain(later, later.sample))
+        left = later.left_over()
+        judged.update(name for name in names if left.get(name, Holds.NOTHING) not in _UNPROVEN)
+        for name in names.intersection(left).difference(fit.sample.names):
+            self.source.notify(f"{self.source.name}: {show_field(name)} is left out.")
+
+    def _explain(self, fit: Fit | None, sample: Sample) -> str:
+        """Why the file is refused: its fields, and the flags that would settle it."""
+        file = self.source.name
+        choices = f"Its fields are {show_fields(sample.names) or 'none'}."
+        for flag, name in self._flags.items():
+            if fit is None and _find_given(sample, name) is None:
+                return (
+                    f"{file} has no field '{name}' that holds one text. {choices} "
+                    f"Give one of them, or its number, to {_flag(flag)}."
+                )
+        wanted = min(self._layouts, key=lambda layout: not layout.required[0].flag)
+        flagged = [role for role in wanted.required if role.flag]
+        flags = " and ".join(_flag(role.flag) for role in flagged if role.flag)
+        if fit is None:
+            parts = " and ".join(f"the {role.name}" for role in wanted.required)
+            remedy = f"Choose with {flags}" if flags else "Name the fields so"
+            return f"{file}: it is unclear where {parts} should come from. {choices} {remedy}."
+        what = DESCRIPTIONS.get(fit.layout.name, fit.layout.name)
+        if fit.layout not in self._layouts:
+            remedy = f"To read only some fields, name them with {flags}" if flags else ""
+            kinds = " or ".join(dict.fromkeys(layout.name for layout in self._layouts))
+            return (
+                f"{file} holds {what} ({show_fields(fit.fields())}), but {kinds} are needed "
+                f"here. {remedy or 'Give another file'}."
+            )
+        lost = fit.lost(self._strict)
+        holds = fit.sample.holds(lost[0]).value
+        return (
+            f"{file}: reading {what} from {show_fields(fit.fields())} would drop "
+            f"{show_fields(lost)}, with {holds} in {'it' if len(lost) == 1 else 'them'}. "
+            f"{choices} {' '.join(_remedies(fit, lost))}"
+        )
+
+
+def _remedies(fit: Fit, lost: list[str]) -> Iterator[str]:
+    required = fit.layout.required
+    if all(role.flag for role in required):
+        flags = " ".join(f"{_flag(r.flag)} {_typed(fit.used[r.name][:1])}" for r in required)
+        yield f"Choose the field{'' if len(required) == 1 else 's'} yourself, as in {flags}."
+    else:
+        yield f"If that is right, give --ignore-fields {_typed(lost)}."
+    if fit.layout.name != "text":
+        return
+    labels = [name for name in lost if mean_words(fit.sample.values(name)) <= 2]
+    if labels:
+        yield f"To train a classifier, give --label {_typed(labels[-1:])}."
+    if len(labels) < len(lost):
+        yield (
+            "To train a translator, give the file to --pairs. To teach chatting, name two of the "
+            "fields question and answer."
+        )
+
+
+def _values(record: Record, roles: Iterable[tuple[Role, list[str]]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for role, names in roles:
+        found = []
+        for name in names:
+            if not is_empty(value := record.fields.get(name)):
+                if not role.accepts(value) or (found and not role.several):
+                    _refuse_value(record, name, role)
+                found.append(str(value).lower() if isinstance(value, bool) else value)
+        if found:
+            values[role.name] = found if role.several else found[0]
+        elif not role.optional:
+            values[role.name] = ""
+    return values
+
+
+def _refuse_value(record: Record, name: str, role: Role) -> NoReturn:
+    raise TfmError(
+        f"{record.where}: {show_field(name)} holds {str(record.fields[name])[:60]!r}, which cannot "
+        f"be the {role.name} as it is in the other records. Mend the record, or remove it."
+    )
+
+
+def _find_given(sample: Sample, wanted: str) -> str | None:
+    """The field that the user gave: by its name, the end of its path, or its number from 1."""
+    found = [wanted] if wanted in sample.names else find_named(sample.names, [wanted])
+    if not found and wanted in [str(number + 1) for number in range(len(sample.names))]:
+        found = [sample.names[int(wanted) - 1]]
+    is_ambiguous = found and fold(found[0]) != fold(wanted) and len(found) > 1
+    return None if not found or is_ambiguous or _is_list(sample, found[0]) else found[0]
+
+
+def _is_list(sample: Sample, name: str) -> bool:
+    values = sample.values(name)
+    return sum(isinstance(value, list) for value in values) > len(values) / 2
+
+
+def _flag(setting: str | None) -> str:
+    return f"--{setting}".replace("_", "-")
+
+
+def _typed(names: Sequence[str]) -> str:
+    return shlex.quote(",".join(names))

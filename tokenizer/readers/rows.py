@@ -1,0 +1,147 @@
+"""From the rows of a table or a sheet to records: without its title, header and totals."""
+
+import ast
+import collections
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.readers.fields import NUMBER, WORD, fold, has_letters
+from tfm.tokenizer.readers.messages import is_turns
+from tfm.tokenizer.readers.records import Record
+from tfm.tokenizer.readers.source import Source
+
+IsHeader = Callable[[list[str]], bool]  # whether a row names the columns that are wanted
+
+HEADER_DEPTH = 12  # the header is among the first so many rows that are not empty
+# What a column's name looks like: one or two words, and no full stop.
+_NAME = re.compile(r"\s*+([^\W\d][\w.:/()-]{0,30}( [\w/()]{1,20})?(?<!\.))?\s*")
+
+
+class Row(NamedTuple):
+    line: int  # on which it starts
+    cells: list[str]
+
+
+def as_records(source: Source, rows: Iterator[Row], is_header: IsHeader) -> Iterator[Record]:
+    """A record for each row of data. Columns without a name are named by their numbers."""
+    if not (head := list(itertools.islice(rows, 100))):
+        return
+    header, start = _find_header(source, [row.cells for row in head], is_header)
+    if titles := start - 1 if header else start:
+        source.notify(f"{source.name}: skipped the title above line {head[titles].line:,}.")
+    head = head[start:]
+    names = _unique(header or [""] * _usual_width([row.cells for row in head]))
+    fitting = _fitting(source, itertools.chain(head, rows), len(names))
+    data = (row for row in fitting if row.cells != header)  # joining files repeats the header
+    for count, (line, cells) in enumerate(data, 1):
+        fields = dict(zip(names, map(_value, cells), strict=True))
+        yield Record(f"{source.name}, record {count:,}, line {line:,}", fields)
+
+
+def _unique(header: list[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for number, cell in enumerate(header, 1):
+        name = cell.strip() or str(number)
+        names[f"{name} (column {number})" if name in names else name] = None
+    return list(names)
+
+
+def _value(cell: str) -> Any:
+    """A cell may hold a whole conversation, spelled as JSON or as Python prints it."""
+    if cell.startswith("[{"):
+        for parse in (lambda: json.loads(cell, parse_int=str), lambda: ast.literal_eval(cell)):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                if is_turns(value := parse()):
+                    return value
+    return cell
+
+
+def _find_header(
+    source: Source, rows: list[list[str]], is_header: IsHeader
+) -> tuple[list[str], int]:
+    """The names of the columns, or [] if there is no header, and the first row of data."""
+    has_header = source.settings.header
+    if has_header is not False:
+        for index, cells in enumerate(rows[:HEADER_DEPTH]):
+            # Further down, a usual name may be just a value: the "article" in a column of kinds.
+            in_table = any(_filled(above) >= _filled(cells) for above in rows[:index])
+            if is_header(cells) and (not in_table or are_names(cells)):
+                return cells, index + 1
+    width, start = _usual_width(rows), 0
+    while start < min(HEADER_DEPTH, len(rows) - 1) and _is_title(rows[start], width):
+        start += 1
+    first, rest = rows[start], rows[start + 1 :]
+    heads_numbers = _heads_numbers(first, rest)
+    if has_header is None and (heads_numbers or are_names(first)):
+        has_header = heads_numbers or _stands_out(source, first, rest)
+        role, flag = ("names the columns", "--no-header") if has_header else ("is data", "--header")
+        source.notify(
+            f"{source.name}: assuming that the row '{', '.join(first)[:80]}' {role}. "
+            f"If not, give {flag}."
+        )
+    return (first, start + 1) if has_header else ([], start)
+
+
+def _stands_out(source: Source, first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a row of single words is a header: it is so if the rows below it are unlike it."""
+    settings = source.settings
+    given = filter(
+        None, [settings.field, settings.label, settings.source_field, settings.target_field]
+    )
+    if {*map(fold, given), "name", "names", "title", "titles"} & set(map(fold, first)):
+        return True
+    return sum(map(are_names, rest)) <= len(rest) / 10
+
+
+def _heads_numbers(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a row without sentences has a name where all the rows below have a number."""
+    columns = zip(first, *rest, strict=False) if len(rest) > 1 else ()
+    return not any(cell.endswith((".", "!")) for cell in first) and any(
+        are_names([top]) and has_letters([top]) and all(map(NUMBER.fullmatch, below))
+        for top, *below in columns
+    )
+
+
+def are_names(cells: list[str]) -> bool:
+    """Counting the words tells a name from a sentence in a script without spaces."""
+    return all(_NAME.fullmatch(cell) and len(WORD.findall(cell)) <= 3 for cell in cells)
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    """A title fills one cell where the table's rows fill more, or is a comment."""
+    filled = _filled(cells)
+    return width > 1 and (filled == 1 or (cells[0].startswith("#") and filled != width))
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    widths = collections.Counter(len(cells) for cells in rows if len(cells) > 1)
+    return max(sorted(widths), key=widths.__getitem__, default=1)
+
+
+def _fitting(source: Source, rows: Iterator[Row], width: int) -> Iterator[Row]:
+    """The rows that fit the table. In one with a cell too many, nobody knows which was split."""
+    total, skipped, first = 0, 0, 0
+    for line, cells in rows:
+        total += 1
+        if "".join(cells[width:]).strip():
+            skipped, first = skipped + 1, first or line
+        elif len(cells) > 1 or width == 1 or not cells[0].startswith("#"):
+            yield Row(line, cells[:width] + [""] * (width - len(cells)))
+    if skipped:
+        problem = (
+            f"{source.name}: {skipped:,} of {total:,} rows {'has' if skipped == 1 else 'have'} "
+            f"more than {width} cells, first in line {first:,}"
+        )
+        remedy = "Put quotes around cells that hold the delimiter, or name another --delimiter."
+        if skipped > max(1, total / 100):
+            raise TfmError(f"{problem}. {remedy}")
+        source.notify(f"{problem}; skipped. {remedy}")
