@@ -144,9 +144,8 @@ class Examples:
         raise kind(self._explain(best, sample))
 
     def _sample(self, harmless: Sequence[str] = ()) -> Sample:
-        return Sample(
-            [fields for _, fields in itertools.islice(self._records(), _JUDGED)], harmless
-        )
+        rows = [fields for _, fields in itertools.islice(self._records(), _JUDGED)]
+        return Sample(rows, harmless, self._lists[-1] if self._lists else "")
 
     def _fit_of(self, sample: Sample) -> Fit | None:
         given = {flag: _find_given(sample, name) for flag, name in self._flags.items()}
@@ -213,15 +212,13 @@ class Examples:
             remedy = f"To read only some fields, name them with {flags}" if flags else ""
             kinds = " or ".join(dict.fromkeys(layout.name for layout in self._layouts))
             return (
-                f"{file} holds {what} ({show_fields(fit.fields())}), but {kinds} are needed "
-                f"here. {remedy or 'Give another file'}."
+                f"{file} holds {what} ({show_fields(fit.fields())}), and only {kinds} can be "
+                f"used here. {remedy or 'Give another file'}."
             )
         lost = fit.lost(self._strict)
-        holds = fit.sample.holds(lost[0]).value
         return (
             f"{file}: reading {what} from {show_fields(fit.fields())} would drop "
-            f"{show_fields(lost)}, with {holds} in {'it' if len(lost) == 1 else 'them'}. "
-            f"{choices} {' '.join(_remedies(fit, lost))}"
+            f"{show_fields(lost)}, which may matter. {choices} {' '.join(_remedies(fit, lost))}"
         )
 
 

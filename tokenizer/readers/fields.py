@@ -12,13 +12,13 @@ from typing import Any
 class Holds(enum.Enum):
     """What a field holds, which decides whether it may be left out."""
 
-    WORDS = "words"
-    VERDICT = "a label or a score"
-    CATEGORY = "a category"
-    CONSTANT = "the same few words in every record"
-    REPEAT = "a copy of other fields"
-    BOOKKEEPING = "an id, a date, a count or a credit"
-    NOTHING = "nothing"
+    WORDS = enum.auto()
+    VERDICT = enum.auto()  # a label, a score, or yes and no
+    CATEGORY = enum.auto()  # such as a topic or a language
+    CONSTANT = enum.auto()  # the same few words in every record
+    REPEAT = enum.auto()  # only what other fields say too
+    BOOKKEEPING = enum.auto()  # an id, a date, a count or a credit
+    NOTHING = enum.auto()
 
 
 def _words(text: str) -> frozenset[str]:

@@ -180,6 +180,5 @@ KNOWN = (*CONVERSATIONS, *PREFERENCES, *CHOICES, *LABELS, *TEXT)
 DESCRIPTIONS = {
     "text": "plain texts",
     "labels": "texts with labels",
-    "preferences": "preferences, each a chosen and a rejected answer",
     "choices": "multiple-choice questions",
 }

@@ -13,6 +13,7 @@ from tfm.tokenizer.readers.fields import (
     find_named,
     has_letters,
     is_empty,
+    is_inside,
     mean_words,
     texts_in,
     what_it_holds,
@@ -29,10 +30,15 @@ _LIKELY = [Holds.WORDS, Holds.CATEGORY, Holds.VERDICT, Holds.CONSTANT, Holds.BOO
 
 
 class Sample:
-    """Some records of a file, by field. The fields in `harmless` need no role."""
+    """Some records of a file, by field. The fields in `harmless` need no role.
 
-    def __init__(self, rows: Sequence[Fields], harmless: Sequence[str] = ()) -> None:
-        self.rows = rows
+    If the records are the items of a nested list, `path` is that list's.
+    """
+
+    def __init__(
+        self, rows: Sequence[Fields], harmless: Sequence[str] = (), path: str = ""
+    ) -> None:
+        self.rows, self.path = rows, path
         self.names = list(dict.fromkeys(name for row in rows for name in row))[:_MAX_FIELDS]
         self.harmless = harmless
         self._holds: dict[str, Holds] = {}
@@ -128,6 +134,8 @@ class Fit:
             n for n in sample.names if n not in taken and any(sample.suits(n, r) for r in roles)
         ]
         free = [name for name in free if sample.holds(name) in _LIKELY]
+        inside = [name for name in free if sample.path and is_inside(name, sample.path)]
+        free = inside if len(inside) >= max(needed, 1) else free
         free.sort(key=lambda name: _LIKELY.index(sample.holds(name)))
         worded = [name for name in free if sample.holds(name) is Holds.WORDS]
         if len(self.layout.required) == 1 == needed:  # a lone text is the longest one
