@@ -1,5 +1,6 @@
 """Writes docs/commands.md from the same definitions as `--help`. A test fails if they differ."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -25,21 +26,34 @@ for Ctrl-C. `tfm --version` prints the version, and `tfm --install-completion` s
 
 def reference() -> str:
     group: Any = typer.main.get_command(build_app())
-    return "\n".join([INTRODUCTION, *(_section(*entry) for entry in group.commands.items())])
+    counts = Counter(_row(flag) for command in group.commands.values() for flag in command.params)
+    shared = [row for row, count in counts.items() if count > 1]
+    sections = [_section(name, command, shared) for name, command in group.commands.items()]
+    return "\n".join([INTRODUCTION, *sections, "## Shared flags", *_table("Flag", shared), ""])
 
 
-def _section(name: str, command: Any) -> str:
+def _section(name: str, command: Any, shared: list[str]) -> str:
+    """A flag that means the same in several commands is only named here."""
     examples = command.epilog.split("\n\n")[1:]
     lines = [f"## tfm {name}", "", command.help, "", "```sh", *examples, "```"]
     panels: dict[str, list[str]] = {}
+    named = []
     for parameter in command.params:
-        panel = parameter.rich_help_panel or "Arguments"
-        panels.setdefault(panel, []).append(
-            f"| `{_cell(spelling(parameter))}` | {_cell(meaning(parameter))} |"
-        )
+        if _row(parameter) in shared:
+            named.append(f"`{spelling(parameter).split()[0].rstrip(',')}`")
+        else:
+            panels.setdefault(parameter.rich_help_panel or "Arguments", []).append(_row(parameter))
     for panel, rows in panels.items():
-        lines += ["", f"| {panel} | |", "| --- | --- |", *rows]
-    return "\n".join(lines) + "\n"
+        lines += _table(panel, rows)
+    return "\n".join([*lines, "", f"[Shared](#shared-flags): {', '.join(named)}.", ""])
+
+
+def _table(title: str, rows: list[str]) -> list[str]:
+    return ["", f"| {title} | |", "| --- | --- |", *rows]
+
+
+def _row(parameter: Any) -> str:
+    return f"| `{_cell(spelling(parameter))}` | {_cell(meaning(parameter))} |"
 
 
 def _cell(text: str) -> str:

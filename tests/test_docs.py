@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 import pytest
+import typer
 
 from docs.commands import PAGE, reference
-from tfm.cli.app import COMMANDS
+from tfm.cli.app import COMMANDS, build_app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,7 +23,8 @@ def test_help_has_examples_and_the_references_flags(tfm, command):
     shown = tfm(command, "--help-all" if command == "train" else "--help", columns=200).out
     section = PAGE.read_text(encoding="utf-8").split(f"## tfm {command}\n")[1].split("\n## ")[0]
     assert f"tfm {command}" in shown.partition("Examples:")[2]
-    assert set(re.findall(FLAG, shown)) - {"--help"} == set(re.findall(FLAG, section))
+    listed = set(re.findall(f"^  ({FLAG})", shown, re.MULTILINE)) - {"--help"}
+    assert listed and listed <= set(re.findall(FLAG, section))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -30,10 +32,8 @@ def test_links_lead_somewhere_and_commands_use_real_flags(page):
     text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists(), link
-    sections = dict(re.findall(r"## tfm (\S+)\n(.*?)(?=\n## |\Z)", reference(), re.DOTALL))
+    commands = typer.main.get_command(build_app()).commands
     for command, rest in re.findall(r"(?:^|`)tfm ([a-z-]+) ([^`\n|]*)", text, re.MULTILINE):
-        if command in sections:
-            known = re.findall(
-                FLAG, "".join(re.findall(r"^\| `.*?`", sections[command], re.MULTILINE))
-            )
+        if command in commands:
+            known = [flag for p in commands[command].params for flag in p.opts + p.secondary_opts]
             assert set(re.findall(FLAG, rest)) <= {*known, "--help"}, rest
