@@ -106,7 +106,7 @@ class Printer:
             self._report_copying(found)
 
     def _as_json(self, found: Completion) -> dict[str, Any]:
-        values = dataclasses.asdict(dataclasses.replace(found, alternatives=()))
+        values = dataclasses.asdict(dataclasses.replace(found, alternatives=(), end_id=None))
         values["tokens_per_second"] = round(found.tokens_per_second, 2)
         if copied := self._copied(found):
             values["copied"] = dataclasses.asdict(copied)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 
+from tfm.model.hooks import Hooks
 from tfm.model.inference.completion import Completion, Draft, Stopwatch
 from tfm.model.inference.decoding import end_ids, known_only
 from tfm.model.inference.prompts import Prompt, prefill, token_limit
@@ -34,7 +35,7 @@ class Beam:
     finished: list[Hypothesis] = field(default_factory=list)  # the best first
 
     def score(self, hypothesis: Hypothesis) -> float:
-        """Every token lowers the probability, so length is made up for (Wu et al. 2016)."""
+        """Every token lowers the probability, so the score allows for length (Wu et al. 2016)."""
         return hypothesis.log_prob / ((5 + len(hypothesis.ids)) / 6) ** self.search.length_penalty
 
     def extend(self, tokens: list[list[int]], log_probs: list[list[float]]) -> list[int]:
@@ -63,11 +64,15 @@ class Beam:
 
 @torch.inference_mode()
 def beam_search(
-    model: Model, prompts: Sequence[Prompt], search: Search, sampling: Sampling
+    model: Model,
+    prompts: Sequence[Prompt],
+    search: Search,
+    sampling: Sampling,
+    hooks: Hooks | None = None,
 ) -> list[Completion]:
     """The best text for each prompt. The batch has a row for each hypothesis that is alive."""
     tokenizer, stopwatch = model.tokenizer, Stopwatch()
-    decoding, prompts = prefill(model, prompts)
+    decoding, prompts = prefill(model, prompts, hooks)
     beams = [Beam(search, functools.partial(_has_ended, model, p, sampling)) for p in prompts]
     while True:
         logits = known_only(decoding.logits(), tokenizer)  # (rows, vocab_size)
@@ -116,7 +121,7 @@ def _has_ended(model: Model, prompt: Prompt, sampling: Sampling, ids: tuple[int,
 def _is_looping(source: list[int], ids: tuple[int, ...]) -> bool:
     """Whether a translation is over twice as long as its source, and repeats its last four tokens.
 
-    A weak model goes round in circles. Length alone is no sign: a reply may well be long.
+    A weak model repeats itself without end. Length alone proves nothing: a reply may be long.
     """
     if len(ids) < 2 * len(source) + 8:
         return False

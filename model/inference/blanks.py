@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from tfm.model.hooks import Hooks
 from tfm.model.inference.completion import Completion
 from tfm.model.inference.decoding import known_only
 from tfm.model.inference.encoder_input import (
@@ -36,7 +37,9 @@ class Filled(Completion):
 
 
 @torch.inference_mode()
-def guess_blanks(model: Model, text: str, pair: str | None, top: int, notify: Notify) -> Filled:
+def guess_blanks(
+    model: Model, text: str, pair: str | None, top: int, notify: Notify, hooks: Hooks | None = None
+) -> Filled:
     """The `top` likeliest tokens for each [MASK] in `text`, and in the `pair` that follows it."""
     tokenizer, network, began = model.tokenizer, model.network, time.perf_counter()
     parts = split_at_blanks(tokenizer, whole_text(text, pair))
@@ -48,7 +51,8 @@ def guess_blanks(model: Model, text: str, pair: str | None, top: int, notify: No
     blanks = []
     for (ids, segments), positions in _windows(model, text, pair, notify):
         row = torch.tensor([ids], device=network.device)
-        hidden = network.hidden(row, segments=row.new_tensor([segments]) if segments else None)
+        segment_ids = row.new_tensor([segments]) if segments else None
+        hidden = network.hidden(row, segments=segment_ids, hooks=hooks)
         logits = network.logits(hidden[0, positions]).float()  # (blanks, vocab_size)
         blanks += [_guesses(tokenizer, scores, top) for scores in logits]
     filled = (part + guesses[0].word for part, guesses in zip(parts[:-1], blanks, strict=True))

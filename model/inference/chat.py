@@ -9,26 +9,24 @@ To chat, the text stops before "Hello!" and the model writes the rest. To train,
 only what the model would have to write: "Hello!<|im_end|>".
 """
 
-import datetime
-import functools
+import contextlib
 import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
-
-import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from typing import Any, NamedTuple
 
 from tfm.model.inference.decoding import end_ids
 from tfm.model.storage.run import Model
+from tfm.model.storage.templates import compile_template, token_variables
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
 
-Message = Mapping[str, str]
-_KEYS = ("role", "content")  # of a message
+Message = Mapping[str, Any]  # a role and a content, and perhaps reasoning or tool calls
+Tools = Sequence[Any] | None  # descriptions of the functions that the assistant may call
 _ROLES = ("system", "user", "assistant", "tool")
+_REASONING = ("reasoning_content", "thinking", "reasoning")  # three names in use for one field
 
 _SIMPLE = (
     "{% for message in messages %}"
@@ -43,7 +41,6 @@ _SYSTEM_BEFORE = (
 )
 _SYSTEM_AFTER = "}] + messages %}{% endif %}\n"
 _NO_TEXT = "\udfff"  # a lone surrogate, with which no message can begin
-_MAX_REPEATS = 10_000  # of a text in a template: real ones repeat a few spaces at most
 
 
 def simple_template(tokenizer: Tokenizer) -> str:
@@ -56,8 +53,9 @@ def simple_template(tokenizer: Tokenizer) -> str:
             f"{tokenizer.name} has no token that ends a text, so an answer could never end. "
             "Use a tokenizer that has one, such as <|endoftext|>."
         )
-    starts_with_bos = tokenizer.frame([])[:1] == [tokenizer.specials.bos]
-    return "{{ bos_token }}" * starts_with_bos + _SIMPLE
+    if tokenizer.frame([])[:1] == [tokenizer.specials.bos]:
+        return "{{ bos_token }}" + _SIMPLE
+    return _SIMPLE
 
 
 def with_default_system(template: str, system: str) -> str:
@@ -73,8 +71,12 @@ def is_conversation(prompt: object) -> bool:
     """Whether a program's prompt is a list of messages."""
     if not (isinstance(prompt, list | tuple) and prompt):
         return False
-    fields = (m.get(key) if isinstance(m, Mapping) else None for m in prompt for key in _KEYS)
-    return all(isinstance(field, str) for field in fields)
+    return all(
+        isinstance(message, Mapping)
+        and isinstance(message.get("role"), str)
+        and (isinstance(message.get("content"), str) or message.get("tool_calls"))
+        for message in prompt
+    )
 
 
 def with_system(messages: Sequence[Message], system: str | None) -> list[Message]:
@@ -105,57 +107,74 @@ class ChatTemplate:
             )
         return cls(model.chat_template, model.tokenizer, model.name)
 
-    def prompt(self, messages: Sequence[Message]) -> list[int]:
+    def prompt(self, messages: Sequence[Message], tools: Tools = None) -> list[int]:
         """The ids of the messages, and then those that call for the assistant's answer."""
         for role in {message["role"] for message in messages}.difference(_ROLES):
             raise UsageError(f"The role '{role[:40]}' is unknown. Use one of: {', '.join(_ROLES)}.")
-        return self._tokenize(self._render(messages, add_generation_prompt=True))
+        return self._tokenize(self._render(messages, tools, add_generation_prompt=True))
 
     def prompt_text(self, messages: Sequence[Message]) -> str:
         """`prompt` as text, for another program to tokenize."""
-        return self._render(messages, True).encode(errors="ignore").decode()  # undisguised
+        text = self._render(messages, None, add_generation_prompt=True)
+        return text.encode(errors="ignore").decode()  # this drops the marks of `disguise`
 
-    def encode(self, messages: Sequence[Message]) -> EncodedChat:
+    def encode(self, messages: Sequence[Message], tools: Tools = None) -> EncodedChat:
         """A whole conversation. Its mask covers each answer and the token that ends the answer."""
-        text = self._render(messages)
+        text = self._render(messages, tools)
         ids, ends = self._tokenize(text), end_ids(self.tokenizer)
         mask = [False] * len(ids)
         for turn, message in enumerate(messages):
             if message["role"] != "assistant":
                 continue
-            first = _shared_length(ids, self._tokenize(self._before_answer(messages, turn, text)))
+            before = self._before_answer(messages, tools, turn, text)
+            first = _shared_length(ids, self._tokenize(before))
             end = next((at + 1 for at in range(first, len(ids)) if ids[at] in ends), None)
             if end is None:  # this template closes an answer with plain text
-                end = _shared_length(ids, self._tokenize(self._render(messages[: turn + 1])))
+                end = _shared_length(ids, self._tokenize(self._render(messages[: turn + 1], tools)))
             mask[first:end] = [True] * (end - first)
         return EncodedChat(ids, mask)
 
-    def _before_answer(self, messages: Sequence[Message], turn: int, text: str) -> str:
+    def ignored_fields(self, messages: Sequence[Message], tools: Tools = None) -> set[str]:
+        """The fields, such as "tool_calls" or "tools", without which the text would be the same."""
+        names = {name for message in messages for name, value in message.items() if value}
+        names -= {"role", "content"}
+        if not (names or tools):
+            return set()
+        whole, ignored = self._render(messages, tools), set()
+        if tools and self._render(messages, None) == whole:
+            ignored.add("tools")
+        for name in names:
+            without = [
+                {key: message[key] for key in message if key != name} for message in messages
+            ]
+            with contextlib.suppress(TfmError):  # a template that fails without the field uses it
+                if self._render(without, tools) == whole:
+                    ignored.add(name)
+        return ignored
+
+    def _before_answer(
+        self, messages: Sequence[Message], tools: Tools, turn: int, text: str
+    ) -> str:
         """The part of the whole `text` that comes before the answer `messages[turn]`."""
-        if turn and text.startswith(prompt := self._render(messages[:turn], True)):
+        if turn and text.startswith(prompt := self._render(messages[:turn], tools, True)):
             return prompt
         # Some templates lay earlier turns out anew as a conversation grows. The answer then
         # begins where the text changes if the answer does.
         changed = list(messages)
         changed[turn] = {"role": "assistant", "content": _NO_TEXT}
-        return text[: _shared_length(text, self._render(changed))]
+        return text[: _shared_length(text, self._render(changed, tools))]
 
-    def _render(self, messages: Sequence[Message], add_generation_prompt: bool = False) -> str:
+    def _render(
+        self, messages: Sequence[Message], tools: Tools, add_generation_prompt: bool = False
+    ) -> str:
         """The text, in which a special token that a message spells is disguised."""
-        disguised = [
-            {**message, "content": self.tokenizer.disguise(message["content"])}
-            for message in with_system(messages, self.default_system)
-        ]
-        ids = {role: getattr(self.tokenizer.specials, role) for role in ("bos", "eos", "pad")}
-        spell = self.tokenizer.backend.id_to_token
+        messages = [_for_template(one) for one in with_system(messages, self.default_system)]
         try:
-            return _compile(self._source).render(
-                messages=disguised,
+            return compile_template(self._source).render(
+                messages=self._disguise(messages),
+                tools=self._disguise(tools),
                 add_generation_prompt=add_generation_prompt,
-                tools=None,
-                raise_exception=_refuse,
-                strftime_now=datetime.datetime.now().strftime,
-                **{f"{role}_token": spell(id) for role, id in ids.items() if id is not None},
+                **token_variables(self.tokenizer),
             )
         except Exception as error:  # a template can raise anything that Python can
             raise TfmError(
@@ -163,6 +182,16 @@ class ChatTemplate:
                 "Leave out the system message if it refuses one, and let the user and the "
                 "assistant take turns."
             ) from error
+
+    def _disguise(self, value: Any) -> Any:
+        """`Tokenizer.disguise` for every text in a message, however deeply it is nested."""
+        if isinstance(value, str):
+            return self.tokenizer.disguise(value)
+        if isinstance(value, Mapping):
+            return {self._disguise(key): self._disguise(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._disguise(item) for item in value]
+        return value
 
     def _tokenize(self, text: str) -> list[int]:
         """The template's special tokens are special. Those that a message spells stay text."""
@@ -198,28 +227,12 @@ class Conversation:
         self.turns.pop()
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
-    """A template comes with a download, so it may neither reach Python nor fill the memory."""
-
-    intercepted_binops = frozenset({"*", "**"})
-
-    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        sizes = [abs(x) if isinstance(x, int | float) else len(x) for x in (left, right)]
-        if operator == "**" or sizes[0] * sizes[1] > _MAX_REPEATS:
-            raise jinja2.TemplateError(f"it uses {operator} on too large a scale")
-        return super().call_binop(context, operator, left, right)
-
-
-@functools.lru_cache(maxsize=4)
-def _compile(source: str) -> jinja2.Template:
-    """With the options and helpers that transformers gives a template."""
-    sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
-    sandbox.filters["tojson"] = lambda value, **how: json.dumps(
-        value, **{"ensure_ascii": False, **how}
-    )
-    # Some templates mark the answers for training with a tag that is not jinja's own.
-    source = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", source)
-    return sandbox.from_string(re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", source))
+def _for_template(message: Message) -> Message:
+    """The message with a content, and with its reasoning under each name that a template reads."""
+    filled = {**message, "content": message.get("content") or ""}
+    if reasoning := next((message[name] for name in _REASONING if message.get(name)), None):
+        filled |= {name: reasoning for name in _REASONING if not message.get(name)}
+    return filled
 
 
 def _split_default_system(template: str) -> tuple[str | None, str]:
@@ -233,7 +246,3 @@ def _shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many items two sequences have in common at their start."""
     differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))
-
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)

@@ -22,6 +22,7 @@ class Completion:
     tokens_per_second: float = 0.0  # after the prompt
     score: float | None = None  # from beam search: the log-probability over the length penalty
     alternatives: tuple["Completion", ...] = ()  # the other samples, or the next best of a search
+    end_id: int | None = None  # the token that marked the end, if the model wrote one
 
 
 NOTHING = Completion("", [], "eos")  # the answer to an empty line
@@ -76,6 +77,7 @@ class Draft:
         self.stop_reason: StopReason | None = None
         self._tokenizer = tokenizer
         self._ends = end_ids(tokenizer)
+        self._end_id: int | None = None
         self._max_tokens = max_tokens
         self._prefix = prefix
         self._stream = TextStream(tokenizer, continues=continues)
@@ -89,7 +91,7 @@ class Draft:
             return ""  # only what the prompt had already
         piece = ""
         if token in self._ends:
-            self.stop_reason = "eos"
+            self.stop_reason, self._end_id = "eos", token
         else:
             self.ids.append(token)
             piece = self._stops.push(self._stream.push(token).removeprefix(prefix))
@@ -103,8 +105,8 @@ class Draft:
         return piece
 
     def finish(self, tokens_per_second: float = 0.0, score: float | None = None) -> Completion:
-        reason = self.stop_reason or "length"
-        return Completion("".join(self._pieces), self.ids, reason, tokens_per_second, score)
+        text, reason = "".join(self._pieces), self.stop_reason or "length"
+        return Completion(text, self.ids, reason, tokens_per_second, score, end_id=self._end_id)
 
 
 class Stopwatch:

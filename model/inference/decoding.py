@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tfm.model.cache import KVCache
+from tfm.model.hooks import Hooks
 from tfm.model.threads import adapt_threads
 from tfm.model.transformer import Memory, Transformer
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -20,15 +21,25 @@ class Decoding:
     """
 
     def __init__(
-        self, network: Transformer, prompts: Sequence[Sequence[int]], memory: Memory | None = None
+        self,
+        network: Transformer,
+        prompts: Sequence[Sequence[int]],
+        memory: Memory | None = None,
+        hooks: Hooks | None = None,
     ) -> None:
-        self.network = network
-        self.memory = memory
-        self.windows = [list(prompt) for prompt in prompts]  # what each text's cache holds
-        self.origins = list(range(len(prompts)))  # the prompt that each text began as
+        self.network, self.memory, self.hooks = network, memory, hooks
+        texts = [tuple(prompt) for prompt in prompts]
+        # Samples of one prompt read it only once, unless a source or a hook tells the rows apart.
+        distinct = texts if memory or hooks else list(dict.fromkeys(texts))
+        self.windows = [list(text) for text in distinct]  # what each text's cache holds
+        self.origins = list(range(len(distinct)))  # the prompt that each text began as
         self.cache = KVCache(network.config.layers)
-        ids, self.attention_mask = pad(prompts, network.device, left=True)
+        ids, self.attention_mask = pad(distinct, network.device, left=True)
         self.hidden = self._read(ids)  # (texts, tokens just read, width)
+        if len(distinct) < len(texts):
+            rows = [distinct.index(text) for text in texts]
+            self._select(rows)
+            self.hidden = self.hidden[rows]
 
     def logits(self) -> Tensor:
         """The scores of each text's next token, (texts, vocab_size)."""
@@ -51,7 +62,9 @@ class Decoding:
 
     def _read(self, ids: Tensor) -> Tensor:
         adapt_threads()
-        return self.network.hidden(ids, self.attention_mask, memory=self.memory, cache=self.cache)
+        return self.network.hidden(
+            ids, self.attention_mask, memory=self.memory, cache=self.cache, hooks=self.hooks
+        )
 
     def _select(self, rows: Sequence[int]) -> None:
         index = torch.tensor(rows, device=self.network.device)
@@ -74,7 +87,8 @@ class Decoding:
         for layer, kept in zip(old.self_attention, self.cache.self_attention, strict=True):
             kept.extend(*(part[:, :, start:] for part in layer.read()))
         if keep:
-            fresh = Decoding(self.network, [self.windows[row] for row in rows]).cache
+            shortened = [self.windows[row] for row in rows]
+            fresh = Decoding(self.network, shortened, hooks=self.hooks).cache
             for layer, reread in zip(self.cache.self_attention, fresh.self_attention, strict=True):
                 for part, new in zip(layer.read(), reread.read(), strict=True):
                     part[rows, :, -keep:] = new

@@ -12,9 +12,11 @@ The model decides the task, and the settings decide how its tokens are chosen (t
 
 import dataclasses
 import itertools
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
+from tfm.model.hooks import Hooks
 from tfm.model.inference import translation
 from tfm.model.inference.beam_search import beam_search
 from tfm.model.inference.blanks import Filled, guess_blanks
@@ -30,7 +32,7 @@ from tfm.model.inference.encoder_input import check_texts
 from tfm.model.inference.labels import classify, tag
 from tfm.model.inference.new_only import NewOnly
 from tfm.model.inference.prompts import Prompt, read_prompt, token_limit
-from tfm.model.inference.sampling import sample
+from tfm.model.inference.sampling import sample, sample_whole
 from tfm.model.inference.settings import (
     DEFAULT_BATCH_SIZE,
     DEFAULT_BEAM,
@@ -39,7 +41,9 @@ from tfm.model.inference.settings import (
     Framing,
     Sampling,
     Search,
+    Steering,
 )
+from tfm.model.inference.steering import SteeringVector
 from tfm.model.inference.tasks import WRITING, check_settings, choose_search, require_task, task_of
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
@@ -49,7 +53,8 @@ from tfm.tokenizer.common.notices import Notify, ignore
 Input = str | Sequence[int] | Sequence[Message]  # a text, its ids, or a conversation so far
 Progress = Callable[[int], None]  # told how many more texts are done
 
-_SAMPLING, _SEARCH, _FRAMING = Sampling(), Search(), Framing()  # the defaults
+# The default settings
+_SAMPLING, _SEARCH, _FRAMING, _STEERING = Sampling(), Search(), Framing(), Steering()
 
 
 class Generator:
@@ -63,20 +68,30 @@ class Generator:
         framing: Framing = _FRAMING,
         notify: Notify = ignore,
         inform: Notify | None = None,
+        *,
+        steering: Steering = _STEERING,
+        hooks: Hooks | None = None,
     ) -> None:
-        """`notify` is told what went otherwise than asked, and `inform`, if given, all else."""
+        """`notify` gets the warnings. `inform` gets the other notices, or else `notify` does.
+
+        `hooks` act in every forward pass: first on the prompts, then on each step's new tokens.
+        """
         self.task = task_of(model)
         self.notify, self.inform = notify, inform or notify
         self.search = choose_search(self.task, sampling, search)
-        check_settings(model, sampling, search, framing, notify)
+        check_settings(model, sampling, search, framing, steering, notify)
+        self.hooks = hooks or {}
         self.template = ChatTemplate.of(model) if framing.chat else None
         self.system, self.pair, self.prefix = framing.system, framing.pair, framing.prefix
+        if steering.steer and sampling.seed is None:  # both texts need the same random numbers
+            sampling = dataclasses.replace(sampling, seed=secrets.randbits(32))
         self.sampling = sampling.for_chat() if framing.chat else sampling
         self.new_only = NewOnly(model, sampling.stop) if sampling.new_only else None
         new_tokens = token_limit(model, self.sampling) if self.writes else 0
         self.model = dataclasses.replace(
             model, network=with_kernels(model.network, self.inform, new_tokens)
         )
+        self.steering = SteeringVector.of(self.model, steering) if steering.steer else None
 
     @property
     def writes(self) -> bool:
@@ -92,19 +107,20 @@ class Generator:
         if self.task == "translate":
             yield from self._translate(prompts, batch_size, progress)
         elif self.new_only:
-            yield from self._continue_anew(self.new_only, prompts, batch_size, progress)
+            yield from self._continue_new_only(self.new_only, prompts, batch_size, progress)
         elif self.task == "continue":
             yield from self._continue(prompts, batch_size, progress)
         else:
-            yield from self._encode(prompts, batch_size, progress)
+            yield from self._run_encoder(prompts, batch_size, progress)
 
     def stream(self, prompt: Input) -> Iterator[str | Completion]:
         """For each of a prompt's texts in turn: its pieces as they come, then its Completion."""
-        if self.task == "continue" and not (self.search or self.new_only):
+        if self.task == "continue" and not (self.search or self.new_only or self.steering):
             for start in self._samples_of(self._read(prompt)):
-                yield from (event for _, event in sample(self.model, [start], self.sampling))
+                events = sample(self.model, [start], self.sampling, self.hooks)
+                yield from (event for _, event in events)
             return
-        for best in self.run([prompt]):  # a search knows no text until its end
+        for best in self.run([prompt]):  # these texts are known only when they are whole
             for found in (best, *best.alternatives):
                 yield from (found.text, found)
 
@@ -123,7 +139,7 @@ class Generator:
             yield completion
             progress(1)
 
-    def _continue_anew(
+    def _continue_new_only(
         self, new: NewOnly, prompts: Sequence[Input], batch_size: int | None, progress: Progress
     ) -> Iterator[Completion]:
         """Samples that were not found are NOTHING, so that the results stay in step."""
@@ -158,10 +174,10 @@ class Generator:
             translation.report_unfinished(self.model, results, self.notify)
         return results
 
-    def _encode(
+    def _run_encoder(
         self, prompts: Sequence[Input], batch_size: int | None, progress: Progress
     ) -> Iterator[Completion]:
-        model, pair, notify = self.model, self.pair, self.notify
+        model, pair, notify, hooks = self.model, self.pair, self.notify, self.hooks
         texts = check_texts(model, prompts, pair, notify)
         size, top = batch_size or DEFAULT_BATCH_SIZE, self.sampling.top_k or DEFAULT_GUESSES
         for start in range(0, len(texts), size):
@@ -170,20 +186,23 @@ class Generator:
             wanted = [text for text in batch if text.strip() or len(texts) == 1]
             found: Iterator[Completion]
             if self.task == "classify":
-                found = iter(classify(model, wanted, pair, notify) if wanted else ())
+                found = iter(classify(model, wanted, pair, notify, hooks) if wanted else ())
             elif self.task == "tag":
-                found = (tag(model, text) for text in wanted)
+                found = (tag(model, text, hooks) for text in wanted)
             else:
-                found = (guess_blanks(model, text, pair, top, notify) for text in wanted)
+                found = (guess_blanks(model, text, pair, top, notify, hooks) for text in wanted)
             yield from (next(found) if text in wanted else NOTHING for text in batch)
             progress(len(batch))
 
-    def _complete(self, batch: Sequence[Prompt]) -> list[Completion]:
+    def _complete(self, batch: Sequence[Prompt]) -> Sequence[Completion]:
+        if self.steering:
+            return self.steering.compare(batch, self._decode, self.hooks)
+        return self._decode(batch, self.hooks)
+
+    def _decode(self, batch: Sequence[Prompt], hooks: Hooks) -> list[Completion]:
         if self.search:
-            return beam_search(self.model, batch, self.search, self.sampling)
-        events = sample(self.model, batch, self.sampling)
-        done = {index: event for index, event in events if isinstance(event, Completion)}
-        return [done[index] for index in range(len(batch))]
+            return beam_search(self.model, batch, self.search, self.sampling, hooks)
+        return sample_whole(self.model, batch, self.sampling, hooks)
 
     def _read(self, prompt: Input) -> Prompt:
         if self.template and isinstance(prompt, str):

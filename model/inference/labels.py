@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 
 from tfm.model.embeddings import label_scores
+from tfm.model.hooks import Hooks
 from tfm.model.inference.completion import Completion
 from tfm.model.inference.decoding import pad
 from tfm.model.inference.encoder_input import EncoderInput, frame_pair
@@ -46,7 +47,7 @@ class Tagged(Completion):
 
 @torch.inference_mode()
 def classify(
-    model: Model, texts: Sequence[str], pair: str | None, notify: Notify
+    model: Model, texts: Sequence[str], pair: str | None, notify: Notify, hooks: Hooks | None = None
 ) -> list[Classified]:
     """Label a batch of texts, each alone or each beside `pair`."""
     began, device = time.perf_counter(), model.network.device
@@ -55,7 +56,7 @@ def classify(
     segments = (
         pad([one.segments or [] for one in inputs], device)[0] if inputs[0].segments else None
     )
-    logits = model.network(ids, attention_mask, segments=segments)  # (texts, labels)
+    logits = model.network(ids, attention_mask, segments=segments, hooks=hooks)  # (texts, labels)
     speed = ids.numel() / (time.perf_counter() - began)
     results = []
     for scores in label_scores(logits.float(), model.config).tolist():
@@ -68,7 +69,7 @@ def classify(
 
 
 @torch.inference_mode()
-def tag(model: Model, text: str) -> Tagged:
+def tag(model: Model, text: str, hooks: Hooks | None = None) -> Tagged:
     """A word gets the label of its first token, since taggers are trained on that one alone."""
     began, tokenizer, network = time.perf_counter(), model.tokenizer, model.network
     tokens = tokenizer.locate(text)
@@ -77,7 +78,8 @@ def tag(model: Model, text: str) -> Tagged:
     best: list[tuple[float, int]] = []  # for each token
     for start in range(0, len(ids), room):  # a long text is read a context at a time
         window = ids[start : start + room]
-        logits = network(torch.tensor([tokenizer.frame(window)], device=network.device))
+        row = torch.tensor([tokenizer.frame(window)], device=network.device)
+        logits = network(row, hooks=hooks)
         scores, labels = label_scores(logits[0, opening:][: len(window)], model.config).max(dim=-1)
         best += zip(scores.tolist(), labels.tolist(), strict=True)
     spans: dict[int | None, list[int]] = {}  # a word → its first token, its start and its end

@@ -34,7 +34,7 @@ def learned_documents(model: Model) -> bool:
     data = model.training.get("data", {})
     if "documents" in data:
         return bool(data["documents"] > 1)
-    # Runs of tfm 0.1 did not count their documents.
+    # The first version of the run format has no count of documents.
     tables = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
     given = model.training.get("given", {})
     return (

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tfm.model.hooks import Hooks
 from tfm.model.inference.completion import Draft
 from tfm.model.inference.decoding import Decoding, end_ids, pad
 from tfm.model.inference.openings import learned_a_list, learned_documents, opening_ids
@@ -42,11 +43,12 @@ class Prompt:
     prefix: str = ""  # the ending that was taken off, which the first token must begin with
     may_back_up: bool = False  # it ends in a letter or digit, perhaps inside a word
     may_be_empty: bool = True  # whether the end token may come first
+    before_backing_up: list[int] | None = None  # the ids, if some were taken off
 
     @property
     def used_ids(self) -> set[int]:
         """What the repetition penalty starts with. Copying a name from a source is no repeat."""
-        return set() if self.source else set(self.ids)
+        return set() if self.source else set(self.before_backing_up or self.ids)
 
     def constrain(self, logits: Tensor, tokenizer: Tokenizer) -> Tensor:
         """The first token's logits, without the tokens that may not come first."""
@@ -65,7 +67,7 @@ class Prompt:
 
 
 def token_limit(model: Model, sampling: Sampling) -> int:
-    """A decoder's window slides, so it can go on for ever. A translation ends with the context."""
+    """A decoder's window slides, so it has no limit. A translation ends with the context."""
     if model.config.architecture == "decoder":
         return sampling.max_tokens or DEFAULT_MAX_TOKENS
     return min(sampling.max_tokens or model.config.context, model.config.context)
@@ -122,18 +124,20 @@ def suggest_line_break(prompt: str, notify: Notify) -> None:
         )
 
 
-def prefill(model: Model, prompts: Sequence[Prompt]) -> tuple[Decoding, list[Prompt]]:
+def prefill(
+    model: Model, prompts: Sequence[Prompt], hooks: Hooks | None = None
+) -> tuple[Decoding, list[Prompt]]:
     """Run the prompts through the network, and again if some turn out to end inside a word."""
     network, tokenizer = model.network, model.tokenizer
     sources = [prompt.source for prompt in prompts if prompt.source]
-    memory = network.encode(*pad(sources, network.device)) if sources else None
-    decoding = Decoding(network, [prompt.ids for prompt in prompts], memory)
+    memory = network.encode(*pad(sources, network.device), hooks=hooks) if sources else None
+    decoding = Decoding(network, [prompt.ids for prompt in prompts], memory, hooks)
     healed = [
         _back_up(prompt, tokenizer, network, hidden) if prompt.may_back_up else prompt
         for prompt, hidden in zip(prompts, decoding.hidden, strict=True)
     ]
     if healed != list(prompts):
-        decoding = Decoding(network, [prompt.ids for prompt in healed])
+        decoding = Decoding(network, [prompt.ids for prompt in healed], hooks=hooks)
     return decoding, healed
 
 
@@ -151,7 +155,10 @@ def _back_up(prompt: Prompt, tokenizer: Tokenizer, network: Transformer, hidden:
         ending = tokenizer.decode(ids[-count:], continues=True)
         rival = _likeliest_extension(tokenizer, ending, log_probs[-count], to_beat)
         if rival is not None:
-            best, to_beat = dataclasses.replace(prompt, ids=ids[:-count], prefix=ending), rival
+            best = dataclasses.replace(
+                prompt, ids=ids[:-count], prefix=ending, before_backing_up=ids
+            )
+            to_beat = rival
     return best
 
 

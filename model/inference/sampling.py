@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tfm.model.hooks import Hooks
 from tfm.model.inference.completion import Completion, Stopwatch
 from tfm.model.inference.decoding import known_only
 from tfm.model.inference.prompts import Prompt, prefill
@@ -24,7 +25,7 @@ COLDEST = 1e-6  # any lower temperature is as good as greedy, and dividing by it
 
 @torch.inference_mode()
 def sample(
-    model: Model, prompts: Sequence[Prompt], sampling: Sampling
+    model: Model, prompts: Sequence[Prompt], sampling: Sampling, hooks: Hooks | None = None
 ) -> Iterator[tuple[int, str | Completion]]:
     """Write a text for each prompt, all in one batch. A text that has ended leaves the batch.
 
@@ -32,7 +33,7 @@ def sample(
     """
     tokenizer, stopwatch = model.tokenizer, Stopwatch()
     samplers = [Sampler(sampling, prompt) for prompt in prompts]
-    decoding, prompts = prefill(model, prompts)  # one pass over the prompts fills the KV cache
+    decoding, prompts = prefill(model, prompts, hooks)  # one pass fills the KV cache
     drafts = [prompt.draft(model, sampling) for prompt in prompts]
     active = list(range(len(prompts)))  # for each row of the batch, the index of its prompt
     for step in itertools.count():
@@ -53,6 +54,15 @@ def sample(
             return
         decoding.advance(rows, [tokens[row] for row in rows])  # a forward pass on the new tokens
         active = [active[row] for row in rows]
+
+
+def sample_whole(
+    model: Model, prompts: Sequence[Prompt], sampling: Sampling, hooks: Hooks | None = None
+) -> list[Completion]:
+    """`sample` for a caller that wants only the finished texts, in the order of the prompts."""
+    events = sample(model, prompts, sampling, hooks)
+    done = {index: event for index, event in events if isinstance(event, Completion)}
+    return [done[index] for index in range(len(prompts))]
 
 
 def penalise_repeats(logits: Tensor, seen: Collection[int], penalty: float) -> Tensor:
@@ -95,7 +105,8 @@ class Sampler:
         self.seen = prompt.used_ids
         seed = None
         if sampling.seed is not None:
-            identity = (sampling.seed, prompt.sample, prompt.source or prompt.ids)
+            ids = prompt.source or prompt.before_backing_up or prompt.ids
+            identity = (sampling.seed, prompt.sample, ids)
             seed = int.from_bytes(hashlib.sha256(repr(identity).encode()).digest())
         self.random = np.random.default_rng(seed)
 

@@ -19,6 +19,7 @@ DEFAULT_BEAM = 4  # as in the 2017 paper
 DEFAULT_LENGTH_PENALTY = 1.0
 DEFAULT_BATCH_SIZE = 16
 DEFAULT_GUESSES = 5  # for a blank
+DEFAULT_STRENGTH = 0.25  # more steers harder, and makes the text less fluent
 MAX_BEAM = 1_024
 PREFIX_HELP = 'Put before each sentence, such as T5\'s task: "translate English to German:".'
 
@@ -140,6 +141,34 @@ class Framing:
         check_types(self)
         if self.system is not None and not self.chat:
             raise UsageError("--system is part of a conversation. Add --chat.")
+
+
+@dataclass(frozen=True)
+class Steering:
+    """Steering."""
+
+    steer: str | None = flag(
+        None, "Push the model towards this text's activations, such as 'I love'.", "TEXT"
+    )
+    away: str | None = flag(None, "And away from this text's, such as 'I hate'.", "TEXT")
+    layer: int | None = flag(
+        None, "The layer after which to push, from 0. Default: the last of the first half.", "N"
+    )
+    strength: float | None = flag(
+        None,
+        f"The push, as a share of the residual stream's length. Default: {DEFAULT_STRENGTH}.",
+        "X",
+    )
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        if self.steer is None:
+            for name in changed_flags(self):
+                raise UsageError(f'{name} is part of steering. Add --steer "TEXT".')
+        elif not self.steer.strip():
+            raise UsageError("--steer is empty. Give a text to steer towards, such as 'I love'.")
+        if self.strength is not None:
+            _check("strength", self.strength, abs(self.strength) <= 100, "from -100 to 100")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,14 @@ import dataclasses
 from typing import Literal
 
 from tfm.model.inference.openings import learned_conversations
-from tfm.model.inference.settings import Framing, Sampling, Search, changed_flags, check_together
+from tfm.model.inference.settings import (
+    Framing,
+    Sampling,
+    Search,
+    Steering,
+    changed_flags,
+    check_together,
+)
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify
@@ -51,7 +58,12 @@ def choose_search(task: Task, sampling: Sampling, search: Search) -> Search | No
 
 
 def check_settings(
-    model: Model, sampling: Sampling, search: Search, framing: Framing, notify: Notify
+    model: Model,
+    sampling: Sampling,
+    search: Search,
+    framing: Framing,
+    steering: Steering,
+    notify: Notify,
 ) -> None:
     """Refuse what the model cannot do, and point out what has no effect on it."""
     task = task_of(model)
@@ -60,6 +72,12 @@ def check_settings(
         require_task(model, "continue", "chat" if framing.chat else "draw --new-only items")
     if framing.chat and sampling.new_only:
         raise UsageError("--new-only is for lists, not for answers. Leave it out, or --chat.")
+    if steering.steer:
+        require_task(model, "continue", "be steered")
+        if sampling.new_only or search.n_best > 1:
+            raise UsageError(
+                "--steer compares one text with one other. Leave out --new-only and --n-best."
+            )
     if learned_conversations(model) and not (framing.chat or sampling.new_only):
         notify(f"{model.name} was trained to converse. To have it answer, add --chat.")
     if framing.pair is not None and task not in ("fill", "classify"):

@@ -150,3 +150,45 @@ def test_a_default_system_message_stays_text_and_works_in_transformers():
     assert tokenizer.specials.eos not in template.prompt(talk("Hi"))
     theirs, _ = templates.render_jinja_template([talk("Hi")], chat_template=source)
     assert theirs == [laid_out(template, talk("Hi"))]
+
+
+RICH = (
+    "{{ tools | tojson if tools }}{% for m in messages %}{{ m.role[0] }}:"
+    "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
+    "{% for call in m.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}{{ eos_token }}"
+    "{% endfor %}{{ 'a:' if add_generation_prompt }}"
+)
+TOOLS = [{"name": "add"}]
+CALLING = [
+    {"role": "user", "content": "1 + 2?"},
+    {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "add"}}]},
+    {"role": "tool", "content": "3", "tool_call_id": "7"},
+    {"role": "assistant", "content": "3.", "reasoning_content": "Easy."},
+]
+
+
+@pytest.mark.parametrize("name", ["reasoning_content", "thinking", "reasoning"])
+def test_reasoning_is_learned_under_any_of_its_names_and_stays_text(name):
+    template, messages = ChatTemplate(RICH, tiny_tokenizer()), talk("Hi", "Yes.")
+    messages[1][name] = "a<|endoftext|>"
+    assert scored(template, messages) == ["<think>a<|endoftext|></think>Yes.<|endoftext|>"]
+    assert template.encode(messages).ids.count(tiny_tokenizer().specials.eos) == 2
+    assert not template.ignored_fields(messages)
+
+
+def test_tools_and_their_calls_are_laid_out_as_in_transformers():
+    templates = pytest.importorskip("transformers.utils.chat_template_utils")
+    template = ChatTemplate(RICH, tiny_tokenizer())
+    messages = [message | {"content": message["content"] or ""} for message in CALLING]
+    (theirs,), _ = templates.render_jinja_template(
+        [messages], TOOLS, chat_template=RICH, eos_token="<|endoftext|>"
+    )
+    assert template.tokenizer.decode(template.encode(CALLING, TOOLS).ids) == theirs
+    assert scored(template, CALLING)[0] == '{"name": "add"}<|endoftext|>'
+
+
+def test_the_fields_that_a_template_leaves_out_are_known():
+    rich, plain = (ChatTemplate(source, tiny_tokenizer()) for source in (RICH, TEMPLATE))
+    assert rich.ignored_fields(CALLING, TOOLS) == {"tool_call_id"}
+    everything = {"tools", "tool_calls", "tool_call_id", "reasoning_content"}
+    assert plain.ignored_fields(CALLING, TOOLS) == everything
