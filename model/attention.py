@@ -4,45 +4,69 @@ Attention(Q, K, V) = softmax(Q·Kᵀ / √d) · V            (Vaswani et al. 201
 """
 
 import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from tfm.model.attention_steps import with_steps
 from tfm.model.cache import LayerCache
 from tfm.model.config import ModelConfig
 from tfm.model.hooks import NO_HOOKS, HookPoints
 from tfm.model.masks import Mask
 from tfm.model.norms import RMSNorm
 from tfm.model.positions import Angles, RoPE
+from tfm.tokenizer.common.replaceable import replaceable
 
 
-def attend(
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    allowed: Tensor | None,
-    hook: HookPoints = NO_HOOKS,
-    scaled: bool = True,
-    bias: Tensor | None = None,
+@replaceable
+def softmax(x: Tensor) -> Tensor:
+    """Turn each row of scores into weights that are positive and add up to 1."""
+    # Subtracting the largest score changes no weight, and keeps exp() from overflowing.
+    powers = (x - x.amax(dim=-1, keepdim=True).detach()).exp()
+    return powers / powers.sum(dim=-1, keepdim=True)
+
+
+@replaceable
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, allowed: Tensor | None, hook: Callable = NO_HOOKS
 ) -> Tensor:
-    """Scaled dot-product attention, step by step. `allowed` is False where a key is hidden.
-
-    T5 leaves the scores unscaled, and adds a `bias` for the distance from query to key.
-    `hook(name, value)` returns the value; it is how explanations see each step.
-    """
-    scores = hook("dot_products", queries @ keys.transpose(-2, -1))  # (…, queries, keys)
+    """Queries, keys and values are (…, tokens, d). `allowed` is False where a key is hidden."""
+    scores = hook("dot_products", q @ k.transpose(-2, -1))  # (…, queries, keys)
     # A sum of d products spreads like √d. Unscaled, softmax would give one key everything.
-    scores = hook("scaled", scores / math.sqrt(queries.size(-1)) if scaled else scores)
-    if bias is not None:
-        scores = scores + hook("position_bias", bias)
+    scores = hook("scaled", scores / math.sqrt(q.size(-1)))
     if allowed is not None:
         scores = scores.masked_fill(~allowed, -torch.inf)  # which softmax turns into exactly 0
-    weights = hook("weights", hook("masked", scores).softmax(dim=-1))
-    return hook("mixed", weights @ values)  # (…, queries, head_width)
+    weights = hook("weights", softmax(hook("masked", scores)))
+    return weights @ v  # (…, queries, d)
+
+
+@replaceable
+def split_heads(x: Tensor, head_width: int) -> Tensor:
+    """(batch, tokens, heads × head_width) → (batch, heads, tokens, head_width)"""
+    return x.unflatten(-1, (-1, head_width)).transpose(1, 2)
+
+
+@replaceable
+def join_heads(x: Tensor) -> Tensor:
+    """(batch, heads, tokens, head_width) → (batch, tokens, heads × head_width)"""
+    return x.transpose(1, 2).flatten(2)
+
+
+@replaceable
+def multi_head_attention(
+    x: Tensor, source: Tensor, projections: Sequence[Callable], head_width: int, attend: Callable
+) -> Tensor:
+    """The tokens of `x` look at those of `source`, in several heads side by side."""
+    query, key, value, output = projections
+    q = split_heads(query(x), head_width)
+    k = split_heads(key(source), head_width)
+    v = split_heads(value(source), head_width)
+    return output(join_heads(attend(q, k, v)))
 
 
 class MultiHeadAttention(nn.Module):
-    """Several attentions side by side, each with its own queries, keys and values.
+    """Holds the four projections, and adds RoPE, the KV cache and the mask to the functions above.
 
     With fewer `kv_heads` than `heads` this is grouped-query attention: each key and value head
     serves a group of query heads, which makes the KV cache smaller.
@@ -74,36 +98,34 @@ class MultiHeadAttention(nn.Module):
         hook: HookPoints = NO_HOOKS,
     ) -> Tensor:
         """Let `x` (batch, tokens, width) attend to itself or, in cross-attention, to `memory`."""
-        queries = self.query_norm(self._split_heads(self.query(x)))
         if memory is not None and cache is not None and cache.length:
-            keys, values = cache.read()  # the source stays the same while its translation grows
-        else:
-            source = x if memory is None else memory
-            keys = self.key_norm(self._split_heads(self.key(source)))
-            values = self._split_heads(self.value(source))
+            # The source stays the same while its translation grows, so only the queries are new.
+            q = self.query_norm(split_heads(self.query(x), self.head_width))
+            return self.output(join_heads(self.attend_heads(q, *cache.read(), mask, hook)))
+
+        def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            q, k = self.query_norm(q), self.key_norm(k)
             if angles is not None:
-                queries, keys = self.rope(queries, angles), self.rope(keys, angles)
+                q, k = self.rope(q, angles), self.rope(k, angles)
             if cache is not None:
-                keys, values = cache.extend(keys, values)
-        return self.output(self._join_heads(self.attend_heads(queries, keys, values, mask, hook)))
+                k, v = cache.extend(k, v)
+            return self.attend_heads(q, k, v, mask, hook)
 
-    def attend_heads(
-        self, queries: Tensor, keys: Tensor, values: Tensor, mask: Mask, hook: HookPoints
-    ) -> Tensor:
-        """`attend` for all heads at once, each query head with the keys and values of its group."""
-        queries = hook("queries", queries)
-        keys = hook("keys", keys.repeat_interleave(self.group_size, dim=1))
-        values = hook("values", values.repeat_interleave(self.group_size, dim=1))
-        return attend(queries, keys, values, mask.allowed, hook, self.scaled, mask.bias)
+        source = x if memory is None else memory
+        projections = (self.query, self.key, self.value, self.output)
+        return multi_head_attention(x, source, projections, self.head_width, attend)
 
-    def _split_heads(self, x: Tensor) -> Tensor:
-        """(batch, tokens, heads × head_width) → (batch, heads, tokens, head_width)"""
-        return x.unflatten(-1, (-1, self.head_width)).transpose(1, 2)
-
-    def _join_heads(self, x: Tensor) -> Tensor:
-        """(batch, heads, tokens, head_width) → (batch, tokens, heads × head_width)"""
-        return x.transpose(1, 2).flatten(2)
+    def attend_heads(self, q: Tensor, k: Tensor, v: Tensor, mask: Mask, hook: HookPoints) -> Tensor:
+        """`attention` in all heads at once, each with the keys and values of its group."""
+        q = hook("queries", q)
+        k = hook("keys", k.repeat_interleave(self.group_size, dim=1))
+        v = hook("values", v.repeat_interleave(self.group_size, dim=1))
+        mixed = with_steps(attention, hook, self.scaled, mask.bias)(q, k, v, mask.allowed)
+        return hook("mixed", mixed)
 
 
 def _head_norm(config: ModelConfig) -> nn.Module:
     return RMSNorm(config.head_width, config.norm_eps) if config.qk_norm else nn.Identity()
+
+
+attend = attention  # until its callers have moved

@@ -2,6 +2,16 @@
 
 from torch import Tensor
 
+from tfm.tokenizer.common.replaceable import replaceable
+
+
+@replaceable
+def extend_cache(cache: Tensor, length: int, new: Tensor) -> Tensor:
+    """Write the `new` tokens after the `length` tokens in `cache`, and return all of them."""
+    end = length + new.size(-2)
+    cache[..., length:end, :] = new
+    return cache[..., :end, :]
+
 
 class LayerCache:
     """The keys and values of one attention layer, each (batch, kv_heads, tokens, head_width)."""
@@ -19,10 +29,9 @@ class LayerCache:
         start, count = self.length, keys.size(2)
         if not self._buffers:
             self._buffers, self.length = [keys.contiguous(), values.contiguous()], count
-        else:
-            for buffer, new in zip(self.reserve(count), (keys, values), strict=True):
-                buffer[:, :, start : start + count] = new
-        return self.read()
+            return self.read()
+        key_buffer, value_buffer = self.reserve(count)
+        return extend_cache(key_buffer, start, keys), extend_cache(value_buffer, start, values)
 
     def reserve(self, count: int) -> list[Tensor]:
         """Make room for `count` more tokens, and return the buffers to write them to."""

@@ -10,7 +10,8 @@ from tfm.tokenizer.common.flags import flag
 
 Architecture = Literal["decoder", "encoder", "encoder-decoder"]
 Activation = Literal["relu", "relu2", "gelu", "gelu-tanh", "silu"]
-Norm = Literal["rms", "layer"]
+Norm = Literal["rms", "layer", "none"]
+Mixer = Literal["attention", "lstm"]
 NormPosition = Literal["pre", "post"]
 Positions = Literal["rotary", "learned", "sinusoidal", "relative", "none"]
 OutputHead = Literal["language", "classifier", "tagger", "none"]
@@ -73,11 +74,14 @@ class ModelConfig:
 
     activation: Activation = flag("relu2", "The feed-forward function.")
     gated: bool = flag(False, "Gate the feed-forward networks; with silu this is SwiGLU.")
-    norm: Norm = flag("rms", "RMSNorm or LayerNorm.")
+    norm: Norm = flag("rms", "RMSNorm, LayerNorm or none.")
     norm_position: NormPosition = flag("pre", "Normalise before or after each sub-layer.")
     norm_eps: float = 1e-5
     parallel_blocks: bool = False  # attention and the feed-forward network read the same input
-    scale_scores: bool = True  # divide attention scores by √head_width; T5 does not
+    residual: bool = flag(True, "Add each sub-layer's output to its input.")
+    mixer: Mixer = flag("attention", "What moves information between tokens; lstm is a baseline.")
+    scale_scores: bool = flag(True, "Divide attention scores by √head_width. T5 does not.")
+    causal_mask: bool = flag(True, "Hide later tokens from each token of a decoder.")
     qk_norm: bool = flag(False, "Normalise each head's queries and keys.")
     qkv_bias: bool = False
     bias: bool = flag(False, "Give every projection a bias.")  # the flag also sets `qkv_bias`
@@ -126,6 +130,11 @@ class ModelConfig:
         """How many of a head's dimensions RoPE turns."""
         return int(self.head_width * self.rotary_share)
 
+    @property
+    def lstm_width(self) -> int:
+        """An LSTM of this width, with its output projection, has as many weights as attention."""
+        return round(0.554 * self.width)
+
     def _check_ranges(self) -> None:
         for name, most in LIMITS.items():
             value = getattr(self, name)
@@ -156,8 +165,16 @@ class ModelConfig:
         else:
             _require(self.encoder_layers == 0, "only an encoder-decoder has encoder_layers")
         _require(
-            self.norm_position == "pre" or not self.parallel_blocks,
-            "parallel_blocks needs norm_position = pre",
+            not self.parallel_blocks or (self.norm_position == "pre" and self.residual),
+            "parallel_blocks needs norm_position = pre, and a residual stream",
+        )
+        _require(
+            self.mixer == "attention" or self.architecture == "decoder",
+            "only a decoder can have an LSTM",
+        )
+        _require(
+            self.causal_mask or self.architecture != "encoder",
+            "an encoder has no causal mask to remove",
         )
         reads_last = self.output_head == "classifier" and self.pooling == "last"
         _require(

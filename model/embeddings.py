@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tfm.model.config import ModelConfig
 from tfm.model.dropout import Dropout
@@ -9,17 +10,35 @@ from tfm.model.hooks import NO_HOOKS, HookPoints
 from tfm.model.layers import ACTIVATIONS
 from tfm.model.norms import make_norm
 from tfm.model.positions import sinusoidal
+from tfm.tokenizer.common.replaceable import replaceable
+
+
+@replaceable
+def embed(ids: Tensor, table: Tensor) -> Tensor:
+    """Each id's row of the table: (…) → (…, width)."""
+    return F.embedding(ids, table)  # the same as table[ids], with a faster gradient
+
+
+@replaceable
+def unembed(x: Tensor, table: Tensor) -> Tensor:
+    """A token's logit is the dot product of the hidden state with that token's row of the table."""
+    return x @ table.T
+
+
+class EmbeddingTable(nn.Embedding):
+    def forward(self, ids: Tensor) -> Tensor:
+        return embed(ids, self.weight)
 
 
 class Embedding(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
-        self.tokens = nn.Embedding(config.vocab_size, config.width)
+        self.tokens = EmbeddingTable(config.vocab_size, config.width)
         if config.positions == "learned":
-            self.positions = nn.Embedding(config.context, config.width)
+            self.positions = EmbeddingTable(config.context, config.width)
         if config.segments:
-            self.segments = nn.Embedding(config.segments, config.width)
+            self.segments = EmbeddingTable(config.segments, config.width)
         self.norm = make_norm(config) if config.embedding_norm else nn.Identity()
         self.dropout = Dropout(config.dropout)
 
@@ -42,10 +61,7 @@ class Embedding(nn.Module):
 
 
 class LMHead(nn.Module):
-    """The unembedding, or language-model head. It is unrelated to attention heads.
-
-    A token's logit is the dot product of the hidden state with that token's vector.
-    """
+    """The unembedding, or language-model head. It is unrelated to attention heads."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -67,7 +83,7 @@ class LMHead(nn.Module):
         return self.unembed(x, table) + self.bias
 
     def unembed(self, x: Tensor, table: nn.Embedding | nn.Linear) -> Tensor:
-        return x @ table.weight.T
+        return unembed(x, table.weight)
 
 
 class Classifier(nn.Module):

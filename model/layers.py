@@ -20,6 +20,7 @@ from tfm.model.hooks import NO_HOOKS, HookPoints
 from tfm.model.masks import Mask
 from tfm.model.norms import make_norm
 from tfm.model.positions import Angles
+from tfm.tokenizer.common.replaceable import replaceable
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
@@ -30,9 +31,19 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 }
 
 
-class FeedForward(nn.Module):
+@replaceable
+def feed_forward(x: Tensor, up: Callable, activation: Callable, down: Callable) -> Tensor:
     """The MLP: widen each token's vector, apply a non-linear function, and narrow it again."""
+    return down(activation(up(x)))
 
+
+@replaceable
+def residual_block(x: Tensor, norm: Callable, sublayer: Callable) -> Tensor:
+    """The sub-layer reads a normalised copy of the stream, and adds its result to the stream."""
+    return x + sublayer(norm(x))
+
+
+class FeedForward(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
@@ -42,11 +53,13 @@ class FeedForward(nn.Module):
         self.down = nn.Linear(config.ff_width, config.width, bias=config.bias)
 
     def forward(self, x: Tensor, hook: HookPoints = NO_HOOKS) -> Tensor:
+        def down(neurons: Tensor) -> Tensor:
+            return self.down(hook("neurons", neurons))
+
         if self.gate is None:
-            neurons = self.activation(self.up(x))
-        else:  # as in SwiGLU: one projection decides how much of the other passes
-            neurons = self.activation(self.gate(x)) * self.up(x)
-        return self.down(hook("neurons", neurons))
+            return feed_forward(x, self.up, self.activation, down)
+        # In a gated network, such as SwiGLU, one projection decides how much of the other passes.
+        return feed_forward(x, self.gate, lambda gate: self.activation(gate) * self.up(x), down)
 
 
 @dataclass
@@ -104,10 +117,10 @@ class Block(nn.Module):
         residual = block_hook("resid_mid", residual)
 
         # In a parallel block (Pythia), the feed-forward network does not see what attention added.
-        reads = block_input if self.parallel else residual
+        reads = block_input if self.parallel else None
         hook = block_hook.within("feed_forward")
-        feed_forward = partial(self.feed_forward, hook=hook)
-        residual = self._add(residual, feed_forward, self.feed_forward_norm, hook, reads)
+        network = partial(self.feed_forward, hook=hook)
+        residual = self._add(residual, network, self.feed_forward_norm, hook, reads)
         return block_hook("resid_post", residual)
 
     def _add(
@@ -118,12 +131,15 @@ class Block(nn.Module):
         hook: HookPoints,
         reads: Tensor | None = None,
     ) -> Tensor:
-        """Add a sub-layer's output to the residual stream, which is also what it `reads`.
+        """Add a sub-layer's output to the residual stream. It `reads` that stream, or another.
 
         pre-norm    residual + sublayer(norm(residual))       GPT-2 and nearly all models since
         post-norm   norm(residual + sublayer(residual))       the 2017 paper and BERT
         """
-        x = residual if reads is None else reads
-        x = hook("input", norm(x) if self.pre_norm else x)
-        residual = residual + self.dropout(hook("output", sublayer(x)))
-        return residual if self.pre_norm else norm(residual)
+
+        def hooked(x: Tensor) -> Tensor:
+            return self.dropout(hook("output", sublayer(hook("input", x))))
+
+        if not self.pre_norm:
+            return norm(residual_block(residual, lambda x: x, hooked))
+        return residual_block(residual, norm if reads is None else lambda _: norm(reads), hooked)

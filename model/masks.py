@@ -6,14 +6,22 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from tfm.tokenizer.common.replaceable import replaceable
+
+
+@replaceable
+def causal_mask(queries: int, keys: int) -> Tensor:
+    """True where a query may look at a key: at itself, and at all before it.
+
+    The queries are the last tokens. Two new tokens after one cached token:   1 1 0
+                                                                              1 1 1
+    """
+    return torch.ones(queries, keys, dtype=torch.bool).tril(diagonal=keys - queries)
+
 
 @dataclass
 class Mask:
-    """Hides padding and, if `causal`, the future. The queries are the last tokens among the keys.
-
-    Two new tokens after one cached token, causal:   1 1 0
-                                                     1 1 1
-    """
+    """Hides padding, other texts in the same row and, if `causal`, the future."""
 
     queries: int
     keys: int
@@ -32,14 +40,18 @@ class Mask:
     @cached_property
     def allowed(self) -> Tensor | None:
         """Booleans that broadcast to (batch, heads, queries, keys); None if nothing is hidden."""
-        is_token = None if self.attention_mask is None else self.attention_mask[:, None, None, :]
-        if not self.causal or self.queries == 1:
-            return is_token
-        key = torch.arange(self.keys, device=self.device)
-        query = key[-self.queries :, None]
+        allowed = None if self.attention_mask is None else self.attention_mask[:, None, None, :]
         if self.documents is not None:  # each text sees only itself
-            return (key <= query) & (self.documents[:, query] == self.documents[:, None])[:, None]
-        if is_token is None:
-            return key <= query
+            same = self.documents[:, -self.queries :, None] == self.documents[:, None, :]
+            allowed = same[:, None]
+        if not self.causal:
+            return allowed
+        past = causal_mask(self.queries, self.keys)
+        if self.queries == 1 and past.all():  # one new token, as in generation
+            return allowed
+        past = past.to(self.device)
+        if allowed is None:
+            return past
         # Leading padding may look at itself, because a softmax over nothing is NaN.
-        return (key <= query) & is_token | (key == query)
+        key = torch.arange(self.keys, device=self.device)
+        return past & (allowed | (key == key[-self.queries :, None]))

@@ -1,31 +1,32 @@
 """Norms bring each token's vector to a standard length, so that no layer's input drifts in size.
 
-Both compute in float32, because the squares of 16-bit numbers can overflow.
+Each ends with a learned `gain` for each dimension. `eps` keeps a vector of zeros from being divided
+by zero. The modules compute in float32, because the squares of 16-bit numbers can overflow.
 """
 
 import torch
 from torch import Tensor, nn
 
 from tfm.model.config import ModelConfig
+from tfm.tokenizer.common.replaceable import replaceable
 
 
-class RMSNorm(nn.Module):
-    """Divides a vector by its root mean square (Zhang and Sennrich 2019). Llama and T5 use it."""
+@replaceable
+def layer_norm(x: Tensor, gain: Tensor, bias: Tensor, eps: float) -> Tensor:
+    """Give a vector a mean of 0 and a variance of 1 (Ba et al. 2016). GPT-2 and BERT use it."""
+    centred = x - x.mean(dim=-1, keepdim=True)
+    variance = centred.square().mean(dim=-1, keepdim=True)
+    return centred / (variance + eps).sqrt() * gain + bias
 
-    def __init__(self, width: int, eps: float) -> None:
-        super().__init__()
-        self.eps = eps  # keeps a vector of zeros from being divided by zero
-        self.weight = nn.Parameter(torch.ones(width))  # a learned gain for each dimension
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.float()
-        mean_square = x.square().mean(dim=-1, keepdim=True)
-        return x / (mean_square + self.eps).sqrt() * self.weight
+@replaceable
+def rms_norm(x: Tensor, gain: Tensor, eps: float) -> Tensor:
+    """Divide a vector by its root mean square (Zhang and Sennrich 2019). Llama and T5 use it."""
+    mean_square = x.square().mean(dim=-1, keepdim=True)
+    return x / (mean_square + eps).sqrt() * gain
 
 
 class LayerNorm(nn.Module):
-    """Gives a vector a mean of 0 and a variance of 1 (Ba et al. 2016). GPT-2 and BERT use it."""
-
     def __init__(self, width: int, eps: float) -> None:
         super().__init__()
         self.eps = eps
@@ -33,12 +34,19 @@ class LayerNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.float()
-        centred = x - x.mean(dim=-1, keepdim=True)
-        variance = centred.square().mean(dim=-1, keepdim=True)
-        return centred / (variance + self.eps).sqrt() * self.weight + self.bias
+        return layer_norm(x.float(), self.weight, self.bias, self.eps)
+
+
+class RMSNorm(nn.Module):
+    def __init__(self, width: int, eps: float) -> None:
+        super().__init__()
+        self.eps = eps
+        self.weight = nn.Parameter(torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x.float(), self.weight, self.eps)
 
 
 def make_norm(config: ModelConfig) -> nn.Module:
-    kind = RMSNorm if config.norm == "rms" else LayerNorm
+    kind = {"layer": LayerNorm, "rms": RMSNorm, "none": nn.Identity}[config.norm]
     return kind(config.width, config.norm_eps)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from tfm.model.config import ModelConfig, RotaryScaling
+from tfm.tokenizer.common.replaceable import replaceable
 
 
 def frequencies(width: int, base: float = 10_000.0, device: torch.device | None = None) -> Tensor:
@@ -19,10 +20,21 @@ def frequencies(width: int, base: float = 10_000.0, device: torch.device | None 
     return 1.0 / base ** (torch.arange(0, width, 2, device=device).float() / width)
 
 
+@replaceable
 def sinusoidal(positions: Tensor, width: int) -> Tensor:
     """The 2017 paper's vectors, (…) → (…, width): sines in even dimensions, cosines in odd."""
     angles = positions[..., None] * frequencies(width, device=positions.device)
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., :width]
+
+
+@replaceable
+def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotary position embedding (Su et al. 2021): turn each query and key by its position's angles.
+
+    Their dot product then depends on how far apart two tokens are, not on where they are.
+    """
+    a, b = x.chunk(2, dim=-1)  # each (a[i], b[i]) is a point in a plane
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], dim=-1)
 
 
 def rotary_frequencies(config: ModelConfig, device: torch.device | None = None) -> Tensor:
@@ -51,17 +63,10 @@ def rope_angles(positions: Tensor, config: ModelConfig) -> Angles:
 
 
 class RoPE(nn.Module):
-    """Rotary position embedding (Su et al. 2021): turn each query and key by its position's angles.
-
-    Their dot product then depends on how far apart two tokens are, not on where they are.
-    """
-
     def forward(self, x: Tensor, angles: Angles) -> Tensor:
-        """Read (a[i], b[i]) as a point in a plane, and turn it. Any further dimensions stay."""
-        cos, sin = angles
-        pairs = cos.size(-1)
-        a, b, rest = x.split([pairs, pairs, x.size(-1) - 2 * pairs], dim=-1)
-        return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1)
+        """Some models, such as Pythia, turn only the first dimensions of a head."""
+        turned = 2 * angles.cos.size(-1)
+        return torch.cat([rope(x[..., :turned], *angles), x[..., turned:]], dim=-1)
 
 
 class RelativePositionBias(nn.Module):
@@ -80,7 +85,8 @@ class RelativePositionBias(nn.Module):
         """(1, heads, queries, keys). The queries are the last of the keys."""
         key = torch.arange(keys, device=self.table.weight.device)
         offsets = key - key[-queries:, None]
-        return self.table(self.buckets(offsets)).permute(2, 0, 1)[None]
+        bias = self.table(self.buckets(offsets)).permute(2, 0, 1)[None]
+        return bias.contiguous()  # as a GPU's fused attention needs it
 
     def buckets(self, offsets: Tensor) -> Tensor:
         """The bucket of each offset, which is the key's position minus the query's."""

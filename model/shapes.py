@@ -55,7 +55,8 @@ def _stack(kind: str, layers: int, config: ModelConfig) -> Shapes:
         shapes[f"{kind}.position_bias.table.weight"] = (config.position_buckets, config.heads)
     for layer in range(layers):
         block = f"{kind}.blocks.{layer}"
-        shapes |= _attention(f"{block}.attention", config)
+        mixer = _lstm if config.mixer == "lstm" else _attention
+        shapes |= mixer(f"{block}.attention", config)
         if kind == "decoder" and config.architecture == "encoder-decoder":
             shapes |= _attention(f"{block}.cross_attention", config)
         shapes |= _feed_forward(f"{block}.feed_forward", config)
@@ -73,6 +74,17 @@ def _attention(name: str, config: ModelConfig) -> Shapes:
     return shapes
 
 
+def _lstm(name: str, config: ModelConfig) -> Shapes:
+    gates = 4 * config.lstm_width
+    return _norm(f"{name}_norm", config) | {
+        f"{name}.lstm.weight_ih_l0": (gates, config.width),
+        f"{name}.lstm.weight_hh_l0": (gates, config.lstm_width),
+        f"{name}.lstm.bias_ih_l0": (gates,),
+        f"{name}.lstm.bias_hh_l0": (gates,),
+        f"{name}.output.weight": (config.width, config.lstm_width),
+    }
+
+
 def _feed_forward(name: str, config: ModelConfig) -> Shapes:
     shapes = _norm(f"{name}_norm", config)
     for part in ("up", "gate") if config.gated else ("up",):
@@ -85,5 +97,5 @@ def _linear(name: str, inputs: int, outputs: int, bias: bool) -> Shapes:
 
 
 def _norm(name: str, config: ModelConfig) -> Shapes:
-    parts = ("weight", "bias") if config.norm == "layer" else ("weight",)
+    parts = {"layer": ("weight", "bias"), "rms": ("weight",), "none": ()}[config.norm]
     return {f"{name}.{part}": (config.width,) for part in parts}

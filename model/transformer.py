@@ -19,6 +19,7 @@ from tfm.model.layers import Block, BlockInputs
 from tfm.model.masks import Mask
 from tfm.model.norms import make_norm
 from tfm.model.positions import RelativePositionBias, rope_angles
+from tfm.model.switches import apply_switches
 
 
 @dataclass
@@ -61,6 +62,7 @@ class Transformer(nn.Module):
             self.head = LMHead(config)
         elif config.labels:
             self.classifier = Classifier(config)
+        apply_switches(self)  # for experiments, such as --no-residual
 
     @property
     def device(self) -> torch.device:
@@ -157,7 +159,8 @@ class Transformer(nn.Module):
             attention_mask = attention_mask.bool()
             positions = (attention_mask.cumsum(dim=1)[:, -new:] - 1).clamp(min=0)
 
-        mask = Mask(new, total, ids.device, stack == "decoder", attention_mask, documents=documents)
+        causal = stack == "decoder" and self.config.causal_mask
+        mask = Mask(new, total, ids.device, causal, attention_mask, documents=documents)
         inputs = BlockInputs(mask, cache=cache, hook=self._hook_points(stack, hooks or {}))
         if self.config.positions == "rotary":
             inputs.angles = rope_angles(positions, self.config)

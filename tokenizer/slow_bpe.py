@@ -13,6 +13,8 @@ from collections import Counter
 
 from tokenizers.pre_tokenizers import ByteLevel
 
+from tfm.tokenizer.common.replaceable import replaceable
+
 Pair = tuple[str, str]
 Word = tuple[str, ...]  # its tokens
 
@@ -38,6 +40,7 @@ def learn_merges(text: str, count: int) -> list[Pair]:
     return merges
 
 
+@replaceable
 def count_pairs(words: Counter[Word]) -> Counter[Pair]:
     """How often each two tokens stand side by side within a word."""
     pairs: Counter[Pair] = Counter()
@@ -47,6 +50,7 @@ def count_pairs(words: Counter[Word]) -> Counter[Pair]:
     return pairs
 
 
+@replaceable
 def merge_pair(word: Word, pair: Pair) -> Word:
     """The word with each occurrence of the pair as one token, going from left to right.
 

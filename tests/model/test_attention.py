@@ -8,7 +8,7 @@ from torch import nn
 
 from tests.support.models import tiny_network
 from tests.support.torch_layers import copy_attention
-from tfm.model.attention import MultiHeadAttention, attend
+from tfm.model.attention import MultiHeadAttention, attention
 from tfm.model.cache import KVCache
 from tfm.model.config import ModelConfig
 from tfm.model.hooks import HookPoints
@@ -30,9 +30,11 @@ def test_attention_equals_hand_worked_numbers():
     queries = torch.tensor([[0.0, 0, 0, 0], [2 * math.log(3), 0, 0, 0]])
     keys = torch.tensor([[1.0, 0, 0, 0], [0, 1, 0, 0]])
     values = torch.tensor([[8.0, 0], [0, 4]])
-    assert torch.allclose(attend(queries, keys, values, None), torch.tensor([[4.0, 2], [6, 1]]))
+    assert torch.allclose(attention(queries, keys, values, None), torch.tensor([[4.0, 2], [6, 1]]))
     causal = Mask(2, 2, CPU, causal=True).allowed
-    assert torch.allclose(attend(queries, keys, values, causal), torch.tensor([[8.0, 0], [6, 1]]))
+    assert torch.allclose(
+        attention(queries, keys, values, causal), torch.tensor([[8.0, 0], [6, 1]])
+    )
 
 
 @pytest.mark.parametrize("causal", [False, True])
