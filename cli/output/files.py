@@ -28,6 +28,9 @@ def write_report(report: Report, path: Path, theme: Theme, force: bool) -> list[
     elif suffix == ".json":
         with atomic_path(path) as temporary, temporary.open("w", encoding="ascii") as file:
             file.writelines(numbers.json_pieces(report.data()))
+    elif suffix == ".csv" and report.table is not None:
+        with atomic_path(path) as temporary:
+            numbers.write_table(temporary, report.table())
     elif matrices := report.matrices():
         with atomic_path(path) as temporary:
             (numbers.write_csv if suffix == ".csv" else numbers.write_npz)(temporary, matrices)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfm.cli.views.heatmap import Matrix
+from tfm.cli.views.report import Table
 from tfm.cli.views.safe import visible
 
 VERSION = 1
@@ -20,7 +22,7 @@ def json_pieces(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         yield "{"
         for i, (key, item) in enumerate(value.items()):
-            yield f"{', ' * (i > 0)}{json.dumps(key)}: "
+            yield f"{', ' if i else ''}{json.dumps(str(key))}: "
             yield from json_pieces(item)
         yield "}"
     elif isinstance(value, np.ndarray) and value.ndim == 1:  # nine digits restore a float32
@@ -29,9 +31,13 @@ def json_pieces(value: Any) -> Iterator[str]:
     elif isinstance(value, np.ndarray | list | tuple):
         yield "["
         for i, item in enumerate(value):
-            yield ", " * (i > 0)
+            yield ", " if i else ""
             yield from json_pieces(item)
         yield "]"
+    elif isinstance(value, np.generic):
+        yield from json_pieces(value.item())
+    elif isinstance(value, float) and not math.isfinite(value):  # JSON has no NaN or infinity
+        yield "null"
     else:
         yield json.dumps(value)
 
@@ -61,7 +67,17 @@ def write_csv(path: Path, matrices: list[Matrix]) -> None:
             for i, (name, row) in enumerate(zip(matrix.rows, matrix.shown(), strict=True)):
                 start = (VERSION, title, i, spreadsheet_text(name))
                 cells = enumerate(row.tolist())
-                writer.writerows((*start, j, columns[j], f"{x:.9g}") for j, x in cells if x == x)
+                writer.writerows(
+                    (*start, j, columns[j], f"{x:.9g}") for j, x in cells if not math.isnan(x)
+                )
+
+
+def write_table(path: Path, table: Table) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(
+            [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row]
+            for row in table
+        )
 
 
 def write_npz(path: Path, matrices: list[Matrix]) -> None:

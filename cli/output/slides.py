@@ -26,7 +26,7 @@ def draw_deck(report: Report, palette: Palette, pool: bool = True) -> list[str]:
     """An SVG for each slide."""
     deck = report.deck(Screen(COLUMNS, palette, LINES, pool=pool, picture=True, slide=True))
     return [
-        _draw(slide, report.title, f"{number} / {len(deck)}" * (len(deck) > 1), palette)
+        _draw(slide, report.title, f"{number} / {len(deck)}" if len(deck) > 1 else "", palette)
         for number, slide in enumerate(deck, 1)
     ]
 
@@ -53,7 +53,8 @@ def _draw(slide: Slide, footer: str, number: str, palette: Palette) -> str:
         for line in textwrap.wrap(visible(text), columns, max_lines=most_lines, placeholder=" …"):
             top += round(LINE_SPACING * size)
             writing.append(_write(line, MARGIN, top, f'font-size="{size}" {style}'))
-        top += size // 4 * bool(text)
+        if text:
+            top += size // 4
     small = f'font-size="{FOOTER[0]}" opacity="0.6"'
     if footer != slide.title:
         footer = visible(footer) if len(footer) <= FOOTER[1] else f"{visible(footer)[: FOOTER[1]]}…"

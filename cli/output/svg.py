@@ -28,6 +28,12 @@ BAR = (0.15, 1, 0.7)
 RULES = {"─": "lr", "│": "ud", "├": "udr", "┴": "lru", "╭": "rd", "╮": "ld", "╰": "ru", "╯": "lu"}
 RULE_WIDTH = 1.4
 ARROWS = {"→": 1, "←": -1}  # which way each points; one that ends a line is a shape too
+PENS = {
+    "line": 'stroke-width="2.5"',
+    "dashed": 'stroke-width="1.5" stroke-dasharray="5 5"',
+    "rings": 'stroke-width="7"',
+    "mark": 'stroke-width="1" stroke-dasharray="2 4"',
+}
 _CHART_PARTS = frozenset("▁▂▃▄▅▆▇░▒▓")
 _PIECES = re.compile(
     rf"([{''.join(BLOCKS)}])\1*|─+|[{''.join(RULES)}]|[!-~]+(?: [!-~]+)*"
@@ -57,7 +63,8 @@ def draw_lines(lines: Sequence[Text], palette: Palette) -> tuple[str, int, int]:
     for x, y, text, style in _runs(lines):
         ink, page = _hex(style.color, palette.ink), _hex(style.bgcolor, "")
         if SLANTED in style.meta:
-            texts += [_slanted(x, y, style.meta[SLANTED])] * bool(style.meta[SLANTED])
+            if style.meta[SLANTED]:
+                texts.append(_slanted(x, y, style.meta[SLANTED]))
             continue
         if style.reverse:
             ink, page = page or palette.page, ink
@@ -140,20 +147,24 @@ def _text(x: int, y: int, text: str, colour: str, style: Style) -> str:
     attributes = f'x="{x * CELL_WIDTH:.0f}" y="{y * CELL_HEIGHT + 14}"'
     if len(text) > 8:  # keeps a long run on the grid, whichever font is found
         attributes += f' textLength="{cell_len(text) * CELL_WIDTH:.0f}"'
-    attributes += f' fill="{colour}"' * bool(colour)
-    attributes += ' font-weight="bold"' * bool(style.bold)
-    attributes += ' text-decoration="underline"' * bool(style.underline)
+    if colour:
+        attributes += f' fill="{colour}"'
+    if style.bold:
+        attributes += ' font-weight="bold"'
+    if style.underline:
+        attributes += ' text-decoration="underline"'
     return f"<text {attributes}>{safe(text)}</text>"
 
 
 def _curve(x: int, y: int, colour: str, kind: str, points: Sequence[Point]) -> str:
-    """A chart's line, rings or dashed mark. `points` are in cells from (x, y)."""
+    """A chart's line, band, rings or dashed mark. `points` are in cells from (x, y)."""
     places = [f"{(x + i) * CELL_WIDTH:.1f} {(y + j) * CELL_HEIGHT:.1f}" for i, j in points]
+    if kind == "band":
+        return f'<path fill="{colour}" opacity="0.18" d="M{"L".join(places)}z"/>'
     # A stroke of no length with round ends is a disc.
     path = "".join(f"M{at}h0" for at in places) if kind == "rings" else f"M{'L'.join(places)}h0"
-    pen = {"line": '"2.5"', "rings": '"7"', "mark": '"1" stroke-dasharray="2 4"'}[kind]
     ends = 'stroke-linecap="round" stroke-linejoin="round"'
-    return f'<path fill="none" stroke="{colour}" stroke-width={pen} {ends} d="{path}"/>'
+    return f'<path fill="none" stroke="{colour}" {PENS[kind]} {ends} d="{path}"/>'
 
 
 def _slanted(x: int, y: int, text: str) -> str:

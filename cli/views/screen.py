@@ -21,7 +21,8 @@ BLANK = Text()
 
 MIN_WIDTH = 40
 PROSE_WIDTH = 100
-# Stand-ins of the same width, for a terminal that is not UTF-8.
+LARGE_LETTERS_WIDTH = 68  # columns; they fill a slide with letters of about 20 points
+# Replacements of the same width, for a terminal that is not UTF-8.
 ASCII = str.maketrans(
     "·░▒▓█" "▁▂▃▄▅▆▇" "▏▎▍▌▋▊▉" "┴├╭╮╰╯²↓↑→←…×−√ᵀ✓✗␣│─‖∞",
     ".:+#@" "__--==^" "   ||||" "++++++2v^><~x-/T+!_|-|8",
@@ -42,8 +43,12 @@ class Screen:
     def narrowed(self, width: int) -> "Screen":
         return dataclasses.replace(self, width=width)
 
+    def for_large_letters(self) -> "Screen":
+        """A slide is scaled to fit, so a narrower drawing gets larger letters."""
+        return self.narrowed(LARGE_LETTERS_WIDTH) if self.slide else self
+
     def weight_scale(self, weights: np.ndarray) -> Scale:
-        """Up to the largest weight, but at least to 0.1, lest noise look like a pattern."""
+        """Up to the largest weight, but at least 0.1, or noise would look like a pattern."""
         return Scale() if self.fixed_scale else Scale.covering(weights.clip(0.1, 1))
 
     def colours(self, scale: Scale) -> list[str]:
@@ -66,13 +71,15 @@ class Screen:
             line.rstrip()
         return lines[:1] + [Text(" " * indent) + line for line in lines[1:]]
 
-    def caption(self, text: str) -> Lines:
-        return self.prose(text, theme.MUTED)
+    def caption(self, *sentences: str) -> Lines:
+        """Small print in grey. Empty sentences are left out."""
+        text = " ".join(filter(None, sentences))
+        return self.prose(text, theme.MUTED) if text else []
 
     def heading(self, title: str | Text, detail: str = "") -> Lines:
         """The detail follows the title. If that takes two lines, it gets the second to itself."""
         title = Text.assemble((visible(title), theme.HEADING)) if isinstance(title, str) else title
-        parts = [title] + [Text.assemble((visible(detail), theme.MUTED))] * bool(detail)
+        parts = [title, Text.assemble((visible(detail), theme.MUTED))] if detail else [title]
         lines = self.prose(Text("  ").join(parts))
         apart = [line for part in parts for line in self.prose(part)]
         return apart if len(apart) == len(lines) else lines
