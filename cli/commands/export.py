@@ -1,5 +1,6 @@
-"""`tfm export`: write a model for transformers, llama.cpp or Ollama."""
+"""`tfm export`: write a model for transformers, PEFT, llama.cpp or Ollama."""
 
+import dataclasses
 import importlib.util
 from pathlib import Path
 from typing import Annotated, Literal
@@ -17,11 +18,12 @@ EXAMPLES = options.examples(
     "tfm export book -o book.gguf --format gguf",
     "tfm export book -o book-q8.gguf --format gguf --dtype q8_0",
     "tfm export tuned -o my-bot --format ollama",
+    "tfm export tuned -o my-adapter --format peft",
 )
 
-Format = Literal["hf", "gguf", "ollama"]
+Format = Literal["hf", "gguf", "ollama", "peft"]
 DTYPES = {"hf": ("f32", "f16", "bf16"), "gguf": ("f16", "q8_0", "f32")}  # the default first
-DTYPES["ollama"] = DTYPES["gguf"]
+DTYPES |= {"ollama": DTYPES["gguf"], "peft": DTYPES["hf"]}
 _PIPELINES = {
     "language": "fill-mask",
     "classifier": "text-classification",
@@ -40,7 +42,8 @@ def command(
         Format | None,
         typer.Option(
             "--format",
-            help="hf for transformers, gguf for llama.cpp, ollama for Ollama. "
+            help="hf for transformers, gguf for llama.cpp, ollama for Ollama, "
+            "peft for the adapter of a --lora run. "
             "Default: gguf if PATH ends in .gguf.",
             show_default=False,
         ),
@@ -50,16 +53,16 @@ def command(
         typer.Option(
             "--dtype",
             metavar="TYPE",
-            help="How numbers are stored. hf: f32 (default), f16, bf16. "
+            help="How numbers are stored. hf and peft: f32 (default), f16, bf16. "
             "gguf and ollama: f16 (default), q8_0, f32.",
         ),
     ] = None,
     force: options.Force = False,
 ) -> None:
-    """Write a model that transformers, llama.cpp or Ollama can run."""
+    """Write a model that transformers, PEFT, llama.cpp or Ollama can run."""
     from tfm.model.storage.loading import load_model
     from tfm.model.storage.locate import folders_read
-    from tfm.model.storage.overwrite import HF_EXPORT, OLLAMA_EXPORT, check_file, check_folder
+    from tfm.model.storage.overwrite import EXPORTS, check_file, check_folder
 
     format = format or ("gguf" if output.suffix.lower() == ".gguf" else "hf")
     dtype = (dtype or DTYPES[format][0]).lower()
@@ -67,9 +70,12 @@ def command(
     if format == "gguf":
         check_file(output, force)
     else:
-        kind = HF_EXPORT if format == "hf" else OLLAMA_EXPORT
-        check_folder(output, kind, force, folders_read(model))
+        check_folder(output, EXPORTS[format], force, folders_read(model))
     loaded = load_model(model, "cpu", note)
+    from tfm.model.inference.openings import learned_a_list
+
+    if learned_a_list(loaded):  # it writes items, even if its base was a chat model
+        loaded = dataclasses.replace(loaded, chat_template=None)
     if format == "gguf":
         from tfm.model.storage.gguf.export import export_gguf
 
@@ -84,6 +90,11 @@ def command(
         layout = export_ollama(loaded, output, default_prompting(loaded), dtype, note)
         create = ["ollama", "create", model_name(output), "-f", output / MODELFILE]
         use = f"{shell.join(create)}\nollama run {model_name(output)}"
+    elif format == "peft":
+        from tfm.model.storage.hf.peft_export import export_peft
+
+        layout = export_peft(loaded, output, dtype, note)
+        use = _peft_hint(loaded.config, output)
     else:
         from tfm.model.storage.hf.export import export_hf
 
@@ -101,7 +112,7 @@ def _check_arguments(output: Path, format: Format, dtype: str) -> None:
         raise UsageError("An export cannot go to stdout. Give -o a path.")
     if format != "gguf" and output.suffix.lower() == ".gguf":
         raise UsageError(f"--format {format} writes a folder, not {output}. Use --format gguf.")
-    if format != "hf" and importlib.util.find_spec("gguf") is None:
+    if format in ("gguf", "ollama") and importlib.util.find_spec("gguf") is None:
         raise TfmError(
             f"--format {format} needs the gguf package. Install it with: pip install gguf"
         )
@@ -113,10 +124,21 @@ def _transformers_hint(config: ModelConfig, output: Path, layout: str) -> str:
     if config.architecture == "encoder-decoder":
         call = f"AutoModelForSeq2SeqLM.from_pretrained({str(output)!r})"
     else:
-        task = _PIPELINES[config.output_head] if config.architecture == "encoder" else None
-        call = f"pipeline({task or 'text-generation'!r}, {str(output)!r})"
+        writes = config.architecture == "decoder" and config.output_head == "language"
+        task = "text-generation" if writes else _PIPELINES[config.output_head]
+        call = f"pipeline({task!r}, {str(output)!r})"
     since = FAMILIES[layout].since
     return f"transformers.{call}  # in Python" + (f", with transformers>={since}" if since else "")
+
+
+def _peft_hint(config: ModelConfig, output: Path) -> str:
+    if config.labels:
+        kind, more = "ForSequenceClassification", f", num_labels={len(config.labels)}"
+    elif config.architecture == "encoder":
+        return f"peft.PeftModel.from_pretrained(base_model, {str(output)!r})  # in Python"
+    else:
+        kind, more = "ForCausalLM" if config.architecture == "decoder" else "ForSeq2SeqLM", ""
+    return f"peft.AutoPeftModel{kind}.from_pretrained({str(output)!r}{more})  # in Python"
 
 
 def _report(output: Path, detail: str, use: str) -> None:

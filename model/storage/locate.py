@@ -60,11 +60,10 @@ def _find(name: str, notify: Notify | None, weights: bool, bytes_each: float) ->
         return _check_folder(layout.with_weights(path))
     repository = name.partition("@")[0]
     if not os.path.lexists(repository) and hub.is_hub_name(name):
-        if folder := hub.cached(name, weights):
-            return folder
         # If there is a folder "runs", then "runs/bok" is a mistyped path: do not ask the hub.
-        if repository in hub.SHORT_NAMES or not Path(repository).parent.is_dir():
-            return hub.download(name, weights, bytes_each, notify or ignore)
+        is_typo = repository not in hub.SHORT_NAMES and Path(repository).parent.is_dir()
+        if not is_typo or hub.cached_config(name):
+            return hub.fetch(name, weights, bytes_each, notify or ignore)
     raise TfmError(f"{name} does not exist. {_suggest(path)}")
 
 
@@ -96,8 +95,12 @@ def open_pretrained(
 def folders_read(name: str | Path) -> list[str]:
     """The folders that opening a MODEL reads, which no output may replace. It never goes online."""
     folder = os.path.expanduser(split_checkpoint(name)[0])  # noqa: PTH111
-    adapts = os.path.isdir(folder) and is_adapter(Path(folder))  # noqa: PTH112
-    return [folder, os.path.expanduser(Adapter(Path(folder)).base)] if adapts else [folder]  # noqa: PTH111
+    if not os.path.isdir(folder):  # noqa: PTH112
+        return [folder]
+    if is_adapter(Path(folder)):
+        return [folder, os.path.expanduser(Adapter(Path(folder)).base)]  # noqa: PTH111
+    base = layout.read_config(Path(folder)).base if is_run(Path(folder)) else None
+    return [folder, split_checkpoint(base.name)[0]] if base else [folder]
 
 
 def load_tokenizer(name: str | Path, notify: Notify | None = None) -> Tokenizer:

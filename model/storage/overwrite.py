@@ -65,7 +65,8 @@ def _name(path: Path, folder: Path) -> str:
 
 def _own_peft_files(folder: Path) -> Iterable[str]:
     ours = has_mark(folder / "adapter_model.safetensors", b'"tfm_format_version"')
-    return _ADAPTED if ours else ()
+    base = [f"{PEFT_BASE}/{name}" for name in _own_export_files(folder / PEFT_BASE)]
+    return (*_ADAPTED, *base) if ours else ()
 
 
 def _own_export_files(folder: Path) -> Iterable[str]:
@@ -88,10 +89,12 @@ _NOT_EXPORTED = (
     *("adapter_config.json", "adapter_model.*", "chat_template.jinja"),
     *("special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt"),
 )
+PEFT_BASE = "base"  # the folder in a PEFT export for a base model that PEFT could not open
 _ADAPTED = (
     *("adapter_config.json", "adapter_model.safetensors"),
     *(layout.TOKENIZER, "tokenizer_config.json"),
 )
+_BASE_FILES = tuple(f"{PEFT_BASE}/{name}" for name in _EXPORTED)
 _RESUMING = (layout.ADAPTER, layout.LAST, layout.METRICS)
 # What releases 1 and 2 may have put in data/. Later runs list their own.
 _TEXT = (
@@ -105,9 +108,10 @@ RUN = FolderKind(
     (*_DESCRIBED, *_RESUMING, "data/train.tokens", "data/valid.tokens", layout.DATA_LIST),
     own_run_files,
 )
-PEFT_EXPORT = FolderKind("PEFT export", (*_EXPORTED, *_NOT_EXPORTED), _own_peft_files)
+PEFT_EXPORT = FolderKind("PEFT export", (*_EXPORTED, *_NOT_EXPORTED, *_BASE_FILES), _own_peft_files)
 HF_EXPORT = FolderKind("Hugging Face export", _EXPORTED + _NOT_EXPORTED, _own_export_files)
 OLLAMA_EXPORT = FolderKind("folder for Ollama", ("Modelfile", "model.gguf"), _own_ollama_files)
+EXPORTS = {"hf": HF_EXPORT, "ollama": OLLAMA_EXPORT, "peft": PEFT_EXPORT}  # by --format
 MODELFILE_MARK = "# Written by tfm export, format version"
 
 # Published models have files that tfm neither writes nor reads, but other programs need.

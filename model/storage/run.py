@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from tfm.model.config import ModelConfig
@@ -51,6 +52,11 @@ class Model:
     @property
     def config(self) -> ModelConfig:
         return self.network.config
+
+    def encode(self, text: str) -> Tensor:
+        """The ids (1, tokens) for `network`: with BERT's [CLS] and [SEP], or the like."""
+        ids = self.tokenizer.frame(self.tokenizer.encode(text))
+        return torch.tensor([ids], dtype=torch.long, device=self.network.device)
 
     def require_language_head(self, action: str) -> None:
         """Refuse an `action`, such as "fill in blanks", for which a model must predict tokens."""

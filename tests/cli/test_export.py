@@ -1,5 +1,6 @@
 """tfm export: its flags, what it refuses, and that nothing is ever lost."""
 
+import dataclasses
 import importlib.util
 import json
 import re
@@ -11,10 +12,15 @@ import pytest
 import torch
 
 from tests.support.checkpoints import refusal
-from tests.support.models import tiny_network, tiny_run
+from tests.support.models import tiny_model, tiny_network, tiny_run
 from tests.support.pretrained import load_reference
+from tfm.model.config import ModelConfig
+from tfm.model.inference.ollama import default_prompting
+from tfm.model.storage.gguf.ollama import export_ollama
+from tfm.model.storage.hf.export import export_hf
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.weights import write_tensors
+from tfm.tokenizer.common.errors import TfmError
 
 gguf = pytest.importorskip("gguf")
 FORMATS = pytest.mark.parametrize("name", ["out", "out.gguf"])
@@ -124,6 +130,49 @@ def test_force_keeps_files_that_are_not_part_of_a_model(tfm, run, tmp_path):
     assert load_model(out).chat_template is None
 
 
+@pytest.mark.posix
+@pytest.mark.parametrize("format", ["hf", "ollama"])
+def test_an_existing_folder_is_filled_and_never_replaced(tfm, run, tmp_path, monkeypatch, format):
+    """A mount point cannot be renamed, and a link or a shell would be left at the old folder."""
+    disk, link = tmp_path / "disk", tmp_path / "link"
+    disk.mkdir(), link.symlink_to(disk), monkeypatch.chdir(disk)
+    identity = disk.stat().st_ino
+    assert tfm("export", run, "-o", link, "--format", format).code == 0
+    [weights] = disk.glob("model.*")
+    weights.chmod(0o600)
+    assert tfm("export", run, "-o", ".", "--format", format, "--force").code == 0
+    assert link.is_symlink() and disk.stat().st_ino == identity
+    assert weights.stat().st_mode & 0o777 == 0o600 and not list(disk.glob(".*"))
+
+
+@pytest.mark.parametrize("format", ["hf", "gguf", "ollama"])
+def test_a_setting_that_no_family_knows_is_refused_unless_it_has_its_default(format, tmp_path):
+    @dataclasses.dataclass(frozen=True)
+    class Novel(ModelConfig):
+        upside_down: bool = False
+
+    from tfm.model.storage.gguf.export import export_gguf
+
+    model = tiny_model(width=32)
+    export = {
+        "hf": export_hf,
+        "gguf": export_gguf,
+        "ollama": lambda model, path: export_ollama(model, path, default_prompting(model)),
+    }[format]
+    settings = vars(model.config)
+    model.network.config = Novel(**settings, upside_down=True)
+    with pytest.raises(TfmError, match="upside_down = true"):
+        export(model, tmp_path / "out")
+    model.network.config = Novel(**settings)
+    assert export(model, tmp_path / "out") == "arcee"
+
+
+def test_the_tokenizer_of_a_gguf_file_is_not_called_damaged(tfm, run, tmp_path):
+    assert tfm("export", run, "-o", tmp_path / "model", "--format", "gguf").code == 0
+    message = refusal(tfm("tokenize", "--tokenizer", tmp_path / "model", "--text", "grass"))
+    assert "GGUF" in message and "damaged" not in message
+
+
 def test_force_does_not_write_through_a_link_in_the_old_folder(tfm, run, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "notes").write_text("mine")
@@ -153,6 +202,7 @@ def test_force_never_costs_a_run(tfm, run, tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 @FORMATS
 def test_a_full_disk_keeps_the_earlier_export(tfm, tfm_process, run, tmp_path, name):
     resource = pytest.importorskip("resource")
@@ -187,6 +237,7 @@ main(sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 @FORMATS
 def test_a_killed_export_keeps_the_earlier_one_and_is_swept_up(tfm, run, tmp_path, name):
@@ -195,9 +246,9 @@ def test_a_killed_export_keeps_the_earlier_one_and_is_swept_up(tfm, run, tmp_pat
     before, arguments = contents(out), ["export", run, "-o", out, "--force"]
     killed = subprocess.run([sys.executable, "-c", _KILLED, *arguments])
     assert killed.returncode == -signal.SIGKILL
-    assert contents(out) == before and len(list(out.parent.iterdir())) == 2
+    assert before.items() <= contents(out).items() and list(out.parent.rglob(".tfm-*"))
     assert tfm(*arguments).code == 0
-    assert list(out.parent.iterdir()) == [out]
+    assert not list(out.parent.rglob(".tfm-*"))
 
 
 def test_weights_are_as_readable_as_any_other_file(tfm, run, tmp_path):

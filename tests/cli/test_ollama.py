@@ -111,6 +111,16 @@ def test_a_list_that_was_taught_to_an_instruct_model_exports_as_completion(tfm, 
     assert tfm("export", tmp_path / "run", "-o", tmp_path / "bot", "--format", "ollama").code == 0
     modelfile = (tmp_path / "bot" / "Modelfile").read_text(encoding="utf-8")
     assert 'TEMPLATE """<|endoftext|>{{ .Prompt }}"""' in modelfile
+    assert tfm("export", tmp_path / "run", "-o", tmp_path / "model.gguf").code == 0
+    for path in (tmp_path / "bot/model.gguf", tmp_path / "model.gguf"):
+        assert b"chat_template" not in path.read_bytes()
+
+
+def test_qwens_layout_needs_qwens_way_to_split_text(tfm, tmp_path):
+    run = tiny_run(tmp_path / "run", qk_norm=True, gated=True, activation="silu")
+    done = tfm("export", run, "-o", tmp_path / "bot", "--format", "ollama")
+    assert done.code == 1 and "qk_norm" in done.err and not (tmp_path / "bot").exists()
+    assert tfm("export", run, "-o", tmp_path / "model.gguf").code == 0
 
 
 def test_a_template_that_cannot_be_restated_is_pointed_out(tfm, tmp_path):

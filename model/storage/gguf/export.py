@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tfm.model.config import ModelConfig
 from tfm.model.positions import rotary_frequencies
-from tfm.model.storage.gguf.vocabulary import add_vocabulary
+from tfm.model.storage.gguf.vocabulary import add_vocabulary, splits_as_qwen
 from tfm.model.storage.hf.families import ARCEE, FAMILIES, GPT2, LLAMA, QWEN2, QWEN3
 from tfm.model.storage.hf.families.family import Family
 from tfm.model.storage.hf.fitting import Fitted, fit
@@ -54,7 +54,14 @@ _MODULES = {
 }
 
 
-def export_gguf(model: Model, path: Path | str, kind: str = "f16", notify: Notify = ignore) -> str:
+def export_gguf(
+    model: Model,
+    path: Path | str,
+    kind: str = "f16",
+    notify: Notify = ignore,
+    *,
+    for_ollama: bool = False,
+) -> str:
     """Write the file `path`, whole or not at all. Returns the name of the layout used."""
     if kind not in KINDS:
         raise UsageError(f"GGUF cannot hold {kind}. Use {', '.join(KINDS)}.")
@@ -64,9 +71,20 @@ def export_gguf(model: Model, path: Path | str, kind: str = "f16", notify: Notif
             f"tfm writes GGUF only for decoders, and {model.name} has architecture = "
             f"{architecture}{named}. Use --format hf, which transformers runs."
         )
+    if model.config.output_head != "language":
+        raise TfmError(
+            f"tfm writes no GGUF for a classifier such as {model.name}. Use --format hf."
+        )
     check_file(Path(path), force=True)
     fitted = fit(model, "GGUF", (GPT2, LLAMA, QWEN2, QWEN3, ARCEE), _demands)
     family, config = fitted.config.family, fitted.config.model
+    if for_ollama and family in (QWEN2, QWEN3) and not splits_as_qwen(model.tokenizer):
+        setting = "qk_norm" if family is QWEN3 else "qkv_bias"
+        raise TfmError(
+            f"With {setting}, {model.name} has {family.title}'s layout, for which Ollama splits "
+            "text as Qwen does. This tokenizer does not, so Ollama would write other text. Use "
+            f"--format gguf and llama.cpp, or train without {setting}."
+        )
     wanted, file_type = KINDS[kind]
     writer = gguf.GGUFWriter(None, family.name)
     writer.add_name(Path(model.name).name.encode(errors="replace").decode() or "model")

@@ -7,10 +7,11 @@ restates the template in Go's template language, and sets every option that chan
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfm.model.storage.overwrite import MODELFILE_MARK, OLLAMA_EXPORT, check_folder
+from tfm.model.storage.exporting import export_folder
+from tfm.model.storage.overwrite import MODELFILE_MARK, OLLAMA_EXPORT
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import write_file
@@ -60,10 +61,12 @@ def export_ollama(
     """Write `folder`. Returns the name of the layout used."""
     from tfm.model.storage.gguf.export import export_gguf  # the gguf package is an extra
 
-    check_folder(folder, OLLAMA_EXPORT, force=True)
+    if prompting.render is None:  # a newer Ollama would prefer the GGUF file's template to ours
+        model = replace(model, chat_template=None)
     text = modelfile(model, prompting, notify)
-    layout = export_gguf(model, folder / WEIGHTS, kind, notify)
-    write_file(folder / MODELFILE, text)
+    with export_folder(folder, OLLAMA_EXPORT) as stage:
+        layout = export_gguf(model, stage / WEIGHTS, kind, notify, for_ollama=True)
+        write_file(stage / MODELFILE, text)
     return layout
 
 
@@ -120,7 +123,9 @@ def find_layout(render: Render, notify: Notify = ignore) -> ChatLayout:
         with_system = []
     around_system = (with_system[0], with_system[1]) if len(with_system) == 3 else None
     # A longer conversation must be made of the same texts.
-    longer = ["system"] * bool(around_system) + ["user", "assistant"] * 2 + ["user"]
+    longer = ["user", "assistant", "user", "assistant", "user"]
+    if around_system:
+        longer.insert(0, "system")
     expected = [*(around_system or [opening]), *[before_answer, after_answer] * 2, closing]
     if texts(*longer) != expected or texts("user") != [opening, closing]:
         notify(

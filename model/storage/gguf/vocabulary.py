@@ -57,6 +57,11 @@ def add_vocabulary(writer: gguf.GGUFWriter, tokenizer: Tokenizer, size: int) -> 
     _add_roles(writer, tokenizer)
 
 
+def splits_as_qwen(tokenizer: Tokenizer) -> bool:
+    steps = _steps(json.loads(tokenizer.backend.to_str())["pre_tokenizer"])
+    return _SPLITS.get(tuple(map(_step, steps))) == "qwen2"
+
+
 def _split_name(stored: dict[str, Any]) -> str:
     name = _SPLITS.get(tuple(map(_step, _steps(stored["pre_tokenizer"]))))
     if name is None:

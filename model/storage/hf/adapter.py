@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tfm.model.storage.checks import open_tensors
+from tfm.model.storage.hf.config import VERSION_KEY, check_version
 from tfm.model.storage.hf.families.family import unsupported
 from tfm.model.storage.hf.folder import (
     INDEX,
@@ -19,15 +21,23 @@ from tfm.model.storage.hf.folder import (
     read_optional,
     tensors_in,
 )
+from tfm.tokenizer.common import shell
 from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.files import parse_json
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+LABELS_KEY = "tfm_labels"  # in the weights' metadata
 
 # The kinds of LoRA that compute something else than base + scale · B·A.
-_VARIANTS = (
+_MERGEABLE = (
     *("lora_bias", "layer_replication", "trainable_token_indices", "target_parameters"),
-    *("alora_invocation_tokens", "use_qalora", "use_bdlora", "arrow_config", "kasa_config"),
+    *("use_qalora", "use_bdlora", "kasa_config"),
 )
+_UNMERGEABLE = ("alora_invocation_tokens", "arrow_config")  # what they add depends on the text
+_UNMERGEABLE_TYPES = "PROMPT|PREFIX|P_TUNING|CPT|CARTRIDGE|XLORA|POLY"
+# Tensors of VeLoRA and MonteCLoRA, which change only how an ordinary adapter is trained.
+_FOR_TRAINING = re.compile(r".*\.lora_(velora|monteclora)_.*")
+_MLX_KEYS = {"lora_parameters", "fine_tune_type"}
 _PLAIN_STARTS = [True, False, "gaussian", "eva", "orthogonal"]  # the others change the base too
 _PART = re.compile(r"(.+)\.lora_(embedding_)?(A|B|magnitude_vector)(?:\.weight)?")
 
@@ -51,13 +61,17 @@ def is_adapter(folder: Path) -> bool:
 class Adapter:
     def __init__(self, folder: Path) -> None:
         self.folder, self.options = folder, read_optional(folder, ADAPTER_CONFIG)
+        if "peft_type" not in self.options and self.options.keys() & _MLX_KEYS:
+            base = str(self.options.get("model") or "BASE")
+            fuse = ["mlx_lm.fuse", "--model", base, "--adapter-path", str(folder), "--dequantize"]
+            raise TfmError(
+                f"{folder} is an adapter of mlx-lm, and tfm reads those of PEFT. Merge it into its "
+                f"base, then give tfm the folder fused_model: {shell.join(fuse)}"
+            )
         try:
             self._check(self.options)
         except TfmError as error:
-            raise TfmError(
-                f"{folder / ADAPTER_CONFIG}: {error} To use this adapter, merge it with PEFT's "
-                "merge_and_unload and save the model."
-            ) from error
+            raise TfmError(f"{folder / ADAPTER_CONFIG}: {error} {self._remedy()}") from error
 
     @staticmethod
     def _check(options: dict[str, Any]) -> None:
@@ -65,8 +79,27 @@ class Adapter:
             raise unsupported("peft_type", options.get("peft_type"), ["LORA"])
         if (start := options.get("init_lora_weights", True)) not in _PLAIN_STARTS:
             raise unsupported("init_lora_weights", start, _PLAIN_STARTS)
-        if used := [key for key in _VARIANTS if options.get(key)]:
+        if used := [key for key in (*_MERGEABLE, *_UNMERGEABLE) if options.get(key)]:
             raise TfmError(f"{used[0]} is not supported.")
+
+    def _remedy(self) -> str:
+        kind = self.options.get("peft_type")
+        if not isinstance(kind, str):
+            return "Merge the adapter into its base with the program that trained it."
+        if re.search(_UNMERGEABLE_TYPES, kind) or any(map(self.options.get, _UNMERGEABLE)):
+            return "Such an adapter cannot be merged into its base, so run it with PEFT."
+        return "To use this adapter, merge it with PEFT's merge_and_unload and save the model."
+
+    def labels(self) -> list[str]:
+        """The names of a classifier's labels, if tfm exported it. PEFT itself stores none."""
+        with open_tensors(member(self.folder, ADAPTER_WEIGHTS), "numpy") as file:
+            about = file.metadata() or {}
+        version = about.get(VERSION_KEY, "1")
+        check_version(int(version) if version.isdecimal() else version)
+        try:
+            return [str(label) for label in parse_json(about.get(LABELS_KEY, "[]"))]
+        except (TypeError, ValueError):
+            return []
 
     @property
     def base(self) -> str:
@@ -90,7 +123,7 @@ class Adapter:
             name = key.removeprefix("base_model.model.").replace(".base_layer.", ".")
             if match := _PART.fullmatch(name):
                 parts.setdefault(match[1], {})[match[3]] = tensor
-            else:
+            elif not _FOR_TRAINING.fullmatch(name):
                 whole[name] = tensor
         return whole, {f"{name}.weight": self._update(name, found) for name, found in parts.items()}
 

@@ -48,11 +48,12 @@ class HfConfig:
 def from_hf(stored: Settings, source: Path | str) -> HfConfig:
     """Our settings for their config.json, or a refusal that names what is not supported."""
     try:
-        _check_version(stored.get(VERSION_KEY, VERSION))
+        check_version(stored.get(VERSION_KEY, VERSION))
         family = _family(stored)
         for key, supported in family.only.items():
             if stored.get(key) not in (None, supported):
                 raise unsupported(key, stored[key], [supported])
+        _check_mask(family, stored.get("is_causal"))
         return translate(family, stored)
     except TfmError as error:
         raise TfmError(f"{source}: {error}") from error
@@ -86,7 +87,7 @@ def to_hf(family: Family, variant: Variant, config: ModelConfig, pad: int | None
     values["context"] += _position_offset(family, pad)
     stored: Settings = {"architectures": [variant.classes[0]], "model_type": family.name}
     stored |= {key: values[ours] for ours, (key, _) in family.keys.items()}
-    stored |= dict.fromkeys(family.bias_keys, config.bias) | family.write(config)
+    stored |= dict.fromkeys(family.bias_keys, config.bias) | family.write(config) | variant.options
     stored["pad_token_id"] = pad
     if family.settings["positions"] == "rotary" and (scaling := values["rotary_scaling"]):
         # The older spelling, which every version of transformers reads.
@@ -100,7 +101,7 @@ def to_hf(family: Family, variant: Variant, config: ModelConfig, pad: int | None
     return stored
 
 
-def _check_version(version: object) -> None:
+def check_version(version: object) -> None:
     if type(version) is not int or version < 1:
         raise TfmError(f"{VERSION_KEY} is not a valid version. Export the model again.")
     if version > VERSION:
@@ -131,11 +132,23 @@ def _family(stored: Settings) -> Family:
     return FAMILIES[name]
 
 
+def _check_mask(family: Family, is_causal: object) -> None:
+    """In transformers, `is_causal` overrules the mask of any family."""
+    usual = {"decoder": True, "encoder": False}.get(family.settings.get("architecture", "decoder"))
+    if is_causal is not None and is_causal != usual:
+        raise unsupported("is_causal", is_causal, [usual])
+
+
 def _variant(family: Family, stored: Settings) -> Variant:
     classes = stored.get("architectures") or list(family.variants[0].classes)
-    for variant in family.variants:
-        if isinstance(classes, list) and any(name in variant.classes for name in classes):
+    names = classes if isinstance(classes, list) else []
+    named = [v for v in family.variants if any(name in v.classes for name in names)]
+    for variant in named:
+        if all(stored.get(key) == value for key, value in variant.options.items()):
             return variant
+    if named:
+        key = next(iter(named[0].options))
+        raise unsupported(key, stored.get(key), [variant.options[key] for variant in named])
     raise unsupported("architectures", classes, [c for v in family.variants for c in v.classes])
 
 

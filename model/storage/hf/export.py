@@ -1,53 +1,61 @@
 """Write a folder that transformers' AutoModel and AutoTokenizer classes load as it is."""
 
 import json
-import os
-import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tfm.model.storage.exporting import export_folder
 from tfm.model.storage.hf import folder as hf_folder
 from tfm.model.storage.hf.config import VERSION, VERSION_KEY
 from tfm.model.storage.hf.fitting import Fitted, fit
 from tfm.model.storage.hf.names import TABLE, slots
 from tfm.model.storage.hf.tensors import pack
 from tfm.model.storage.hf.tokenizer import TOKENIZER, TOKENIZER_CONFIG
-from tfm.model.storage.overwrite import HF_EXPORT, check_folder
+from tfm.model.storage.overwrite import HF_EXPORT
 from tfm.model.storage.run import Model
 from tfm.model.storage.weights import narrow, write_tensors
-from tfm.tokenizer.common.errors import TfmError, UsageError
-from tfm.tokenizer.common.files import atomic_path
+from tfm.tokenizer.common.errors import UsageError
 
 KINDS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 
 def export_hf(model: Model, path: Path | str, kind: str = "f32") -> str:
     """Write the folder `path`, whole or not at all. Returns the name of the layout used."""
+    with export_folder(Path(path), HF_EXPORT) as folder:
+        return write_model(model, folder, number_type(kind))
+
+
+def number_type(kind: str) -> torch.dtype:
     if kind not in KINDS:
         raise UsageError(f"A Hugging Face folder cannot hold {kind}. Use {', '.join(KINDS)}.")
-    check_folder(Path(path), HF_EXPORT, force=True)
-    if Path.cwd().is_relative_to(Path(path).resolve()):  # the folder is swapped for a new one
-        raise TfmError(f"{path} holds the current folder. Choose another place for the export.")
-    fitted = fit(model, "A Hugging Face folder")
-    ids = _token_ids(model)
-    dtype = str(KINDS[kind]).removeprefix("torch.")
-    stored = fitted.stored | ids | {"torch_dtype": dtype, VERSION_KEY: VERSION}
-    files = {hf_folder.CONFIG: stored, TOKENIZER_CONFIG: _tokenizer_config(model)}
-    if model.config.architecture != "encoder":
-        files[hf_folder.GENERATION_CONFIG] = ids
-    elif model.tokenizer.specials.mask is not None:
-        stored["mask_token_id"] = model.tokenizer.specials.mask
-    with atomic_path(path) as folder:
-        folder.mkdir()
-        for name, content in files.items():
-            (folder / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
-        model.tokenizer.save(folder / TOKENIZER)
-        write_tensors(folder / hf_folder.WEIGHTS, _tensors(fitted, KINDS[kind]), {"format": "pt"})
-        _keep_other_files(Path(path), folder)
+    return KINDS[kind]
+
+
+def write_model(model: Model, folder: Path, dtype: torch.dtype) -> str:
+    fitted, ids = fit(model, "A Hugging Face folder"), _token_ids(model)
+    stored = fitted.stored | ids
+    stored |= {"torch_dtype": str(dtype).removeprefix("torch."), VERSION_KEY: VERSION}
+    if model.config.architecture == "encoder":
+        if model.tokenizer.specials.mask is not None:
+            stored["mask_token_id"] = model.tokenizer.specials.mask
+    elif model.config.output_head == "language":
+        write_json(folder / hf_folder.GENERATION_CONFIG, ids)
+    write_json(folder / hf_folder.CONFIG, stored)
+    write_tokenizer(model, folder)
+    write_tensors(folder / hf_folder.WEIGHTS, _tensors(fitted, dtype), {"format": "pt"})
     return fitted.config.family.name
+
+
+def write_tokenizer(model: Model, folder: Path) -> None:
+    model.tokenizer.save(folder / TOKENIZER)
+    write_json(folder / TOKENIZER_CONFIG, _tokenizer_config(model))
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
 def _tensors(fitted: Fitted, dtype: torch.dtype) -> dict[str, Tensor]:
@@ -71,7 +79,7 @@ def _token_ids(model: Model) -> dict[str, Any]:
     return {
         "decoder_start_token_id" if translates else "bos_token_id": specials.bos,
         "eos_token_id": ends if len(ends) > 1 else specials.eos,
-        "pad_token_id": specials.pad,
+        "pad_token_id": _pad(model),
     }
 
 
@@ -83,30 +91,21 @@ def _tokenizer_config(model: Model) -> dict[str, Any]:
         "model_input_names": ["input_ids", *segments, "attention_mask"],
         "clean_up_tokenization_spaces": False,
     }
+    ids = vars(model.tokenizer.specials) | {"pad": _pad(model)}
     for role in ("bos", "eos", "pad", "mask"):
         # Naming a token here makes it special, which would change how an ordinary one is split.
-        if (id := getattr(model.tokenizer.specials, role)) in model.tokenizer.special_ids:
-            config[f"{role}_token"] = model.tokenizer.backend.id_to_token(id)
-    return config | ({"chat_template": model.chat_template} if model.chat_template else {})
+        if ids[role] in model.tokenizer.special_ids:
+            config[f"{role}_token"] = model.tokenizer.backend.id_to_token(ids[role])
+    if model.chat_template and model.config.output_head == "language":
+        config["chat_template"] = model.chat_template
+    return config
 
 
-def _keep_other_files(old: Path, new: Path) -> None:
-    """Replacing an export must not cost the README or the .git that someone put beside it."""
-    if not old.is_dir():
-        return
-    replaced = shutil.ignore_patterns(*HF_EXPORT.files)
-    shutil.copytree(
-        old,
-        new,
-        symlinks=True,
-        ignore=lambda folder, names: replaced(folder, names) if Path(folder) == old else (),
-        copy_function=_link_or_copy,
-        dirs_exist_ok=True,
-    )
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
+def _pad(model: Model) -> int | None:
+    """A classifier on a decoder finds its last real token by this id, so no text may end in it."""
+    specials = model.tokenizer.specials
+    if model.config.pooling != "last":
+        return specials.pad
+    last = model.tokenizer.frame([-1])[-1]
+    candidates = (specials.pad, specials.eos, specials.bos)
+    return next((id for id in candidates if id not in (None, last)), None)

@@ -18,6 +18,7 @@ from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
 
 _GATE = {"activation", "gated"}
+_COPY = "To share this model, copy its run folder."
 
 
 class _Trial(NamedTuple):
@@ -42,13 +43,14 @@ def fit(
 ) -> Fitted:
     """The model in the terms of a family, or a refusal that names the settings in the way.
 
+    A setting fits only if it comes back unchanged from the family's config.json. So one that no
+    family knows is refused unless it has its default, with no code for it here.
     `demands` gives the settings that a format insists on beyond those of the family.
     """
     config, pad = model.config, model.tokenizer.specials.pad
     if config.architecture == "encoder-decoder" and config.scale_scores:  # so it is not T5
         raise TfmError(
-            f"{format} cannot hold architecture = encoder-decoder, except in T5's layout. "
-            "To share this model, copy its run folder."
+            f"{format} cannot hold architecture = encoder-decoder, except in T5's layout. {_COPY}"
         )
     if config.width % config.heads and config.architecture != "encoder-decoder":
         raise TfmError(
@@ -68,10 +70,13 @@ def fit(
         if family.settings.get("architecture", "decoder") == config.architecture
         and variant.settings.get("output_head", "language") == config.output_head
     ]
-    # Advice is given in the model's own terms, so it must not be about a gate that was added.
+    # The refusal names the model's own settings, so it must not blame a gate that the export adds.
     trials = [
         t for t in trials if t.equivalent.gated == config.gated or not _GATE & t.changes.keys()
     ]
+    if not trials:
+        kind = _spell({"architecture": config.architecture, "output_head": config.output_head})
+        raise TfmError(f"{format} cannot hold this model's {kind}. {_COPY}")
     # A fine-tuned model goes back to its own family, though others may compute the same.
     family, variant, equivalent, changes = min(
         trials, key=lambda trial: (len(trial.changes), trial.family.name != model.family)
@@ -80,7 +85,7 @@ def fit(
         have = _spell({name: getattr(config, name) for name in changes})
         raise TfmError(
             f"{format} cannot hold this model's {have}. The nearest layout that it has is "
-            f"{family.title}'s: train with {_spell(changes)}."
+            f"{family.title}'s: train with {_spell(changes)}. {_COPY}"
         )
     stored = to_hf(family, variant, equivalent, pad)
     theirs = replace(translate(family, stored), model=equivalent)
@@ -93,7 +98,7 @@ def _equivalents(config: ModelConfig) -> list[ModelConfig]:
     if config.positions != "rotary":
         plain = replace(plain, rotary_base=ModelConfig.rotary_base, rotary_scaling=None)
     found = [plain, replace(plain, qkv_bias=True, bias=True)]
-    if config.prediction_layer and not config.segments:  # BERT always looks up a segment
+    if config.architecture == "encoder" and not config.segments:  # BERT always looks up a segment
         found += [replace(equivalent, segments=1) for equivalent in found]
     if config.activation == "relu2" and not config.gated:
         # relu(x)² = relu(x) · x, which is a gated network whose gate is a copy of `up`.
@@ -105,7 +110,7 @@ def _changes(family: Family, variant: Variant, config: ModelConfig, demands: Set
     """The settings that do not survive a trip through the family's config.json."""
     try:
         back = translate(family, to_hf(family, variant, config, None))
-        held = {f.name: getattr(back.model, f.name) for f in dataclasses.fields(config)}
+        held = {f.name: getattr(back.model, f.name, f.default) for f in dataclasses.fields(config)}
         held |= {"bias": False} if back.zero_biases else {}
         held |= {"tie_embeddings": config.tie_embeddings} if family.tied_unless_stored else {}
         if "segments" in family.keys:
@@ -125,7 +130,7 @@ def _equivalent_weights(model: Model, equivalent: ModelConfig) -> dict[str, Tens
     }
     if (scale := model.config.embedding_scale) != 1:
         weights[TABLE] = weights[TABLE] * scale
-        if equivalent.tie_embeddings:
+        if equivalent.tie_embeddings and equivalent.output_head == "language":
             # The same table scores the tokens. Shrinking what it is multiplied with undoes that.
             last_norm = (
                 "head.norm." if equivalent.prediction_layer else f"{equivalent.architecture}.norm."
@@ -142,4 +147,9 @@ def _plain_weights(model: Model) -> dict[str, Tensor]:
 
 
 def _spell(settings: Settings) -> str:
-    return ", ".join(f"{name} = {str(value).lower()}" for name, value in settings.items())
+    """As in a TOML file of settings."""
+
+    def spell(value: object) -> str:
+        return str(list(value)) if isinstance(value, tuple) else str(value).lower()
+
+    return ", ".join(f"{name} = {spell(value)}" for name, value in settings.items())

@@ -1,6 +1,7 @@
 """Models by name, as `owner/name` or `owner/name@revision`. huggingface_hub fetches and caches."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tfm.model.storage.checks import check_memory
@@ -9,7 +10,8 @@ from tfm.model.storage.hf import tokenizer
 from tfm.model.storage.hf.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from tfm.model.storage.hf.pretrained import Pretrained
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.notices import Notify
+from tfm.tokenizer.common.files import is_disk_full, write_file
+from tfm.tokenizer.common.notices import Notify, ignore
 
 # The oldest models are still known by the names that they had before the hub had owners.
 _CASES = ("cased", "uncased")
@@ -28,6 +30,11 @@ _OLD_MODELS = {
 }
 SHORT_NAMES = {name: f"{owner}/{name}" for owner, names in _OLD_MODELS.items() for name in names}
 
+_OPTIONAL = (
+    *(files.GENERATION_CONFIG, tokenizer.TOKENIZER_CONFIG, tokenizer.CHAT_TEMPLATE),
+    *(tokenizer.SPECIAL_TOKENS, tokenizer.ADDED_TOKENS),
+)
+
 Get = Callable[[str], bool]  # makes sure of a file in the model's folder; False if there is none
 
 
@@ -43,83 +50,124 @@ def is_hub_name(name: str) -> bool:
     return well_formed and ("/" in repository or repository in SHORT_NAMES)
 
 
-def cached(name: str, weights: bool) -> Path | None:
-    """The model's folder in the cache, if all that is needed is there. It never goes online."""
-    from huggingface_hub import try_to_load_from_cache
+def fetch(name: str, weights: bool, bytes_each: float, notify: Notify) -> Path:
+    """The model's folder in the cache. Only files that tfm reads and the cache lacks are fetched.
 
-    repository, revision = _split(name)
-    for spelling in (repository, name.partition("@")[0]):
-        for config in (files.CONFIG, ADAPTER_CONFIG):
-            found = try_to_load_from_cache(spelling, config, revision=revision)
-            if isinstance(found, str) and _is_complete(Path(found).parent, config, weights):
-                return Path(found).parent
-    return None
-
-
-def download(name: str, weights: bool, bytes_each: float, notify: Notify) -> Path:
-    """Fetch only the files that tfm reads, if the weights would fit at `bytes_each`."""
-    import huggingface_hub as hub
-
-    repository, revision = _split(name)
-
-    def get(file: str) -> bool:
+    Weights that would not fit in memory at `bytes_each` are refused before they are fetched.
+    """
+    config = cached_config(name)
+    if config is None or _gather(_is_there(config.parent), config, weights):
+        return _download(name, None, weights, bytes_each, notify)
+    # The model would open, but another program may have fetched only some of its optional files.
+    folder = config.parent
+    if unknown := [file for file in _OPTIONAL if _is_unknown(folder, file)]:
         try:
-            hub.hf_hub_download(repository, file, revision=folder.name)  # which is the commit
-        except Exception as error:
-            if _status(error) != 404:  # by number, since a mirror may not say which 404 it is
-                raise
-            return False
-        return True
-
-    try:
-        config = _config_name(repository, revision)
-        folder = Path(hub.hf_hub_download(repository, config, revision=revision)).parent
-        if weights and config == files.CONFIG:  # refuse now what would be refused after gigabytes
-            check_memory(Pretrained(folder).config(name).model, name, bytes_each)
-        notify(f"Downloading {name} into the Hugging Face cache. This happens only once.")
-        if problem := _gather(get, folder, config, weights):
-            raise TfmError(f"{name} {problem}")
-    except TfmError:
-        raise
-    except Exception as error:
-        if (message := _explain(error, name)) is None:
-            raise
-        raise TfmError(message) from error
+            with _explained(name):
+                _require_on_hub(_repository(folder), config.name, folder.name)
+            _download(name, config, False, bytes_each, ignore)
+        except TfmError:
+            if tokenizer.CHAT_TEMPLATE in unknown and not tokenizer.read_chat_template(folder):
+                notify(
+                    f"The hub cannot be asked whether the cache has all of {name}, so its chat "
+                    "template or its special tokens may be missing."
+                )
     return folder
 
 
-def _split(name: str) -> tuple[str, str | None]:
+def cached_config(name: str) -> Path | None:
+    """The config of a model or an adapter in the cache. It never goes online."""
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, revision = split_name(name)
+    for spelling in (repository, name.partition("@")[0]):
+        for config in (files.CONFIG, ADAPTER_CONFIG):
+            found = try_to_load_from_cache(spelling, config, revision=revision)
+            if isinstance(found, str):
+                return Path(found)
+    return None
+
+
+def split_name(name: str) -> tuple[str, str | None]:
+    """The repository's full name, and the revision if one is given."""
     repository, _, revision = name.partition("@")
     return SHORT_NAMES.get(repository, repository), revision or None
 
 
-def _config_name(repository: str, revision: str | None) -> str:
-    """A model's config or an adapter's. There are no retries, so that a failure is told quickly."""
+def _download(
+    name: str, config: Path | None, weights: bool, bytes_each: float, notify: Notify
+) -> Path:
+    """Fetch what the cache lacks: at the commit of a cached `config`, or else at the newest."""
+    from huggingface_hub import hf_hub_download
+
+    if config is None:
+        repository, revision = split_name(name)
+        with _explained(name):
+            found = _config_name(repository, revision)
+            config = Path(hf_hub_download(repository, found, revision=revision))
+    folder = config.parent  # which is named after the commit
+
+    def get(file: str) -> bool:
+        if _is_unknown(folder, file):
+            with _explained(name):
+                try:
+                    hf_hub_download(_repository(folder), file, revision=folder.name)
+                except Exception as error:
+                    if _status(error) != 404:  # by number: a mirror may not say which 404 it is
+                        raise
+                    write_file(_absence_mark(folder, file), "")
+        return (folder / file).exists()
+
+    if weights and config.name == files.CONFIG:  # refuse now what would be refused after gigabytes
+        check_memory(Pretrained(folder).config(name).model, name, bytes_each)
+    notify(f"Downloading {name} into the Hugging Face cache. This happens only once.")
+    if problem := _gather(get, config, weights):
+        raise TfmError(f"{name} {problem}")
+    return folder
+
+
+def _repository(folder: Path) -> str:
+    """A model's folder is CACHE/models--OWNER--NAME/snapshots/COMMIT."""
+    return folder.parents[1].name.removeprefix("models--").replace("--", "/")
+
+
+def _absence_mark(folder: Path, file: str) -> Path:
+    """Where huggingface_hub notes that the hub has no such file."""
+    return folder.parents[1] / ".no_exist" / folder.name / file
+
+
+def _is_unknown(folder: Path, file: str) -> bool:
+    return not (folder / file).exists() and not _absence_mark(folder, file).exists()
+
+
+def _is_there(folder: Path) -> Get:
+    return lambda file: (folder / file).exists()
+
+
+def _require_on_hub(repository: str, file: str, revision: str | None) -> None:
+    """Unlike a download, this does not retry, so that a failure is told quickly."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
+    get_hf_file_metadata(hf_hub_url(repository, file, revision=revision))
+
+
+def _config_name(repository: str, revision: str | None) -> str:
+    """A model's config or an adapter's."""
     try:
-        get_hf_file_metadata(hf_hub_url(repository, files.CONFIG, revision=revision))
+        _require_on_hub(repository, files.CONFIG, revision)
     except Exception as error:
         if _status(error) != 404:
             raise
-        get_hf_file_metadata(hf_hub_url(repository, ADAPTER_CONFIG, revision=revision))
+        _require_on_hub(repository, ADAPTER_CONFIG, revision)
         return ADAPTER_CONFIG
     return files.CONFIG
 
 
-def _is_complete(folder: Path, config: str, weights: bool) -> bool:
-    return not _gather(lambda file: (folder / file).exists(), folder, config, weights)
-
-
-def _gather(get: Get, folder: Path, config: str, weights: bool) -> str | None:
-    """Get each file that is needed, and say what is lacking.
-
-    Optional files come first, so that a folder which has the others is known to be complete.
-    """
-    for file in (files.GENERATION_CONFIG, tokenizer.TOKENIZER_CONFIG, tokenizer.CHAT_TEMPLATE):
+def _gather(get: Get, config_path: Path, weights: bool) -> str | None:
+    """Get each file that tfm reads, and say which needed one is lacking."""
+    folder, config = config_path.parent, config_path.name
+    for file in _OPTIONAL:
         get(file)
     if not get(tokenizer.TOKENIZER):
-        get(tokenizer.SPECIAL_TOKENS), get(tokenizer.ADDED_TOKENS)
         bare = any(all(map(get, names)) for names in tokenizer.BARE_VOCABULARIES)
         if not bare and config == files.CONFIG:
             return f"has no {tokenizer.TOKENIZER}. Choose a release that has one."
@@ -147,13 +195,23 @@ def _status(error: BaseException | None) -> int | None:
     return status or _status(error.__cause__)
 
 
-def _explain(error: BaseException, name: str) -> str | None:
-    """What to tell the user, or None if the failure is not the hub's or the network's."""
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
+    """Around calls to huggingface_hub, which passes on whatever the libraries under it raise."""
+    try:
+        yield
+    except TfmError:
+        raise
+    except Exception as error:
+        raise TfmError(_explain(error, name)) from error
+
+
+def _explain(error: BaseException, name: str) -> str:
     from huggingface_hub import errors
 
     if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
         error = error.__cause__
-    status, (repository, revision) = _status(error), _split(name)
+    status, (repository, revision) = _status(error), split_name(name)
     page = f"https://huggingface.co/{repository}"
     if isinstance(error, errors.GatedRepoError):
         return f"{name} is gated. Accept its terms at {page}, then sign in with: hf auth login"
@@ -172,8 +230,13 @@ def _explain(error: BaseException, name: str) -> str | None:
     absent = f"There is no folder '{name}', it is not in the cache, and"
     if isinstance(error, errors.OfflineModeIsEnabled):
         return f"{absent} HF_HUB_OFFLINE is set. Unset it to download the model once."
+    cause = str(error)[:200] or type(error).__name__
     # The HTTP library that huggingface_hub uses differs between its versions.
     if type(error).__module__.startswith(("httpx", "httpcore", "huggingface_hub")):
-        cause = str(error)[:200] or type(error).__name__
         return f"{absent} the hub cannot be reached ({cause}). Check the network, then try again."
-    return None
+    if is_disk_full(error) or isinstance(error, PermissionError):
+        return f"The cache cannot take {name} ({cause}). Free some space, or set HF_HOME elsewhere."
+    return (  # hf_xet, which fetches the large files, raises only Python's own errors
+        f"The download of {name} failed ({cause}). Try again. If it fails again, set "
+        "HF_HUB_DISABLE_XET=1 to fetch the files over plain HTTP."
+    )

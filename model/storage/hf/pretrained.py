@@ -75,12 +75,14 @@ class Pretrained:
         self, adapter: Adapter, config: HfConfig, tensors: dict[str, StoredTensor]
     ) -> tuple[HfConfig, dict[str, StoredTensor], dict[str, Update]]:
         """An adapter may bring a new head or more tokens, or change one use of a tied table."""
-        replaced, changed = adapter.read()
+        (replaced, changed), names = adapter.read(), adapter.labels()
         whole = {usual_name(name, config): tensor for name, tensor in replaced.items()}
         updates = {usual_name(name, config): update for name, update in changed.items()}
         if head := _ADAPTED_HEADS.get(str(adapter.options.get("task_type"))):
-            config = self._with_head(config, head, whole)
+            config = self._with_head(config, head, whole, names)
         table = their_name(config, TABLE)
+        if config.model.architecture == "encoder-decoder":
+            _check_one_table(adapter, updates.keys() & {table, *config.family.copies})
         if table in whole:
             config = _with(config, vocab_size=whole[table].shape[0])
         if config.model.output_head == "language" and config.model.tie_embeddings:
@@ -93,19 +95,35 @@ class Pretrained:
             tensors = {n: t for n, t in tensors.items() if config.family.copies.get(n) != TABLE}
         return config, tensors | whole, updates
 
-    def _with_head(self, config: HfConfig, head: str, whole: dict[str, StoredTensor]) -> HfConfig:
+    def _with_head(
+        self, config: HfConfig, head: str, whole: dict[str, StoredTensor], names: list[str]
+    ) -> HfConfig:
         variants = (v for v in config.family.variants if v.settings.get("output_head") == head)
         if (variant := next(variants, None)) is None:
             raise TfmError(
-                f"The adapter makes {config.family.title} a {head}, and tfm runs that head only "
-                "on BERT, RoBERTa and DistilBERT. Use an adapter for text generation."
+                f"The adapter makes {config.family.title} a {head}, and tfm does not run that head "
+                "on this family. Use an adapter for text generation."
             )
         labels = whole.get(f"{variant.modules['classifier.labels']}.weight")
         stored = files.read_settings(self.folder / files.CONFIG)
         stored["architectures"] = list(variant.classes)
-        if labels and labels.shape[0] != len(config.model.labels):
+        if names:
+            stored["id2label"] = {str(id): name for id, name in enumerate(names)}
+        elif labels and labels.shape[0] != len(config.model.labels):
             stored |= {"id2label": None, "num_labels": labels.shape[0]}  # PEFT keeps no names
         return from_hf(stored, self.folder / files.CONFIG)
+
+
+def _check_one_table(adapter: Adapter, updated: set[str]) -> None:
+    """T5's token table has three names. PEFT adapts each apart, and tfm has only the one table."""
+    saved = adapter.options.get("modules_to_save") or []
+    names = [*updated, *(n for n in saved if str(n).endswith(("shared", "embed_tokens")))]
+    if names:
+        raise TfmError(
+            f"{adapter.folder} adapts {min(names)}, which is one of three uses of T5's token "
+            "table. tfm cannot change one use alone. Run this adapter with PEFT, or train it "
+            "without shared and embed_tokens."
+        )
 
 
 def _with(config: HfConfig, **settings: Any) -> HfConfig:

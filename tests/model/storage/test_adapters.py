@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 IDS = torch.randint(5, 300, (2, 20), generator=torch.Generator().manual_seed(0))
 ALL = {"target_modules": "all-linear"}
+TIED = {"ensure_weight_tying": True}
 PATTERNS = {"rank_pattern": {"q_proj": 2}, "alpha_pattern": {"layers.1.self_attn.v_proj": 30}}
 ADAPTERS = [
     ("llama", {}, {}),
@@ -26,6 +27,12 @@ ADAPTERS = [
     ("gpt2", {}, ALL | {"bias": "all", "use_dora": True}),
     ("gpt_neox", {}, {"modules_to_save": ["lm_head", "embed_out"]}),
     ("t5", {"feed_forward_proj": "gated-gelu"}, ALL),
+    ("llama", {}, {"velora_config": {"num_groups": 2, "init_type": "random"}}),
+    ("llama", {}, {"monteclora_config": peft.MontecloraConfig()}),
+    ("llama", {"tie_word_embeddings": True}, {"target_modules": ["embed_tokens"]} | TIED),
+    ("llama", {"tie_word_embeddings": True}, {"modules_to_save": ["embed_tokens"]} | TIED),
+    ("llama", {"tie_word_embeddings": True}, {"modules_to_save": ["embed_tokens"]}),
+    ("llama", {"pad_token_id": 0}, {"task_type": "SEQ_CLS"}),
     ("roberta", {}, {"task_type": "SEQ_CLS"}),
     ("distilbert", {}, {"task_type": "TOKEN_CLS", "target_modules": ["q_lin"]}),
 ]
@@ -59,10 +66,24 @@ def assert_same(name, reference):
     torch.testing.assert_close(ours, theirs.logits, atol=5e-4, rtol=0)
 
 
-@pytest.mark.parametrize(("model_type", "settings", "options"), ADAPTERS, ids=str)
+@pytest.mark.parametrize(("model_type", "settings", "options"), ADAPTERS)
 def test_logits_equal_those_of_peft(tmp_path, model_type, settings, options):
     base = tiny_checkpoint(tmp_path / "base", model_type, **settings)
     assert_same(tmp_path / "adapter", tiny_adapter(tmp_path / "adapter", base, options))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target_modules": ["shared", "q"]},
+        {"target_modules": ["embed_tokens"]},
+        {"modules_to_save": ["shared"]},
+    ],
+    ids=str,
+)
+def test_an_adapter_on_one_use_of_t5s_table_is_refused(tfm, tmp_path, options):
+    tiny_adapter(tmp_path / "adapter", tiny_checkpoint(tmp_path / "base", "t5"), options)
+    assert "token table" in " ".join(refusal(tfm("generate", tmp_path / "adapter", "The")).split())
 
 
 @pytest.fixture
@@ -106,7 +127,10 @@ def test_an_adapter_and_its_base_on_the_hub(adapter, tmp_path, monkeypatch):
         ({"base_model_name_or_path": None}, "names no base model"),
         ({"base_model_name_or_path": "/gone/away"}, "/gone/away does not exist"),
         ({"lora_alpha": "much"}, "damaged lora_alpha"),
-        ({"task_type": "SEQ_CLS"}, "makes Llama a classifier"),
+        ({"task_type": "TOKEN_CLS"}, "makes Llama a tagger"),
+        ({"peft_type": "PROMPT_TUNING"}, "cannot be merged"),
+        ({"alora_invocation_tokens": [1]}, "cannot be merged"),
+        ({"without": ["peft_type"], "lora_parameters": {"rank": 2}}, "mlx_lm.fuse"),
     ],
 )
 def test_an_unsupported_adapter(tfm, adapter, changes, words):

@@ -34,6 +34,10 @@ CHECKPOINTS = [
     ("distilbert", {"tie_word_embeddings": False}),
     ("bert", {"head": CLASSIFIER, "num_labels": 1}),
     *(
+        (model_type, {"head": CLASSIFIER, "num_labels": 3, "pad_token_id": 0})
+        for model_type in ("gpt2", "llama", "qwen2", "qwen3", "arcee", "gpt_neox")
+    ),
+    *(
         (model_type, {"head": head, "num_labels": 3})
         for model_type in ("bert", "roberta", "xlm-roberta", "distilbert")
         for head in (None, CLASSIFIER, TAGGER, "")
@@ -55,7 +59,8 @@ def theirs(folder):
     reference = load_reference(folder)
     if reference.config.is_encoder_decoder:
         return reference(IDS, MASK, decoder_input_ids=TARGET).logits
-    output = reference(IDS, attention_mask=MASK)[0]
+    # A classifier on a decoder finds its last real token by the padding's id.
+    output = reference(IDS.where(MASK, 0), attention_mask=MASK)[0]
     return output[MASK] if output.ndim == 3 else output
 
 
@@ -94,6 +99,14 @@ def test_a_fine_tuned_model_runs_in_transformers(tfm, tmp_path, model_type, sett
     tuned = theirs(tmp_path / "out")
     assert_same(ours(load_model(f"{run}@last", "cpu")), tuned)
     assert not torch.allclose(tuned, theirs(base), atol=0.01)
+
+
+@pytest.mark.parametrize(("model_type", "is_causal"), [("llama", False), ("bert", True)])
+def test_a_config_that_overrules_the_mask_is_refused(tfm, tmp_path, model_type, is_causal):
+    edit_json(tiny_checkpoint(tmp_path, model_type) / "config.json", is_causal=is_causal)
+    assert "is_causal" in refusal(tfm("info", tmp_path))
+    edit_json(tmp_path / "config.json", is_causal=not is_causal)
+    assert tfm("info", tmp_path).code == 0
 
 
 def test_the_family_that_the_docs_add(tmp_path, monkeypatch, request):

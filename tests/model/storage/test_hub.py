@@ -1,10 +1,12 @@
 """Hub names, against a hub on loopback."""
 
+import errno
 import os
 import socket
 import subprocess
 import sys
 
+import huggingface_hub
 import pytest
 import torch
 from huggingface_hub import constants
@@ -66,6 +68,47 @@ def test_a_download_of_shards_goes_on_where_it_stopped(hub, tmp_path):
     assert hub.downloads == [shard.name]
 
 
+@pytest.fixture
+def half_cached(hub, published):
+    """Another program fetched what it needed, and never asked for the chat template."""
+    (published / "chat_template.jinja").write_text("{{ messages }}")
+    for file in ("config.json", "tokenizer.json", "model.safetensors"):
+        huggingface_hub.hf_hub_download(NAME, file)
+    hub.downloads.clear()
+
+
+def test_a_cache_that_another_program_filled_in_part_is_completed(hub, half_cached):
+    assert load_model(NAME).chat_template == "{{ messages }}"
+    assert hub.downloads == ["generation_config.json", "chat_template.jinja"]
+    hub.requests.clear()
+    load_model(NAME)
+    assert hub.requests == []
+
+
+def test_offline_it_opens_as_it_is_and_says_so(half_cached, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    notices = []
+    assert load_model(NAME, "cpu", notices.append).chat_template is None
+    assert "chat template" in notices[0]
+
+
+@pytest.mark.parametrize(
+    ("error", "remedy"),
+    [
+        (RuntimeError("Data processing error: CAS service error"), "HF_HUB_DISABLE_XET"),
+        (ConnectionError("Network error: Request error"), "HF_HUB_DISABLE_XET"),
+        (OSError(errno.ENOSPC, "No space left on device"), "HF_HOME"),
+    ],
+)
+def test_a_download_that_fails_half_way(tfm, published, monkeypatch, error, remedy):
+    def fail(*arguments, **options):
+        raise error
+
+    load_tokenizer(NAME)
+    monkeypatch.setattr(huggingface_hub.file_download, "_download_to_tmp_and_move", fail)
+    assert remedy in refusal(tfm("export", NAME, "-o", "out"))
+
+
 def test_a_short_name_shares_the_cache_of_the_full_one(hub, published):
     hub.models["openai-community/gpt2"] = published
     assert locate("gpt2") == locate("openai-community/gpt2")
@@ -102,6 +145,7 @@ def test_the_cache_may_keep_a_file_in_its_store_for_all_models(hub, published, t
         load_model(NAME)
 
 
+@pytest.mark.slow
 def test_a_cached_model_is_found_without_torch(hub, published, tmp_path):
     locate(NAME)
     code = (

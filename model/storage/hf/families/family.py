@@ -22,6 +22,7 @@ class Variant:
     classes: tuple[str, ...]  # `architectures` in their config.json; exports name the first
     modules: Modules = field(default_factory=dict)
     settings: Settings = field(default_factory=dict)
+    options: Settings = field(default_factory=dict)  # what their config.json must say, to be this
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,15 @@ def blocks(ours: str, theirs: str, modules: Modules) -> Modules:
     {'decoder.blocks.{}.attention.query': 'model.layers.{}.q_proj'}
     """
     return {f"{ours}.blocks.{{}}.{a}": f"{theirs}.{{}}.{b}" for a, b in modules.items()}
+
+
+def decoder_variants(name: str, language: tuple[str, ...], head: str) -> tuple[Variant, ...]:
+    """A decoder's `language` classes, and its classifier, which reads the last real token."""
+    classifier = {"output_head": "classifier", "pooling": "last"}
+    return (
+        Variant(language, {"head.tokens": head}),
+        Variant((f"{name}ForSequenceClassification",), {"classifier.labels": "score"}, classifier),
+    )
 
 
 # The keys that most families use for the sizes.

@@ -1,11 +1,11 @@
 """GPT-2: a pre-norm decoder with LayerNorm and learned positions."""
 
-from tfm.model.storage.hf.families.family import CLASSIC, REQUIRED, Family, Variant, blocks
+from tfm.model.storage.hf.families.family import CLASSIC, REQUIRED, Family, blocks, decoder_variants
 
 GPT2 = Family(
     name="gpt2",
     title="GPT-2",
-    variants=(Variant(("GPT2LMHeadModel", "GPT2Model"), {"head.tokens": "lm_head"}),),
+    variants=decoder_variants("GPT2", ("GPT2LMHeadModel", "GPT2Model"), "lm_head"),
     settings=CLASSIC | {"norm_position": "pre"},
     keys={
         "vocab_size": ("vocab_size", REQUIRED),

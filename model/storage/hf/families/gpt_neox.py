@@ -1,11 +1,11 @@
 """GPT-NeoX, the family of Pythia: parallel blocks, and RoPE on a part of each head."""
 
-from tfm.model.storage.hf.families.family import CLASSIC, SIZES, Family, Variant, blocks
+from tfm.model.storage.hf.families.family import CLASSIC, SIZES, Family, blocks, decoder_variants
 
 GPT_NEOX = Family(
     name="gpt_neox",
     title="GPT-NeoX",
-    variants=(Variant(("GPTNeoXForCausalLM",), {"head.tokens": "embed_out"}),),
+    variants=decoder_variants("GPTNeoX", ("GPTNeoXForCausalLM",), "embed_out"),
     settings=CLASSIC | {"norm_position": "pre", "positions": "rotary"},
     keys=SIZES
     | {

@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 
-from tfm.model.storage.hf.families.family import SIZES, Family, Variant, blocks
-
-_HEAD = {"head.tokens": "lm_head"}
+from tfm.model.storage.hf.families.family import SIZES, Family, Variant, blocks, decoder_variants
 
 LLAMA = Family(
     name="llama",
     title="Llama",
-    variants=(Variant(("LlamaForCausalLM",), _HEAD),),
+    variants=decoder_variants("Llama", ("LlamaForCausalLM",), "lm_head"),
     settings={"norm": "rms", "norm_position": "pre", "positions": "rotary", "gated": True},
     keys=SIZES
     | {
@@ -49,7 +47,7 @@ ARCEE = replace(
     name="arcee",
     title="Arcee",
     since="4.53",
-    variants=(Variant(("ArceeForCausalLM",), _HEAD),),
+    variants=decoder_variants("Arcee", ("ArceeForCausalLM",), "lm_head"),
     settings=LLAMA.settings | {"gated": False},
     keys=LLAMA.keys | {"activation": ("hidden_act", "relu2"), "norm_eps": ("rms_norm_eps", 1e-5)},
 )
@@ -58,7 +56,7 @@ QWEN2 = replace(
     LLAMA,
     name="qwen2",
     title="Qwen2",
-    variants=(Variant(("Qwen2ForCausalLM",), _HEAD),),
+    variants=decoder_variants("Qwen2", ("Qwen2ForCausalLM",), "lm_head"),
     settings=LLAMA.settings | {"qkv_bias": True},
     bias_keys=(),
 )
@@ -68,18 +66,33 @@ QWEN3 = replace(
     name="qwen3",
     title="Qwen3",
     since="4.51",
-    variants=(Variant(("Qwen3ForCausalLM",), _HEAD),),
+    variants=decoder_variants("Qwen3", ("Qwen3ForCausalLM",), "lm_head"),
     settings=LLAMA.settings | {"qk_norm": True},
     keys=LLAMA.keys | {"head_width": ("head_dim", 128)},
     bias_keys=("attention_bias",),
 )
+
+
+def _eurobert_classifier(pooling: str, their_pooling: str) -> Variant:
+    head = {"output_head": "classifier", "prediction_layer": True, "head_activation": "gelu"}
+    return Variant(
+        ("EuroBertForSequenceClassification",),
+        {"classifier.transform": "dense", "classifier.labels": "classifier"},
+        head | {"pooling": pooling},
+        {"classifier_pooling": their_pooling},
+    )
+
 
 EUROBERT = replace(  # Llama without the causal mask, which holds the encoders that tfm trains
     LLAMA,
     name="eurobert",
     title="EuroBERT",
     since="5.3",
-    variants=(Variant(("EuroBertForMaskedLM",), _HEAD),),
+    variants=(
+        Variant(("EuroBertForMaskedLM",), {"head.tokens": "lm_head"}),
+        _eurobert_classifier("mean", "mean"),
+        _eurobert_classifier("first", "bos"),
+    ),
     settings=LLAMA.settings | {"architecture": "encoder"},
     keys=LLAMA.keys | {"norm_eps": ("rms_norm_eps", 1e-5)},
     modules={ours.replace("decoder", "encoder"): theirs for ours, theirs in LLAMA.modules.items()},
