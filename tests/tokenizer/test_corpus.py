@@ -113,17 +113,16 @@ def test_a_named_encoding_does_not_spoil_a_utf8_file(read):
 
 
 @pytest.mark.parametrize(
-    "text", [GERMAN, RUSSIAN, "雨が降っています。\n" * 9, "Plain.\n"], ids=range(4)
+    "text", [GERMAN, RUSSIAN, "雨が降っています。\n" * 9, "Café.\n"], ids=range(4)
 )
-def test_damaged_utf8_is_never_read_in_silence(read, text):
-    data = text.encode() + b"caf\xe9 \xff\n"
-    try:
+@pytest.mark.parametrize("stray", [b"\x92", b"\xe9", b"\xa0", b"\xff"])
+def test_a_stray_byte_in_utf8_is_refused_with_its_line(read, text, stray):
+    data = text.encode() + b"It" + stray + b"s late.\n"
+    line = text.count("\n") + 1
+    with pytest.raises(TfmError, match=f"line {line}, after 'It'.*--encoding utf-8"):
         read(data)
-    except TfmError as error:
-        read.notices.append(str(error))
-    assert "--encoding" in read.notices.pop()
-    assert read(data, encoding="utf-8") == [text + "caf\ufffd \ufffd\n"]
-    assert "replaced 2" in read.notices[0]
+    assert read(data, encoding="utf-8") == [text + "It\ufffds late.\n"]
+    assert "replaced 1" in read.notices[0]
 
 
 def test_damage_after_a_byte_order_mark_is_refused_with_its_line(read):

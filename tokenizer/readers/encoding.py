@@ -1,4 +1,7 @@
-"""Which encoding a file has, or that it is not text. One call to chardet tells both."""
+"""Which encoding a file has, or that it is not text. One call to chardet tells both.
+
+source.py then decodes strictly, so a byte that does not fit is refused with its line.
+"""
 
 import codecs
 import re
@@ -10,22 +13,21 @@ import chardet
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
 
-_SAMPLE = 4 << 20  # bytes that chardet judges; if a later one does not fit, reading stops there
+_SAMPLE = 1 << 21  # bytes that chardet judges, at least; a later one may still be refused
 _BEYOND_ASCII = re.compile(rb"[\0\x80-\xff]|\x1b\$")  # UTF-16 has zeros, and ISO-2022 escapes
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")
 
 # Files that are not text, by the MIME type that chardet gives, or else by their first bytes.
-_OTHER_TYPES = {
+_OFFICE = "an Office file, not text. Save it as text, CSV or .xlsx"
+_OTHER_TYPES: dict[str | bytes, str] = {
     "pdf": "a PDF, not text. Extract its text first, for example with pdftotext",
-    "document": "an Office file, not text. Save it as text or CSV",
+    "document": _OFFICE,
     "zip": "a ZIP archive or an e-book. Unpack it, or save it as text or CSV",
     "image/": "an image, not text. Give a text file",
-    "parquet": "a Parquet table. Convert it to JSON Lines or CSV",
+    "parquet": "a Parquet table in a compressed file. Unpack it",
     "zstd": "compressed with zstd. Unpack it first, or pipe it in with zstdcat",
     "x-tar": "a tar archive. Unpack it, and give the folder",
-}
-_OTHER_STARTS = {
-    b"\xd0\xcf\x11\xe0": _OTHER_TYPES["document"],
+    b"\xd0\xcf\x11\xe0": _OFFICE,
     b"{\\rtf": "rich text (RTF). Save it as plain text",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Fetch that with 'git lfs pull'",
 }
@@ -41,37 +43,41 @@ def find_encoding(name: str, blocks: Iterator[bytes], given: str | None, notify:
     A byte-order mark, or accents in valid UTF-8, outrank --encoding: that flag serves all the
     files of a command, and usually only some of them need it.
     """
-    sample = _sample(blocks)
+    sample, given = _sample(blocks), codec_name(given)
     # Plain ASCII, such as "1+AOk-", can pass for the two mail encodings that are left out.
     found = chardet.detect(
-        sample, max_bytes=_SAMPLE, prefer_superset=True, exclude_encodings=["utf-7", "hz"]
+        sample, max_bytes=len(sample) + 1, prefer_superset=True, exclude_encodings=["utf-7", "hz"]
     )
-    kinds = [kind for start, kind in _OTHER_STARTS.items() if sample.startswith(start)]
-    kinds += [kind for mime, kind in _OTHER_TYPES.items() if mime in (found["mime_type"] or "")]
-    if kinds:
-        raise NotTextError(f"{name} is {kinds[0]}.")
-    # chardet stops believing a byte-order mark at the first damaged byte.
-    label = "UTF-8-SIG" if sample.startswith(codecs.BOM_UTF8) else found["encoding"] or ""
-    detected, given = codec_name(label), codec_name(given)
-    has_mark = detected in ("utf-8-sig", "utf-16", "utf-32")
-    if given.startswith(("utf-16-", "utf-32-")) and not has_mark:
-        return given
-    if has_mark or detected == "utf-8":
-        if sample and given and not (has_mark or given.startswith("utf-")):
+    for sign, kind in _OTHER_TYPES.items():
+        if (
+            sample.startswith(sign)
+            if isinstance(sign, bytes)
+            else sign in (found["mime_type"] or "")
+        ):
+            raise NotTextError(f"{name} is {kind}.")
+    detected = "utf-8-sig" if sample.startswith(codecs.BOM_UTF8) else codec_name(found["encoding"])
+    is_wide = detected.startswith(("utf-16-", "utf-32-"))  # and has no byte-order mark
+    if detected in ("utf-8-sig", "utf-16", "utf-32"):
+        return detected
+    if detected == "utf-8" and not given.startswith(("utf-16-", "utf-32-")):
+        if sample and given and not given.startswith("utf-"):
             notify(f"{name} is valid UTF-8, so it is read as that, not as {given}.")
         return detected
-    is_wide = detected.startswith("utf-")  # UTF-16 or UTF-32 with no mark
-    if given and not (is_wide or given in ("utf-16", "utf-32")) and (label or 0 not in sample):
+    if given.startswith(("utf-16-", "utf-32-")) or (
+        given not in ("", "utf-16", "utf-32") and not is_wide and (detected or 0 not in sample)
+    ):
         return given
-    # ASCII needs no notice. chardet names it by its superset, or calls its terminal codes binary.
+    # chardet names ASCII by its superset, and takes UTF-8 with one stray byte for another encoding.
     if _is_plain(sample) or (detected == "cp1252" and sample.isascii()):
+        return "utf-8"
+    if not is_wide and 0 not in sample and _is_damaged_utf8(sample):
         return "utf-8"
     # The zeros in an array of small numbers look like UTF-16, but they decode to control codes.
     if not detected or (is_wide and _CONTROL.search(sample.decode(detected, "ignore"))):
         raise NotTextError(f"{name} holds binary data. Give a text file, or name its --encoding.")
     notify(
-        f"{name} is read as {label}, which gives '{_example(sample, detected)}'. If that is "
-        "wrong, give --encoding; --encoding utf-8 reads UTF-8 with a few damaged bytes."
+        f"{name} is read as {found['encoding']}, which gives '{_example(sample, detected)}'. "
+        "If that is wrong, give --encoding."
     )
     return detected
 
@@ -86,20 +92,26 @@ def codec_name(encoding: str | None) -> str:
 
 
 def _sample(blocks: Iterator[bytes]) -> bytes:
-    """The file's start, then its part from just before the first byte that is not ASCII."""
-    sample = b""
+    """The file's first kilobyte, which shows its type, and its part from the first accent on."""
+    start = b""
     for block in blocks:
-        at = len(sample)
-        sample += block
-        found = None if _is_plain(block) else _BEYOND_ASCII.search(sample, at)
-        # Of plain ASCII keep 1 kB, which shows the file's type, and 4 kB, its language.
-        end = found.start() if found else len(sample)
-        sample = sample[:1024] + sample[max(1024, end - 4096) :]
-        if found:
-            break
-    while len(sample) <= _SAMPLE and (block := next(blocks, b"")):
-        sample += block
-    return sample.removesuffix(b"\x1a")  # DOS programs end a file with Ctrl-Z
+        if not _is_plain(block) and (found := _BEYOND_ASCII.search(text := start + block)):
+            skipped = max(
+                1024, found.start() - 4096
+            )  # the words before an accent show its language
+            sample = text[:1024] + text[skipped:]
+            while len(sample) < _SAMPLE and (more := next(blocks, b"")):
+                sample += more
+            return sample.removesuffix(b"\x1a")  # DOS programs end a file with Ctrl-Z
+        start = (start + block)[:1024] + (start + block)[1024:][-4096:]
+    return start
+
+
+def _is_damaged_utf8(sample: bytes) -> bool:
+    """Whether half of the accents or more are valid UTF-8, which does not happen by chance."""
+    text = sample.decode(errors="replace")
+    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    return 0 < 2 * text.count("\ufffd") <= beyond_ascii
 
 
 def _is_plain(block: bytes) -> bool:

@@ -132,10 +132,12 @@ class Source:
             if (at := text.find(_UNDECODABLE)) >= 0:
                 first = first or line + text.count("\n", 0, at)
                 if not (may_replace and _is_slight_damage(text)):
+                    before = text[:at].rpartition("\n")[2][-30:]
                     raise TfmError(
                         f"{self.name} is damaged, cut short or not {encoding.upper()}: see line "
-                        f"{first:,}. Mend it, or name its real --encoding. "
-                        "With --encoding utf-8, a few damaged bytes in UTF-8 are replaced."
+                        f"{first:,}, after {before!r}. Retype that "
+                        "character, or name the file's real --encoding. With --encoding utf-8, a "
+                        "few damaged bytes in UTF-8 are replaced."
                     )
                 replaced += text.count(_UNDECODABLE)
                 text = text.replace(_UNDECODABLE, "\ufffd")
