@@ -12,7 +12,8 @@ from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.conversations import Conversation
 from tfm.tokenizer.readers.data_file import DataFile
 from tfm.tokenizer.readers.encoding import NotTextError
-from tfm.tokenizer.readers.folders import SplitName, about_the_data, find_splits, is_within, walk
+from tfm.tokenizer.readers.fields import SplitName
+from tfm.tokenizer.readers.folders import about_the_data, find_splits, is_within, walk
 from tfm.tokenizer.readers.known_layouts import DESCRIPTIONS
 from tfm.tokenizer.readers.layout import Example, Layout, Match
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
@@ -63,6 +64,8 @@ class Corpus:
         self._skipped: dict[Path, list[Path]] = {}  # by folder, until they are reported
         self._splits = self._find_files([path for path in exclude if path], split)
         self._open(self._choose_split(split or "train"), lists)
+        if split:
+            self._choose_records(split)
 
     @property
     def files(self) -> list[Path]:
@@ -81,23 +84,26 @@ class Corpus:
 
     def other_split(self, split: SplitName) -> "Corpus | None":
         """The validation or test files that lie beside the training files, read the same way."""
-        if not self._splits[split]:
-            return None
         other = copy.copy(self)
+        if not self._splits[split]:
+            other._files = [copy.copy(f) for f in self._files if f.split and split in f.splits]
+            for file in other._files:
+                file.split = split
+            return other if other._files else None
         other.paths = [str(path) for path, _ in self._splits[split]]
         other._open(self._splits[split], "always" if self.kind == "lines" else "never")
         return other
 
     def announce_fields(self) -> None:
         """Say which fields are read, for a caller that does not show `match` itself."""
-        tables = (file.examples for file in self._files if file.examples)
+        tables = (file.table for file in self._files if file.table)
         for examples in {str(table.match): table for table in reversed([*tables])}.values():
             examples.announce()
 
     def examples(self) -> Iterator[Example]:
         """The records by their roles, from the start."""
         for file in self._files:
-            yield from file.examples or ()
+            yield from file.examples()
 
     def conversations(self) -> Iterator[Conversation]:
         """The conversations, from the start."""
@@ -180,6 +186,13 @@ class Corpus:
             if purpose == "train" and names[split]:
                 self.notify(f"{names[split]} is the {word} split, so it is not trained on.")
         return self._splits[chosen]
+
+    def _choose_records(self, purpose: SplitName) -> None:
+        """One file may hold several splits, with a field that says which each record is in."""
+        for file in self._files:
+            if len(file.splits) > 1:
+                file.split = next((s for s in _SERVES[purpose] if s in file.splits), "valid")
+                self.notify(f"{file.source.name}: reading the records of its {file.split} split.")
 
     def _open(self, found: list[_Found], lists: str) -> None:
         self._files: list[DataFile] = []

@@ -9,12 +9,13 @@ from tfm.tokenizer.common.notices import Tally
 from tfm.tokenizer.readers.conversations import Conversation, read_conversations
 from tfm.tokenizer.readers.documents import find_document_format, read_notebook, read_subtitles
 from tfm.tokenizer.readers.examples import Examples
-from tfm.tokenizer.readers.fields import texts_in
+from tfm.tokenizer.readers.fields import SplitName, texts_in
 from tfm.tokenizer.readers.formats import CODE_SUFFIXES, RECORD_FORMATS, binary_format, find_format
 from tfm.tokenizer.readers.known_layouts import CONVERSATIONS, KNOWN, TEXT
-from tfm.tokenizer.readers.layout import Layout, Match
+from tfm.tokenizer.readers.layout import Example, Layout, Match
 from tfm.tokenizer.readers.lists import JUDGED_LINES, are_items
 from tfm.tokenizer.readers.messages import without_end_marker
+from tfm.tokenizer.readers.rows import list_items
 from tfm.tokenizer.readers.source import Source
 
 _END_OF_TEXT = "<|endoftext|>"
@@ -28,7 +29,8 @@ class DataFile:
 
     def __init__(self, source: Source, layouts: Sequence[Layout] | None) -> None:
         self.source = source
-        self.examples: Examples | None = None
+        self.table: Examples | None = None
+        self.split: SplitName | None = None  # to read, if its records are of several
         offered = layouts or (*CONVERSATIONS, *TEXT)
         format = binary_format(source)
         self._start = "" if format else next(source.blocks())
@@ -38,7 +40,7 @@ class DataFile:
         self.is_list = self.format == "lines"
         self._has_markers = bool(_END_OF_TEXT in self._start and _ENDS_DOCUMENT.search(self._start))
         if self.format in RECORD_FORMATS:
-            self.examples = Examples(source, self.format, offered, strict=bool(layouts))
+            self.table = Examples(source, self.format, offered, strict=bool(layouts))
         if self.format != "text":
             next(self._parts(), None)
         elif _END_OF_TEXT in self._start and not source.settings.separator:
@@ -52,22 +54,26 @@ class DataFile:
 
     @property
     def match(self) -> Match | None:
-        return self.examples.match if self.examples else None
+        return self.table.match if self.table else None
 
     @property
     def kind(self) -> str | None:
         """The name of its layout, "text" for a plain file, or None for a table with no rows."""
-        if self.examples is None:
+        if self.table is None:
             return "text"
-        return self.examples.layout.name if self.examples.layout else None
+        return self.table.layout.name if self.table.layout else None
+
+    @property
+    def splits(self) -> set[SplitName]:
+        return self.table.splits if self.table else set()
 
     @property
     def has_documents(self) -> bool:
         is_separated = self._has_markers or self.source.settings.separator
-        return bool(self.is_list or self.examples or is_separated)
+        return bool(self.is_list or self.table or is_separated)
 
     def looks_like_a_list(self) -> bool:
-        if self.examples:
+        if self.table:
             texts = itertools.islice(self._parts(), 1000)
             return self.kind == "text" and are_items(["".join(text)[:1000] for text in texts])
         if (
@@ -78,9 +84,15 @@ class DataFile:
             return False
         return are_items(next(self.source.blocks()).split("\n")[:JUDGED_LINES])
 
+    def examples(self) -> Iterator[Example]:
+        if self.table is None:
+            return iter([])
+        table = self.table
+        return (e for e in table if table.split_of(e) == self.split) if self.split else iter(table)
+
     def conversations(self) -> Iterator[Conversation]:
         ignored = self.source.settings.ignored_fields
-        return read_conversations(self.examples or (), self.source.notify, ignored)
+        return read_conversations(self.examples(), self.source.notify, ignored)
 
     def documents(self) -> Iterator[Iterable[str]]:
         """Each document, as blocks of text."""
@@ -96,19 +108,19 @@ class DataFile:
     def _parts(self) -> Iterator[Iterable[str]]:
         if self.kind == "conversations":
             return ([conversation.text] for conversation in self.conversations())
-        if self.examples:
+        if self.table:
             return ([text.strip() if self.is_list else text] for text in self._record_texts())
         if self.format in ("subtitles", "notebook"):
             read = read_notebook if self.format == "notebook" else read_subtitles
             return iter([[read(self.source)]])
         if self.is_list:
-            items = (line.strip().removesuffix(_END_OF_TEXT) for line in self.source.lines())
+            items = (item.removesuffix(_END_OF_TEXT) for item in list_items(self.source))
             return ([item] for item in items if item)
         return iter([self.source.blocks()])
 
     def _record_texts(self) -> Iterator[str]:
         blank = Tally("record", "skipped, with no text")
-        for example in self.examples or ():
+        for example in self.examples():
             text = without_end_marker("\n".join(texts_in(example.values)))
             if text.strip():
                 yield text

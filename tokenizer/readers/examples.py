@@ -1,14 +1,18 @@
 """A file of records, matched to a layout by its first records and then read as examples."""
 
+import functools
 import itertools
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.readers import refusals
 from tfm.tokenizer.readers.encoding import NotTextError
 from tfm.tokenizer.readers.fields import (
+    SPLIT_FIELDS,
+    SPLIT_WORDS,
     Holds,
+    SplitName,
     find_named,
     fold,
     is_empty,
@@ -18,7 +22,7 @@ from tfm.tokenizer.readers.fields import (
     show_fields,
 )
 from tfm.tokenizer.readers.formats import read_records
-from tfm.tokenizer.readers.known_layouts import DESCRIPTIONS, KNOWN
+from tfm.tokenizer.readers.known_layouts import KNOWN
 from tfm.tokenizer.readers.layout import Example, Layout, Match, Role
 from tfm.tokenizer.readers.matching import Fit, Sample, best_fit
 from tfm.tokenizer.readers.records import Record, unnest, with_item
@@ -49,6 +53,8 @@ class Examples:
         self._ignored: dict[str, None] = {}  # the fields that --ignore-fields has taken out
         self._is_checked = False
         self._fit = self._match()
+        left = list(self._fit.left_over()) if self._fit else []
+        self._split_field = next(iter(find_named(left, SPLIT_FIELDS)), None)
 
     @property
     def match(self) -> Match | None:
@@ -62,6 +68,15 @@ class Examples:
     @property
     def layout(self) -> Layout | None:
         return self._fit.layout if self._fit else None
+
+    @functools.cached_property
+    def splits(self) -> set[SplitName]:
+        """The splits of its records, if a field such as "split" says which each is in."""
+        return set(map(self.split_of, self)) if self._split_field else set()
+
+    def split_of(self, example: Example) -> SplitName:
+        word = str(example.record.get(self._split_field or ""))
+        return SPLIT_WORDS.get(word.strip().lower(), "train")
 
     def announce(self) -> None:
         """Say which fields are read, unless the user chose them or there is no choice."""
@@ -131,10 +146,10 @@ class Examples:
             fit = self._fit_of(sample)
             if fit and (not self._lists or self._uses_list(fit, is_lone_value)):
                 best = fit
-                if fit.layout not in self._layouts:
-                    break
                 if not fit.lost(self._strict):
-                    return fit
+                    if fit.layout in self._layouts:
+                        return fit
+                    break
             if (path := self._list_to_open(sample, fit)) is None:
                 break
             self._lists.append(path)
@@ -191,54 +206,14 @@ class Examples:
             self.source.notify(f"{self.source.name}: {show_field(name)} is left out.")
 
     def _explain(self, fit: Fit | None, sample: Sample) -> str:
-        """Why the file is refused: its fields, and the flags that would settle it."""
-        file = self.source.name
-        choices = f"Its fields are {show_fields(sample.names) or 'none'}."
         for flag, name in self._flags.items():
             if fit is None and _find_given(sample, name) is None:
-                return (
-                    f"{file} has no field '{name}' that holds one text. {choices} "
-                    f"Give one of them, or its number, to {_flag(flag)}."
-                )
-        wanted = min(self._layouts, key=lambda layout: not layout.required[0].flag)
-        flagged = [role for role in wanted.required if role.flag]
-        flags = " and ".join(_flag(role.flag) for role in flagged if role.flag)
+                return refusals.no_such_field(self.source.name, sample, flag, name)
         if fit is None:
-            parts = " and ".join(f"the {role.name}" for role in wanted.required)
-            remedy = f"Choose with {flags}" if flags else "Name the fields so"
-            return f"{file}: it is unclear where {parts} should come from. {choices} {remedy}."
-        what = DESCRIPTIONS.get(fit.layout.name, fit.layout.name)
+            return refusals.no_layout(self.source.name, sample, self._layouts)
         if fit.layout not in self._layouts:
-            remedy = f"To read only some fields, name them with {flags}" if flags else ""
-            kinds = " or ".join(dict.fromkeys(layout.name for layout in self._layouts))
-            return (
-                f"{file} holds {what} ({show_fields(fit.fields())}), and only {kinds} can be "
-                f"used here. {remedy or 'Give another file'}."
-            )
-        lost = fit.lost(self._strict)
-        return (
-            f"{file}: reading {what} from {show_fields(fit.fields())} would drop "
-            f"{show_fields(lost)}, which may matter. {choices} {' '.join(_remedies(fit, lost))}"
-        )
-
-
-def _remedies(fit: Fit, lost: list[str]) -> Iterator[str]:
-    required = fit.layout.required
-    if all(role.flag for role in required):
-        flags = " ".join(f"{_flag(r.flag)} {_typed(fit.used[r.name][:1])}" for r in required)
-        yield f"Choose the field{'' if len(required) == 1 else 's'} yourself, as in {flags}."
-    else:
-        yield f"If that is right, give --ignore-fields {_typed(lost)}."
-    if fit.layout.name != "text":
-        return
-    labels = [name for name in lost if mean_words(fit.sample.values(name)) <= 2]
-    if labels:
-        yield f"To train a classifier, give --label {_typed(labels[-1:])}."
-    if len(labels) < len(lost):
-        yield (
-            "To train a translator, give the file to --pairs. To teach chatting, name two of the "
-            "fields question and answer."
-        )
+            return refusals.other_layout(self.source.name, fit, self._layouts)
+        return refusals.fields_lost(self.source.name, sample, fit, fit.lost(self._strict))
 
 
 def _values(record: Record, roles: Iterable[tuple[Role, list[str]]]) -> dict[str, Any]:
@@ -276,11 +251,3 @@ def _find_given(sample: Sample, wanted: str) -> str | None:
 def _is_list(sample: Sample, name: str) -> bool:
     values = sample.values(name)
     return sum(isinstance(value, list) for value in values) > len(values) / 2
-
-
-def _flag(setting: str | None) -> str:
-    return f"--{setting}".replace("_", "-")
-
-
-def _typed(names: Sequence[str]) -> str:
-    return shlex.quote(",".join(names))

@@ -6,7 +6,7 @@ import re
 import statistics
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 
 class Holds(enum.Enum):
@@ -30,7 +30,7 @@ _IDS = _words("""
     id ids idx ind index no nr number num row key uuid guid uid hash md5 sha sha1 sha256 unnamed
     date time timestamp datetime created updated modified published at year month day version
     count length len size tokens words chars bytes start end offset page line turn position
-    url uri link href path file filename filepath doi isbn slug split dump
+    url uri link href path file filename filepath doi isbn slug dump
 """)
 _CREDITS = _words("""
     author authors artist poet writer user username annotator contributor by publisher model
@@ -47,6 +47,14 @@ _VERDICTS = _words("""
 """)
 GOOD = _words("true yes y 1 1.0 good correct right accepted approved ok pass up desirable")
 BAD = _words("false no n 0 0.0 -1 bad incorrect wrong rejected fail down undesirable")
+
+SplitName = Literal["train", "valid", "test"]
+SPLIT_WORDS: dict[str, SplitName] = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["valid", "validation", "val", "dev", "eval", "evaluation"], "valid"),
+    **dict.fromkeys(["test", "testing", "heldout", "holdout"], "test"),
+}
+SPLIT_FIELDS = ("split", "set", "subset", "partition")  # may say which split a record is in
 
 NUMBER = re.compile(r"[\d\s.,:/+-]++(?:[eE][+-]?\d+)?")  # or a date
 _DATE = re.compile(
@@ -134,13 +142,14 @@ def what_it_holds(name: str, values: Sequence[Any]) -> Holds:
         return Holds.BOOKKEEPING
     if last in _IDS and (not has_letters(cells) or (is_short and not _are_sentences(cells))):
         return Holds.BOOKKEEPING
-    if all(map(_DATE.fullmatch, cells)):
+    if all(map(_DATE.fullmatch, cells)) or (last in SPLIT_FIELDS and is_short):
         return Holds.BOOKKEEPING
     if (is_short or not has_letters(cells)) and _VERDICTS.intersection(words):
         return Holds.VERDICT
     if all(cell.lower() in GOOD | BAD for cell in cells) and (different > 1 or has_letters(cells)):
         return Holds.VERDICT
-    if is_short and different == 1 and (len(cells) > 1 or not has_letters(cells)):
+    is_single = is_short and not any(isinstance(value, list | dict) for value in values)
+    if is_single and different == 1 and (len(cells) > 1 or not has_letters(cells)):
         return Holds.CONSTANT
     are_codes = different == len(cells) and all(map(_CODE.fullmatch, cells))
     if not has_letters(cells):

@@ -4,17 +4,10 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
 
+from tfm.tokenizer.readers.fields import SPLIT_WORDS, SplitName
 from tfm.tokenizer.readers.formats import CODE_SUFFIXES
 
-SplitName = Literal["train", "valid", "test"]
-
-SPLIT_WORDS: dict[str, SplitName] = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["valid", "validation", "val", "dev", "eval", "evaluation"], "valid"),
-    **dict.fromkeys(["test", "testing", "heldout", "holdout"], "test"),
-}
 _SURE_WORDS = ("valid", "validation", "test")  # these name a split even with no "train" beside them
 _SHARD = re.compile(r"\d+|of|part|shard|set|data|split|[0-9a-f]{16,}")
 # A run, finished or not, may lie inside the folder that it is trained on, and is no part of it.
@@ -65,7 +58,7 @@ def find_splits(files: Sequence[Path], folder: Path | None) -> dict[Path, SplitN
     return {
         path: SPLIT_WORDS[word]
         for path, (word, rest) in named.items()
-        if rest in training or (not rest and (training or (folder and word in _SURE_WORDS)))
+        if rest in training or (folder and not rest and word in _SURE_WORDS)
     }
 
 

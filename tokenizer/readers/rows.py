@@ -20,6 +20,13 @@ IsHeader = Callable[[list[str]], bool]  # whether a row names the columns that a
 HEADER_DEPTH = 12  # the header is among the first so many rows that are not empty
 # What a column's name looks like: one or two words, and no full stop.
 _NAME = re.compile(r"\s*+([^\W\d][\w.:/()-]{0,30}( [\w/()]{1,20})?(?<!\.))?\s*")
+_USUAL_NAMES = frozenset(["name", "names", "title", "titles"])  # of a column that holds a list
+_MISSING = ("na", "nan", "none", "null", "unknown")
+_UNIT = re.compile(r"[(\[][^()\[\]]{1,20}[)\]]|[-%$€£]")
+_TOTAL = re.compile(
+    r"(?i)(?:grand |sub-?)?(?:totals?|totaal|totale|sum|summe|gesamt|suma|итого|всего|合计|合計)"
+    r"[ :=]++\(?\d[\d\s.,%]*+(?:names|items|rows|words)?\)?"
+)
 
 
 class Row(NamedTuple):
@@ -35,12 +42,77 @@ def as_records(source: Source, rows: Iterator[Row], is_header: IsHeader) -> Iter
     if titles := start - 1 if header else start:
         source.notify(f"{source.name}: skipped the title above line {head[titles].line:,}.")
     head = head[start:]
+    if header and len(head) > 3 and _is_second_header(head[0].cells, [r.cells for r in head[1:]]):
+        line, cells = head.pop(0)
+        source.notify(f"{source.name}: line {line:,} is a second row of the header.")
+        if not is_header(header) and all(cell.strip() for cell in cells) and are_names(cells):
+            header = cells  # the first row only groups the columns
     names = _unique(header or [""] * _usual_width([row.cells for row in head]))
     fitting = _fitting(source, itertools.chain(head, rows), len(names))
-    data = (row for row in fitting if row.cells != header)  # joining files repeats the header
+    data = _without_totals(source, _without_headers(fitting, header))
     for count, (line, cells) in enumerate(data, 1):
         fields = dict(zip(names, map(_value, cells), strict=True))
         yield Record(f"{source.name}, record {count:,}, line {line:,}", fields)
+
+
+def _is_second_header(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row has names or units where the rows below have numbers or sentences."""
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    if len(cells) < 2 or any(map(NUMBER.fullmatch, set(filled) - {"-"})):
+        return False
+    if all(_UNIT.fullmatch(cell) for cell in filled):
+        return True
+    if not are_names(filled) or any(fold(cell) in _MISSING for cell in filled):
+        return False
+    has_usual_name = not _USUAL_NAMES.isdisjoint(map(fold, filled))
+    are_unlike = sum(map(are_names, below)) <= len(below) / 10
+    return _heads_numbers(cells, below) or (has_usual_name and are_unlike)
+
+
+def _without_headers(rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
+    """Joining files repeats the header, perhaps in another case or with the columns swapped."""
+    names = [name.strip().lower() for name in header]
+    order = None
+    for line, cells in rows:
+        if cells[0].strip().lower() in names:
+            again = [cell.strip().lower() for cell in cells]
+            if sorted(again) == sorted(names):
+                order = None if again == names else [again.index(name) for name in names]
+                continue
+        yield Row(line, [cells[column] for column in order] if order else cells)
+
+
+def _without_totals(source: Source, rows: Iterator[Row]) -> Iterator[Row]:
+    """Only the last row is taken for a total: in a list of words, "total" is one of them."""
+    held = None
+    for row in rows:
+        if held:
+            yield held
+        held = row
+    if held and len(held.cells) > 1 and _is_total(" ".join(held.cells)):
+        source.notify(f"{source.name}: skipped the total in line {held.line:,}.")
+    elif held:
+        yield held
+
+
+def list_items(source: Source) -> Iterator[str]:
+    """The items of a list with one on each line, without a heading such as "Name" or a total."""
+    items = (item for line in source.lines() if (item := line.strip()))
+    held = next(items, "")
+    heading = held.lower() if held.lower().removesuffix(":") in _USUAL_NAMES else None
+    if heading:
+        source.notify(f"{source.name}: '{held}' is taken for the list's heading.")
+    for item in itertools.chain(items, [""]):
+        if not item and _is_total(held):
+            source.notify(f"{source.name}: skipped the total in its last line.")
+        elif held and held.lower() != heading:
+            yield held
+        held = item
+
+
+def _is_total(line: str) -> bool:
+    """Whether a line is a word such as "Total" with numbers."""
+    return _TOTAL.fullmatch(line.strip()[:1000]) is not None
 
 
 def _unique(header: list[str]) -> list[str]:
@@ -93,7 +165,7 @@ def _stands_out(source: Source, first: list[str], rest: list[list[str]]) -> bool
     given = filter(
         None, [settings.field, settings.label, settings.source_field, settings.target_field]
     )
-    if {*map(fold, given), "name", "names", "title", "titles"} & set(map(fold, first)):
+    if {*map(fold, given), *_USUAL_NAMES} & set(map(fold, first)):
         return True
     return sum(map(are_names, rest)) <= len(rest) / 10
 
