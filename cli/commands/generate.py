@@ -11,6 +11,7 @@ import typer
 
 from tfm.cli import options
 from tfm.cli.console import note, warn
+from tfm.cli.output.flags import Destination, OutputFile, ThemeName
 from tfm.model.inference.settings import (
     DEFAULT_MAX_TOKENS,
     Batch,
@@ -18,6 +19,7 @@ from tfm.model.inference.settings import (
     Machine,
     Sampling,
     Search,
+    Steering,
     check_together,
     device_for,
 )
@@ -26,14 +28,17 @@ from tfm.tokenizer.common.flags import flag
 from tfm.tokenizer.readers.settings import ReadSettings, unescape
 
 if TYPE_CHECKING:
-    from tfm.cli.views.generation import Printer
+    from tfm.cli.views.generation import Printer, Row
     from tfm.model.inference.generate import Generator
+    from tfm.tokenizer.readers.layout import Example
 
 EXAMPLES = options.examples(
     'tfm generate book "Once upon a time" --max-tokens 300 --seed 1',
     "tfm generate book --input prompts.txt --samples 3 --json",
     "tfm generate HuggingFaceTB/SmolLM2-135M-Instruct --chat --quantize int8",
     'tfm generate google-bert/bert-base-uncased "She wore a beautiful [MASK] to the party."',
+    'tfm generate gpt2 "The film was" --steer "I love" --away "I hate"',
+    "tfm generate classifier --input new.csv -o labelled.csv",
     "tfm generate names --samples 20 --new-only",
     "tfm generate translator --input english.txt > german.txt",
 )
@@ -64,19 +69,23 @@ def command(
         str | None,
         typer.Option(
             metavar="FILE",
-            help="One prompt or sentence on each line; - is stdin.",
+            help="A prompt on each line, or in each row or record; - is stdin.",
             rich_help_panel="Many prompts",
         ),
     ] = None,
+    file: OutputFile = None,
+    force: options.Force = False,
+    theme: ThemeName = "auto",
     quantize: options.Quantize = None,
     device: options.Device = "auto",
     sampling: Sampling,
     search: Search,
     batch: Batch,
     reading: Annotated[
-        ReadSettings, options.Without(("separator", "source_field", "target_field"))
+        ReadSettings, options.Without(("separator", "label", "source_field", "target_field"))
     ],
     framing: Framing,
+    steering: Steering,
     output: Output,
     machine: Machine,
 ) -> None:
@@ -84,7 +93,11 @@ def command(
     device = device_for(device, quantize)
     check_together(sampling, search)
     sampling = dataclasses.replace(sampling, stop=[unescape(stop) for stop in sampling.stop or ()])
-    texts = _read_texts(prompt, input, reading)
+    destination = Destination(file, output.json, force, theme)
+    destination.check([input, model])
+    if file and framing.chat and prompt is None and input is None:
+        raise UsageError("-o cannot keep a live conversation. Give a PROMPT or --input FILE.")
+    prompts = _read_prompts(prompt, input, reading, framing.chat)
 
     from tfm.model.inference.loading import load_for_inference
 
@@ -100,55 +113,83 @@ def command(
 
     suggest_line_break(prompt or "", warn)
     with running_on(machine):
-        generator = Generator(loaded, sampling, search, framing, warn, note)
+        generator = Generator(loaded, sampling, search, framing, warn, note, steering=steering)
         printer = Printer(generator, json=output.json, echo=output.echo, copied=output.copied)
-        if generator.task != "continue":
-            printer.print_all(_lines(generator, texts, input, reading), batch.batch_size)
-        elif framing.chat and texts is None:
+        if framing.chat and prompts is None:
             _converse(generator, printer, reading)
-        elif input is None and not (output.json or printer.lists):
-            (text,) = texts or _no_prompt(printer)
-            printer.stream(text, generator.stream(text))
+            return
+        rows = _rows(printer, prompts, reading)
+        one_text = generator.task == "continue" and input is None
+        if one_text and not (output.json or printer.lists or file):
+            printer.stream(rows[0].text, generator.stream(rows[0].text))
         else:
-            printer.print_all(_no_prompt(printer) if texts is None else texts, batch.batch_size)
+            _answer_all(printer, rows, batch.batch_size, destination)
 
 
-def _read_texts(prompt: str | None, file: str | None, reading: ReadSettings) -> list[str] | None:
-    """None if there is neither a prompt nor a file."""
-    from tfm.tokenizer.readers.small_files import read_lines, read_text
+def _read_prompts(
+    prompt: str | None, file: str | None, reading: ReadSettings, chat: bool
+) -> "str | list[Example] | None":
+    """The one prompt, or those of the file. None if there is neither."""
+    from tfm.tokenizer.readers.small_files import read_prompts, read_text
 
     if file is not None:
         if prompt is not None:
             raise UsageError("There is both a PROMPT and an --input file. Give one of them.")
-        return list(read_lines(file, reading, note))
+        examples = list(read_prompts(file, reading, note))
+        for example in examples:
+            if not (chat or isinstance(example["prompt"], str)):
+                raise UsageError(
+                    f"{example.where} is a conversation. Add --chat, or choose a text with --field."
+                )
+        return examples
     if prompt == "-":
-        return [read_text("-", reading, note).removesuffix("\n")]
+        return read_text("-", reading, note).removesuffix("\n")
     if prompt and Path(prompt).suffix and os.path.isfile(prompt):  # noqa: PTH113 - never raises
         warn(f"The name '{prompt}' is the prompt. To read the file, give --input {prompt}.")
-    return None if prompt is None else [prompt]
+    return prompt
 
 
-def _no_prompt(printer: "Printer") -> list[str]:
-    if not (sys.stdin.isatty() or printer.lists):  # a list is usually sampled without one
-        note("There is no PROMPT, so the model starts afresh. To read one from stdin, give -.")
-    return [""]
-
-
-def _lines(
-    generator: "Generator", texts: list[str] | None, file: str | None, reading: ReadSettings
-) -> list[str]:
-    """The input of a model that has nothing to say without one, so that stdin is implied."""
+def _rows(
+    printer: "Printer", prompts: "str | list[Example] | None", reading: ReadSettings
+) -> list["Row"]:
+    """With no prompt, a decoder starts afresh. Any other model needs one, so it reads stdin."""
+    from tfm.cli.views.generation import Row
     from tfm.model.inference.tasks import TASKS
-    from tfm.tokenizer.readers.small_files import read_lines
 
-    if texts is not None:
-        by_line = file is None and generator.task in ("translate", "fill")
-        return texts[0].split("\n") if by_line else texts
-    if sys.stdin.isatty():
-        raise UsageError(
-            f"{generator.model.name} can {TASKS[generator.task]}. Give a PROMPT or --input FILE."
-        )
-    return list(read_lines("-", reading, note))
+    task = printer.generator.task
+    if prompts is None and task == "continue":
+        if not (sys.stdin.isatty() or printer.lists):  # a list is usually sampled without one
+            note("There is no PROMPT, so the model starts afresh. To read one from stdin, give -.")
+        return [Row("")]
+    if prompts is None:
+        if sys.stdin.isatty():
+            name = printer.generator.model.name
+            raise UsageError(f"{name} can {TASKS[task]}. Give a PROMPT or --input FILE.")
+        prompts = _read_prompts(None, "-", reading, chat=False) or []
+    if isinstance(prompts, str):
+        by_line = task in ("translate", "fill")
+        return [Row(text) for text in prompts.split("\n")] if by_line else [Row(prompts)]
+    return [Row.of(example) for example in prompts]
+
+
+def _answer_all(
+    printer: "Printer", rows: list["Row"], batch_size: int | None, destination: Destination
+) -> None:
+    # Results that reach the terminal one by one show their own progress.
+    results = printer.results(rows, batch_size, quiet=sys.stdout.isatty() and not destination.file)
+    if destination.file is None:
+        for result in results:
+            printer.print(result, alone=len(rows) == 1)
+        return
+
+    from tfm.cli.output.show import show_report
+    from tfm.cli.views.generation_report import report
+
+    kept = list(results)
+    show_report(report(printer, kept), dataclasses.replace(destination, as_json=False))
+    if destination.as_json:
+        for result in kept:
+            printer.print(result)
 
 
 def _converse(generator: "Generator", printer: "Printer", reading: ReadSettings) -> None:

@@ -3,25 +3,33 @@
 import dataclasses
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from tfm.cli.console import console, note, show, write, write_json
+from tfm.cli.console import console, note, write, write_json
+from tfm.cli.output.show import print_lines
 from tfm.cli.views import guesses, theme
 from tfm.cli.views.facts import plural
 from tfm.cli.views.progress import progress
+from tfm.cli.views.report import Slide, stacked
 from tfm.cli.views.safe import visible
-from tfm.cli.views.screen import ASCII, MIN_WIDTH, Lines, Screen
+from tfm.cli.views.screen import BLANK, MIN_WIDTH, Lines, Screen
+from tfm.cli.views.steering import side_by_side
 from tfm.model.inference.blanks import Filled
+from tfm.model.inference.chat import ChatWithTools
 from tfm.model.inference.completion import NOTHING, Completion
 from tfm.model.inference.encoder_input import split_at_blanks, whole_text
 from tfm.model.inference.generate import Generator
 from tfm.model.inference.labels import Classified, Tagged
 from tfm.model.inference.novelty import Copied, longest_copied, training_tokens
 from tfm.model.inference.openings import learned_a_list
+from tfm.model.inference.steering import Steered
 from tfm.model.inference.tasks import require_task
+from tfm.tokenizer.readers.fields import find_named
+from tfm.tokenizer.readers.layout import Example
 
 ENDINGS = {
     "eos": "the model ended the text",
@@ -29,6 +37,40 @@ ENDINGS = {
     "length": "reached --max-tokens",
 }
 LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")  # all that `splitlines` knows
+ID_FIELDS = ("id", "idx", "uid", "uuid")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One prompt as the user gave it."""
+
+    text: str  # of a conversation, the last message
+    record: dict[str, Any] = field(default_factory=dict)  # its whole row of a table, if it has one
+    conversation: ChatWithTools | None = None
+
+    @classmethod
+    def of(cls, example: Example) -> "Row":
+        prompt = example["prompt"]
+        if isinstance(prompt, str):
+            return cls(prompt, example.record)
+        chat = ChatWithTools(prompt, example.get("tools"))
+        return cls(
+            prompt[-1]["content"] if prompt else "", example.record, chat if prompt else None
+        )
+
+    @property
+    def id(self) -> Any:
+        """The value in the row's id column, such as `id` or `review_id`, or None."""
+        names = find_named(list(self.record), ID_FIELDS)
+        names = names or [name for name in self.record if re.search(r"[\W_](?i:id)$", name)]
+        return self.record[names[0]] if names else None
+
+
+class Result(NamedTuple):
+    row: Row
+    index: int  # of the row
+    sample: int  # the number of the sample, or the rank in an n-best list
+    found: Completion
 
 
 class Printer:
@@ -43,74 +85,98 @@ class Printer:
 
     def stream(self, prompt: str, events: Iterable[str | Completion], index: int = 0) -> Completion:
         """Print a prompt's texts as they are written, with a rule between them. Return the last."""
-        count, begun = 0, False
+        streams, count, begun = not (self.json or self.generator.steering), 0, False
         for event in events:
-            if not begun and not self.json:
+            if streams and not begun:
                 write("---\n" if count else "")
                 _echo(prompt if self.echo else "")
             begun = isinstance(event, str)
             if isinstance(event, str):
-                write("" if self.json else event)
+                write(event if streams else "")
                 continue
-            if self.json:
-                self._print(prompt, event, index, count)
-            else:
+            if streams:
                 write("\n")
                 if sys.stderr.isatty() and sys.stdout.isatty():
                     note(_summary(event))
                 self._report_copying(event)
+            else:
+                self.print(Result(Row(prompt), index, count, event))
             count, last = count + 1, event
         return last
 
-    def print_all(self, prompts: Sequence[str], batch_size: int | None) -> None:
-        """Print the results in batches, one line each, so that they stay in step with the input."""
+    def results(self, rows: Sequence[Row], batch_size: int | None, quiet: bool) -> Iterator[Result]:
+        """Generate in batches, in step with the input. Unless `quiet`, show the progress."""
         generator = self.generator
         translates = generator.task == "translate"
         samples = generator.sampling.samples if generator.writes else 1
         n_best = generator.search.n_best if generator.search else 1
-        # Results that reach the terminal one by one show their own progress.
-        shown = translates or not sys.stdout.isatty()
+        prompts = [row.conversation or row.text for row in rows]
         doing = "Translating" if translates else "Generating" if generator.writes else "Reading"
-        with progress(doing, len(prompts) * samples, shown=shown) as advance:
+        # Translations are sorted by length, so they all arrive at the end.
+        with progress(doing, len(rows) * samples, shown=translates or not quiet) as advance:
             for number, best in enumerate(generator.run(prompts, batch_size, advance)):
                 index, sample = divmod(number, samples)
                 ranked = [best, *best.alternatives]
                 # A blank sentence has no alternatives, and must still fill its lines.
                 ranked += [NOTHING] * (n_best - len(ranked))
                 for rank, found in enumerate(ranked):
-                    self._print(
-                        prompts[index], found, index, sample + rank, alone=len(prompts) == 1
-                    )
+                    yield Result(rows[index], index, sample + rank, found)
 
-    def _print(
-        self, prompt: str, found: Completion, index: int, sample: int, alone: bool = True
-    ) -> None:
-        generator, out = self.generator, console()
-        screen = Screen(max(out.width, MIN_WIDTH))
+    def print(self, result: Result, alone: bool = True) -> None:
+        """`alone` is False for one prompt among many, whose result should be one line."""
+        generator, found = self.generator, result.found
+        screen = Screen(max(console().width, MIN_WIDTH))
         if found is NOTHING and (generator.task == "fill" or (generator.new_only and alone)):
             return
         if self.json:
-            write_json(self._as_json(found) | {"prompt": prompt, "index": index, "sample": sample})
-        elif isinstance(found, Filled):
-            parts = split_at_blanks(generator.model.tokenizer, whole_text(prompt, generator.pair))
-            _draw(guesses.blanks(screen, parts, found))
-        elif isinstance(found, Classified) and alone:
-            _draw(guesses.labels(screen, found, generator.model.config, generator.sampling.top_k))
-        elif isinstance(found, Classified):
-            write(f"{found.text}\t{found.labels[0].probability:.4f}\n")
-        elif isinstance(found, Tagged):
-            _draw([guesses.tagged_text(prompt, found), *(guesses.tags(screen, found) * alone)])
+            write_json(self.as_json(result))
+        elif isinstance(found, Steered):
+            gap = [BLANK] if result.index or result.sample else []
+            print_lines([*gap, *stacked([self.slide(screen, result)], screen)])
+            self._report_copying(found)
+        elif isinstance(found, Classified) and not alone:
+            cells = [found.text, f"{found.labels[0].probability:.4f}"]
+            cells += [] if result.row.id is None else [_one_line(str(result.row.id))]
+            write("\t".join(cells) + "\n")
+        elif isinstance(found, Tagged) and not alone:
+            print_lines([guesses.tagged_text(result.row.text, found)])
+        elif isinstance(found, Filled | Classified | Tagged):
+            print_lines(self._draw(screen, result))
         else:
-            text = (prompt if self.echo and found is not NOTHING else "") + found.text
-            write(LINE_BREAK.sub(lambda end: repr(end[0])[1:-1], text) + "\n")
+            write(_one_line(self.whole_text(result)) + "\n")
             self._report_copying(found)
 
-    def _as_json(self, found: Completion) -> dict[str, Any]:
-        values = dataclasses.asdict(dataclasses.replace(found, alternatives=(), end_id=None))
-        values["tokens_per_second"] = round(found.tokens_per_second, 2)
-        if copied := self._copied(found):
+    def whole_text(self, result: Result) -> str:
+        """The new text, after its prompt unless --no-echo or the task leaves that out."""
+        echoes = self.echo and result.found is not NOTHING
+        return result.row.text + result.found.text if echoes else result.found.text
+
+    def slide(self, screen: Screen, result: Result) -> Slide:
+        prompt, steering = result.row.text, self.generator.steering
+        if isinstance(result.found, Steered) and steering:
+            return side_by_side(screen, steering.settings, prompt, self.echo, result.found)
+        return Slide(_one_line(prompt) or self.generator.model.name, self._draw(screen, result))
+
+    def _draw(self, screen: Screen, result: Result) -> Lines:
+        generator, prompt, found = self.generator, result.row.text, result.found
+        if isinstance(found, Filled):
+            parts = split_at_blanks(generator.model.tokenizer, whole_text(prompt, generator.pair))
+            return guesses.blanks(screen, parts, found)
+        if isinstance(found, Classified):
+            return guesses.labels(screen, found, generator.model.config, generator.sampling.top_k)
+        if isinstance(found, Tagged):
+            return [guesses.tagged_text(prompt, found), *guesses.tags(screen, found)]
+        lines = self.whole_text(result).splitlines()
+        return [wrapped for line in lines for wrapped in screen.prose(line)]
+
+    def as_json(self, result: Result) -> dict[str, Any]:
+        values = _completion_as_json(result.found)
+        if isinstance(result.found, Steered):
+            values["unsteered"] = _completion_as_json(result.found.unsteered)
+        if copied := self._copied(result.found):
             values["copied"] = dataclasses.asdict(copied)
-        return {key: value for key, value in values.items() if value not in (None, ())}
+        values |= {"prompt": result.row.text, "index": result.index, "sample": result.sample}
+        return values if result.row.id is None else values | {"id": result.row.id}
 
     def _copied(self, found: Completion) -> Copied | None:
         if self.corpus is None:
@@ -129,11 +195,14 @@ class Printer:
             note("Nothing here was copied from the training text.")
 
 
-def _draw(lines: Lines) -> None:
-    if console().options.ascii_only:
-        for line in lines:
-            line.plain = line.plain.translate(ASCII)
-    show(*lines)
+def _completion_as_json(found: Completion) -> dict[str, Any]:
+    values = dataclasses.asdict(dataclasses.replace(found, alternatives=(), end_id=None))
+    values["tokens_per_second"] = round(found.tokens_per_second, 2)
+    return {key: value for key, value in values.items() if value not in (None, ())}
+
+
+def _one_line(text: str) -> str:
+    return LINE_BREAK.sub(lambda end: repr(end[0])[1:-1], text)
 
 
 def _echo(prompt: str) -> None:

@@ -12,7 +12,7 @@ only what the model would have to write: "Hello!<|im_end|>".
 import contextlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -86,6 +86,14 @@ def with_system(messages: Sequence[Message], system: str | None) -> list[Message
     return [{"role": "system", "content": system}, *messages]
 
 
+@dataclass(frozen=True)
+class ChatWithTools:
+    """A conversation so far, in which the assistant may call these tools."""
+
+    messages: Sequence[Message]
+    tools: Tools
+
+
 class EncodedChat(NamedTuple):
     ids: list[int]
     loss_mask: list[bool]  # for each id: whether the assistant wrote it
@@ -118,13 +126,18 @@ class ChatTemplate:
         text = self._render(messages, None, add_generation_prompt=True)
         return text.encode(errors="ignore").decode()  # this drops the marks of `disguise`
 
-    def encode(self, messages: Sequence[Message], tools: Tools = None) -> EncodedChat:
-        """A whole conversation. Its mask covers each answer and the token that ends the answer."""
+    def encode(
+        self, messages: Sequence[Message], tools: Tools = None, unscored: Collection[int] = ()
+    ) -> EncodedChat:
+        """A whole conversation. Its mask covers each answer and the token that ends the answer.
+
+        `unscored` holds the indices of answers that are read but not learned.
+        """
         text = self._render(messages, tools)
         ids, ends = self._tokenize(text), end_ids(self.tokenizer)
         mask = [False] * len(ids)
         for turn, message in enumerate(messages):
-            if message["role"] != "assistant":
+            if message["role"] != "assistant" or turn in unscored:
                 continue
             before = self._before_answer(messages, tools, turn, text)
             first = _shared_length(ids, self._tokenize(before))

@@ -22,6 +22,7 @@ from tfm.model.inference.beam_search import beam_search
 from tfm.model.inference.blanks import Filled, guess_blanks
 from tfm.model.inference.chat import (
     ChatTemplate,
+    ChatWithTools,
     Conversation,
     Message,
     is_conversation,
@@ -50,7 +51,7 @@ from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 
-Input = str | Sequence[int] | Sequence[Message]  # a text, its ids, or a conversation so far
+Input = str | Sequence[int] | Sequence[Message] | ChatWithTools  # a text, its ids, or a chat
 Progress = Callable[[int], None]  # told how many more texts are done
 
 # The default settings
@@ -205,10 +206,14 @@ class Generator:
         return sample_whole(self.model, batch, self.sampling, hooks)
 
     def _read(self, prompt: Input) -> Prompt:
+        tools = None
+        if isinstance(prompt, ChatWithTools):
+            prompt, tools = prompt.messages, prompt.tools
         if self.template and isinstance(prompt, str):
             prompt = [{"role": "user", "content": prompt}]
         if self.template and is_conversation(prompt):
-            prompt = self.template.prompt(with_system(cast(Sequence[Message], prompt), self.system))
+            messages = with_system(cast(Sequence[Message], prompt), self.system)
+            prompt = self.template.prompt(messages, tools)
         return read_prompt(self.model, prompt, self.sampling.back_up, self.notify)
 
     def _samples_of(self, start: Prompt) -> Iterator[Prompt]:

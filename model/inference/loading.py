@@ -35,14 +35,15 @@ def load_for_inference(
     def build(config: ModelConfig, weights: Iterator[tuple[str, "Tensor"]]) -> "Transformer":
         # These import torch, so they wait until the name has been found to be a model's.
         from tfm.model.kernels.packing import build_packed, is_worth_packing
-        from tfm.model.kernels.switch import no_kernels
+        from tfm.model.kernels.switch import kernels_enabled, no_kernels
         from tfm.model.storage.checks import check_memory
         from tfm.model.storage.weights import build_in_float32
 
         first = next(weights)
         weights, stored_bits = _with_first([first], weights), 8 * first[1].element_size()
         del first
-        decodes = kernels and new_tokens > 0 and choose_device(device).type == "cpu"
+        decodes = kernels and kernels_enabled() and new_tokens > 0
+        decodes = decodes and choose_device(device).type == "cpu"
         bits = stored_bits if decodes and is_worth_packing(config, new_tokens) else 32
         bits = rounded_bits or bits
         check_memory(config, name, bytes_each(bits))

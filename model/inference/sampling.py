@@ -19,8 +19,10 @@ from tfm.model.inference.decoding import known_only
 from tfm.model.inference.prompts import Prompt, prefill
 from tfm.model.inference.settings import DEFAULT_TEMPERATURE, Sampling
 from tfm.model.storage.run import Model
+from tfm.tokenizer.common.replaceable import replaceable
 
 COLDEST = 1e-6  # any lower temperature is as good as greedy, and dividing by it could overflow
+HOTTEST = 1e30  # a higher one would be infinite in float32
 
 
 @torch.inference_mode()
@@ -74,27 +76,39 @@ def penalise_repeats(logits: Tensor, seen: Collection[int], penalty: float) -> T
     return logits.index_put((ids,), torch.where(scores > 0, scores / penalty, scores * penalty))
 
 
+@replaceable
+def apply_temperature(logits: Tensor, temperature: float) -> Tensor:
+    """Below 1, the likely tokens become likelier still. Above 1, all become more alike."""
+    return logits / temperature
+
+
+@replaceable
 def keep_top_k(logits: Tensor, k: int) -> Tensor:
-    if not 0 < k < len(logits):
-        return logits
-    best = logits.topk(k)
-    return torch.full_like(logits, -math.inf).index_put((best.indices,), best.values)
+    """Keep the `k` highest logits. The others become −∞, which softmax turns into 0."""
+    best = logits.topk(min(k, len(logits)))
+    return torch.full_like(logits, -math.inf).scatter(0, best.indices, best.values)
 
 
+@replaceable
 def keep_top_p(logits: Tensor, p: float) -> Tensor:
     """Keep the fewest tokens whose probabilities reach `p`: with 0.7, two of 0.5, 0.3, 0.2."""
-    if p >= 1:
-        return logits
+    ranked, order = logits.softmax(dim=0).sort(descending=True)
+    before = ranked.cumsum(dim=0) - ranked  # the total of the tokens that are likelier
+    return logits.index_fill(0, order[before >= p], -math.inf)
+
+
+def _keep_top_p_quickly(logits: Tensor, p: float) -> Tensor:
+    """Sorting a whole vocabulary is slow, so `keep_top_p` gets only the tokens that may be kept."""
     probabilities = logits.softmax(dim=0)
-    # Sorting a vocabulary is slow. Tokens this rare add up to under 1 − p, so none can be needed.
-    count = int((probabilities >= (1 - p) / (2 * len(logits))).sum())
-    ranked = probabilities.topk(count).values
-    return keep_top_k(logits, 1 + int((ranked.cumsum(dim=0) < p).sum()))
+    # All the tokens below this bound add up to less than 1 − p, so none of them can be needed.
+    likely = (probabilities >= (1 - p) / (2 * len(logits))).nonzero()[:, 0]
+    kept = keep_top_p(logits[likely], p / max(p, probabilities[likely].sum().item()))
+    return torch.full_like(logits, -math.inf).scatter(0, likely, kept)
 
 
 def keep_min_p(logits: Tensor, p: float) -> Tensor:
     """Keep the tokens that are at least `p` times as likely as the likeliest."""
-    return logits if p <= 0 else logits.masked_fill(logits < logits.max() + math.log(p), -math.inf)
+    return logits.masked_fill(logits < logits.max() + math.log(p), -math.inf)
 
 
 class Sampler:
@@ -121,8 +135,13 @@ class Sampler:
         if temperature < COLDEST:
             scores = logits.numpy()
         else:
-            logits = keep_top_k((logits - logits.max()) / min(temperature, 1e30), settings.top_k)
-            logits = keep_min_p(keep_top_p(logits, settings.top_p), settings.min_p)
+            logits = apply_temperature(logits - logits.max(), min(temperature, HOTTEST))
+            if settings.top_k:
+                logits = keep_top_k(logits, settings.top_k)
+            if settings.top_p < 1:
+                logits = _keep_top_p_quickly(logits, settings.top_p)
+            if settings.min_p:
+                logits = keep_min_p(logits, settings.min_p)
             scores = logits.numpy() + self._gumbel_noise(len(logits))
         token = int(scores.argmax())
         self.seen.add(token)

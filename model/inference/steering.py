@@ -40,6 +40,7 @@ class Steered(Completion):
 @dataclass(frozen=True)
 class SteeringVector:
     model: Model
+    settings: Steering
     layer: int
     strength: float
     vector: Tensor  # (width,)
@@ -64,7 +65,8 @@ class SteeringVector:
             )
         # The residual stream's length differs a hundredfold between models, and between layers.
         length = torch.cat([towards, away]).norm(dim=-1).median()
-        return cls(model, layer, strength, strength * length * direction / direction.norm())
+        vector = strength * length * direction / direction.norm()
+        return cls(model, settings, layer, strength, vector)
 
     def add_to(self, hooks: Hooks) -> Hooks:
         """These hooks, and one that adds the vector at every position."""

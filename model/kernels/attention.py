@@ -1,4 +1,4 @@
-"""Equals `MultiHeadAttention.attend_heads`, and so `attend`, in model/attention.py."""
+"""Equals `MultiHeadAttention.attend_heads`, and so `attention`, in model/attention.py."""
 
 import math
 from collections.abc import Iterator
@@ -126,7 +126,7 @@ def _trials(module: MultiHeadAttention, config: ModelConfig) -> Iterator[Argumen
 
 ATTENTION = Kernel(
     "attention",
-    "`attend` in model/attention.py",
+    "`attention` in model/attention.py",
     MultiHeadAttention,
     "attend_heads",
     attend_heads,

@@ -19,6 +19,7 @@ from tfm.model.kernels.checking import (
 )
 from tfm.model.kernels.formats import TILE
 from tfm.model.kernels.matmul import ROW_STEP, as_rows, computing_dtype
+from tfm.model.kernels.switch import kernels_enabled
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.notices import Notify
 
@@ -36,7 +37,8 @@ def choose_loss(
     """The kernel, if it covers this network's head and agrees with `readable` on it."""
     config = network.config
     if (
-        config.output_head != "language"
+        not kernels_enabled()
+        or config.output_head != "language"
         or config.prediction_layer
         or not is_plain(network.head, LMHead)
     ):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tfm.model.embeddings import embed
 from tfm.model.kernels.formats import (
     BF16,
     FLOAT16,
@@ -19,6 +20,7 @@ from tfm.model.kernels.formats import (
     group_bytes,
     round_up,
 )
+from tfm.tokenizer.common.replaceable import replaced
 
 WEIGHTS_AT_ONCE = 2**20  # converted at a time, so that no float32 copy of a matrix is ever whole
 DTYPES = {BF16: torch.bfloat16, FLOAT16: torch.float16}
@@ -87,6 +89,8 @@ class PackedEmbedding(PackedMatrix):
     def forward(self, ids: Tensor) -> Tensor:
         from tfm.model.kernels.compiled import products
 
+        if "embed" in replaced():
+            return embed(ids, self.weight)
         wanted = ids.flatten().long().numpy()
         if len(wanted) and not 0 <= wanted.min() <= wanted.max() < self.out_features:
             raise IndexError("A token's id is outside the vocabulary.")

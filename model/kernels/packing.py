@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tfm.model.config import ModelConfig
+from tfm.model.embeddings import EmbeddingTable
 from tfm.model.kernels.checking import is_plain, readable_copy
 from tfm.model.kernels.decode_step import is_worth_compiling
 from tfm.model.kernels.formats import BF16, FLOAT16, FLOAT32, INT4, INT8
@@ -74,7 +75,7 @@ def _fill(
         for count, (name, weight) in enumerate(weights):
             path, _, kind = name.rpartition(".")
             module: Any = network.get_submodule(path)
-            is_table = path == "embedding.tokens" and is_plain(module, nn.Embedding)
+            is_table = path == "embedding.tokens" and is_plain(module, EmbeddingTable)
             is_matrix = kind == "weight" and (is_table or is_plain(module, nn.Linear))
             if is_matrix and (format := _format(path, weight, bits)) != FLOAT32:
                 packed = (

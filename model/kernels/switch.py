@@ -18,6 +18,13 @@ from tfm.model.kernels.norms import LAYER_NORM, RMS_NORM
 from tfm.model.kernels.rope import ROPE
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.notices import Notify, ignore
+from tfm.tokenizer.common.replaceable import replaced
+
+# The replaceable functions that no kernel computes
+OUTSIDE_THE_NETWORK = {
+    *("count_pairs", "merge_pair", "adamw_step"),
+    *("apply_temperature", "keep_top_k", "keep_top_p"),
+}
 
 _enabled = contextvars.ContextVar("kernels", default=True)
 
@@ -33,7 +40,8 @@ def no_kernels() -> Iterator[None]:
 
 
 def kernels_enabled() -> bool:
-    return _enabled.get()
+    """False under `--no-kernels`, and while `--with` replaces a part of the network."""
+    return _enabled.get() and replaced().keys() <= OUTSIDE_THE_NETWORK
 
 
 def with_kernels(network: Transformer, notify: Notify = ignore, new_tokens: int = 0) -> Transformer:
@@ -55,6 +63,8 @@ def add_training_kernels(
     network: Transformer, device: torch.device, dtype: torch.dtype, compiled: bool, notify: Notify
 ) -> None:
     """Change the network itself. Its weights and their names stay as they are."""
+    if not kernels_enabled():
+        return
     kernels = [ATTENTION, ROPE, RMS_NORM, LAYER_NORM]
     if device.type == "cpu":
         kernels += [FEED_FORWARD] if dtype == torch.float32 else [FEED_FORWARD, LINEAR]

@@ -73,6 +73,20 @@ def test_one_graph_serves_all_the_blocks():
     assert len(graphs) == 1
 
 
+def test_t5s_bias_has_the_stride_that_fused_attention_needs(monkeypatch):
+    network = with_kernels(tiny_network(architecture="encoder-decoder", positions="relative"))
+    strides, fused = [], F.scaled_dot_product_attention
+
+    def record(queries, keys, values, added=None, **options):
+        strides.extend([] if added is None else [added.stride(-1)])
+        return fused(queries, keys, values, added, **options)
+
+    monkeypatch.setattr(F, "scaled_dot_product_attention", record)
+    ids = torch.randint(50, (2, 5))
+    network(ids, memory=network.encode(ids, ids >= 0))
+    assert len(strides) >= 4 and set(strides) == {1}
+
+
 @pytest.fixture
 def gpus(monkeypatch):
     """Stand-ins for GPUs of these compute capabilities, each with a generator's state."""

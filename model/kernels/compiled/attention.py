@@ -1,4 +1,4 @@
-"""Attention with RoPE, forward and backward, for training. It equals `attend` for each head.
+"""Attention with RoPE, forward and backward, for training. It equals `attention` for each head.
 
 As in FlashAttention, the weights exist for only 16 queries at a time, and the backward pass works
 them out again. Each lane of a vector is one query, so softmax never has to sum across lanes.

@@ -117,6 +117,8 @@ def test_the_simple_template_scores_each_answer_and_its_end():
     ids, mask = template.encode(messages)
     assert ids.count(tokenizer.specials.eos) == 2
     assert ids[: mask.index(True)] == template.prompt(messages[:2])
+    learned = itertools.compress(*template.encode(messages, unscored={2}))
+    assert tokenizer.decode(learned) == "Hi<|endoftext|>"
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,8 @@ def test_the_repetition_penalty_lowers_positive_and_negative_scores():
 def test_top_p_keeps_what_transformers_keeps(seed, p):
     theirs = pytest.importorskip("transformers.generation.logits_process").TopPLogitsWarper(p)
     logits = 3 * torch.randn(500, generator=torch.Generator().manual_seed(seed))
-    assert torch.equal(sampling.keep_top_p(logits, p), theirs(None, logits[None])[0])
+    for keep in (sampling.keep_top_p, sampling._keep_top_p_quickly):
+        assert torch.equal(keep(logits, p), theirs(None, logits[None])[0])
 
 
 @pytest.mark.parametrize(

@@ -8,57 +8,60 @@ import textwrap
 import pytest
 import torch
 
-from tests.support.models import tiny_network
+from tests.support.models import tiny_model, tiny_network
 from tests.support.training import TINY_TEXT, weights, write_text
 from tfm.model import attention, embeddings, layers, masks, norms, positions
 from tfm.model.cache import KVCache
+from tfm.model.inference.generate import Generator
+from tfm.model.inference.settings import Sampling
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.training import loss
 from tfm.model.training.data.batches import Batch
+from tfm.tokenizer.common.replaceable import replacing
 
 # name: (owner, function, old text, new text, the kernel that must be set aside)
 EDITS = {
-    "attend": (attention, "attend", "softmax(dim=-1)", "sigmoid()", "attention"),
-    "feed-forward": (
-        layers.FeedForward,
-        "forward",
-        "self.activation(self.up(x))",
-        "self.up(x).tanh()",
-        "feed-forward",
+    "softmax": (
+        attention,
+        "softmax",
+        "powers / powers.sum(dim=-1, keepdim=True)",
+        "x.sigmoid()",
+        "attention",
     ),
-    "norm": (norms.RMSNorm, "forward", "x.square().mean", "x.abs().mean", "norm"),
-    "rope": (positions.RoPE, "forward", "a * cos - b * sin", "a * cos", "RoPE"),
+    "feed-forward": (layers, "feed_forward", "activation(up(x))", "up(x).tanh()", "feed-forward"),
+    "norm": (norms, "rms_norm", "x.square().mean", "x.abs().mean", "norm"),
+    "rope": (positions, "rope", "a * cos - b * sin", "a * cos", "RoPE"),
 }
 SUBTLE_EDITS = {
     "large scores": (
         attention,
-        "attend",
+        "attention",
         'hook("masked", scores)',
         "scores.clamp(max=8)",
         "attention",
     ),
     "far keys": (
         attention,
-        "attend",
-        "weights @ values",
-        "weights[..., -200:] @ values[..., -200:, :]",
+        "attention",
+        "weights @ v",
+        "weights[..., -200:] @ v[..., -200:, :]",
         "attention",
     ),
     "sliding window": (
-        masks.Mask,
-        "allowed",
-        "return key <= query",
-        "return (key <= query) & (key > query - 100)",
+        masks,
+        "causal_mask",
+        "keys - queries)",
+        "keys - queries).triu(keys - queries - 99)",
         "attention",
     ),
     "large activations": (
-        layers.FeedForward,
-        "forward",
-        "self.activation(self.up(x))",
-        "self.activation(self.up(x)).clamp(max=36)",
+        layers,
+        "feed_forward",
+        "activation(up(x))",
+        "activation(up(x)).clamp(max=36)",
         "feed-forward",
     ),
-    "epsilon": (norms.RMSNorm, "forward", "+ self.eps", "+ 10 * self.eps", "norm"),
+    "epsilon": (norms, "rms_norm", "+ eps", "+ 10 * eps", "norm"),
 }
 
 
@@ -67,12 +70,10 @@ def edit(monkeypatch):
     """Compile a function again with some of its text replaced, as if its file had been edited."""
 
     def apply(owner, name, old, new):
-        function = vars(owner)[name]
-        function = getattr(function, "func", function)
+        function = inspect.unwrap(vars(owner)[name])
         source, made = textwrap.dedent(inspect.getsource(function)), {}
         assert old in source
         exec(source.replace(old, new), vars(sys.modules[function.__module__]), made)
-        getattr(made[name], "__set_name__", lambda *_: None)(owner, name)
         monkeypatch.setattr(owner, name, made[name])
 
     return apply
@@ -89,6 +90,7 @@ def distance(one, other):
     return max((left[name] - right[name]).abs().max().item() for name in left)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EDITS)
 def test_an_edit_changes_training_and_generation_as_no_kernels_does(name, edit, tfm, tmp_path):
     book = write_text(tmp_path)
@@ -145,13 +147,8 @@ def test_an_edit_that_shows_only_on_some_inputs_is_noticed(name, edit):
 @pytest.mark.parametrize(
     "change",
     [
-        (layers.Block, "_add", "residual + self.dropout", "0.9 * residual + self.dropout"),
-        (
-            attention.MultiHeadAttention,
-            "forward",
-            "self.value(source)",
-            "self.value(source).tanh()",
-        ),
+        (layers, "residual_block", "x + sublayer", "0.9 * x + sublayer"),
+        (attention, "multi_head_attention", "value(source)", "value(source).tanh()"),
     ],
 )
 @torch.inference_mode()
@@ -167,7 +164,7 @@ def test_an_edit_between_the_kernels_sets_the_decode_step_aside(change, edit):
 @pytest.mark.parametrize(
     "change",
     [
-        (embeddings.LMHead, "unembed", "x @ table.weight.T", "(x @ table.weight.T).clamp(-15, 15)"),
+        (embeddings, "unembed", "x @ table.T", "(x @ table.T).clamp(-15, 15)"),
         (loss, "token_losses", "losses.append(loss)", "losses.append(loss.square())"),
     ],
 )
@@ -181,7 +178,30 @@ def test_an_edit_to_the_logits_or_the_loss_is_trained_with(change, edit):
 
 
 def test_an_edit_to_the_gradient_alone_is_trained_with(edit):
-    edit(norms.RMSNorm, "forward", "(mean_square + ", "(mean_square.detach() + ")
+    edit(norms, "rms_norm", "(mean_square + ", "(mean_square.detach() + ")
     notices = []
     loss.Loss(tiny_network(), notify=notices.append)
     assert set_aside("\n".join(notices)) == ["norm"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [attention.attention, layers.feed_forward, norms.rms_norm, positions.rope, embeddings.unembed],
+    ids=lambda function: function.__name__,
+)
+def test_no_kernel_stands_in_for_a_replaced_function_even_if_it_is_right(function):
+    model, calls, notices = tiny_model(), [], []
+
+    def counted(*arguments):
+        calls.append(1)
+        return inspect.unwrap(function)(*arguments)
+
+    with replacing({function.__name__: counted}):
+        generator = Generator(model, Sampling(200, temperature=0), notify=notices.append)
+        calls.clear()
+        (found,) = generator.run([[5, 6]])
+        assert len(calls) >= len(found.ids) > 100
+        training, ids = loss.Loss(model.network, notify=notices.append), torch.tensor([[5, 6]])
+        calls.clear()
+        training(Batch(ids, ids, 2))
+    assert calls and not notices
