@@ -64,7 +64,7 @@ def test_the_label_and_its_probability_are_added_to_the_users_rows(tfm, tmp_path
     assert header == ["id", "text", "label", "predicted_label", "probability"]
     right = probabilities("The dog bites, the man")
     assert first[:4] == ["007", "The dog bites, the man", "dog", ("cat", "dog")[right.argmax()]]
-    assert float(first[4]) == pytest.approx(right.max(), abs=1e-4)
+    assert float(first[4]) == pytest.approx(right.max().item(), abs=1e-4)
     assert second[1] == "'=the grass was tall" and empty == ["c3", "", "cat", "", ""]
     assert tfm("generate", run, "--input", table, "-o", out).code != 0
     assert tfm("generate", run, "--input", table, "-o", table, "--force").code != 0
