@@ -24,9 +24,12 @@ _lock = threading.Lock()  # numba's workqueue, its pool on a Mac, aborts if two 
 @contextlib.contextmanager
 def threads() -> Iterator[int]:
     """Call kernels inside this. It gives the number of threads that they will have."""
-    count = min(torch.get_num_threads(), vars(numba.config)["NUMBA_NUM_THREADS"])
+    wanted = torch.get_num_threads()
+    count = min(wanted, vars(numba.config)["NUMBA_NUM_THREADS"])
     with _lock:
         numba.set_num_threads(count)
+        if torch.get_num_threads() != wanted:  # starting numba's pool resets OpenMP to all cores
+            torch.set_num_threads(wanted)
         yield count
 
 

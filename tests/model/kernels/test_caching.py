@@ -1,6 +1,8 @@
 """Compiled kernels survive a damaged, stale or read-only cache."""
 
 import importlib.util
+import os
+import subprocess
 import sys
 
 import numba.core.caching
@@ -78,3 +80,14 @@ def test_kernels_run_where_nothing_can_be_written(loads_from_cache, monkeypatch,
     with launch.announcing(notices.append):
         assert [loads_from_cache(), loads_from_cache()] == [False, False]
     assert ("NUMBA_CACHE_DIR" in notices[0]) == (failing == "makedirs")
+
+
+@pytest.mark.slow
+def test_loading_the_kernels_keeps_the_number_of_threads():
+    script = (
+        "import torch; torch.set_num_threads(1)\n"
+        "from tfm.model.kernels.compiled import launch\n"
+        "with launch.threads(): print(torch.get_num_threads())"
+    )
+    environment = os.environ | {"NUMBA_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment).strip() == b"1"
