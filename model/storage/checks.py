@@ -47,9 +47,9 @@ def check_shapes(found: Shapes, expected: Shapes, source: Path) -> None:
     misfits = [name for name in expected if name in found and found[name] != expected[name]]
     problems = []
     if missing := [name for name in expected if name not in found]:
-        problems.append(f"lacks the tensor {_some(missing)}")
+        problems.append(f"lacks the tensor {_first_and_count(missing)}")
     if unexpected := [name for name in found if name not in expected]:
-        problems.append(f"has the unexpected tensor {_some(unexpected)}")
+        problems.append(f"has the unexpected tensor {_first_and_count(unexpected)}")
     if misfits and not problems:
         name = misfits[0]
         problems.append(f"has {name} of shape {list(found[name])}, not {list(expected[name])}")
@@ -70,5 +70,6 @@ def check_memory(config: ModelConfig, name: object, bytes_each: float = 4) -> No
         )
 
 
-def _some(names: list[str]) -> str:
-    return names[0][:200] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+def _first_and_count(names: list[str]) -> str:
+    first = names[0][:200]
+    return first if len(names) == 1 else f"{first} and {len(names) - 1} more"

@@ -64,5 +64,5 @@ def _tail(tokenizer: Tokenizer, ids: "np.ndarray", size: int) -> bytes:
 
 
 def _text(tokenizer: Tokenizer, ids: Sequence[int]) -> bytes:
-    """The tokens that part documents are not text."""
+    """The special tokens that separate documents do not count as text."""
     return b"".join(tokenizer.token_bytes(id) for id in ids if id not in tokenizer.special_ids)

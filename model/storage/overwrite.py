@@ -176,7 +176,7 @@ def not_ours(path: Path, kind: str) -> TfmError:
 
 
 def _is_in_use(folder: Path) -> bool:
-    """What a killed training left before its first checkpoint does not count."""
+    """The files of a training that was killed before its first checkpoint are no loss."""
     names = {entry.name for entry in folder.iterdir()} - {layout.LOCK, layout.STAGING}
     abandoned = layout.UNSAVED in names and not names & {layout.LAST, layout.PREVIOUS}
     return not abandoned and not all(name.startswith(".tfm-") for name in names)
@@ -225,7 +225,7 @@ def _holds(folder: Path, kind: FolderKind, source: Path | str) -> bool:
 
 
 def _is_within(path: Path, folder: Path | str) -> bool:
-    """By identity, not by spelling, since many file systems ignore case."""
+    """Compares the folders themselves and not their names, as many file systems ignore case."""
     return any(place.samefile(folder) for place in (_real(path), *_real(path).parents))
 
 

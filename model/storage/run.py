@@ -40,7 +40,7 @@ _WITHOUT_LANGUAGE_HEAD = {
 
 @dataclass
 class Model:
-    """All that it takes to go from text to text."""
+    """A network with its tokenizer and chat template."""
 
     network: Transformer
     tokenizer: Tokenizer
@@ -48,6 +48,7 @@ class Model:
     chat_template: str | None = None
     training: dict[str, Any] = field(default_factory=dict)  # empty unless tfm trained it
     family: str | None = None  # the `model_type` that it was published or fine-tuned from
+    replaced: tuple[str, ...] = ()  # the functions for which it was trained with the user's code
 
     @property
     def config(self) -> ModelConfig:
@@ -134,6 +135,5 @@ def load_run(
             check_memory(config.model, path)
         check_shapes(found, weight_shapes(config.model), path)
         network = (build or build_in_float32)(config.model, weights)
-    return Model(
-        network, tokenizer, str(folder), config.chat_template, config.training, config.family
-    )
+    about = (config.chat_template, config.training, config.family, config.replaced)
+    return Model(network, tokenizer, str(folder), *about)

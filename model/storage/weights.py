@@ -32,7 +32,7 @@ def read_tensor(file: Any, key: str, path: Path) -> Tensor:
             "Use a release of the model that is not quantised."
         )
     tensor = file.get_tensor(key)
-    if not all(end.isfinite() for end in tensor.aminmax()):  # which needs no second tensor
+    if not all(end.isfinite() for end in tensor.aminmax()):  # isfinite() on all would copy it
         raise TfmError(
             f"{path} has NaN or infinite values in {key}. Copy or download the model again."
         )

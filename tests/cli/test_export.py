@@ -21,6 +21,7 @@ from tfm.model.storage.hf.export import export_hf
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.weights import write_tensors
 from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.replaceable import replacing
 
 gguf = pytest.importorskip("gguf")
 FORMATS = pytest.mark.parametrize("name", ["out", "out.gguf"])
@@ -96,6 +97,11 @@ def test_without_the_gguf_package(tfm, run, tmp_path, monkeypatch):
         ({"qk_norm": True}, "out.gguf", "qk_norm = true.*train with qk_norm = false"),
         ({"activation": "gelu"}, "out.gguf", "activation = gelu.*activation = relu2"),
         ({"bias": True, "qkv_bias": True}, "out.gguf", "bias = true"),
+        ({"residual": False}, "out", "--no-residual"),
+        ({"norm": "none"}, "out.gguf", "--norm none"),
+        ({"scale_scores": False}, "out", "--no-scale-scores"),
+        ({"causal_mask": False}, "out.gguf", "--no-causal-mask"),
+        ({"mixer": "lstm"}, "out", "--mixer lstm"),
         ({"width": 18, "head_width": 4}, "out", "width = 18"),
         ({"architecture": "encoder-decoder"}, "out", "architecture = encoder-decoder"),
         ({"architecture": "encoder", "norm": "layer"}, "out", "EuroBERT's: train with norm = rms"),
@@ -104,8 +110,17 @@ def test_without_the_gguf_package(tfm, run, tmp_path, monkeypatch):
 )
 def test_a_setting_that_the_format_cannot_hold(tfm, tmp_path, settings, name, words):
     run = tiny_run(tmp_path / "run", **settings)
-    assert re.search(words, refusal(tfm("export", run, "-o", tmp_path / name)))
+    assert re.search(words, " ".join(refusal(tfm("export", run, "-o", tmp_path / name)).split()))
     assert list(tmp_path.iterdir()) == [run]
+
+
+@FORMATS
+@pytest.mark.parametrize(("function", "code"), [("softmax", 1), ("cross_entropy", 0)])
+def test_a_network_that_ran_the_users_code_is_refused(tfm, tmp_path, name, function, code):
+    with replacing({function: print}):
+        run = tiny_run(tmp_path / "run")
+    done = tfm("export", run, "-o", tmp_path / name)
+    assert done.code == code and (function in done.err) == bool(code)
 
 
 @FORMATS

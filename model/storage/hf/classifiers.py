@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tfm.model.config import ModelConfig
 from tfm.model.storage.hf.families import EUROBERT, FAMILIES, LLAMA
+from tfm.model.storage.hf.families.family import Settings
 from tfm.tokenizer.common.errors import UsageError
 
 
@@ -21,5 +22,5 @@ def as_classifier(config: ModelConfig, labels: Sequence[str], family: str | None
     usual = EUROBERT if config.architecture == "encoder" else LLAMA
     variants = (*FAMILIES.get(family or "", usual).variants, *usual.variants)
     head = next(v.settings for v in variants if v.settings.get("output_head") == "classifier")
-    plain = {"prediction_layer": False, "head_activation": "same", "pooling": "first"}
+    plain: Settings = {"prediction_layer": False, "head_activation": "same", "pooling": "first"}
     return replace(config, **plain | head, labels=tuple(labels), label_kind="single-label")

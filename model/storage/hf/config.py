@@ -161,7 +161,8 @@ def _biases(family: Family, stored: Settings) -> tuple[Settings, tuple[str, ...]
         bool(stored.get(key, usual)) if key in family.bias_keys else usual
         for key in ("attention_bias", "mlp_bias")
     )
-    zeros = () if attention == mlp else ("feed_forward.",) if attention else ("attention.",)
+    without_bias = "feed_forward." if attention else "attention."
+    zeros = () if attention == mlp else (without_bias,)
     return {"qkv_bias": attention, "bias": attention or mlp}, zeros
 
 

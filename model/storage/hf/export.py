@@ -91,7 +91,7 @@ def _tokenizer_config(model: Model) -> dict[str, Any]:
         "model_input_names": ["input_ids", *segments, "attention_mask"],
         "clean_up_tokenization_spaces": False,
     }
-    ids = vars(model.tokenizer.specials) | {"pad": _pad(model)}
+    ids: dict[str, Any] = vars(model.tokenizer.specials) | {"pad": _pad(model)}
     for role in ("bos", "eos", "pad", "mask"):
         # Naming a token here makes it special, which would change how an ordinary one is split.
         if ids[role] in model.tokenizer.special_ids:

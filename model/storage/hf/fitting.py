@@ -18,6 +18,8 @@ from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
 
 _GATE = {"activation", "gated"}
+# Replaceable functions that change how a model is made, but not what it then computes.
+_NOT_IN_THE_NETWORK = {"cross_entropy", "adamw_step", "count_pairs", "merge_pair"}
 _COPY = "To share this model, copy its run folder."
 
 
@@ -48,6 +50,11 @@ def fit(
     `demands` gives the settings that a format insists on beyond those of the family.
     """
     config, pad = model.config, model.tokenizer.specials.pad
+    if own_code := [name for name in model.replaced if name not in _NOT_IN_THE_NETWORK]:
+        raise TfmError(
+            f"{format} cannot hold code, and {model.name} was trained --with its own "
+            f"{', '.join(own_code)}. Train it without --with, or share its run folder and the code."
+        )
     if config.architecture == "encoder-decoder" and config.scale_scores:  # so it is not T5
         raise TfmError(
             f"{format} cannot hold architecture = encoder-decoder, except in T5's layout. {_COPY}"
@@ -82,10 +89,10 @@ def fit(
         trials, key=lambda trial: (len(trial.changes), trial.family.name != model.family)
     )
     if changes:
-        have = _spell({name: getattr(config, name) for name in changes})
+        have = {name: getattr(config, name) for name in changes}
         raise TfmError(
-            f"{format} cannot hold this model's {have}. The nearest layout that it has is "
-            f"{family.title}'s: train with {_spell(changes)}. {_COPY}"
+            f"{format} cannot hold this model's {_spell(have)}{_as_flags(have)}. The nearest "
+            f"layout that it has is {family.title}'s: train with {_spell(changes)}. {_COPY}"
         )
     stored = to_hf(family, variant, equivalent, pad)
     theirs = replace(translate(family, stored), model=equivalent)
@@ -144,6 +151,21 @@ def _plain_weights(model: Model) -> dict[str, Tensor]:
     if weights.keys() != weight_shapes(model.config).keys():
         raise TfmError(f"{model.name} is quantised or wrapped. Export the model as it was loaded.")
     return weights
+
+
+def _as_flags(settings: Settings) -> str:
+    """Those that `tfm train` has flags for, in brackets.
+
+    >>> _as_flags({"residual": False, "norm_eps": 0.1}), _as_flags({"norm": "none"})
+    (' (--no-residual)', ' (--norm none)')
+    """
+    flags = []
+    for field in dataclasses.fields(ModelConfig):
+        if field.name in settings and "help" in field.metadata:
+            name, value = field.name.replace("_", "-"), settings[field.name]
+            switch = f"--{name}" if value else f"--no-{name}"
+            flags.append(switch if isinstance(value, bool) else f"--{name} {value}")
+    return f" ({' '.join(flags)})" if flags else ""
 
 
 def _spell(settings: Settings) -> str:

@@ -107,7 +107,8 @@ def _lora_tensors(
     """The matrices A and B under PEFT's names, and the options that describe them."""
     if config.model.gated:  # where the export adds a gate, that is a copy of `up`
         trained = {name.replace(".up.", ".gate."): w for name, w in trained.items()} | trained
-    tensors, ranks = {}, {}
+    tensors: dict[str, Tensor] = {}
+    ranks: dict[str, int] = {}
     for name, slot in slots(config).items():
         layers = [ours.removesuffix(".weight") for ours in slot.weights]
         if layers[0] + UP in trained:

@@ -1,4 +1,4 @@
-"""A Hugging Face model on disk, with any adapter over it: all but its numbers. No torch."""
+"""A Hugging Face model on disk, with any adapter: its settings and its tensors' names. No torch."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path

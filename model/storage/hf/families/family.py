@@ -48,7 +48,7 @@ class Family:
     gated_modules: Modules = field(default_factory=dict)  # other names, in a gated network
     tied_unless_stored: bool = False  # config.json cannot tell whether the output table is tied
 
-    # What no table can say: more settings from their config.json, and the way back.
+    # For settings that the tables above cannot describe: from their config.json, and to it.
     read: Callable[[Settings], Settings] = lambda stored: {}
     write: Callable[[ModelConfig], Settings] = lambda config: {}
 
