@@ -45,7 +45,9 @@ def save_arrow(path, new=pa.ipc.new_stream, columns=COLUMNS):
 
 def save_workbook(path, **sheets):
     book = openpyxl.Workbook()
-    for name, rows in (sheets or {"Data": [["Our data"], [], HEADER, *ROWS]}).items():
+    for name, rows in (
+        sheets or {"Read me": [["By Ann"]], "Data": [["Our data"], [], HEADER, *ROWS]}
+    ).items():
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
@@ -172,6 +174,11 @@ def test_a_column_may_say_which_split_a_row_is_in():
     assert list(corpus.other_split("valid").documents()) == ["Row 151."]
     assert len(list(corpus.documents())) == 150
     assert list(Corpus(["a.csv"], split="test").documents()) == ["Row 150."]
+
+
+def test_one_json_value_may_hold_the_splits():
+    write({"a.json": json.dumps({"train": [{"text": "Seen."}], "test": [{"text": "Unseen."}]})})
+    assert list(Corpus(["a.json"], layouts=KNOWN).documents()) == ["Seen."]
 
 
 def test_the_validation_file_is_left_out_under_any_name():

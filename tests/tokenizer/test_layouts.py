@@ -78,6 +78,9 @@ def test_records_of_another_kind_are_refused_by_name(corpus, make, kind, word):
     [
         (lambda n, a, b: {"text": a, "title": b}, "title"),
         (lambda n, a, b: {"text": a, "category": "ab"[n % 2]}, "category"),
+        (lambda n, a, b: {"text": a, "result": n * 5 % 7}, "result"),
+        (lambda n, a, b: {"text": a, "line": b.split()[-1].strip(".?!")}, "line"),
+        (lambda n, a, b: {"prompt": a, "reply": b, "type": ["fine", "poor"][n % 2]}, "type"),
         (lambda n, a, b: {"text": a, "spam": n % 2 == 0}, "spam"),
         (lambda n, a, b: {"text": a, "toxicity": n / 7}, "toxicity"),
         (lambda n, a, b: {"text": a, "comments": [{"body": b}]}, "comments"),
@@ -94,6 +97,11 @@ def test_the_flag_that_a_refusal_names_settles_it(corpus, make, field):
         corpus(each(make))
     flag, value = re.search(r"--(field|ignore-fields) (\w+)", str(refusal.value)).groups()
     assert len(list(corpus(each(make), **{flag.replace("-", "_"): value}).documents())) == 6
+
+
+def test_labels_are_not_learned_in_place_of_a_text_that_is_empty(corpus):
+    with pytest.raises(TfmError, match="label"):
+        corpus(each(lambda n, a, b: {"text": "", "label": "calm"}))
 
 
 def test_ids_dates_and_credits_are_only_named(corpus):
@@ -267,6 +275,7 @@ LISTS = {
     "joined.csv": table(
         [("name", "count"), *COUNTED[:6], ("Count", "Name"), *(row[::-1] for row in COUNTED[6:])]
     ),
+    "dirty.csv": table([("name", "count"), (NAMES[0], "about 40"), *COUNTED[1:]]),
     "typed.txt": "\n".join(["Name", *NAMES[:6], "Name", *NAMES[6:], "Total: 12"]),
     "wrapped.json": json.dumps({"description": "Names that we liked best.", "names": NAMES}),
 }

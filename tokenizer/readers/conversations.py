@@ -21,7 +21,7 @@ from tfm.tokenizer.readers.messages import (
 )
 from tfm.tokenizer.readers.templated import read_templated
 
-__all__ = ["Conversation", "Message", "as_turns", "read_conversations", "read_prompt"]
+__all__ = ["Conversation", "Message", "as_turns", "read_conversations", "read_prompt", "read_tools"]
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def read_conversations(
             markers,
             spans,
             unscored=frozenset(kept.index(index) for index in bad.intersection(answers, kept)),
-            tools=_tools(example),
+            tools=read_tools(example),
         )
     for tally in (skipped, unscored, cut):
         tally.report(notify)
@@ -124,11 +124,12 @@ def _turns(example: Example, ignored: Collection[str]) -> list[Any]:
             turns += as_turns(part, "user")
         else:
             texts += texts_in(part)
-    if texts:
-        if turns and not example.get("answer") and example.get("messages"):
-            turns = _with_preface(turns, texts)
-        else:
-            turns += as_turns("\n\n".join(texts), "user")
+    if example.get("messages") and not example.get("answer"):
+        said = "\n".join(texts_in(turns))
+        texts = [text for text in texts if text.strip() not in said]
+        turns = _with_preface(turns, texts, example.where) if texts else turns
+    elif texts:
+        turns += as_turns("\n\n".join(texts), "user")
     if system := example.get("system"):
         # Gemini gives its system instruction the user's role.
         content = system.get("parts", system) if isinstance(system, dict) else system
@@ -138,15 +139,13 @@ def _turns(example: Example, ignored: Collection[str]) -> list[Any]:
     return [without_fields(turn, ignored) for turn in turns]
 
 
-def _with_preface(turns: list[Any], texts: list[str]) -> list[Any]:
+def _with_preface(turns: list[Any], texts: list[str], where: str) -> list[Any]:
     """Beside whole messages, an instruction or a passage opens the first turn of the user."""
     for index, turn in enumerate(turns):
-        message = read_message(turn, "A conversation") if is_message(turn) else {}
-        if message.get("role") == "user":
-            new = [text for text in texts if text not in message["content"]]
-            message["content"] = "\n\n".join([*new, message["content"]])
+        if (message := read_message(turn, where))["role"] == "user":
+            message["content"] = "\n\n".join([*texts, message["content"]])
             return [*turns[:index], message, *turns[index + 1 :]]
-    return as_turns("\n\n".join(texts), "user") + turns
+    return turns + as_turns("\n\n".join(texts), "user")
 
 
 def _answer_turns(example: Example, ignored: Collection[str]) -> list[Any]:
@@ -186,7 +185,8 @@ def _is_blank_system(message: Message) -> bool:
     return message["role"] == "system" and not message["content"].strip()
 
 
-def _tools(example: Example) -> list[Any] | None:
+def read_tools(example: Example) -> list[Any] | None:
+    """The tools that the assistant may call."""
     tools = as_json(example.get("tools"))
     if not tools:
         return None

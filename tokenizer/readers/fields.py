@@ -26,17 +26,18 @@ def _words(text: str) -> frozenset[str]:
 
 
 # A field is known by the last word of its name: "review_id" is an id, and "id_text" is not.
-_IDS = _words("""
-    id ids idx ind index no nr number num row key uuid guid uid hash md5 sha sha1 sha256 unnamed
-    date time timestamp datetime created updated modified published at year month day version
+_IDS = _words("id ids uuid guid uid hash md5 sha1 sha256 url uri link path file filename slug dump")
+_DATES = _words("date time timestamp datetime created updated modified published at")
+_COUNTS = _words("""
+    idx ind index no nr number num row key unnamed year month day version doi isbn
     count length len size tokens words chars bytes start end offset page line turn position
-    url uri link href path file filename filepath doi isbn slug dump
 """)
 _CREDITS = _words("""
     author authors artist poet writer user username annotator contributor by publisher model
     license licence copyright attribution credit credits
 """)
-_ORIGINS = _words("source sources origin dataset corpus subset site")
+_ORIGINS = _words("source sources origin dataset corpus site")
+_ORIGIN_NAMES = (["set", "name"], ["dataset", "name"], ["source", "name"])
 _CATEGORIES = _words("""
     category categories topic topics type kind tag tags domain subject task genre section
     difficulty level lang language locale intent
@@ -45,8 +46,9 @@ _VERDICTS = _words("""
     label labels class score scores rating ratings reward stars grade rank vote votes upvotes
     weight quality verdict sentiment feedback correct winner preference preferred
 """)
-GOOD = _words("true yes y 1 1.0 good correct right accepted approved ok pass up desirable")
-BAD = _words("false no n 0 0.0 -1 bad incorrect wrong rejected fail down undesirable")
+GOOD = _words("true yes y 1 1.0 good correct right accepted approved ok pass thumbs_up desirable")
+BAD = _words("false no n 0 0.0 -1 bad incorrect wrong rejected fail thumbs_down undesirable")
+_JUDGEMENTS = _words("bad incorrect wrong rejected negative poor spam unsafe toxic harmful")
 
 SplitName = Literal["train", "valid", "test"]
 SPLIT_WORDS: dict[str, SplitName] = {
@@ -136,28 +138,21 @@ def what_it_holds(name: str, values: Sequence[Any]) -> Holds:
     words = _name_words(name)
     last, size, different = words[-1], mean_words(values), len(set(cells))
     is_short = size <= _FEW_WORDS
-    if all(len(cell) < 300 and _CREDIT.search(cell) for cell in cells):
+    if _is_bookkeeping(last, cells, size):
         return Holds.BOOKKEEPING
-    if last in _CREDITS and size <= 2 * _FEW_WORDS and not _are_sentences(cells):
-        return Holds.BOOKKEEPING
-    if last in _IDS and (not has_letters(cells) or (is_short and not _are_sentences(cells))):
-        return Holds.BOOKKEEPING
-    if all(map(_DATE.fullmatch, cells)) or (last in SPLIT_FIELDS and is_short):
-        return Holds.BOOKKEEPING
-    if (is_short or not has_letters(cells)) and _VERDICTS.intersection(words):
+    is_worded, answers = has_letters(cells), {cell.lower() for cell in cells}
+    if (is_short or not is_worded) and (_VERDICTS.intersection(words) or answers & _JUDGEMENTS):
         return Holds.VERDICT
-    if all(cell.lower() in GOOD | BAD for cell in cells) and (different > 1 or has_letters(cells)):
+    if answers <= GOOD | BAD and (different > 1 or is_worded):
         return Holds.VERDICT
     is_single = is_short and not any(isinstance(value, list | dict) for value in values)
-    if is_single and different == 1 and (len(cells) > 1 or not has_letters(cells)):
+    if is_single and different == 1 and (len(cells) > 1 or not is_worded):
         return Holds.CONSTANT
-    are_codes = different == len(cells) and all(map(_CODE.fullmatch, cells))
-    if not has_letters(cells):
-        is_counter = are_codes and all(cell.isdecimal() for cell in cells)
-        return Holds.BOOKKEEPING if is_counter else Holds.VERDICT
-    if are_codes or (is_short and words[0] in ("meta", "metadata")):
+    if not is_worded:
+        return Holds.BOOKKEEPING if _are_row_numbers(cells) else Holds.VERDICT
+    if different == len(cells) and all(map(_CODE.fullmatch, cells)):
         return Holds.BOOKKEEPING
-    if is_short and last in _ORIGINS and not _are_sentences(cells):
+    if is_short and (last in _ORIGINS or words[-2:] in _ORIGIN_NAMES) and not _are_sentences(cells):
         # Beside a "target", a "source" that never repeats is one half of a pair.
         return Holds.BOOKKEEPING if different <= len(cells) / 2 else Holds.CATEGORY
     return Holds.CATEGORY if is_short and last in _CATEGORIES else Holds.WORDS
@@ -186,6 +181,26 @@ def show_fields(names: Sequence[str], most: int = 20) -> str:
 def _cells(values: Sequence[Any]) -> list[str]:
     cells = (" ".join(texts_in(value))[:_JUDGED].strip() for value in values)
     return [cell for cell in cells if cell]
+
+
+def _is_bookkeeping(word: str, cells: list[str], size: float) -> bool:
+    """`word` is the last of the field's name, and `size` the mean number of words in its cells."""
+    if all(len(cell) < 300 and _CREDIT.search(cell) for cell in cells):
+        return True
+    if all(map(_DATE.fullmatch, cells)):
+        return True
+    if word in _COUNTS:
+        return not has_letters(cells) or all(map(_CODE.fullmatch, cells))
+    is_named = word in _IDS or word in _DATES or word in _CREDITS or word in SPLIT_FIELDS
+    return is_named and size <= 2 * _FEW_WORDS and not _are_sentences(cells)
+
+
+def _are_row_numbers(cells: list[str]) -> bool:
+    """Whole numbers that never repeat, and that are in order or too long to be scores."""
+    if len(set(cells)) < len(cells) or not all(c.isdecimal() and len(c) < 40 for c in cells):
+        return False
+    numbers = list(map(int, cells))
+    return min(numbers) >= 10_000 or sorted(numbers) in (numbers, numbers[::-1])
 
 
 def _are_sentences(cells: Sequence[str]) -> bool:

@@ -58,7 +58,7 @@ def find_format(source: Source, layouts: Sequence[Layout], known: Sequence[Layou
     """The stated format, or else the one that the first lines show."""
     if stated := stated_format(source):
         return stated
-    is_table = _needs_columns(layouts) or source.settings.delimiter
+    is_table = _needs_columns(layouts) or source.settings.delimiter or source.settings.label
     if CODE_SUFFIXES.fullmatch(source.suffix) and not is_table:
         return "text"
     # Not `lines()`: plain text may be one endless line.

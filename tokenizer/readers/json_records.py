@@ -10,6 +10,7 @@ from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import parse_json
 from tfm.tokenizer.common.limits import MAX_JSON_BYTES
 from tfm.tokenizer.readers.encoding import NotTextError
+from tfm.tokenizer.readers.fields import SPLIT_WORDS
 from tfm.tokenizer.readers.messages import is_message, is_turns
 from tfm.tokenizer.readers.records import Number, Record, flatten
 from tfm.tokenizer.readers.source import CODE_FENCE, Source
@@ -100,6 +101,8 @@ def _items(value: Any) -> list[Any]:
     if value.keys() == {"schema", "data"} and isinstance(value["data"], list):  # pandas' "table"
         return value["data"]
     columns = list(value.values())
+    if _all_are(list, *columns) and value.keys() <= SPLIT_WORDS.keys():
+        return [flatten(item) | {"split": split} for split in value for item in value[split]]
     if _all_are(dict, *columns) and not any(map(is_message, columns)):
         if _are_ids(columns[0]):  # pandas' default: {"text": {"0": ..., "1": ...}}
             rows = dict.fromkeys(row for column in columns for row in column)

@@ -19,6 +19,7 @@ from tfm.tokenizer.readers.fields import (
     what_it_holds,
 )
 from tfm.tokenizer.readers.layout import Layout, Role
+from tfm.tokenizer.readers.messages import is_turns
 from tfm.tokenizer.readers.records import Fields
 
 _MAX_FIELDS = 1000  # that are compared with layouts
@@ -118,7 +119,8 @@ class Fit:
             own = self.used.get(role.name, [])
             if name in self.fields() or not self.sample.suits(name, role):
                 continue
-            if role.optional and self._joins_others(name):
+            is_chat = is_turns(self.sample.values(name)[0])
+            if role.optional and (self._repeats(name) if is_chat else self._joins_others(name)):
                 continue
             # Records may spell one field in different ways, so long as none has two of them.
             if role.several or not self.sample.occur_together(name, own):
@@ -126,6 +128,12 @@ class Fit:
 
     def fill_by_content(self) -> None:
         """Give the roles that may be guessed the likeliest free fields, from left to right."""
+        for role in self.layout.required:  # a "text" that is empty so far still is the text
+            empty = [
+                n for n in find_named(self.sample.names, role.fields) if not self.sample.values(n)
+            ]
+            if role.guess and role.accepts("") and empty:
+                self.used.setdefault(role.name, empty[:1])
         roles = [r for r in self.layout.roles if r.guess and r.name not in self.used]
         needed = sum(not role.optional for role in roles)
         sample = self.sample
@@ -133,7 +141,9 @@ class Fit:
         free = [
             n for n in sample.names if n not in taken and any(sample.suits(n, r) for r in roles)
         ]
-        free = [name for name in free if sample.holds(name) in _LIKELY]
+        # Dates or numbers may be one side of a pair, but beside a named field they are only ids.
+        likely = _LIKELY if all(r.guess for r in self.layout.required) else _LIKELY[:-1]
+        free = [name for name in free if sample.holds(name) in likely]
         inside = [name for name in free if sample.path and is_inside(name, sample.path)]
         free = inside if len(inside) >= max(needed, 1) else free
         free.sort(key=lambda name: _LIKELY.index(sample.holds(name)))

@@ -51,7 +51,7 @@ def is_message(value: Any) -> bool:
 
 def is_turns(value: Any) -> bool:
     """Whether a value is a list of messages."""
-    return isinstance(value, list) and bool(value) and is_message(value[0])
+    return isinstance(value, list) and any(map(is_message, value[:2]))
 
 
 def is_verdict(value: Any) -> bool:

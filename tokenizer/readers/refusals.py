@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tfm.tokenizer.readers.fields import mean_words, show_fields
 from tfm.tokenizer.readers.known_layouts import DESCRIPTIONS
@@ -17,7 +18,7 @@ def no_such_field(file: str, sample: Sample, flag: str, name: str) -> str:
 
 
 def no_layout(file: str, sample: Sample, layouts: Sequence[Layout]) -> str:
-    wanted = min(layouts, key=lambda layout: not _flags([layout]))
+    wanted = min(layouts, key=lambda layout: (not _flags([layout]), len(layout.required)))
     parts = " and ".join(f"the {role.name}" for role in wanted.required)
     names = show_fields([role.fields[0] for role in wanted.required])
     remedy = f"Choose with {flags}" if (flags := _flags([wanted])) else f"Name them {names}"
@@ -50,14 +51,19 @@ def _remedies(fit: Fit, lost: list[str]) -> Iterator[str]:
         yield f"If that is right, give --ignore-fields {_typed(lost)}."
     if fit.layout.name != "text":
         return
-    labels = [name for name in lost if mean_words(fit.sample.values(name)) <= 2]
+    short = [name for name in lost if mean_words(fit.sample.values(name)) <= 2]
+    labels = [name for name in short if _repeats(fit.sample.values(name))]
     if labels:
         yield f"To train a classifier, give --label {_typed(labels[-1:])}."
-    if len(labels) < len(lost):
+    if len(labels) < len(lost) <= 2:
         yield (
             "To train a translator, give the file to --pairs. To teach chatting, name two of the "
             "fields question and answer."
         )
+
+
+def _repeats(values: list[Any]) -> bool:
+    return len(set(map(str, values))) < len(values)
 
 
 def _what(fit: Fit) -> str:

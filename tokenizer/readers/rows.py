@@ -21,7 +21,7 @@ HEADER_DEPTH = 12  # the header is among the first so many rows that are not emp
 # What a column's name looks like: one or two words, and no full stop.
 _NAME = re.compile(r"\s*+([^\W\d][\w.:/()-]{0,30}( [\w/()]{1,20})?(?<!\.))?\s*")
 _USUAL_NAMES = frozenset(["name", "names", "title", "titles"])  # of a column that holds a list
-_MISSING = ("na", "nan", "none", "null", "unknown")
+_MISSING = ("na", "nan", "none", "null", "unknown", "inf", "infinity", "missing", "tbd")
 _UNIT = re.compile(r"[(\[][^()\[\]]{1,20}[)\]]|[-%$€£]")
 _TOTAL = re.compile(
     r"(?i)(?:grand |sub-?)?(?:totals?|totaal|totale|sum|summe|gesamt|suma|итого|всего|合计|合計)"
@@ -45,7 +45,8 @@ def as_records(source: Source, rows: Iterator[Row], is_header: IsHeader) -> Iter
     if header and len(head) > 3 and _is_second_header(head[0].cells, [r.cells for r in head[1:]]):
         line, cells = head.pop(0)
         source.notify(f"{source.name}: line {line:,} is a second row of the header.")
-        if not is_header(header) and all(cell.strip() for cell in cells) and are_names(cells):
+        is_known = is_header(header) or _USUAL_NAMES.intersection(map(fold, header))
+        if not is_known and all(cell.strip() for cell in cells) and are_names(cells):
             header = cells  # the first row only groups the columns
     names = _unique(header or [""] * _usual_width([row.cells for row in head]))
     fitting = _fitting(source, itertools.chain(head, rows), len(names))
@@ -62,7 +63,9 @@ def _is_second_header(cells: list[str], below: list[list[str]]) -> bool:
         return False
     if all(_UNIT.fullmatch(cell) for cell in filled):
         return True
-    if not are_names(filled) or any(fold(cell) in _MISSING for cell in filled):
+    if not are_names(filled) or any(
+        fold(cell) in _MISSING or re.search(r" \d", cell) for cell in filled
+    ):
         return False
     has_usual_name = not _USUAL_NAMES.isdisjoint(map(fold, filled))
     are_unlike = sum(map(are_names, below)) <= len(below) / 10

@@ -12,6 +12,7 @@ from tfm.tokenizer.readers.rows import IsHeader, Row, as_records
 from tfm.tokenizer.readers.source import Source
 
 _SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_ABOUT = ("readme", "notes", "info", "about", "instructions", "legend", "cover", "metadata")
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
@@ -24,7 +25,7 @@ def is_workbook(source: Source) -> bool:
 
 
 def read_sheet(source: Source, is_header: IsHeader) -> Iterator[Record]:
-    """The rows of the one sheet that has any, or of the one that --sheet names."""
+    """The rows of the one sheet that has data, or of the one that --sheet names."""
     import python_calamine
 
     if sum(_members(source).values()) > MAX_WORKBOOK:
@@ -44,12 +45,16 @@ def read_sheet(source: Source, is_header: IsHeader) -> Iterator[Record]:
             "Save it again."
         ) from error
     filled = [name for name, sheet in sheets.items() if sheet.height]
-    wanted = source.settings.sheet
-    chosen = [name for name in filled if wanted is None or fold(name) == fold(wanted)]
+    if wanted := source.settings.sheet:
+        chosen = [name for name in filled if fold(name) == fold(wanted)]
+    else:
+        chosen = [name for name in filled if fold(name) not in _ABOUT] or filled
     if filled and len(chosen) != 1:
         raise TfmError(
             f"{source.name} has the sheets {show_fields(filled)}. Name one of them with --sheet."
         )
+    if len(filled) > 1 and not wanted:
+        source.notify(f"{source.name}: reading the sheet '{chosen[0]}'. For another, give --sheet.")
     rows = sheets[chosen[0]].iter_rows() if chosen else []
     cells = (Row(number, list(map(_as_text, row))) for number, row in enumerate(rows, 1))
     return as_records(source, (row for row in cells if "".join(row.cells).strip()), is_header)

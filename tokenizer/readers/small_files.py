@@ -6,7 +6,7 @@ from pathlib import Path
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_SMALL_FILE
 from tfm.tokenizer.common.notices import Notify, ignore
-from tfm.tokenizer.readers.conversations import read_prompt
+from tfm.tokenizer.readers.conversations import read_prompt, read_tools
 from tfm.tokenizer.readers.examples import Examples
 from tfm.tokenizer.readers.fields import find_named, fold, is_empty
 from tfm.tokenizer.readers.formats import find_format, read_records, stated_format
@@ -42,9 +42,9 @@ def read_prompts(
         messages = read_prompt(example, settings.ignored_fields)
         while len(messages) > 1 and messages[-1]["role"] == "assistant":
             messages.pop()
-        is_chat = example.get("messages") or len(messages) > 1
+        is_chat = example.get("messages") or example.get("tools") or len(messages) > 1
         text = messages[0]["content"] if messages else example.get("text", "")
-        values = {"prompt": messages if is_chat else text}
+        values = {"prompt": messages if is_chat else text, "tools": read_tools(example)}
         yield Example(example.where, values, example.record, example.used)
 
 
