@@ -16,8 +16,8 @@ SOURCES = sorted(
 )
 # A module may import from its own layer and from those after it.
 LAYERS = [
+    ["tfm.model.api"],  # the way in for programs; its results draw themselves with cli's views
     ["tfm.cli"],
-    ["tfm.model.api"],
     ["tfm.model.exercises"],
     ["tfm.model.training", "tfm.model.inspection"],
     ["tfm.model.objectives"],
