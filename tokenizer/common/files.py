@@ -146,6 +146,8 @@ def parse_json(text: str | bytes, **options: Any) -> Any:
         value = json.loads(text, **options)
     except RecursionError:
         raise too_deep from None
+    if isinstance(text, str) and text.count("[") + text.count("{") <= MAX_JSON_DEPTH:
+        return value
     level = [value]
     for _ in range(MAX_JSON_DEPTH + 1):
         level = [item for item in level if isinstance(item, dict | list)]

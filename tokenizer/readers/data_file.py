@@ -121,7 +121,8 @@ class DataFile:
     def _record_texts(self) -> Iterator[str]:
         blank = Tally("record", "skipped, with no text")
         for example in self.examples():
-            text = without_end_marker("\n".join(texts_in(example.values)))
+            text = example.get("text") or "\n".join(texts_in(example.values))
+            text = without_end_marker(text)
             if text.strip():
                 yield text
             else:

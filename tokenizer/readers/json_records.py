@@ -33,7 +33,9 @@ def is_record(line: str) -> bool:
 
 def read_json(source: Source) -> Iterator[Record]:
     """The records of a file that has one on each line, or that is one value."""
-    start = _without_comments(_unfenced(next(source.blocks())))
+    start = _unfenced(next(source.blocks()))
+    if not is_record(start.partition("\n")[0]):
+        start = _without_comments(start)
     first, _, rest = start.lstrip().partition("\n")
     one_value = first.rstrip().endswith((",", "[", "{")) or (
         first.startswith("[{") and not is_record(first)

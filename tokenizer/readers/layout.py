@@ -54,7 +54,7 @@ class Match(NamedTuple):
     left_out: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Example:
     """One record, by role. A required role that the record leaves empty is ""."""
 

@@ -74,7 +74,7 @@ def without_end_marker(text: str) -> str:
     >>> without_end_marker("Until six. <|endoftext|>")
     'Until six.'
     """
-    while (found := _END_MARKER.search(text, max(0, len(text) - 40))) is not None:
+    while ">" in text[-40:] and (found := _END_MARKER.search(text, max(0, len(text) - 40))):
         if found[0].startswith("</s>") and "<s>" in text[1:]:  # HTML for crossed-out text
             break
         text = text[: found.start()].rstrip(" ")

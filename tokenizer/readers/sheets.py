@@ -41,8 +41,8 @@ def read_sheet(source: Source, is_header: IsHeader) -> Iterator[Record]:
         sheets = {name: book.get_sheet_by_name(name) for name in names}
     except python_calamine.CalamineError as error:
         raise TfmError(
-            f"{source.name} is damaged, cut short or locked by a password ({str(error)[:120]}). "
-            "Save it again."
+            f"{source.name} is damaged, too large or locked by a password ({str(error)[:120]}). "
+            "Save it again, or as CSV."
         ) from error
     filled = [name for name, sheet in sheets.items() if sheet.height]
     if wanted := source.settings.sheet:
