@@ -1,0 +1,149 @@
+"""What can be said about a wrong answer whose mistake is on no list."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from tfm.model.exercises.exercise import Attempt, Exercise, Layer
+from tfm.model.exercises.running import Place, Program
+from tfm.model.exercises.values import copied, in_words, same
+
+MOST_OPERATIONS = 5_000  # that are kept; an answer made of loops has many more
+
+
+@dataclass(frozen=True)
+class Operation:
+    place: Place
+    result: Any  # a copy, if it is a tensor
+    changed_input: bool
+    cut_gradient: bool
+
+
+class Recording(TorchFunctionMode):
+    """Notes each operation on tensors that the learner's code makes, with its line."""
+
+    def __init__(self, program: Program, inputs: list[Tensor]) -> None:
+        super().__init__()
+        self.program, self.inputs = program, inputs
+        self.operations: list[Operation] = []
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        versions = [x._version for x in self.inputs]
+        result = function(*arguments, **(options or {}))
+        if len(self.operations) < MOST_OPERATIONS and (place := self.program.current_place()):
+            value = getattr(result, "values", result) if isinstance(result, tuple) else result
+            kept = value.detach().clone() if isinstance(value, Tensor) else None
+            changed = versions != [x._version for x in self.inputs]
+            cut = function.__name__ in _WITHOUT_GRADIENT
+            self.operations.append(Operation(place, kept, changed, cut))
+        return result
+
+    def first(self, test: Callable[[Operation], Any]) -> Place | None:
+        return next((operation.place for operation in self.operations if test(operation)), None)
+
+
+_WITHOUT_GRADIENT = ("detach", "item", "tolist", "numpy", "tensor", "__float__", "__array__")
+
+
+def record(program: Program, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Recording:
+    arguments = copied(arguments)
+    with Recording(program, [x for x in arguments if isinstance(x, Tensor)]) as recording:
+        program.run(function, *arguments)
+    return recording
+
+
+def right_steps(exercise: Exercise, recording: Recording, arguments: tuple[Any, ...]) -> str:
+    """How far the learner's values follow the formula, and the first step that they miss."""
+    attempt = Attempt()
+    exercise.imitate(attempt, *copied(arguments))
+    places = {
+        description: recording.first(lambda operation, x=x: _holds(operation.result, x))  # type: ignore[misc]
+        for description, x in attempt.steps.items()
+    }
+    if not places:
+        return ""
+    found = [description for description, place in places.items() if place]
+    if not found:
+        return f"No value in your code equals {next(iter(places))}. Begin there."
+    last, following = found[-1], list(places)[list(places).index(found[-1]) + 1 :]
+    right = f"Line {places[last].line} has {last} right."  # type: ignore[union-attr]
+    if following:
+        return f"{right} No value equals the next step, {following[0]}."
+    return f"{right} Look at what happens after that."
+
+
+def _holds(value: Tensor | None, step: Tensor) -> bool:
+    """Whether a value is this step, with or without its sizes of 1, and with −1e9 for −inf."""
+    if value is None or value.numel() != step.numel():
+        return False
+    value, step = value.squeeze().float(), step.squeeze().float()
+    return same(value.masked_fill(value < -5e3, -torch.inf), step)
+
+
+def unused_arguments(
+    exercise: Exercise, call: Callable[[tuple[Any, ...]], Any], arguments: tuple[Any, ...]
+) -> str:
+    """Names the arguments that change the right result, and not the learner's."""
+    actual, expected, unused = call(arguments), exercise.solution(*copied(arguments)), []
+    for index, name in enumerate(exercise.parameters):
+        other = (*arguments[:index], _changed(arguments[index]), *arguments[index + 1 :])
+        if not same(exercise.solution(*copied(other)), expected) and same(call(other), actual):
+            unused.append(f"`{name}`")
+    return f"Your result does not depend on {in_words(unused)}, and it should." if unused else ""
+
+
+def _changed(value: Any) -> Any:
+    """Another value that the same function can be given."""
+    if isinstance(value, Tensor) and value.is_floating_point():
+        return value * 1.5 + torch.linspace(0.1, 1, value.numel()).view(value.shape)
+    if isinstance(value, Tensor):
+        return value.roll(1, dims=-1)
+    if isinstance(value, Layer):
+        return Layer("", lambda *inputs: _changed(value(*inputs)))
+    if isinstance(value, tuple) and value and isinstance(value[0], float):
+        return tuple(map(_changed, value))
+    return value * 0.5 if isinstance(value, float) else value
+
+
+def relation(actual: Any, expected: Any) -> str:
+    """A simple rule that leads from the right result to the learner's, if there is one."""
+    return next(_relations(actual, expected), "") if _are_numbers(actual, expected) else ""
+
+
+def _are_numbers(*values: Any) -> bool:
+    return all(isinstance(x, Tensor) and x.numel() for x in values)
+
+
+def _relations(actual: Tensor, expected: Tensor) -> Iterator[str]:
+    if actual.shape != expected.shape:
+        if same(actual.squeeze(), expected.squeeze()):
+            yield "The numbers are right. Only a dimension of size 1 is missing, or too many."
+        if expected.dim() == 0 and same(actual.float().mean(), expected):
+            yield "The mean of your numbers is the right result."
+    for first, second in itertools.combinations(range(-actual.dim(), 0), 2):
+        if same(actual.transpose(first, second), expected):
+            yield f"The numbers are right, but dimensions {first} and {second} are swapped."
+    if actual.shape != expected.shape or not actual.is_floating_point():
+        return
+    if same(actual, -expected):
+        yield "The signs are the opposite of the right ones."
+    if expected.unique().numel() < 2:  # one number is always a multiple of another
+        return
+    factor = float((actual * expected).sum() / expected.square().sum())
+    if math.isfinite(factor) and factor and same(actual, factor * expected):
+        yield f"Each of your numbers is {factor:.4g} times the right one."
+    if same(actual, expected + (offset := float((actual - expected).mean()))):
+        yield f"Each of your numbers is off by {offset:+.4g}."
+    if same(actual.flatten().sort().values, expected.flatten().sort().values):
+        yield "The numbers are right, but they stand in the wrong places."
+    factors = (actual * expected).sum(-1, True) / expected.square().sum(-1, True)
+    if expected.size(-1) > 2 and factors.all() and same(actual, factors * expected):
+        yield "Each row is the right row times some number. Check what you divide by."
