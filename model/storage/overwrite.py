@@ -81,6 +81,7 @@ def _own_ollama_files(folder: Path) -> Iterable[str]:
     return [name for name in OLLAMA_EXPORT.files if has_mark(folder / name, *marks)]
 
 
+_SYSTEM_FILES = ("lost+found", ".DS_Store")  # which a new disk or macOS puts in an empty folder
 _DESCRIBED = (layout.CONFIG, layout.TOKENIZER, layout.BEST)
 _EXPORTED = (*_DESCRIBED, "tokenizer_config.json", "generation_config.json")
 # An export has none of these, but transformers would read them as a part of it.
@@ -177,7 +178,7 @@ def not_ours(path: Path, kind: str) -> TfmError:
 
 def _is_in_use(folder: Path) -> bool:
     """The files of a training that was killed before its first checkpoint are no loss."""
-    names = {entry.name for entry in folder.iterdir()} - {layout.LOCK, layout.STAGING}
+    names = {entry.name for entry in folder.iterdir()} - {layout.LOCK, layout.STAGING, *_SYSTEM_FILES}
     abandoned = layout.UNSAVED in names and not names & {layout.LAST, layout.PREVIOUS}
     return not abandoned and not all(name.startswith(".tfm-") for name in names)
 

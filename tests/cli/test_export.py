@@ -150,7 +150,8 @@ def test_force_keeps_files_that_are_not_part_of_a_model(tfm, run, tmp_path):
 def test_an_existing_folder_is_filled_and_never_replaced(tfm, run, tmp_path, monkeypatch, format):
     """A mount point cannot be renamed, and a link or a shell would be left at the old folder."""
     disk, link = tmp_path / "disk", tmp_path / "link"
-    disk.mkdir(), link.symlink_to(disk), monkeypatch.chdir(disk)
+    (disk / "lost+found").mkdir(parents=True)
+    link.symlink_to(disk), monkeypatch.chdir(disk)
     identity = disk.stat().st_ino
     assert tfm("export", run, "-o", link, "--format", format).code == 0
     [weights] = disk.glob("model.*")
