@@ -178,7 +178,11 @@ def not_ours(path: Path, kind: str) -> TfmError:
 
 def _is_in_use(folder: Path) -> bool:
     """The files of a training that was killed before its first checkpoint are no loss."""
-    names = {entry.name for entry in folder.iterdir()} - {layout.LOCK, layout.STAGING, *_SYSTEM_FILES}
+    names = {entry.name for entry in folder.iterdir()} - {
+        layout.LOCK,
+        layout.STAGING,
+        *_SYSTEM_FILES,
+    }
     abandoned = layout.UNSAVED in names and not names & {layout.LAST, layout.PREVIOUS}
     return not abandoned and not all(name.startswith(".tfm-") for name in names)
 

@@ -114,3 +114,16 @@ def test_only_a_lora_run_has_an_adapter_to_export(tfm, tmp_path):
         assert "--lora" in refusal(
             tfm("export", model, "-o", tmp_path / "x", "--format", "peft"), 2
         )
+
+
+def test_an_adapter_export_in_format_1_opens_in_tfm_and_in_peft(monkeypatch):
+    monkeypatch.chdir(FIXTURES)  # it names its base from there
+    assert_same(logits("peft-v1"), logits_in_peft(Path("peft-v1"), "export-v1/hf"))
+    assert not torch.allclose(logits("peft-v1"), logits("export-v1/hf"), atol=0.1)
+
+
+def test_the_adapter_of_a_run_that_stored_merged_weights(tfm, tmp_path, monkeypatch):
+    monkeypatch.chdir(FIXTURES / "run-v1")  # it names its base from there
+    done = tfm("export", "lora@last", "-o", tmp_path / "out", "--format", "peft")
+    assert done.code == 0, done.err
+    assert_same(logits_in_peft(tmp_path / "out"), logits("lora@last"))
