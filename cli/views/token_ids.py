@@ -12,7 +12,7 @@ from tfm.tokenizer.tokenizer import Tokenizer
 def as_line(batches: Iterable[list[int]]) -> Iterator[str]:
     """All the ids in one line, with spaces between them."""
     for number, ids in enumerate(filter(None, batches)):
-        yield " " * (number > 0) + " ".join(map(str, ids))
+        yield (" " if number > 0 else "") + " ".join(map(str, ids))
     yield "\n"
 
 
@@ -21,7 +21,7 @@ def as_json(tokenizer: Tokenizer, batches: Iterable[list[int]]) -> Iterator[str]
     with tempfile.SpooledTemporaryFile(16 * MB, mode="w+", encoding="ascii") as labels:
         start = '{"ids": ['
         for number, ids in enumerate(filter(None, batches)):
-            comma = ", " * (number > 0)
+            comma = ", " if number > 0 else ""
             yield start + comma + json.dumps(ids)[1:-1]
             labels.write(comma + json.dumps(tokenizer.labels(ids, continues=number > 0))[1:-1])
             start = ""

@@ -89,6 +89,7 @@ def test_a_vocabulary_of_100_is_refused_with_the_minimum(tfm):
     assert "257" in refusal(result, code=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [write_dna, write_chinese])
 def test_50_mb_without_a_space_is_learned_in_bounded_time_and_memory(tfm, write):
     write(Path("large.txt"), 50 * MB)
@@ -222,6 +223,7 @@ def sparse_file():
         file.truncate(MAX_TOKENIZER_BYTES * 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "make", "cause"),
     [

@@ -24,7 +24,8 @@ def join(arguments: Iterable[object]) -> str:
 
 
 def quote(argument: str, shell: Shell | None = None) -> str:
-    """
+    """One argument, as this shell or the user's own must be given it.
+
     >>> print(*(quote("$5 or 5%", shell) for shell in ("posix", "cmd", "pwsh")))
     '$5 or 5%' "$5 or 5%" "`$5 or 5%"
     """

@@ -14,7 +14,7 @@ _SHARD = re.compile(r"\d+|of|part|shard|set|data|split|[0-9a-f]{16,}")
 _MODEL_SIGNS = ("model.safetensors", ".preparing", ".unsaved")
 _ABOUT_THE_DATA = re.compile(
     r"(?:read_?me|licen[cs]e|copying|citation|changelog|notice|data_?(?:set_?)?card)"
-    r"(?:[._-]\w+)?(?:\.(?:md|txt|rst|cff|bib))?"
+    r"(?:[._-](?:[a-z]{2}|mit|apache|code|data))?(?:\.(?:md|txt|rst|cff|bib))?"
     r"|(?:dataset_infos?|dataset_dict|state|dataset-metadata)\.json|cache-\w+\.arrow|_success"
 )
 _TABLES = re.compile(r"\.(?:jsonl?|ndjson|csv|tsv|tab|parquet|arrow|feather|xlsx)(?:\.\w+)?$")

@@ -1,9 +1,9 @@
 """Why a file of records is refused. Each message shows its fields and the flag that settles it."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tfm.tokenizer.common.shell import quote
 from tfm.tokenizer.readers.fields import mean_words, show_fields
 from tfm.tokenizer.readers.known_layouts import DESCRIPTIONS
 from tfm.tokenizer.readers.layout import Layout
@@ -85,4 +85,4 @@ def _flag(setting: str | None) -> str:
 
 
 def _typed(names: Sequence[str]) -> str:
-    return shlex.quote(",".join(names))
+    return quote(",".join(names))

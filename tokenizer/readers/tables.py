@@ -162,10 +162,13 @@ def _find_delimiter(
 def _regularity(delimiter: str, head: list[str]) -> float:
     """The share of rows that the delimiter splits into the same number of cells, two or more."""
     best = 0.0
-    for quoting in [csv.QUOTE_MINIMAL, csv.QUOTE_NONE][: 1 + (delimiter == "\t")]:
+    quotings = [csv.QUOTE_MINIMAL, csv.QUOTE_NONE] if delimiter == "\t" else [csv.QUOTE_MINIMAL]
+    for quoting in quotings:
         widths = [len(cells) for cells in _try(head, delimiter=delimiter, quoting=quoting)]
         counts = collections.Counter(width for width in widths if width > 1)
-        titles = min(len(list(itertools.takewhile((1).__eq__, widths))), len(widths) // 2)
+        titles = min(
+            len(list(itertools.takewhile(lambda width: width == 1, widths))), len(widths) // 2
+        )
         best = max(best, max(counts.values(), default=0) / max(len(widths) - titles, 1))
     return best
 
