@@ -71,6 +71,7 @@ def command(
         check_file(output, force)
     else:
         check_folder(output, EXPORTS[format], force, folders_read(model))
+    _check_code(Path(folders_read(model)[0]))
     loaded = load_model(model, "cpu", note)
     from tfm.model.inference.openings import learned_a_list
 
@@ -116,6 +117,23 @@ def _check_arguments(output: Path, format: Format, dtype: str) -> None:
         raise TfmError(
             f"--format {format} needs the gguf package. Install it with: pip install gguf"
         )
+
+
+def _check_code(folder: Path) -> None:
+    """Opening a run that needs the user's code would advise --with, which no export can take."""
+    from tfm.model.storage import code, layout
+
+    if (other := code.read_code(folder)) is None:
+        return
+    code.require_exportable(folder)
+    config = layout.read_config(folder)
+    try:
+        code.require_same_code(folder, config.model)
+    except TfmError as error:
+        raise TfmError(
+            f"{folder} was trained with {other.describe()}, which an export cannot hold. To share "
+            "this model, copy its run folder, which has that code."
+        ) from error
 
 
 def _transformers_hint(config: ModelConfig, output: Path, layout: str) -> str:

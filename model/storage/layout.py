@@ -12,7 +12,6 @@ from tfm.model.config import ModelConfig
 from tfm.model.storage.private import split_private, with_private
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import read_json, write_file
-from tfm.tokenizer.common.replaceable import replaced
 from tfm.tokenizer.tokenizer import SpecialTokens, Tokenizer
 
 FORMAT = "tfm-run"
@@ -54,7 +53,6 @@ class RunConfig:
     tokenizer_checksum: str | None = None  # of the vocabulary; older runs have none
     family: str | None = None  # the `model_type` that it was fine-tuned from, and is exported as
     base: Base | None = None
-    replaced: tuple[str, ...] = ()  # the functions for which it was trained with the user's code
 
     def __post_init__(self) -> None:
         roles = vars(self.special_tokens).copy()
@@ -90,7 +88,7 @@ def write_description(
     tokenizer.save(folder / TOKENIZER)
     specials, checksum = tokenizer.specials, _checksum(tokenizer)
     config = RunConfig(model, specials, chat_template, training, checksum, family, base)
-    write_config(folder, dataclasses.replace(config, replaced=tuple(sorted(replaced()))))
+    write_config(folder, config)
 
 
 def write_config(folder: Path, config: RunConfig) -> None:
@@ -147,7 +145,6 @@ def read_config(folder: Path) -> RunConfig:
             stored.get("tokenizer_checksum"),
             stored.get("family"),
             Base(**stored["base"]) if stored.get("base") else None,
-            tuple(map(str, stored.get("replaced", ()))),
         )
     except TfmError as error:
         raise TfmError(f"{path}: {error} Restore the file from a copy.") from error

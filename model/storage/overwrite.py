@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfm.model.storage import layout
+from tfm.model.storage import code, layout
 from tfm.model.storage.snapshots import kept_steps, snapshot_path
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.files import require_free
@@ -56,6 +56,7 @@ def own_run_files(folder: Path) -> list[str]:
     # Other programs' logs have the same names as ours, but do not measure bits per byte or speed.
     logs = _matching(folder, [_TENSORBOARD_LOGS])
     own += [log for log in logs if has_mark(log, b"bits_per_byte/", b"tokens_per_second")]
+    own += _matching(folder, code.own_files(folder))
     return [_name(path, folder) for path in own]
 
 

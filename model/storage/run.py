@@ -12,6 +12,7 @@ from tfm.model.config import ModelConfig
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage import layout
 from tfm.model.storage.checks import check_memory, check_shapes, open_tensors, stored_shapes
+from tfm.model.storage.code import record_code, require_same_code
 from tfm.model.storage.lora import adapter_metadata, check_adapter_version, has_adapter, on_base
 from tfm.model.storage.overwrite import RUN, check_folder
 from tfm.model.storage.snapshots import snapshot_path
@@ -48,7 +49,6 @@ class Model:
     chat_template: str | None = None
     training: dict[str, Any] = field(default_factory=dict)  # empty unless tfm trained it
     family: str | None = None  # the `model_type` that it was published or fine-tuned from
-    replaced: tuple[str, ...] = ()  # the functions for which it was trained with the user's code
 
     @property
     def config(self) -> ModelConfig:
@@ -76,6 +76,7 @@ def save_model(model: Model, folder: Path) -> None:
     layout.write_description(
         folder, model.config, model.tokenizer, model.chat_template, model.training, model.family
     )
+    record_code(folder, model.config)
     save_weights(folder, model.network.state_dict())
 
 
@@ -119,6 +120,7 @@ def load_run(
     `load_base` is called if those weights are only an adapter. `loading.load_model` supplies it.
     """
     config = layout.read_config(folder)
+    require_same_code(folder, config.model)
     tokenizer = layout.read_tokenizer(folder, config)
     add_end_of_turn(tokenizer, config.chat_template)
     path, prefix = weights_file(folder, checkpoint)
@@ -135,5 +137,5 @@ def load_run(
             check_memory(config.model, path)
         check_shapes(found, weight_shapes(config.model), path)
         network = (build or build_in_float32)(config.model, weights)
-    about = (config.chat_template, config.training, config.family, config.replaced)
+    about = (config.chat_template, config.training, config.family)
     return Model(network, tokenizer, str(folder), *about)

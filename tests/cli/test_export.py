@@ -15,13 +15,14 @@ from tests.support.checkpoints import refusal
 from tests.support.models import tiny_model, tiny_network, tiny_run
 from tests.support.pretrained import load_reference
 from tfm.model.config import ModelConfig
+from tfm.model.exercises.using import using
 from tfm.model.inference.ollama import default_prompting
 from tfm.model.storage.gguf.ollama import export_ollama
 from tfm.model.storage.hf.export import export_hf
 from tfm.model.storage.loading import load_model
+from tfm.model.storage.overwrite import own_run_files
 from tfm.model.storage.weights import write_tensors
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.replaceable import replacing
 
 gguf = pytest.importorskip("gguf")
 FORMATS = pytest.mark.parametrize("name", ["out", "out.gguf"])
@@ -115,12 +116,13 @@ def test_a_setting_that_the_format_cannot_hold(tfm, tmp_path, settings, name, wo
 
 
 @FORMATS
-@pytest.mark.parametrize(("function", "code"), [("softmax", 1), ("cross_entropy", 0)])
-def test_a_network_that_ran_the_users_code_is_refused(tfm, tmp_path, name, function, code):
-    with replacing({function: print}):
+def test_a_run_that_needs_the_users_code_is_refused(tfm, tmp_path, name):
+    (tmp_path / "mine.py").write_text("def softmax(x):\n    return (2 * x).softmax(-1)\n")
+    with using(tmp_path / "mine.py", lambda notice: None):
         run = tiny_run(tmp_path / "run")
-    done = tfm("export", run, "-o", tmp_path / name)
-    assert done.code == code and (function in done.err) == bool(code)
+    message = refusal(tfm("export", run, "-o", tmp_path / name))
+    assert "softmax" in message and "export cannot" in " ".join(message.split())
+    assert "code/mine.py" in own_run_files(run)
 
 
 @FORMATS

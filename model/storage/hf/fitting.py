@@ -18,8 +18,6 @@ from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
 
 _GATE = {"activation", "gated"}
-# Replaceable functions that change how a model is made, but not what it then computes.
-_NOT_IN_THE_NETWORK = {"cross_entropy", "adamw_step", "count_pairs", "merge_pair"}
 _COPY = "To share this model, copy its run folder."
 
 
@@ -50,11 +48,6 @@ def fit(
     `demands` gives the settings that a format insists on beyond those of the family.
     """
     config, pad = model.config, model.tokenizer.specials.pad
-    if own_code := [name for name in model.replaced if name not in _NOT_IN_THE_NETWORK]:
-        raise TfmError(
-            f"{format} cannot hold code, and {model.name} was trained --with its own "
-            f"{', '.join(own_code)}. Train it without --with, or share its run folder and the code."
-        )
     if config.architecture == "encoder-decoder" and config.scale_scores:  # so it is not T5
         raise TfmError(
             f"{format} cannot hold architecture = encoder-decoder, except in T5's layout. {_COPY}"
