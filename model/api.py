@@ -1,5 +1,8 @@
 """tfm for programs. This module and what it returns are the public API; see docs/api.md.
 
+It stands above every other module, beside the commands, and nothing imports it. So it may use the
+views of tfm.cli, which it imports when a program first asks for an explanation or a picture.
+
 >>> from tfm.model.api import attention, generate, load, train
 >>> model = train("book.txt", "book", time="30s")                    # doctest: +SKIP
 >>> generate(model, "Once upon a time", max_tokens=50).text          # doctest: +SKIP
@@ -10,7 +13,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from tfm.model.hooks import Hooks
 from tfm.model.inference import generate as generation
@@ -26,23 +29,22 @@ from tfm.model.inference.settings import (
     Machine,
     Sampling,
     Search,
+    Steering,
     device_for,
     from_values,
 )
-from tfm.model.inspection import hooked
-from tfm.model.inspection.architecture import Architecture, describe_architecture
-from tfm.model.inspection.attention import explain as explaining
-from tfm.model.inspection.attention.explain import AttentionExplanation
-from tfm.model.inspection.attention.record import AttentionRecord, record_attention
-from tfm.model.inspection.attention.settings import Experiment, Focus, Subject
+from tfm.model.inference.steering import Steered
+from tfm.model.inspection import architecture as architectures
+from tfm.model.inspection import history, hooked
+from tfm.model.inspection.attention import explanation as attention_explanation
+from tfm.model.inspection.attention import record as attention_record
+from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.heads import Kind
-from tfm.model.inspection.history import Samples, sample_snapshots
 from tfm.model.inspection.hooked import HookedPass
-from tfm.model.inspection.prediction import explanation
-from tfm.model.inspection.prediction.explanation import Prediction
-from tfm.model.inspection.prediction.patching import Progress, unwatched
-from tfm.model.inspection.prediction.request import make_request
-from tfm.model.inspection.prediction.settings import Filters, Question, Reading
+from tfm.model.inspection.prediction import explanation as prediction_explanation
+from tfm.model.inspection.prediction.settings import PredictionSettings
+from tfm.model.inspection.settings import TextOrChat, TextSettings
+from tfm.model.inspection.view import Progress, ViewInput, no_progress
 from tfm.model.storage.run import Model
 from tfm.model.storage.summary import summarise
 from tfm.model.training import train as training
@@ -62,6 +64,7 @@ __all__ = [
     "Model",
     "Prediction",
     "Samples",
+    "Steered",
     "Tagged",
     "TfmError",
     "UsageError",
@@ -82,6 +85,43 @@ __all__ = [
 ]
 
 Name = str | PathLike[str]
+T = TypeVar("T")
+
+
+class Drawable:
+    """A result that draws itself in Jupyter, and saves itself as `-o` would."""
+
+    def save(
+        self, path: Name, *, theme: Literal["dark", "light"] = "dark", force: bool = False
+    ) -> list[Path]:
+        """Returns the files written: a view may take several slides."""
+        from tfm.cli.output.notebook import save
+
+        return save(self, Path(path), theme, force)
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
+        from tfm.cli.output.notebook import mime_bundle
+
+        return mime_bundle(self)
+
+
+class Architecture(architectures.Architecture, Drawable): ...
+
+
+class AttentionExplanation(attention_explanation.AttentionExplanation, Drawable): ...
+
+
+class AttentionRecord(attention_record.AttentionRecord, Drawable): ...
+
+
+class Prediction(prediction_explanation.Prediction, Drawable): ...
+
+
+class Samples(history.Samples, Drawable): ...
+
+
+def _as(drawable: type[T], result: Any) -> T:
+    return drawable(**{x.name: getattr(result, x.name) for x in dataclasses.fields(result)})
 
 
 def train(
@@ -126,26 +166,39 @@ def load(
 
 
 def generate(
-    model: Model, prompt: Input = "", *, notify: Notify = ignore, **settings: Any
+    model: Model,
+    prompt: Input = "",
+    *,
+    hooks: Hooks | None = None,
+    notify: Notify = ignore,
+    **settings: Any,
 ) -> Completion:
     """What `tfm generate` does with this model: continue, answer, translate or fill in `prompt`.
 
     `settings` are its flags, such as `max_tokens=50`, `temperature=0`, `beam=4` or `chat=True`.
+    `hooks` are called in every forward pass, as in `run_with_hooks`.
     """
-    first, *others = generate_many(model, [prompt], notify=notify, **settings)
+    first, *others = generate_many(model, [prompt], hooks=hooks, notify=notify, **settings)
     return dataclasses.replace(first, alternatives=tuple(others)) if others else first
 
 
 def generate_many(
-    model: Model, prompts: Iterable[Input], *, notify: Notify = ignore, **settings: Any
+    model: Model,
+    prompts: Iterable[Input],
+    *,
+    hooks: Hooks | None = None,
+    notify: Notify = ignore,
+    **settings: Any,
 ) -> list[Completion]:
     """`generate` in batches, which is faster. Gives each prompt's samples, in order."""
     if isinstance(prompts, str) or not isinstance(prompts, Iterable):
         raise UsageError("generate_many takes a list of prompts. For one, call generate.")
-    groups = from_values(settings, Sampling, Search, Framing, Batch, Machine)
-    sampling, search, framing, batch, machine = groups
+    groups = from_values(settings, Sampling, Search, Framing, Steering, Batch, Machine)
+    sampling, search, framing, steering, batch, machine = groups
     with running_on(machine):
-        generator = Generator(_loaded(model), sampling, search, framing, notify)
+        generator = Generator(
+            _loaded(model), sampling, search, framing, notify, steering=steering, hooks=hooks
+        )
         results = list(generator.run(list(prompts), batch.batch_size))
     return [found for found in results if found is not NOTHING or not sampling.new_only]
 
@@ -166,19 +219,21 @@ def attention(
     chat: bool = False,
 ) -> AttentionRecord:
     """The raw attention weights on a text: `.weights[layer, head]`, `.queries` and `.keys`."""
-    return record_attention(
-        _loaded(model), text, heads=heads, kind=kind, target=target, pair=pair, chat=chat
-    )
+    given = ViewInput(_loaded(model), text, TextSettings(pair=pair, chat=chat, target=target))
+    names: Any = heads if heads is None or isinstance(heads, str) else list(heads)
+    asked = AttentionSettings(head=names, kind=kind)
+    record = attention_record.raw_weights(given, asked.kind_in(model.config), asked.heads)
+    return _as(AttentionRecord, record)
 
 
 def architecture(model: Model) -> Architecture:
     """The model's parts, with their shapes and parameter counts. It draws itself in Jupyter."""
-    return describe_architecture(_loaded(model).name, model.config)
+    return _as(Architecture, architectures.describe_architecture(_loaded(model).name, model.config))
 
 
 def explain_attention(
     model: Model,
-    text: explaining.TextOrChat | None = None,
+    text: TextOrChat | None = None,
     *,
     notify: Notify = ignore,
     **settings: Any,
@@ -187,8 +242,12 @@ def explain_attention(
 
     `settings` are the command's flags, such as `view="steps"`, `head="5.5"` or `token="it"`.
     """
-    focus, subject, experiment = from_values(settings, Focus, Subject, Experiment)
-    return explaining.explain_attention(_loaded(model), text, focus, subject, experiment, notify)
+    from tfm.cli.views.table import ATTENTION_VIEWS
+
+    asked, text_settings = from_values(settings, AttentionSettings, TextSettings)
+    given = ViewInput(_loaded(model), text, text_settings, seed=asked.seed, notify=notify)
+    found = attention_explanation.explain_attention(given, asked, ATTENTION_VIEWS)
+    return _as(AttentionExplanation, found)
 
 
 def explain_prediction(
@@ -196,7 +255,7 @@ def explain_prediction(
     text: str | None = None,
     *,
     notify: Notify = ignore,
-    progress: Progress = unwatched,
+    progress: Progress = no_progress,
     **settings: Any,
 ) -> Prediction:
     """Why the model predicts what it does: `.next`, `.lens`, `.attribution`, `.patching`, ….
@@ -204,10 +263,16 @@ def explain_prediction(
     `settings` are the flags of `tfm explain-prediction`, such as `view="lens"`, `answer="Mary"` or
     `compare="…"`. `input` may also be a list of dicts.
     """
-    records = settings.pop("input", None)
-    question, reading, filters = from_values(settings, Question, Reading, Filters)
-    request = make_request(text, question, reading, filters, records, notify)
-    return explanation.explain_prediction(_loaded(model), request, notify, progress)
+    from tfm.cli.views.table import PREDICTION_VIEWS
+
+    if (records := settings.get("input")) is not None:
+        settings["input"] = str(records) if isinstance(records, str | PathLike) else "(a list)"
+    asked, text_settings = from_values(settings, PredictionSettings, TextSettings)
+    rows = prediction_explanation.read_prompts(text, records, asked, PREDICTION_VIEWS, notify)
+    given = ViewInput(_loaded(model), text, text_settings, rows, asked.seed, notify, progress)
+    return _as(
+        Prediction, prediction_explanation.explain_prediction(given, asked, PREDICTION_VIEWS)
+    )
 
 
 def hook_points(model: Model) -> list[str]:
@@ -228,9 +293,9 @@ def run_with_hooks(
 
     `settings` say how the text is read: `start_token`, `chat`, `system`, `target` and `pair`.
     """
-    (reading,) = from_values(settings, Reading)
-    names = [record] if isinstance(record, str) else record
-    return hooked.run_hooked(_loaded(model), text, reading, hooks or {}, names, notify)
+    (text_settings,) = from_values(settings, TextSettings)
+    given = ViewInput(_loaded(model), text, text_settings, notify=notify)
+    return hooked.run_hooked(given, hooks or {}, [record] if isinstance(record, str) else record)
 
 
 def _loaded(model: Model) -> Model:
@@ -252,4 +317,4 @@ def samples(
     `settings` say how tokens are chosen, such as `max_tokens=80`, `temperature=0` or `seed=1`.
     """
     (sampling,) = from_values(settings, Sampling)
-    return sample_snapshots(str(run), prompt, sampling, device, notify)
+    return _as(Samples, history.sample_snapshots(str(run), prompt, sampling, device, notify))

@@ -6,15 +6,13 @@ from typing import Annotated
 import typer
 
 from tfm.cli import options
-from tfm.cli.console import note, warn, write
+from tfm.cli.console import note, warn
+from tfm.cli.explaining import Running, explain_and_show
 from tfm.cli.output.flags import Destination, Interactive, OutputFile, ThemeName
-from tfm.model.device import check_device_name
-from tfm.model.inspection.attention.settings import Experiment, Focus, Subject
-from tfm.model.inspection.limits import MAX_CHARACTERS, check_text
+from tfm.model.inspection.attention.settings import AttentionSettings
+from tfm.model.inspection.settings import MAX_CHARACTERS, TextOrChat, TextSettings, check_text
 from tfm.tokenizer.common.errors import UsageError
-from tfm.tokenizer.common.flags import as_flags
 
-MAX_QUOTED = 300  # characters; a longer text is not repeated in the suggested command
 CONVERSATION_FILES = (".json", ".jsonl")
 
 EXAMPLES = options.examples(
@@ -37,9 +35,9 @@ def command(
         ),
     ] = None,
     *,
-    focus: Focus,
-    subject: Subject,
-    experiment: Experiment,
+    settings: AttentionSettings,
+    text_settings: TextSettings,
+    running: Running,
     file: Annotated[
         str | None,
         typer.Option(
@@ -47,7 +45,7 @@ def command(
             metavar="FILE",
             help="Read the text from a file, or from stdin with -. With --chat, a .json or .jsonl "
             "file holds a whole conversation.",
-            rich_help_panel="The text",
+            rich_help_panel="How the text is read",
         ),
     ] = None,
     encoding: Annotated[
@@ -55,7 +53,7 @@ def command(
         typer.Option(
             metavar="NAME",
             help="That file's encoding, if it cannot be told.",
-            rich_help_panel="The text",
+            rich_help_panel="How the text is read",
         ),
     ] = None,
     interactive: Interactive = False,
@@ -63,67 +61,29 @@ def command(
     as_json: options.Json = False,
     force: options.Force = False,
     theme: ThemeName = "auto",
-    device: options.Device = "auto",
 ) -> None:
     """See what a model attends to, head by head and step by step."""
-    check_device_name(device)
-    if interactive and (experiment.ablate or experiment.compares):
+    from tfm.model.storage.locate import locate
+
+    if interactive and (settings.ablate or settings.compares):
         raise UsageError("-i cannot go with --ablate or --compare. Leave one out.")
     if text is not None and file is not None:
         raise UsageError("There is both a TEXT and an --input. Give one of them.")
     source = "-" if text == "-" else file
     destination = Destination(output, as_json, force, theme, interactive)
-    destination.check([source, model, experiment.compare_model])
-    read = text if source is None else _read(source, encoding, subject.chat)
-    for given in (read, subject.target, subject.pair, experiment.compare):
-        if isinstance(given, str):
-            check_text(given)
-    from tfm.model.storage.locate import locate
-
-    for name in filter(None, (model, experiment.compare_model)):
-        locate(name, note)  # a mistyped name fails here, before the slow import of torch
-
-    from tfm.model.inference.prompts import suggest_line_break
-    from tfm.model.inspection.attention.explain import begin_study, explain_attention
-    from tfm.model.storage.loading import load_model
-
-    def again(shown: Focus, typed: object) -> list[str]:
-        """The command that shows another view of this model and text."""
-        given = {"--input": file != "-" and file, "--encoding": encoding, "--seed": experiment.seed}
-        given |= {"--theme": theme != "auto" and theme}
-        flags = [x for flag, value in given.items() if value for x in (flag, str(value))]
-        flags += as_flags(subject) + shown.arguments()
-        if not isinstance(typed, str) or given["--input"]:
-            return ["explain-attention", model, *flags]
-        rest = [*flags, "--", typed] if typed.startswith("-") else [typed, *flags]
-        return ["explain-attention", model, *rest]
-
-    suggest_line_break(text or "", note)
-    loaded = load_model(model, device, note)
-    if interactive:
-        from tfm.cli.explorer.app import explore
-        from tfm.cli.explorer.attention import AttentionCursor
-        from tfm.cli.views import paste
-
-        cursor = AttentionCursor.at(
-            begin_study(loaded, read, subject, experiment.seed, warn), focus
-        )
-        explore(cursor, theme)
-        model = cursor.study.model.name  # RUN@STEP, if the user has moved in time
-        return write(paste.one_line(again(cursor.focus(), read)) + "\n")
-
-    from tfm.cli.output.show import show_report
-    from tfm.cli.views.attention.report import next_focus, report
-
-    explanation = explain_attention(loaded, read, focus, subject, experiment, warn)
-    following, title = next_focus(explanation), "Next (or add -i to explore):"
-    if isinstance(read, str) and len(read) > MAX_QUOTED and file in (None, "-"):
-        read, title = "TEXT", "Next, with your text as TEXT:"
-    suggestion = again(following, read) if following else []
-    return show_report(report(explanation), destination, suggestion, title)
+    destination.check([source, model, settings.compare_model])
+    read = text if source is None else _read(source, encoding, text_settings.chat)
+    if isinstance(read, str):
+        check_text(read)
+    if settings.compare_model is not None:
+        locate(settings.compare_model, note)
+    flags = [] if file is None or file == "-" else ["--input", file]
+    if flags and encoding:
+        flags += ["--encoding", encoding]
+    explain_and_show(model, read, text_settings, settings, running, destination, text_flags=flags)
 
 
-def _read(path: str, encoding: str | None, chat: bool) -> str | list[dict[str, str]]:
+def _read(path: str, encoding: str | None, chat: bool) -> TextOrChat:
     """A file's text, or the messages of its first conversation."""
     from tfm.tokenizer.corpus import Corpus
     from tfm.tokenizer.readers.settings import ReadSettings

@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 
 from tfm.cli import options
-from tfm.cli.console import console, note, warn, write
+from tfm.cli.console import warn
+from tfm.cli.explaining import Running, explain_and_show
 from tfm.cli.output.flags import Destination, Interactive, OutputFile, ThemeName
-from tfm.model.device import check_device_name
-from tfm.model.inspection.prediction.settings import Filters, Question, Reading
+from tfm.model.inspection.prediction.settings import PredictionSettings
+from tfm.model.inspection.settings import TextSettings, check_text
 
 _TEXT = '"When John and Mary went to the shops, John gave the bag to"'
 EXAMPLES = options.examples(
@@ -30,45 +31,28 @@ def command(
         ),
     ] = None,
     *,
-    question: Question,
-    reading: Reading,
-    filters: Filters,
+    settings: PredictionSettings,
+    text_settings: Annotated[TextSettings, options.Without(("generate",))],
+    running: Running,
     interactive: Interactive = False,
     output: OutputFile = None,
     as_json: options.Json = False,
     force: options.Force = False,
     theme: ThemeName = "auto",
-    device: options.Device = "auto",
 ) -> None:
     """See why a model predicts what it does, from the next token to the circuit."""
-    from tfm.model.inspection.prediction.request import make_request
-    from tfm.model.storage.loading import load_model
     from tfm.tokenizer.readers.settings import ReadSettings
     from tfm.tokenizer.readers.small_files import read_text
 
-    check_device_name(device)
     destination = Destination(output, as_json, force, theme, interactive)
-    destination.check([model, question.input, "-" if text == "-" else None])
+    destination.check([model, settings.input, "-" if text == "-" else None])
     if text == "-":
-        text = read_text("-", ReadSettings(encoding=question.encoding), warn).removesuffix("\n")
-    request = make_request(text, question, reading, filters, question.input, warn)
-    loaded = load_model(model, device, note)
+        text = read_text("-", ReadSettings(encoding=settings.encoding), warn).removesuffix("\n")
+    if text is not None:
+        check_text(text)
 
-    from tfm.cli.output.show import show_report
-    from tfm.cli.views import paste
-    from tfm.cli.views.prediction import commands
-    from tfm.cli.views.prediction.progress import stages
-    from tfm.cli.views.prediction.report import report
-    from tfm.model.inspection.prediction.explanation import explain_prediction
+    from tfm.cli.views.table import PREDICTION_VIEWS
+    from tfm.model.inspection.prediction.explanation import read_prompts
 
-    with stages(console(stderr=True)) as progress:
-        prediction = explain_prediction(loaded, request, warn, progress)
-    if interactive:
-        from tfm.cli.explorer.app import explore
-        from tfm.cli.explorer.prediction import PredictionCursor
-
-        cursor = PredictionCursor(prediction)
-        explore(cursor, theme)
-        write(paste.one_line(commands.showing(cursor.prediction)) + "\n")
-    else:
-        show_report(report(prediction), destination, *commands.suggestion(prediction))
+    rows = read_prompts(text, settings.input, settings, PREDICTION_VIEWS, warn)
+    explain_and_show(model, text, text_settings, settings, running, destination, rows=rows)

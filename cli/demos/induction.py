@@ -19,10 +19,9 @@ from tfm.model.inspection.attention.ablation import ablate
 from tfm.model.inspection.attention.history import PARTIAL, History, as_curves, head_history
 from tfm.model.inspection.attention.patterns import Scores
 from tfm.model.inspection.attention.scores import score_heads
-from tfm.model.inspection.attention.settings import Focus
-from tfm.model.inspection.attention.study import Study
+from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.heads import Head
-from tfm.model.inspection.passage import read_passage
+from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.snapshots import kept_steps
 
@@ -63,8 +62,8 @@ def induction_tour(tour: Tour) -> None:
     tour.train("Train two layers, and watch their heads", text, run, deep, LiveHeads(run))
     tour.step("See when the heads formed", "explain-attention", run, TEXT, "--view", "history")
 
-    study = _study(run, tour.device)
-    history = head_history(study, Focus())
+    given = _on_text(run, tour.device)
+    history = head_history(given, AttentionSettings())
     involved = {role: _heads_with(history, role) for role in ROLES}
     if heads := ",".join(map(str, involved["induction"])):
         purpose = "Switch the induction heads off"
@@ -73,7 +72,7 @@ def induction_tour(tour: Tour) -> None:
     one_layer = settings | {"layers": 1, "snapshots": SNAPSHOTS}
     tour.train("Try the same with one layer", text, shallow, one_layer, LiveHeads(shallow))
     tour.step("Compare the two", "info", run, shallow)
-    _conclude(tour, study, history, involved, _study(shallow, tour.device))
+    _conclude(tour, given, history, involved, _on_text(shallow, tour.device))
     tour.end(
         "Step through the training yourself, with ← and →",
         ["explain-attention", run, TEXT, "--view", "history", "-i"],
@@ -89,15 +88,16 @@ class LiveHeads:
 
     def __call__(self, metrics: list[dict[str, Any]], height: int, end: float) -> RenderableType:
         for step in kept_steps(self.run)[len(self.scores) :]:
-            self.scores[step] = score_heads(_study(f"{self.run}@{step}", "cpu"), Focus()).scores
+            self.scores[step] = score_heads(
+                _on_text(f"{self.run}@{step}", "cpu"), AttentionSettings()
+            ).scores
         curves = as_curves(list(self.scores.values()))
         loss, *roles = stacked_charts(metrics, list(self.scores), curves, ROLES, end, (5, 5))
         return Group(dataclasses.replace(loss, bottom=0), *roles)  # with room for the drop to come
 
 
-def _study(name: str | Path, device: str) -> Study:
-    model = load_model(name, device)
-    return Study(model, read_passage(model, TEXT))
+def _on_text(name: str | Path, device: str) -> ViewInput:
+    return ViewInput(load_model(name, device), TEXT)
 
 
 def _heads_with(history: History, role: str) -> list[Head]:
@@ -105,18 +105,22 @@ def _heads_with(history: History, role: str) -> list[Head]:
     return [head for head, curve in history.curves[role].items() if curve[-1] >= PARTIAL]
 
 
-def _copying_loss(study: Study, off: list[Head]) -> float:
+def _copying_loss(given: ViewInput, off: list[Head]) -> float:
     """In nats a token, on the second copy of random tokens, with these heads switched off."""
-    loss = ablate(study.model, study.passage, "decoder", off).ablated.repeat_loss
+    loss = ablate(given.model, given.prompt, "decoder", off).ablated.repeat_loss
     assert loss is not None
     return loss
 
 
 def _conclude(
-    tour: Tour, study: Study, history: History, involved: dict[str, list[Head]], shallow: Study
+    tour: Tour,
+    given: ViewInput,
+    history: History,
+    involved: dict[str, list[Head]],
+    shallow: ViewInput,
 ) -> None:
     onsets = {role: onset for role in ROLES if (onset := history.strongest(role))}
-    intact, one_layer = _copying_loss(study, []), _copying_loss(shallow, [])
+    intact, one_layer = _copying_loss(given, []), _copying_loss(shallow, [])
     guessing = math.log(len(CHARACTERS))
     if "induction" not in onsets or not onsets["induction"].clear:
         best = max(curve[-1] for curve in history.curves["induction"].values())
@@ -132,7 +136,7 @@ def _conclude(
     losses = {"Two layers": intact}
     for role, name in (("induction", "induction"), ("previous", "previous-token")):
         if heads := involved[role]:
-            losses[f"  without {name} {', '.join(map(str, heads))}"] = _copying_loss(study, heads)
+            losses[f"  without {name} {', '.join(map(str, heads))}"] = _copying_loss(given, heads)
     tour.bars(
         "Loss on copied characters",
         "in nats",

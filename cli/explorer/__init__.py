@@ -1,1 +1,1 @@
-"""The full-screen explorer that -i opens, and a cursor for each command that has one."""
+"""The full-screen explorer that -i opens."""

@@ -1,9 +1,7 @@
-"""The full-screen app. It draws whatever report its cursor points at, and hands keys to it."""
+"""The full-screen app. It draws whatever view its cursor points at, and hands keys to it."""
 
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 from rich.text import Text
 from textual import events
@@ -13,46 +11,36 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from tfm.cli.console import console
+from tfm.cli.explorer.attention import AttentionCursor
+from tfm.cli.explorer.cursor import Cursor
+from tfm.cli.explorer.prediction import PredictionCursor
 from tfm.cli.output.flags import Theme
 from tfm.cli.output.show import terminal_palette
 from tfm.cli.views import paste, theme
+from tfm.cli.views.explanation import report
 from tfm.cli.views.ramps import DARK, Palette
-from tfm.cli.views.report import Report
 from tfm.cli.views.screen import MIN_WIDTH, Lines, Screen, paragraphs
+from tfm.model.inspection.attention.explanation import AttentionExplanation
+from tfm.model.inspection.prediction.explanation import Prediction
+from tfm.model.inspection.view import Explanation
 from tfm.tokenizer.common.errors import TfmError
 
 
-@dataclass(frozen=True)
-class Key:
-    keys: str  # textual's names, with commas between: "left_square_bracket,comma"
-    shown: str  # how the help writes them: "[ ]". Empty if another key's line covers this one
-    help: str
-    action: Callable[[], object]
-
-
-class Cursor(Protocol):
-    """Where the user stands in an explanation. It knows nothing of widgets."""
-
-    view: Any  # one of `views`; the digits and Tab set it
-
-    @property
-    def views(self) -> Sequence[str]: ...
-
-    def bindings(self) -> list[Key]: ...
-
-    def report(self) -> Report: ...
-
-    def flags(self) -> list[str]:
-        """The flags that make the command draw what is showing."""
-
-
-def explore(cursor: Cursor, colours: Theme = "auto") -> None:
-    """Return when the user leaves, with `cursor` on the last view that could be drawn."""
-    explorer = Explorer(cursor, terminal_palette(console(), colours))
+def explore(start: Explanation[Any], colours: Theme = "auto") -> Cursor:
+    """Return when the user leaves, with the cursor on the last view that could be drawn."""
+    explorer = Explorer(cursor_at(start), terminal_palette(console(), colours))
     explorer.run()
     if explorer.return_code:  # textual has printed the traceback
         sys.exit(explorer.return_code)
-    cursor.view = explorer.working_view
+    explorer.cursor.view = explorer.working_view
+    return explorer.cursor
+
+
+def cursor_at(start: Explanation[Any]) -> Cursor:
+    if isinstance(start, AttentionExplanation):
+        return AttentionCursor(start)
+    assert isinstance(start, Prediction)
+    return PredictionCursor(start)
 
 
 class Explorer(App[None]):
@@ -125,15 +113,18 @@ class Explorer(App[None]):
 
     def redraw(self) -> None:
         screen = Screen(max(MIN_WIDTH - 1, self.size.width - 1), self.palette, self.size.height)
+        flags = ""
         try:
-            self.lines = self._help(screen) if self.helping else self.cursor.report().draw(screen)
+            flags = " ".join(map(paste.quote, self.cursor.settings().arguments()))
+            if self.helping:
+                self.lines = self._help(screen)
+            else:
+                self.lines = report(self.cursor.explanation()).draw(screen)
+                self.working_view = self.cursor.view
         except TfmError as error:
             self.lines = screen.prose(str(error), theme.ERROR)
-        else:
-            self.working_view = self.working_view if self.helping else self.cursor.view
         self.query_one("#view", Static).update(Text("\n").join(self.lines))
         self.query_one("#tabs", Static).update(self._tabs(screen.width))
-        flags = " ".join(map(paste.quote, self.cursor.flags()))
         hint = "←→↑↓ move  ? help  q leave  " if screen.width >= 70 else "? help  "
         status = Text.assemble((hint, theme.MUTED), (flags, theme.ACCENT))
         self.query_one("#status", Static).update(status)

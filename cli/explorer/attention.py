@@ -1,81 +1,57 @@
-"""Where the explorer of `tfm explain-attention` stands, and what each key does."""
+"""The explorer's state in `tfm explain-attention`: the view, the head and the word."""
 
-import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from tfm.cli.explorer.app import Key
-from tfm.cli.views.attention.report import report
-from tfm.cli.views.report import Report
+from tfm.cli.explorer.cursor import Cursor, Key, key_pair
 from tfm.model.inspection.attention import links
-from tfm.model.inspection.attention.explain import explain, leading_heads, view_of
+from tfm.model.inspection.attention.explanation import AttentionExplanation, leading_heads
 from tfm.model.inspection.attention.history import Timeline
-from tfm.model.inspection.attention.settings import APPLIES, VIEWS, Focus, View
+from tfm.model.inspection.attention.record import raw_weights
+from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.attention.steps import Lesson
-from tfm.model.inspection.attention.study import Study
 from tfm.model.inspection.attention.weights import Overview, WordAttention
-from tfm.model.inspection.heads import WHOLE_LAYER, Head, Kind, Measure, count_layers, kinds_of
+from tfm.model.inspection.heads import WHOLE_LAYER, Head, Measure, count_layers, kinds_of
 from tfm.model.inspection.history import steps_of
 from tfm.model.inspection.tokens import Span, Tokens
+from tfm.model.inspection.view import Explanation
 
 T = TypeVar("T")
 
 
-@dataclass
-class AttentionCursor:
-    study: Study
-    view: View
-    kind: Kind
-    head: Head
-    word: int = 0
-    measure: Measure = "raw"
-    words: bool = False
-    reverse: bool = False
-    simple: bool = False
-    window: str | None = None
-    steps: Sequence[int] = ()  # of the run's snapshots
-
-    @classmethod
-    def at(cls, study: Study, focus: Focus) -> "AttentionCursor":
+class AttentionCursor(Cursor):
+    def __init__(self, start: AttentionExplanation) -> None:
         """Where the command's flags point, or else at the most informative link."""
-        study.record_all = True
-        result, kind = explain(study, focus).result, study.kind(focus)
+        super().__init__(start)
+        asked, result = start.settings, start.result
         shown = [head for head in leading_heads(result) if head.head != WHOLE_LAYER]
-        head = next(iter(study.asked(focus) or shown), Head(0, 0))
-        cursor = cls(study, view_of(study, focus), kind, head)
-        cursor.measure, cursor.words, cursor.simple = focus.measure, focus.words, focus.simple
-        cursor.reverse, cursor.window = focus.token is None and focus.to is not None, focus.window
-        cursor.steps = steps_of(study.model)
-        tokens = cursor.tokens
-        if named := focus.token or focus.to:
-            position = tokens.find(named)[0][0]
+        self.kind = start.kind
+        self.head = next(iter(asked.heads_in(self.given.config) or shown), Head(0, 0))
+        self.measure, self.words, self.simple = asked.measure, asked.words, asked.simple
+        self.reverse, self.window = asked.token is None and asked.to is not None, asked.window
+        self.views.remove("ablation")
+        if not steps_of(self.given.model):
+            self.views.remove("history")
+        if named := asked.token or asked.to:
+            position = self.tokens.find(named)[0][0]
         elif isinstance(result, Overview) and result.findings and result.findings[0].link:
             position = result.findings[0].link.query[0]
-        elif isinstance(result, WordAttention) and not focus.words:
+        elif isinstance(result, WordAttention) and not asked.words:
             position = result.spans[0][0]
         elif isinstance(result, Lesson):
             position = result.followed
         else:
-            position = min(links.telling_query(study.record(kind), head), len(tokens) - 1)
-        cursor.word = tokens.word_at(position)
-        return cursor
-
-    @property
-    def views(self) -> Sequence[str]:
-        return (*VIEWS, "history") if self.steps else VIEWS
+            position = links.telling_query(raw_weights(self.given, self.kind), self.head)
+        self.word = self.tokens.word_at(min(position, len(self.tokens) - 1))
 
     def bindings(self) -> list[Key]:
-        sideways, head = "word (or head, if there is no word)", "head (also , and .)"
-        time = "earlier or later snapshot (in history, also ← →)"
-        return [
-            Key("left", "← →", sideways, partial(self.move_sideways, -1)),
-            Key("right", "", "", partial(self.move_sideways, 1)),
-            Key("up", "↑ ↓", "layer", partial(self.move_layer, -1)),
-            Key("down", "", "", partial(self.move_layer, 1)),
-            Key("left_square_bracket,comma", "[ ]", head, partial(self.move_head, -1)),
-            Key("right_square_bracket,full_stop", "", "", partial(self.move_head, 1)),
+        brackets = "left_square_bracket,comma", "right_square_bracket,full_stop"
+        keys = [
+            *key_pair(
+                "left", "right", "← →", "word (or head, if there is no word)", self.move_sideways
+            ),
+            *key_pair("up", "down", "↑ ↓", "layer", self.move_layer),
+            *key_pair(*brackets, "[ ]", "head (also , and .)", self.move_head),
             Key("enter", "enter", "this head's map", partial(setattr, self, "view", "map")),
             Key("b", "b", "best head for this word", self.best_head),
             Key("r", "r", "reverse: who looks at it", partial(self.toggle, "reverse")),
@@ -83,26 +59,26 @@ class AttentionCursor:
             Key("m", "m", "raw, norm or rollout", self.next_measure),
             Key("k", "k", "cross, encoder or decoder", self.next_kind),
             Key("s", "s", "simple or full lesson", partial(self.toggle, "simple")),
-        ] + [
-            Key("less_than_sign", "< >", time, partial(self.move_in_time, -1)),
-            Key("greater_than_sign", "", "", partial(self.move_in_time, 1)),
-        ] * bool(self.steps)
+        ]
+        if "history" in self.views:
+            time = "earlier or later snapshot (in history, also ← →)"
+            keys += key_pair("less_than_sign", "greater_than_sign", "< >", time, self.move_in_time)
+        return keys
 
-    def report(self) -> Report:
-        return report(explain(self.study, self.focus()))
-
-    def flags(self) -> list[str]:
-        return self.focus().arguments()
+    def explanation(self) -> Explanation[Any]:
+        raw_weights(self.given, self.kind)  # of all heads, so that moving needs no further pass
+        return super().explanation()
 
     @property
     def tokens(self) -> Tokens:
         """The side of the attention that the chosen word is on."""
-        passage = self.study.passage
+        prompt = self.given.prompt
         if self.view == "embeddings" or (self.view == "steps" and self.simple):
-            return passage.entering(self.study.own_stack(Focus(kind=self.kind)))
+            return prompt.entering(AttentionSettings(kind=self.kind).stack_in(self.given.config))
         if self.view == "steps":
-            return passage.entering(self.kind)
-        return passage.sides(self.kind)[self.reverse]
+            return prompt.entering(self.kind)
+        queries, keys = prompt.sides(self.kind)
+        return keys if self.reverse else queries
 
     @property
     def span(self) -> Span:
@@ -112,7 +88,7 @@ class AttentionCursor:
     @property
     def layers(self) -> int:
         own = self.view == "embeddings" and self.kind == "cross"
-        return count_layers(self.study.model.config, "encoder" if own else self.kind)
+        return count_layers(self.given.config, "encoder" if own else self.kind)
 
     @property
     def measures(self) -> list[Measure]:
@@ -124,8 +100,7 @@ class AttentionCursor:
     def shown_measure(self) -> Measure:
         return self.measure if self.measure in self.measures else "raw"
 
-    def focus(self) -> Focus:
-        """The flags that draw what the explorer shows."""
+    def settings(self) -> AttentionSettings:
         merged = self.words and self.view == "text"
         tokens = self.tokens.merged() if merged else self.tokens
         name = tokens.name([self.tokens.words.index(self.span)] if merged else self.span)
@@ -140,33 +115,39 @@ class AttentionCursor:
             "measure": self.shown_measure,
             "simple": self.simple,
         }
-        flags = {name: value for name, value in flags.items() if self.view in APPLIES[name]}
-        several = len(kinds_of(self.study.model.config)) > 1
-        return dataclasses.replace(Focus(self.view), kind=self.kind if several else None, **flags)
+        flags = {
+            name: value
+            for name, value in flags.items()
+            if AttentionSettings.applies(name, self.view)
+        }
+        several = len(kinds_of(self.given.config)) > 1
+        return AttentionSettings(
+            self.view, self.given.seed, kind=self.kind if several else None, **flags
+        )
 
     def move_layer(self, step: int) -> None:
         self.head = self.head._replace(layer=(self.head.layer + step) % self.layers)
 
     def move_head(self, step: int) -> None:
-        self.head = self.head._replace(head=(self.head.head + step) % self.study.model.config.heads)
+        self.head = self.head._replace(head=(self.head.head + step) % self.given.config.heads)
 
     def move_sideways(self, step: int) -> None:
         """Through the words or, in a view that has no word, through the heads or through time."""
         if self.view == "history":
             return self.move_in_time(step)
-        if self.view not in APPLIES["token"]:
+        if not AttentionSettings.applies("token", self.view):
             return self.move_head(step)
         self.word = (self.tokens.words.index(self.span) + step) % len(self.tokens.words)
         return None
 
     def move_in_time(self, step: int) -> None:
-        self.study = Timeline.of(self.study).next_to(self.study, step)
+        self.given = Timeline.of(self.given).next_to(self.given, step)
 
     def next_measure(self) -> None:
         self.measure = _after(self.shown_measure, self.measures)
 
     def next_kind(self) -> None:
-        self.kind, self.window = _after(self.kind, kinds_of(self.study.model.config)), None
+        self.kind, self.window = _after(self.kind, kinds_of(self.given.config)), None
         self.move_layer(0)
 
     def toggle(self, name: str) -> None:
@@ -175,7 +156,7 @@ class AttentionCursor:
 
     def best_head(self) -> None:
         self.view = "text"
-        record = self.study.record(self.kind)
+        record = raw_weights(self.given, self.kind)
         self.head = links.heads_for_word(record, [self.span], reverse=self.reverse)[0]
 
 

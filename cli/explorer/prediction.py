@@ -1,68 +1,42 @@
-"""Where the user stands in `tfm explain-prediction -i`: a view, a head and an answer."""
+"""The explorer's state in `tfm explain-prediction`: the view, the answer and the head."""
 
 import dataclasses
-from functools import partial
 
-from tfm.cli.explorer.app import Key
-from tfm.cli.views.prediction import commands
-from tfm.cli.views.prediction.report import report
-from tfm.cli.views.report import Report
+from tfm.cli.explorer.cursor import Cursor, Key, key_pair
+from tfm.model.inspection.prediction.attribution import effects
+from tfm.model.inspection.prediction.averages import choose_answer
 from tfm.model.inspection.prediction.explanation import Prediction
-from tfm.model.inspection.prediction.settings import VIEWS, View
-from tfm.tokenizer.common.flags import as_flags
+from tfm.model.inspection.prediction.settings import PredictionSettings
 
 
-class PredictionCursor:
-    views = VIEWS
+class PredictionCursor(Cursor):
+    def __init__(self, start: Prediction) -> None:
+        super().__init__(start)
+        self.start, self.asked = start, start.settings
+        self.answer = None if self.given.text is None else start.answer  # rows have their own
 
-    def __init__(self, prediction: Prediction) -> None:
-        self.prediction = prediction
-        self.by_answer = {prediction.answer.id: prediction}  # so that nothing is computed twice
-        others = [x for x in prediction.next if x not in (prediction.answer, prediction.versus)]
-        self.answers = sorted([prediction.answer, *others], key=lambda x: -x.probability)
-
-    @property
-    def view(self) -> View:
-        return self.prediction.view
-
-    @view.setter
-    def view(self, view: View) -> None:
-        self.prediction.view = view
+    def settings(self) -> PredictionSettings:
+        return self.asked.for_view(self.view)
 
     def bindings(self) -> list[Key]:
         return [
-            Key("up", "↑ ↓", "the answer to explain", partial(self.move_answer, -1)),
-            Key("down", "", "", partial(self.move_answer, 1)),
-            Key("left", "← →", "the head whose attention is shown", partial(self.move_head, -1)),
-            Key("right", "", "", partial(self.move_head, 1)),
+            *key_pair("up", "down", "↑ ↓", "the answer to explain", self.move_answer),
+            *key_pair("left", "right", "← →", "the head whose attention is shown", self.move_head),
         ]
 
-    def report(self) -> Report:
-        return report(self.prediction)
-
-    def flags(self) -> list[str]:
-        return as_flags(commands.asked(self.prediction, compare=None, input=None))
-
     def move_answer(self, step: int) -> None:
-        now = self.prediction
-        if now.request.text is None or now.view == "circuit":  # the rows name their own answers
+        if self.answer is None or self.view == "circuit":
             return
-        answer = self.answers[(self.answers.index(now.answer) + step) % len(self.answers)]
-        if answer.id not in self.by_answer:
-            question = dataclasses.replace(now.request.question, answer=answer.name)
-            self.by_answer[answer.id] = dataclasses.replace(
-                now,
-                case=dataclasses.replace(now.case, answer=answer),
-                request=dataclasses.replace(now.request, question=question),
-                head=None,
-            )
-        self.prediction = self.by_answer[answer.id]
-        self.prediction.view = now.view
+        case = self.start.case
+        others = [x for x in case.next if x not in (case.answer, case.versus)]
+        answers = sorted([case.answer, *others], key=lambda x: -x.probability)
+        self.answer = answers[(answers.index(self.answer) + step) % len(answers)]
+        settings = choose_answer(self.given, self.start.settings, self.answer)
+        self.asked = dataclasses.replace(settings, head=None)
 
     def move_head(self, step: int) -> None:
         """From the head that pushed hardest for the answer, round to the one most against it."""
-        now = self.prediction
-        if now.view in ("overview", "attribution"):
-            ranked = now.ranked_heads
-            index = ranked.index(now.head) if now.head in ranked else 0
-            now.head = ranked[(index + step) % len(ranked)]
+        if self.view in ("overview", "attribution"):
+            ranked = self.given.compute(effects, self.settings()).ranked_heads
+            index = ranked.index(self.asked.head) if self.asked.head in ranked else 0
+            self.asked = dataclasses.replace(self.asked, head=ranked[(index + step) % len(ranked)])

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from tfm.cli.output import numbers, slides
-from tfm.cli.output.flags import Destination, Theme
+from tfm.cli.output.flags import Theme
 from tfm.cli.output.page import to_page
 from tfm.cli.views.ramps import DARK, LIGHT, Palette
 from tfm.cli.views.report import Report
@@ -37,12 +37,6 @@ def write_report(report: Report, path: Path, theme: Theme, force: bool) -> list[
     else:
         raise UsageError(f"This view has no table of numbers for a {suffix} file. Write a .json.")
     return [path]
-
-
-def save(report: Report, path: Path, theme: Theme, force: bool) -> list[Path]:
-    """`write_report` after the checks that a command makes before it loads a model."""
-    Destination(path, force=force).check()
-    return write_report(report, path, theme, force)
 
 
 def _write_slides(report: Report, path: Path, palette: Palette, force: bool) -> list[Path]:

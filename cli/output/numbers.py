@@ -42,13 +42,13 @@ def json_pieces(value: Any) -> Iterator[str]:
         yield json.dumps(value)
 
 
-def spreadsheet_text(token: str) -> str:
+def spreadsheet_text(token: str, keep: str = "") -> str:
     """A spreadsheet runs a cell that starts with one of =+-@, unless an apostrophe comes first.
 
     >>> spreadsheet_text("=1+1"), spreadsheet_text(" grass")
     ("'=1+1", ' grass')
     """
-    text = visible(token)
+    text = visible(token, keep)
     return (
         f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) or text[:1] == "'" else text
     )
@@ -73,11 +73,16 @@ def write_csv(path: Path, matrices: list[Matrix]) -> None:
 
 
 def write_table(path: Path, table: Table) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(
-            [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row]
-            for row in table
-        )
+    """Cells may be a user's own, so numbers and line breaks stay as they are."""
+
+    def safe(cell: str | float | None) -> str | float | None:
+        is_text = isinstance(cell, str) and not re.fullmatch(r"[-+]?[0-9]*[.,]?[0-9]+", cell)
+        return spreadsheet_text(str(cell), keep="\n\t") if is_text else cell
+
+    with path.open(
+        "w", encoding="utf-8-sig", newline=""
+    ) as file:  # the BOM tells Excel it is UTF-8
+        csv.writer(file).writerows(map(safe, row) for row in table)
 
 
 def write_npz(path: Path, matrices: list[Matrix]) -> None:

@@ -14,7 +14,7 @@ from tfm.cli.output.flags import Destination, Theme
 from tfm.cli.output.numbers import json_pieces
 from tfm.cli.views import paste
 from tfm.cli.views.ramps import DARK, LIGHT, Palette
-from tfm.cli.views.report import Report
+from tfm.cli.views.report import NEXT, Report
 from tfm.cli.views.screen import ASCII, BLANK, MIN_WIDTH, Screen
 
 
@@ -22,7 +22,7 @@ def show_report(
     report: Report,
     destination: Destination,
     next_command: Sequence[str] = (),
-    next_title: str = "Next (or add -i to explore):",
+    next_title: str = NEXT,
 ) -> None:
     """`next_command` holds the arguments of a tfm command to suggest under the view."""
     if destination.file is not None:

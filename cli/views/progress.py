@@ -1,6 +1,7 @@
-"""Progress through many texts: a bar on a terminal, or a few lines in a log."""
+"""Progress through many texts, or through stages: a bar on a terminal, or a few lines in a log."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -9,6 +10,7 @@ from tfm.cli.console import console, note
 from tfm.cli.views import theme
 
 MANY = 100  # texts; fewer are done too soon to need progress in a log
+QUIET_SECONDS = 3  # stages that end sooner leave no lines in a log
 
 
 def meter(*, shown: bool = True) -> Progress:
@@ -39,3 +41,28 @@ def progress(doing: str, total: int, *, shown: bool = True) -> Iterator[Callable
                 note(f"{doing}: {before + count:,} of {total:,}")
 
         yield advance
+
+
+@contextlib.contextmanager
+def stages() -> Iterator[Callable[[str, int, int], None]]:
+    """Gives a function to call with a stage's name, its steps done and its steps in all.
+
+    That function is silent after the block, when the explorer may have taken over the screen.
+    """
+    bar, began, logged = meter(), time.monotonic(), set()
+    task, is_open = bar.add_task(""), True
+
+    def advance(doing: str, done: int, total: int) -> None:
+        if is_open and not bar.disable:
+            bar.update(task, description=doing, completed=done, total=total)
+            bar.start()
+        elif is_open and doing not in logged and time.monotonic() - began > QUIET_SECONDS:
+            logged.add(doing)
+            note(f"{doing}: {done} of {total}")
+
+    try:
+        yield advance
+    finally:
+        is_open = False
+        if not bar.disable:
+            bar.stop()

@@ -9,6 +9,8 @@ from typing import Any
 from tfm.cli.views.heatmap import Matrix
 from tfm.cli.views.screen import Lines, Screen, paragraphs, width_of
 
+NEXT = "Next (or add -i to explore):"  # over the command that is suggested under a report
+
 Table = Sequence[Sequence[str | float | None]]  # the header, then the rows
 
 

@@ -6,10 +6,9 @@ It is worked out from the settings alone, so no weights are read and torch is no
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from tfm.model.config import ModelConfig
-from tfm.model.inspection.drawable import Drawable
 from tfm.model.shapes import count_parameters, weight_shapes
 
 PartKind = Literal["embedding", "norm", "attention", "feed_forward", "output"]
@@ -48,9 +47,7 @@ class StackLayout:
 
 
 @dataclass(frozen=True, repr=False)
-class Architecture(Drawable):
-    drawn_by: ClassVar[str] = "tfm.cli.views.diagram:report"
-
+class Architecture:
     name: str
     config: ModelConfig
     stacks: list[StackLayout]
@@ -102,7 +99,8 @@ class _Parts:
         before = self.embedding(stack)
         if follows_encoder:  # the encoder's tables serve it too, and are counted there
             before = [_shared(x) if x.name != _POSITION_BIAS else x for x in before]
-        after, output = [self.norm(f"{stack}.norm")] * pre_norm, f"memory, S × {self.width}"
+        after = [self.norm(f"{stack}.norm")] if pre_norm else []
+        output = f"memory, S × {self.width}"
         if config.architecture.endswith(stack):
             head, output = self.head()
             after += head
@@ -125,7 +123,9 @@ class _Parts:
             parts.append(self.part("embedding", _POSITION_BIAS, shape, f"{stack}.position_bias"))
         if config.segments:
             parts.append(table("+ Segments", config.segments, "segments"))
-        return parts + [self.norm("embedding.norm")] * config.embedding_norm
+        if config.embedding_norm:
+            parts.append(self.norm("embedding.norm"))
+        return parts
 
     def attention(self, module: str, kind: str) -> list[Part]:
         config = self.config
@@ -133,8 +133,9 @@ class _Parts:
         shape = f"{self.width} → {heads} each"
         if config.kv_heads < config.heads:  # grouped-query attention
             shape = f"{self.width} → {heads}; K, V {config.kv_heads} × {config.head_width}"
-        rotates = config.positions == "rotary" and kind != "cross"
-        name = "Q; K, V of memory" if kind == "cross" else "Q, K, V" + " with RoPE" * rotates
+        name = "Q, K, V with RoPE" if config.positions == "rotary" else "Q, K, V"
+        if kind == "cross":
+            name = "Q; K, V of memory"
         projections = [f"{module}.{x}" for x in ("query", "key", "value", "query_norm", "key_norm")]
         names = {"encoder": "Attention", "decoder": "Causal attention", "cross": "Cross-attention"}
         own = "S" if kind == "encoder" and config.encoder_layers else "T"
@@ -150,7 +151,7 @@ class _Parts:
         inner, gated = f"{self.config.ff_width:,}", self.config.gated
         activation = _ACTIVATIONS[self.config.activation]
         name = f"{activation}(gate) × up" if gated else f"Up, {activation}"
-        shape = f"{self.width} → {inner}" + " each" * gated
+        shape = f"{self.width} → {inner}" + (" each" if gated else "")
         return [
             self.part("feed_forward", name, shape, f"{module}.up", f"{module}.gate"),
             self.part("feed_forward", "Down", f"{inner} → {self.width}", f"{module}.down"),
@@ -165,11 +166,13 @@ class _Parts:
             pooler = self.part("output", "Linear", square, "classifier.transform")
             labels = self.part("output", "Labels", f"{self.width} → {count}", "classifier.labels")
             size = f"T × {count}" if config.output_head == "tagger" else f"{count}, at token 0"
-            return [pooler] * config.prediction_layer + [labels], f"logits, {size}"
+            return [pooler, labels] if config.prediction_layer else [labels], f"logits, {size}"
         linear = [self.part("output", "Linear", square, "head.transform"), self.norm("head.norm")]
-        shape = f"{self.width} → {config.vocab_size:,}" + ", tied" * config.tie_embeddings
+        shape = f"{self.width} → {config.vocab_size:,}" + (
+            ", tied" if config.tie_embeddings else ""
+        )
         unembedding = self.part("output", "Unembedding", shape, "head.tokens", "head.bias")
-        parts = [*linear * config.prediction_layer, unembedding]
+        parts = [*linear, unembedding] if config.prediction_layer else [unembedding]
         return parts, f"logits, T × {config.vocab_size:,}"
 
 

@@ -4,13 +4,12 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from tfm.model.inference.generate import Generator
 from tfm.model.inference.openings import learned_conversations
 from tfm.model.inference.settings import Framing, Sampling
 from tfm.model.inference.tasks import Task, task_of
-from tfm.model.inspection.drawable import Drawable
 from tfm.model.kernels.switch import no_kernels
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.locate import split_checkpoint
@@ -50,10 +49,8 @@ def each_snapshot(run: Summary, device: str, notify: Notify) -> Iterator[tuple[i
 
 
 @dataclass(frozen=True)
-class Samples(Drawable):
+class Samples:
     """What each snapshot of a run makes of one prompt."""
-
-    drawn_by: ClassVar[str] = "tfm.cli.views.info.samples:report"
 
     name: str
     task: Task

@@ -25,13 +25,16 @@ def tfm_patching():
     from tfm.model import api
     from tfm.model.inspection.prediction.case import read_case
     from tfm.model.inspection.prediction.patching import Patcher
-    from tfm.model.inspection.prediction.settings import Reading
+    from tfm.model.inspection.settings import TextSettings
 
     model = api.load(MODEL, "cpu")
 
     def patch():
-        case = read_case(model, prompt_pairs.TEXT, Reading(), "Mary", "John", prompt_pairs.COMPARE)
-        return list(Patcher(model, case).heads().values())
+        case = read_case(
+            model, prompt_pairs.TEXT, TextSettings(), "Mary", "John", prompt_pairs.COMPARE
+        )
+        patcher = Patcher(model, case.terms[0])
+        return (patcher.heads() / (case.score - patcher.compare_score)).tolist()
 
     return patch
 

@@ -9,9 +9,8 @@ import pytest
 from rich.cells import cell_len
 from rich.text import Text
 
-from tests.support.explaining import explain, explain_json, prose, widest
+from tests.support.explaining import VIEWS, explain, explain_json, prose, widest
 from tests.support.models import tiny_network, tiny_run
-from tfm.model.inspection.attention.settings import VIEWS
 from tfm.model.storage.run import Model, save_model
 from tfm.tokenizer.bpe import train_bpe
 from tfm.tokenizer.tokenizer import Tokenizer

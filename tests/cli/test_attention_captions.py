@@ -9,15 +9,15 @@ import pytest
 from tests.support.browser import chromium
 from tests.support.explaining import SENTENCE, explain, explain_json, make_runs, prose
 from tests.support.models import tiny_model
-from tfm.cli.views.attention.report import report
+from tfm.cli.views.explanation import explain as explain_view
+from tfm.cli.views.explanation import report
 from tfm.cli.views.heatmap import Matrix, heat_map
 from tfm.cli.views.ramps import Scale
 from tfm.cli.views.screen import Screen
-from tfm.model.inspection.attention import explain as explaining
-from tfm.model.inspection.attention.settings import Focus
-from tfm.model.inspection.attention.study import Study
+from tfm.model.inspection.attention.record import raw_weights
+from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.heads import Head
-from tfm.model.inspection.passage import read_passage
+from tfm.model.inspection.view import ViewInput
 
 WORDS = [
     f"{letter}{letter.lower() * (i % 7)}" for i, letter in enumerate("ABCDEFGHIJKLMNOPQRSTUVWXYZ")
@@ -42,9 +42,9 @@ def runs(tmp_path_factory):
 def drawn_lines(weights, screen=None, text=SIX, **flags):
     """The view of a model whose heads have been given these weights."""
     model = tiny_model()
-    study = Study(model, read_passage(model, text), record_all=True)
-    study.record("decoder").weights.update({h: np.array(x) for h, x in weights.items()})
-    return report(explaining.explain(study, Focus(**flags))).draw(screen or Screen(80, None))
+    given = ViewInput(model, text)
+    raw_weights(given, "decoder").weights.update({h: np.array(x) for h, x in weights.items()})
+    return report(explain_view(given, AttentionSettings(**flags))).draw(screen or Screen(80, None))
 
 
 def drawn(*arguments, **flags):
@@ -131,12 +131,12 @@ def test_the_head_that_shows_something_comes_first_with_its_words(screen, flags)
 def test_a_long_map_gets_a_close_up_of_its_finding():
     model = tiny_model(context=64)
     text = "The" + " dog" * 29 + " bites the man and"
-    study = Study(model, read_passage(model, text), record_all=True)
-    weights = study.record("decoder").weights
+    given = ViewInput(model, text)
+    weights = raw_weights(given, "decoder").weights
     count = len(weights[0, 0])
     weights[0, 0] = np.tri(count) / np.arange(1, count + 1)[:, None]
     weights[0, 0][-1] = np.eye(count)[-4]
-    view = report(explaining.explain(study, Focus(head=["0.0"])))
+    view = report(explain_view(given, AttentionSettings(head=["0.0"])))
     whole, near = view.deck(Screen(88, None, slide=True))
     assert whole.title == near.title == "Head 0.0 links 'and' to 'bites'"
     assert f"tokens {count - 18} to {count - 1} of {count}" in near.detail

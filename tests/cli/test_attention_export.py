@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 from tests.support.browser import chromium
-from tests.support.explaining import SENTENCE, explain, explain_json, make_runs
+from tests.support.explaining import SENTENCE, VIEWS, explain, explain_json, make_runs
 from tfm.cli.output import files
 from tfm.cli.output.flags import FORMATS
-from tfm.model.inspection.attention.settings import VIEWS
 
 LONG = " the dog bites" * 50
 

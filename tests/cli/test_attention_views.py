@@ -8,20 +8,21 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support.explaining import ARCHITECTURES, SENTENCE, prose
+from tests.support.explaining import ARCHITECTURES, SENTENCE, VIEWS, prose
 from tests.support.models import tiny_model
-from tfm.cli.views.attention.report import report
+from tfm.cli.views.explanation import explain as explain_view
+from tfm.cli.views.explanation import report
 from tfm.cli.views.heatmap import Matrix, heat_map, max_pool
 from tfm.cli.views.ramps import DARK, LIGHT, Scale, brightness, colours
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import Screen
-from tfm.model.inspection.attention.explain import compared, explain, with_ablation
-from tfm.model.inspection.attention.settings import VIEWS, Focus
-from tfm.model.inspection.attention.study import Study
+from tfm.model.inspection.attention.record import raw_weights
+from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.heads import Head, kinds_of
-from tfm.model.inspection.passage import read_passage
+from tfm.model.inspection.settings import TextSettings
+from tfm.model.inspection.view import ViewInput
 
-FOCUSES = [{"view": view} for view in VIEWS] + [
+FLAGS = [{"view": view} for view in VIEWS] + [
     {},
     {"head": ["0.1"]},
     {"head": ["0.0", "1.1", "1.3"], "words": True, "measure": "norm"},
@@ -55,13 +56,15 @@ def model(architecture, **sizes):
     return tiny_model(architecture=architecture, context=150, **sizes)
 
 
-def study(model, text):
+def reading(model, text):
     target = text[::-1] if model.config.architecture == "encoder-decoder" else None
-    return Study(model, read_passage(model, text, target=target), record_all=True)
+    given = ViewInput(model, text, TextSettings(target=target))
+    raw_weights(given, kinds_of(model.config)[0])
+    return given
 
 
-def build(subject, focus):
-    return report(explain(subject, focus))
+def build(subject, asked):
+    return report(explain_view(subject, asked))
 
 
 def assert_fits(view, screen):
@@ -77,20 +80,20 @@ def assert_fits(view, screen):
 @example(text=SENTENCE * 9, width=41, colour=False)
 @example(text="a", width=40, colour=False)
 def test_no_line_is_wider_than_the_terminal(architecture, text, width, colour):
-    subject, screen = study(model(architecture), text), Screen(width, DARK if colour else None)
+    subject, screen = reading(model(architecture), text), Screen(width, DARK if colour else None)
     kinds = kinds_of(subject.model.config)
-    for flags, kind in zip(FOCUSES * len(kinds), itertools.cycle(kinds)):
-        assert_fits(build(subject, Focus(kind=kind, **flags)), screen)
-    assert_fits(build(subject, Focus(measure="rollout", kind=kinds[-1])), screen)
-    assert_fits(report(with_ablation(subject, Focus(), [Head(0, 0), Head(1, 1)])), screen)
-    assert_fits(report(compared(subject, study(subject.model, "The dog"), Focus())), screen)
+    for flags, kind in zip(FLAGS * len(kinds), itertools.cycle(kinds)):
+        assert_fits(build(subject, AttentionSettings(kind=kind, **flags)), screen)
+    assert_fits(build(subject, AttentionSettings(measure="rollout", kind=kinds[-1])), screen)
+    assert_fits(build(subject, AttentionSettings(ablate=["0.0", "1.1"])), screen)
+    assert_fits(build(subject, AttentionSettings(compare="The dog")), screen)
 
 
 @pytest.mark.parametrize(("layers", "heads"), [(12, 12), (30, 9), (2, 40), (1, 1)])
 def test_models_of_any_shape_fit_too(layers, heads):
-    subject = study(model("decoder", layers=layers, heads=heads, width=2 * heads), SENTENCE)
+    subject = reading(model("decoder", layers=layers, heads=heads, width=2 * heads), SENTENCE)
     for view, width in itertools.product(("overview", "map", "heads"), (40, 57, 80)):
-        assert_fits(build(subject, Focus(view)), Screen(width))
+        assert_fits(build(subject, AttentionSettings(view)), Screen(width))
 
 
 @pytest.mark.parametrize(("palette", "direction"), [(DARK, 1), (LIGHT, -1)])
@@ -117,10 +120,10 @@ def test_pooling_keeps_a_lone_strong_link():
 
 
 def test_a_sink_is_drawn_apart_at_its_true_value():
-    subject = study(model("decoder"), "The dog bites man")
+    subject = reading(model("decoder"), "The dog bites man")
     weights = [[1, 0, 0, 0], [0.9, 0.1, 0, 0], [0.8, 0.15, 0.05, 0], [0.7, 0.2, 0.04, 0.06]]
     subject.record("decoder").weights[Head(0, 0)] = np.array(weights)
-    lines = build(subject, Focus(head=["0.0"])).draw(Screen(80, None))
+    lines = build(subject, AttentionSettings(head=["0.0"])).draw(Screen(80, None))
     assert ["man", "20", "4", "6", "70"] in [line.plain.split() for line in lines]
 
 
@@ -142,19 +145,19 @@ def test_a_short_translation_of_a_long_source_keeps_every_row(palette):
 
 @pytest.mark.parametrize(("width", "numbers"), [(40, False), (200, True)])
 def test_a_maps_caption_speaks_of_numbers_only_if_it_has_them(width, numbers):
-    subject = study(model("decoder"), SENTENCE)
+    subject = reading(model("decoder"), SENTENCE)
     record = subject.record("decoder")
     record.weights[Head(0, 0)] = np.eye(len(record.rows))  # which has no sink
-    lines = build(subject, Focus(head=["0.0"])).draw(Screen(width, None))
+    lines = build(subject, AttentionSettings(head=["0.0"])).draw(Screen(width, None))
     assert any("percentages" in line.plain for line in lines) == numbers
 
 
 def test_the_overview_says_which_occurrence_a_link_joins():
-    subject = study(model("decoder"), "The dog bites the man and the dog")
+    subject = reading(model("decoder"), "The dog bites the man and the dog")
     record = subject.record("decoder")
     (query,), (key,) = record.rows.find("dog#2")[0], record.rows.find("bites")[0][-1:]
     record.weights[Head(0, 0)][query] = np.eye(len(record.rows))[key]
-    lines = build(subject, Focus()).draw(Screen(200, None))
+    lines = build(subject, AttentionSettings()).draw(Screen(200, None))
     assert "Head 0.0 links 'dog#2' to 'bites' with a weight of 100%" in prose(
         " ".join(line.plain for line in lines)
     )
@@ -162,7 +165,9 @@ def test_the_overview_says_which_occurrence_a_link_joins():
 
 @pytest.mark.parametrize(("height", "whole"), [(24, False), (40, True)])
 def test_the_overview_cuts_the_sentence_only_on_a_short_screen(height, whole):
-    lines = build(study(model("decoder"), SENTENCE), Focus()).draw(Screen(50, None, height))
+    lines = build(reading(model("decoder"), SENTENCE), AttentionSettings()).draw(
+        Screen(50, None, height)
+    )
     assert any(line.plain.endswith("not start.") for line in lines) == whole
 
 
@@ -175,7 +180,9 @@ def test_the_overview_cuts_the_sentence_only_on_a_short_screen(height, whole):
     ],
 )
 def test_the_lesson_tells_what_this_model_does_before_q_k_and_v(settings, said, unsaid):
-    view = build(study(tiny_model(**settings), "The dog"), Focus("steps", ["1.2"]))
+    view = build(
+        reading(tiny_model(**settings), "The dog"), AttentionSettings("steps", head=["1.2"])
+    )
     lesson = " ".join(line.plain for line in view.draw(Screen(80, None)))
     assert said in lesson
     assert unsaid not in lesson
@@ -186,7 +193,7 @@ def test_the_lesson_tells_what_this_model_does_before_q_k_and_v(settings, said, 
     ("text", "equal"), [("man, the dog, the man", True), ("The dog and the man", False)]
 )
 def test_two_copies_are_said_to_start_equal_only_if_they_do(text, equal):
-    view = build(study(model("decoder"), text), Focus("embeddings", token="the"))
+    view = build(reading(model("decoder"), text), AttentionSettings("embeddings", token="the"))
     drawn = " ".join(line.plain for line in view.draw(Screen(80, None)))
     assert ("They start equal" in drawn) == equal
 
@@ -195,5 +202,5 @@ def test_two_copies_are_said_to_start_equal_only_if_they_do(text, equal):
     "flags", [{}, {"head": ["0.1"]}, {"view": "map"}, {"to": "#0"}, {"token": "#1", "to": "#0"}]
 )
 def test_every_view_says_when_its_weights_are_rescaled(flags):
-    view = build(study(model("decoder"), SENTENCE), Focus(measure="norm", **flags))
+    view = build(reading(model("decoder"), SENTENCE), AttentionSettings(measure="norm", **flags))
     assert any("Norm-weighted" in line.plain for line in view.draw(Screen(80, None)))

@@ -10,6 +10,7 @@ import pytest
 from tests.support.explaining import (
     ARCHITECTURES,
     SENTENCE,
+    VIEWS,
     explain,
     explain_json,
     make_runs,
@@ -17,9 +18,8 @@ from tests.support.explaining import (
     widest,
 )
 from tests.support.models import TEXT, tiny_model, tiny_run
-from tfm.model.inspection.attention.record import record_attention
-from tfm.model.inspection.attention.settings import VIEWS
-from tfm.model.inspection.limits import MAX_CHARACTERS
+from tfm.model.api import attention
+from tfm.model.inspection.settings import MAX_CHARACTERS
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def run(runs):
 
 
 def test_json_holds_raw_weights_whatever_the_measure(tfm, run):
-    expected = record_attention(tiny_model(), SENTENCE)
+    expected = attention(tiny_model(), SENTENCE)
     data = explain_json(tfm, run, SENTENCE, "--head", "1.2", "--measure", "norm", "--words")
     assert data["queries"] == data["keys"] == expected.queries
     assert list(data["heads"]) == ["1.2"]

@@ -15,8 +15,8 @@ from tests.support.prompt_pairs import write_pairs
 from tfm.cli.explorer.app import Explorer
 from tfm.cli.explorer.prediction import PredictionCursor
 from tfm.cli.views.ramps import DARK
+from tfm.cli.views.table import PREDICTION_VIEWS as VIEWS
 from tfm.model import api
-from tfm.model.inspection.prediction.settings import VIEWS
 from tfm.model.storage.run import save_model
 
 TEXT, COMPARE = "The dog bites the man and the", "The dog bites the dog and the"
@@ -227,10 +227,15 @@ def test_the_explorer_moves_over_views_answers_and_heads():
                 await pilot.press(*keys)
                 return prose(str(app.query_one("#view").render()))
 
-            assert f"Head {prediction.ranked_heads[1]} " in await after("right")
+            assert f"Head {prediction.result.effects.ranked_heads[1]} " in await after("right")
             assert "The logit lens" in await after("3", "down")
-            assert cursor.prediction.answer == prediction.next[1]
-            assert cursor.flags() == ["--view", "lens", "--answer", prediction.next[1].token]
+            assert cursor.explanation().answer == prediction.next[1]
+            assert cursor.settings().arguments() == [
+                "--view",
+                "lens",
+                "--answer",
+                prediction.next[1].token,
+            ]
             assert "--compare" in await after("5")
             assert "--input" in await after("6")
 

@@ -13,19 +13,15 @@ from tests.support.explaining import ARCHITECTURES, SENTENCE, explain
 from tests.support.models import tiny_model, tiny_run
 from tfm.cli.explorer.app import Explorer, explore
 from tfm.cli.explorer.attention import AttentionCursor
-from tfm.cli.explorer.prediction import PredictionCursor
 from tfm.cli.views.ramps import DARK
 from tfm.model import api
-from tfm.model.inspection.attention.settings import Focus
-from tfm.model.inspection.attention.study import Study
-from tfm.model.inspection.passage import read_passage
 
 
 def explorer(architecture="decoder", palette=DARK, **flags):
     model = tiny_model(architecture=architecture)
     target = "The man bites" if architecture == "encoder-decoder" else None
-    study = Study(model, read_passage(model, SENTENCE, target=target))
-    return Explorer(AttentionCursor.at(study, Focus(**flags)), palette)
+    start = api.explain_attention(model, SENTENCE, target=target, **flags)
+    return Explorer(AttentionCursor(start), palette)
 
 
 def drive(app, script, size=(80, 24)):
@@ -86,7 +82,7 @@ def test_resizing_redraws_for_the_new_width():
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_moving_does_not_run_the_model_again(architecture):
     app, passes = explorer(architecture), []
-    app.cursor.study.model.network.embedding.register_forward_hook(lambda *_: passes.append(1))
+    app.cursor.given.model.network.embedding.register_forward_hook(lambda *_: passes.append(1))
 
     async def script(pilot):
         await pilot.press("2", "right", "down", "m", "m", "m", "3", "right", "]", "b", "w", "r")
@@ -115,7 +111,7 @@ def test_the_kind_of_attention_can_be_changed():
 def test_the_flags_left_behind_draw_the_same_view(tfm, tmp_path):
     app = explorer(palette=None)
     drive(app, lambda pilot: pilot.press("3", "left", "down", "]", "m", "w", "q"), size=(81, 24))
-    printed = explain(tfm, tiny_run(tmp_path), SENTENCE, *app.cursor.flags())
+    printed = explain(tfm, tiny_run(tmp_path), SENTENCE, *app.cursor.settings().arguments())
     assert printed.partition("\n\n")[2].splitlines() == [line.plain for line in app.lines[3:]]
 
 
@@ -153,20 +149,19 @@ def test_every_press_of_m_changes_the_measure(architecture, count):
 
     async def script(pilot):
         for measure in ["raw", "norm", "rollout"][:count] * 2:
-            assert app.cursor.focus().measure == measure
+            assert app.cursor.settings().measure == measure
             await pilot.press("m")
 
     drive(app, script)
 
 
 def test_leaving_a_view_that_failed_goes_back_to_one_that_worked(monkeypatch):
-    cursor, run = PredictionCursor(api.explain_prediction(tiny_model(), "The dog")), Explorer.run
+    start, run = api.explain_prediction(tiny_model(), "The dog"), Explorer.run
 
     async def keys(pilot):
-        await pilot.press("2", str(cursor.views.index("patching") + 1))
+        await pilot.press("2", str(pilot.app.cursor.views.index("patching") + 1))
         assert "second text" in shown(pilot.app)
         await pilot.press("q")
 
     monkeypatch.setattr(Explorer, "run", lambda app: run(app, headless=True, auto_pilot=keys))
-    explore(cursor)
-    assert cursor.view == cursor.views[1]
+    assert explore(start).view == "next"

@@ -17,10 +17,7 @@ from tfm.cli.explorer.attention import AttentionCursor
 from tfm.cli.views.ramps import DARK
 from tfm.model import api
 from tfm.model.inspection.attention.history import Onset, find_onsets
-from tfm.model.inspection.attention.settings import Focus
-from tfm.model.inspection.attention.study import Study
 from tfm.model.inspection.heads import Head
-from tfm.model.inspection.passage import read_passage
 
 TINY = {"width": 16, "heads": 2, "layers": 2, "batch_tokens": 128, "steps": 18, "snapshots": 4}
 TINY |= {"device": "cpu", "threads": 1}
@@ -122,7 +119,7 @@ def test_a_damaged_snapshot_is_left_out_and_a_run_without_any_is_refused(tfm, ru
 
 def test_the_explorer_steps_through_time_in_any_view(run):
     model = api.load(run, "cpu")
-    cursor = AttentionCursor.at(Study(model, read_passage(model, TEXT)), Focus(view="history"))
+    cursor = AttentionCursor(api.explain_attention(model, TEXT, view="history"))
     app = Explorer(cursor, DARK)
 
     async def script(pilot):
@@ -136,7 +133,7 @@ def test_the_explorer_steps_through_time_in_any_view(run):
 
     drive(app, script, size=(200, 40))
     expected = api.attention(api.load(f"{run}@18", "cpu"), TEXT).weights[0, 1]
-    assert np.array_equal(cursor.study.record("decoder").weights[0, 1], expected)
+    assert np.array_equal(api.attention(cursor.given.model, TEXT).weights[0, 1], expected)
 
 
 def test_the_web_page_steps_through_time(tfm, run, tmp_path):

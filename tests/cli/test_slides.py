@@ -7,8 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.explaining import SENTENCE, explain, make_runs
-from tfm.model.inspection.attention.settings import VIEWS
+from tests.support.explaining import SENTENCE, VIEWS, explain, make_runs
 
 SHORT = "The dog bites the man"
 

@@ -5,8 +5,10 @@ import json
 from rich.cells import cell_len
 
 from tests.support.models import tiny_run
+from tfm.cli.views.table import ATTENTION_VIEWS
 
 ARCHITECTURES = ("decoder", "encoder", "encoder-decoder")
+VIEWS = [name for name in ATTENTION_VIEWS if name not in ("history", "ablation")]  # need no more
 SENTENCE = "The grass was tall and it needed cutting, but it would not start."
 
 

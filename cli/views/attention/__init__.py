@@ -1,1 +1,1 @@
-"""The views of `tfm explain-attention`. `report` chooses among them."""
+"""The drawings of the views of `tfm explain-attention`."""

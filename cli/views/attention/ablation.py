@@ -19,7 +19,7 @@ def matrices(ablation: Ablation) -> list[Matrix]:
     return [Matrix("ablation", losses, names, ["loss", "repeat_loss"], ~np.isnan(losses))]
 
 
-def sections(ablation: Ablation, screen: Screen) -> list[Slide]:
+def slides(ablation: Ablation, screen: Screen) -> list[Slide]:
     outcomes = [ablation.intact, ablation.ablated, *ablation.controls]
     names = ["nothing", "chosen"] + ["random"] * len(ablation.controls)
     colours = [theme.ACCENT, theme.SECOND] + [theme.MUTED] * len(ablation.controls)

@@ -24,7 +24,7 @@ def matrices(found: WordVectors) -> list[Matrix]:
     ]
 
 
-def sections(found: WordVectors, screen: Screen) -> list[Slide]:
+def slides(found: WordVectors, screen: Screen) -> list[Slide]:
     closest = [_closest(found, screen)] if len(found.words) > 1 else []
     return [*_maps(found, screen), *closest, _journey(found, screen)]
 

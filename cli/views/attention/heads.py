@@ -39,7 +39,7 @@ def matrices(heads: HeadScores) -> list[Matrix]:
     return [score_matrix(name, values) for name, values in heads.scores.items() if values]
 
 
-def sections(heads: HeadScores, screen: Screen) -> list[Slide]:
+def slides(heads: HeadScores, screen: Screen) -> list[Slide]:
     scores = {name: heads.scores[name] for name in MEANINGS if heads.scores.get(name)}
     everyone = list(scores["entropy"])
     small = len(everyone) <= (screen.height - 2 if screen.slide else MAX_TABLE_ROWS)

@@ -38,7 +38,7 @@ LABELLED_LINES = 19  # the height of the charts beside the map
 FAINT = "#5b6270"  # heads without a role, which must not draw the eye on a dark or a light page
 
 
-def sections(history: History, screen: Screen) -> list[Slide]:
+def slides(history: History, screen: Screen) -> list[Slide]:
     if screen.slide:
         return _deck(history, screen)
     if history.now is not None:
@@ -292,11 +292,11 @@ def _map(history: History, now: int, screen: Screen) -> Lines:
 
 def _deck(history: History, screen: Screen) -> list[Slide]:
     """The whole story, then a slide for each step, through which a web page's slider runs."""
-    slides = [
+    story = [
         Slide(_headline(history), _charts(history, screen, roles=2)),
         Slide("When the roles appear", _story(history, screen)),
     ]
     if not history.shows_head:
-        return slides
+        return story
     frames = [_frame(history, i, screen) for i in _spread(len(history.steps), MOST_FRAMES)]
-    return [*slides, _filmstrip(history, screen), *frames]
+    return [*story, _filmstrip(history, screen), *frames]

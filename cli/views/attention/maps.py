@@ -27,7 +27,7 @@ from tfm.cli.views.screen import BLANK, Lines, Screen, fitted, label, paragraphs
 from tfm.model.inspection.attention.findings import Finding, describe_heads
 from tfm.model.inspection.attention.patterns import candidate_heads
 from tfm.model.inspection.attention.record import AttentionRecord
-from tfm.model.inspection.attention.weights import Maps
+from tfm.model.inspection.attention.weights import Maps, Overview, Ranking, WordAttention
 from tfm.model.inspection.heads import WHOLE_LAYER, Head
 
 MAX_SINKS_APART = 2  # BERT's [CLS] and [SEP]; any further sinks stay in the map
@@ -53,7 +53,8 @@ def head_name(head: Head) -> str:
     return f"Up to layer {head}" if head.head == WHOLE_LAYER else f"Head {head}"
 
 
-def matrices(record: AttentionRecord) -> list[Matrix]:
+def matrices(result: Overview | Maps | WordAttention | Ranking) -> list[Matrix]:
+    record = result.record
     return [
         dataclasses.replace(head_matrix(record, head), name=matrix_name(record, head))
         for head in record.weights
@@ -64,7 +65,7 @@ def matrix_name(record: AttentionRecord, head: Head) -> str:
     return str(head) if record.measure == "raw" else f"{record.measure} {head}"
 
 
-def sections(maps: Maps, screen: Screen) -> list[Slide]:
+def slides(maps: Maps, screen: Screen) -> list[Slide]:
     parts = []
     if maps.labelled:
         parts += labelled_maps(maps.record.only(maps.labelled), maps.findings, screen, maps.window)
@@ -101,23 +102,23 @@ def labelled_maps(
         screen = screen.narrowed(LONGEST_ON_A_SLIDE)  # which pools it
     else:  # a tall map is drawn smaller, and so has more columns to fill
         screen = screen.narrowed(max(screen.width, round(SLIDE_SHAPE * (length + 3))))
-    across, slides = maps_across(record, screen, window), []
+    across, deck = maps_across(record, screen, window), []
     for group in (heads[i : i + across] for i in range(0, len(heads), across)):
         lines = draw_maps(record, group, findings, screen, window)
         if len(names := list(map(str, group))) > 1:
-            slides.append(Slide(f"Heads {', '.join(names[:-1])} and {names[-1]}", lines))
+            deck.append(Slide(f"Heads {', '.join(names[:-1])} and {names[-1]}", lines))
         elif found := findings.get(group[0]):
-            slides.append(Slide(f"{head_name(group[0])} {found.claim}", lines, found.evidence))
+            deck.append(Slide(f"{head_name(group[0])} {found.claim}", lines, found.evidence))
         else:
-            slides.append(Slide(head_name(group[0]), lines))
-    return slides
+            deck.append(Slide(head_name(group[0]), lines))
+    return deck
 
 
 def close_ups(
     record: AttentionRecord, findings: Mapping[Head, Finding], screen: Screen
 ) -> dict[Head, Slide]:
     """For a text too long to read on a slide, the part of each map around its finding."""
-    length, slides = len(record.rows), {}
+    length, deck = len(record.rows), {}
     if not screen.slide or length <= LEGIBLE or record.kind == "cross":
         return {}
     for head, found in findings.items():
@@ -128,8 +129,8 @@ def close_ups(
         one, window = record.only([head]), range(start, start + CLOSE_UP)
         (slide,) = labelled_maps(one, describe_heads(one, window), screen, window)
         part = f"close-up of tokens {window[0]} to {window[-1]} of {length}"
-        slides[head] = dataclasses.replace(slide, detail=f"{slide.detail}; {part}")
-    return slides
+        deck[head] = dataclasses.replace(slide, detail=f"{slide.detail}; {part}")
+    return deck
 
 
 def maps_across(record: AttentionRecord, screen: Screen, window: range | None = None) -> int:

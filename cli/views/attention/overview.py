@@ -60,8 +60,8 @@ LOOKS = {
 }
 
 
-def sections(overview: Overview, screen: Screen, whole: bool = False) -> list[Slide]:
-    """The grid of roles is left out where the screen is too short, unless it is wanted `whole`."""
+def slides(overview: Overview, screen: Screen) -> list[Slide]:
+    """The grid of roles is left out where the screen is too short, unless it was asked for."""
     record, findings = overview.record, overview.findings
     grid = _role_grid(record, overview.roles, screen, overview.marked)
     everyone = Slide("What every head looks at", grid + _measure(record, screen), "on this text")
@@ -79,7 +79,7 @@ def sections(overview: Overview, screen: Screen, whole: bool = False) -> list[Sl
     lead = _lead(leading, findings, screen, room - 2)
     if thumbnails := _thumbnails(overview, screen, room - len(lead)):
         return [Slide("", lead), dataclasses.replace(everyone, lines=thumbnails)]
-    if whole or len(lead) + len(everyone.lines) + 2 <= room:
+    if overview.in_full or screen.picture or len(lead) + len(everyone.lines) + 2 <= room:
         return [Slide("", lead), everyone]
     return [Slide("", lead), Slide("", _census(overview, screen) + _measure(record, screen))]
 

@@ -44,7 +44,7 @@ def _bias_matrix(stack: str, biases: np.ndarray) -> Matrix:
     return Matrix(f"{stack} bias", np.nan_to_num(biases), heads, offsets, ~np.isnan(biases), True)
 
 
-def sections(facts: PositionFacts, screen: Screen) -> list[Slide]:
+def slides(facts: PositionFacts, screen: Screen) -> list[Slide]:
     count = len(facts.vectors)
     room = screen.width - MARGIN
     step = math.ceil(count / room) if facts.scheme == "learned" else 1

@@ -32,8 +32,8 @@ def matrices(lesson: Lesson) -> list[Matrix]:
     return found
 
 
-def sections(lesson: Lesson, screen: Screen) -> list[Slide]:
-    return _Steps(lesson, screen.narrowed(SLIDE_WIDTH) if screen.slide else screen).sections()
+def slides(lesson: Lesson, screen: Screen) -> list[Slide]:
+    return _Steps(lesson, screen.narrowed(SLIDE_WIDTH) if screen.slide else screen).slides()
 
 
 class _Steps:
@@ -49,7 +49,7 @@ class _Steps:
         self.rows = list(range(len(self.queries)))[start : start + count]
         self.columns = list(range(len(self.keys)))[:most] if self.kind == "cross" else self.rows
 
-    def sections(self) -> list[Slide]:
+    def slides(self) -> list[Slide]:
         start = self._simple_start() if self.head is None else self._full_start()
         steps = [self._tokens(), *start, *self._attention()]
         if self.head is not None:

@@ -21,7 +21,11 @@ MAX_WORDS = 150  # more are windowed around the chosen word
 ON_A_SLIDE = 2  # occurrences
 
 
-def sections(word: WordAttention, screen: Screen) -> list[Slide]:
+def slides(result: WordAttention | Ranking, screen: Screen) -> list[Slide]:
+    return _ranking(result, screen) if isinstance(result, Ranking) else _word(result, screen)
+
+
+def _word(word: WordAttention, screen: Screen) -> list[Slide]:
     """For each head, each occurrence of the chosen word."""
     record, reverse = word.record, word.reverse
     shown = word.spans[:MAX_OCCURRENCES] if screen.pool else word.spans
@@ -149,7 +153,7 @@ def _bars(
     return screen.table([], rows, right=">")
 
 
-def ranking_sections(ranking: Ranking, screen: Screen) -> list[Slide]:
+def _ranking(ranking: Ranking, screen: Screen) -> list[Slide]:
     """For each pair of words, the heads that link them most."""
     record, rankings, blocks = ranking.record, ranking.rankings, []
     for links in rankings[:MAX_OCCURRENCES]:

@@ -1,1 +1,1 @@
-"""The views of `tfm explain-prediction`. Each is a few panels, and each panel is a slide."""
+"""The drawings of the views of `tfm explain-prediction`."""

@@ -1,130 +1,153 @@
 """The attribution view: who pushed for and against the answer, and what one head looked at."""
 
+import dataclasses
+
 import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
 from tfm.cli.views.heatmap import Matrix
-from tfm.cli.views.prediction.panels import (
-    Panel,
-    for_and_against,
-    goal,
-    head_grid,
-    head_matrix,
-    in_a_sentence,
-    part_name,
-    signed,
-)
-from tfm.cli.views.ramps import Scale
+from tfm.cli.views.prediction import parts
+from tfm.cli.views.prediction.parts import goal, signed
+from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen, bar, label, paragraphs
 from tfm.cli.views.shading import shaded_text
-from tfm.model.inspection.prediction.attribution import why_no_exact_split
-from tfm.model.inspection.prediction.explanation import Look, Prediction
+from tfm.model.inspection.prediction.attribution import CONSTANTS, Effects, why_no_exact_split
+from tfm.model.inspection.prediction.averages import Averages
 
 
-def panels(prediction: Prediction, screen: Screen) -> list[Panel]:
-    matrix = head_matrix(prediction, "attribution", prediction.attribution)
-    scale = Scale.covering(matrix.values, signed=True)
+def slides(effects: Effects, screen: Screen) -> list[Slide]:
+    return [
+        with_sum(strongest_parts(effects, 6, screen), effects, screen),
+        _grid(effects, screen),
+        looked_at(effects, screen),
+        _neurons(effects, screen),
+    ]
+
+
+def matrices(effects: Effects) -> list[Matrix]:
+    def row(name: str, values: dict[str, float]) -> Matrix:
+        return Matrix(
+            name, np.array([list(values.values())]), ["logits"], list(values), signed=True
+        )
+
+    found, mean = effects.attention, effects.parts.mean
+    attention = Matrix(
+        f"attention of {found.head}", found.weights[None], ["weight"], found.keys.labels
+    )
+    if effects.neurons is None:
+        return [row("ablation", {parts.part_name(head): x for head, x in mean.items()}), attention]
+    return [
+        *parts.head_matrices(effects.cases[0].model.config, "attribution", effects.parts),
+        row("other parts", {x: mean[x] for x in ("embedding", *CONSTANTS) if x in mean}),
+        row("neurons", {f"neuron {name}": x for name, x in effects.neurons.mean.items()}),
+        attention,
+    ]
+
+
+def strongest_parts(effects: Effects, count: int, screen: Screen) -> Slide:
+    cases, whole = effects.cases, parts.mean_score(effects.cases)
+    mean = {name: x for name, x in effects.parts.mean.items() if name not in CONSTANTS}
+    lines = parts.for_and_against(Averages(mean, effects.parts.spread), whole, count, screen)
+    best = max(mean, key=lambda name: mean[name])
+    name, detail, note = (
+        parts.in_a_sentence(best),
+        parts.of_all(cases),
+        parts.spread_note(effects.parts),
+    )
+    if reason := why_no_exact_split(cases[0].model.config):
+        title = f"Switching off {name} costs {goal(cases)} most"
+        if mean[best] <= parts.MATTERS * abs(whole):
+            title = f"None of {len(mean)} heads tested is needed for {goal(cases)}"
+        caption = f"Logits lost, of {signed(whole)}, when one head is switched off."
+        why = f"This model {reason}, so no exact split exists. Patching with --compare works."
+        return Slide(title, lines, detail, caption=caption, note=f"{note} {why}".strip())
+    title = f"{parts.capitalised(name)} pushes hardest for {goal(cases)}"
+    of = "logit difference" if cases[0].versus else "logit, above the average"
+    return Slide(
+        title if mean[best] > 0 else f"No part pushes for {goal(cases)}",
+        lines,
+        detail,
+        caption=f"Each part's direct share of the {of}.",
+        note=note,
+    )
+
+
+def with_sum(slide: Slide, effects: Effects, screen: Screen) -> Slide:
+    """Show that the parts add up, if they do."""
+    if effects.neurons is None:
+        return slide
+    mean = effects.parts.mean
+    totals = {
+        "heads": sum(mean[name] for name in effects.ranked_heads),
+        "MLPs": sum(x for name, x in mean.items() if name.startswith("mlp.")),
+    } | {name: mean[name] for name in ("embedding", *CONSTANTS) if name in mean}
+    terms = [Text.assemble((f"{name} ", theme.MUTED), signed(x)) for name, x in totals.items()]
+    total = screen.flow([*terms, Text(f"= {signed(sum(totals.values()))}", "bold")])
+    return dataclasses.replace(slide, lines=paragraphs(slide.lines, total))
+
+
+def looked_at(effects: Effects, screen: Screen, bars: int = 4, words: int = 60) -> Slide:
+    keys, weights, prompt = (
+        effects.attention.keys,
+        effects.attention.weights,
+        effects.cases[0].prompt,
+    )
+    own = [prompt.place] if keys is prompt.tokens else []  # a translator's source has no such place
+    # A head with nothing to do parks its attention on the first token or on a marker.
+    sinks = {*keys.markers, 0} if own and len(keys) > 1 else set(keys.markers)
+    ranked = np.argsort(-weights).tolist()
+    best = next((i for i in ranked if i not in sinks and weights[i] >= 0.1), ranked[0])
+    how = "looks at" if best == ranked[0] else "rests on a sink, and looks at"
+    how += " its own token," if best in own else ""
+    rows = [
+        [Text(label(keys.title([i]))), Text(f"{weights[i]:.0%}"), bar(float(weights[i]), 36)]
+        for i in ranked[:bars]
+        if i == ranked[0] or weights[i] >= 0.005
+    ]
+    first = max(0, min(keys.word_at(best) - words // 2, len(keys.words) - words))
+    shown, scale = keys.words[first : first + words], screen.weight_scale(weights)
+    text: Lines = shaded_text(keys, weights, scale, screen, chosen=own, words=shown)
+    name = parts.capitalised(parts.in_a_sentence(effects.attention.head))
+    return Slide(
+        f'{name} {how} "{label(keys.title([best]))}" ({weights[best]:.0%})',
+        paragraphs(text, screen.table([], rows, right=">>")),
+        parts.of_first(effects.cases),
+        caption="Its attention at the place of the prediction.",
+        note="--head shows another head.",
+    )
+
+
+def _grid(effects: Effects, screen: Screen) -> Slide:
+    cases, config = effects.cases, effects.cases[0].model.config
+    matrix = parts.head_matrix(config, "attribution", effects.parts.mean)
+    scale = parts.scale_for(matrix.values, parts.mean_score(cases))
     digits = 2 if scale.top < 1 else 1 if scale.top < 10 else 0
 
     def number(value: float) -> str:
         return signed(value, digits).lstrip("+").replace("0.", "." if digits == 2 else "0.")
 
-    # A translator has two rows to a layer.
-    by_layer = np.nansum(matrix.values.reshape(prediction.model.config.layers, -1), axis=1)
-    grid = Panel(
-        f"Layer {by_layer.argmax()} adds most to {goal(prediction)}",
-        head_grid(matrix, scale, number, screen),
-        "Logits that each part adds directly. MLP: the feed-forward network.",
-        "A head that works through later heads shows nothing here; patching finds those.",
-    )
-    return [pushers(prediction, 6, screen), grid, looked_at(prediction, screen)]
-
-
-def matrices(prediction: Prediction) -> list[Matrix]:
-    look = prediction.look()
-    attention = Matrix(
-        f"attention of {look.head}", look.weights[None], ["weight"], look.keys.labels
-    )
-    if not prediction.splits_exactly:
-        effects = np.array([list(prediction.effects.values())])
-        heads = list(map(part_name, prediction.effects))
-        return [Matrix("ablation", effects, ["logits"], heads, signed=True), attention]
-    others = [[prediction.attribution["embedding"], prediction.attribution["bias"]]]
-    return [
-        head_matrix(prediction, "attribution", prediction.attribution),
-        Matrix("other parts", np.array(others), ["logits"], ["embedding", "bias"], signed=True),
-        attention,
-    ]
-
-
-def pushers(prediction: Prediction, count: int, screen: Screen, summed: bool = True) -> Panel:
-    parts = {name: value for name, value in prediction.effects.items() if name != "bias"}
-    strongest = max(parts, key=lambda name: parts[name])
-    name = in_a_sentence(strongest)
-    name, lines = name[0].upper() + name[1:], for_and_against(parts, count, screen)
-    if not prediction.splits_exactly:
-        return Panel(
-            f"Switching off {in_a_sentence(strongest)} costs {goal(prediction)} most"
-            if parts[strongest] > 0
-            else f"No single head is needed for {goal(prediction)}",
-            lines,
-            "Logits lost when one head is switched off.",
-            f"This model {why_no_exact_split(prediction.model.config)}, so no exact split exists. "
-            "Patching with --compare works.",
-        )
-    whole = "logit difference" if prediction.versus else "logit, above the average"
-    return Panel(
-        f"{name} pushes hardest for {goal(prediction)}"
-        if parts[strongest] > 0
-        else f"No part pushes for {goal(prediction)}",
-        paragraphs(lines, _sum(prediction, screen) * summed),
-        f"Each part's direct share of the {whole}.",
+    by_layer = np.nansum(matrix.values.reshape(config.layers, -1), axis=1)  # a translator: two rows
+    best = f"Layer {by_layer.argmax()} adds most" if by_layer.max() > 0 else "No layer adds"
+    return Slide(
+        f"{best} to {goal(cases)}",
+        parts.head_grid(matrix, scale, number, screen),
+        parts.of_all(cases),
+        caption="Logits that each part adds directly. MLP: the feed-forward network.",
+        note="A head that works through later heads shows nothing here; patching finds those.",
     )
 
 
-def looked_at(prediction: Prediction, screen: Screen, bars: int = 4, words: int = 60) -> Panel:
-    look, prompt = prediction.look(), prediction.case.prompt
-    # A head with nothing to do parks its attention on the first token or on a marker.
-    parked = {*look.keys.markers, *([0] * (look.keys is prompt.tokens and len(look.keys) > 1))}
-    ranked = np.argsort(-look.weights).tolist()
-    best = next((i for i in ranked if i not in parked and look.weights[i] >= 0.1), ranked[0])
-    how = "looks at" if best == ranked[0] else "rests on a sink, and looks at"
-    name = in_a_sentence(look.head)
-    own = " its own token," * (look.keys is prompt.tokens and best == prompt.place)
-    rows = [
-        [Text(_key(look, i)), Text(f"{look.weights[i]:.0%}"), bar(float(look.weights[i]), 36)]
-        for i in ranked[:bars]
-        if i == ranked[0] or look.weights[i] >= 0.005
-    ]
-    first = max(0, min(look.keys.word_at(best) - words // 2, len(look.keys.words) - words))
-    text = shaded_text(
-        look.keys,
-        look.weights,
-        screen.weight_scale(look.weights),
-        screen,
-        chosen=[prompt.place] * (look.keys is prompt.tokens),
-        words=look.keys.words[first : first + words],
+def _neurons(effects: Effects, screen: Screen) -> Slide:
+    neurons, cases, whole = effects.neurons, effects.cases, parts.mean_score(effects.cases)
+    assert neurons is not None
+    best = max(neurons.mean, key=lambda name: neurons.mean[name])
+    title = (
+        f"Of the MLPs' neurons, {best} adds most: {signed(neurons.mean[best])} of {signed(whole)}"
     )
-    return Panel(
-        f'{name[0].upper()}{name[1:]} {how}{own} "{_key(look, best)}" ({look.weights[best]:.0%})',
-        paragraphs(text, screen.table([], rows, right=">>")),
-        "Its attention at the place of the prediction.",
-        "--head shows another head.",
+    return Slide(
+        title if neurons.mean[best] > 0 else f"No neuron adds to {goal(cases)}",
+        parts.for_and_against(neurons, whole, 5, screen, name=lambda name: f"neuron {name}"),
+        parts.of_all(cases),
+        caption="Logits that one neuron adds directly. Its name is LAYER.INDEX.",
     )
-
-
-def _key(look: Look, position: int) -> str:
-    return label(look.keys.title([position]))
-
-
-def _sum(prediction: Prediction, screen: Screen) -> Lines:
-    parts = prediction.attribution
-    totals = {
-        "heads": sum(parts[name] for name in prediction.ranked_heads),
-        "MLPs": sum(value for name, value in parts.items() if name.startswith("mlp.")),
-        "embedding": parts["embedding"],
-        "biases": parts["bias"],
-    }
-    terms = [Text.assemble((f"{name} ", theme.MUTED), signed(x)) for name, x in totals.items()]
-    return screen.flow([*terms, Text(f"= {signed(prediction.logit_difference)}", "bold")])

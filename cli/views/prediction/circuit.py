@@ -6,62 +6,70 @@ from rich.text import Text
 from tfm.cli.views import theme
 from tfm.cli.views.facts import plural
 from tfm.cli.views.heatmap import Matrix
-from tfm.cli.views.prediction.panels import FOR, Panel, for_and_against, head_matrix, signed
+from tfm.cli.views.prediction.parts import FOR, for_and_against, head_matrix, signed_percent
 from tfm.cli.views.prediction.patching import two_texts
 from tfm.cli.views.ramps import Scale
+from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen, bar, fitted, paragraphs
+from tfm.model.inspection.heads import AttentionLayer, attention_layers, head_names
+from tfm.model.inspection.prediction.averages import Averages
 from tfm.model.inspection.prediction.circuit import RANDOM_SETS, Circuit, Member
-from tfm.model.inspection.prediction.explanation import Prediction
-from tfm.model.inspection.prediction.heads import Sublayer, named_heads
 from tfm.model.inspection.prediction.roles import MEANINGS
 
 FAITHFUL = 0.2  # within this of 1
 FEW_PROMPTS = 10  # held out; fewer give a faithfulness that is mostly luck
 
 
-def panels(prediction: Prediction, screen: Screen) -> list[Panel]:
-    circuit, total = prediction.circuit, len(named_heads(prediction.model.config))
-    size, kept = len(circuit.members), circuit.faithfulness
-    faithful = abs(kept - 1) <= FAITHFUL
-    diagram = Panel(
-        f"{size} of {total} heads do{'es' * (size == 1)} this task"
-        if faithful
-        else f"{size} of {total} heads fit the search, but not new prompts",
-        _diagram(circuit, screen),
-        "Information flows from left to right. Orange heads help, and blue ones hinder."
+def slides(circuit: Circuit, screen: Screen) -> list[Slide]:
+    total, tested = len(head_names(circuit.config)), len(circuit.held_out)
+    key = (
+        "Orange heads help, and blue ones hinder."
         if screen.palette
-        else "Information flows from left to right. A head in brackets hinders.",
-        "A role names where a head looks at the tokens where it matters.",
+        else "A head in brackets hinders."
     )
-    few = len(circuit.held_out) < FEW_PROMPTS
-    test = Panel(
-        f"On unseen prompts they keep {kept:.0%} of the difference",
+    diagram = Slide(
+        f"{len(circuit.members)} of {total} heads {_verdict(circuit)}",
+        _diagram(circuit, screen),
+        caption=f"Information flows from left to right. {key}",
+        note="A role names where a head looks at the tokens where it matters.",
+    )
+    few = ", which is too few to trust" if tested < FEW_PROMPTS else ""
+    test = Slide(
+        f"On unseen prompts they keep {circuit.faithfulness:.0%} of the difference",
         paragraphs(two_texts(circuit.held_out[0], screen), _faithfulness(circuit, total, screen)),
-        "Every other head takes the output that it has on the comparison.",
-        f"Found on {plural(len(circuit.searched), 'prompt')}, and tested on "
-        f"{len(circuit.held_out)} more{', which is too few to trust' * few}. The random figure is "
-        f"the mean of {RANDOM_SETS} sets. Embeddings and MLPs always run.",
+        caption="Every other head takes the output that it has on the comparison.",
+        note=f"Found on {plural(len(circuit.searched), 'prompt')}, and tested on {tested} "
+        f"more{few}. The random figure is the mean of {RANDOM_SETS} sets. Embeddings and MLPs "
+        "always run.",
     )
-    effects = {str(member.head): member.effect for member in circuit.members}
+    effects = {member.head: member.effect for member in circuit.members}
     strongest = max(effects, key=lambda name: effects[name])
-    missed = Panel(
+    missed = Slide(
         f"Without {strongest}, the circuit loses {effects[strongest]:.0%}",
-        for_and_against(effects, 8, screen, lambda x: f"{signed(100 * x, 0)}%"),
-        "Faithfulness lost when that one head is patched away too.",
+        for_and_against(Averages(effects, {}), 1, 8, screen, signed_percent),
+        caption="Faithfulness lost when that one head is patched away too.",
     )
     return [diagram, test, missed]
 
 
-def matrices(prediction: Prediction) -> list[Matrix]:
-    effects = {str(member.head): member.effect for member in prediction.circuit.members}
-    everyone = dict.fromkeys(named_heads(prediction.model.config), np.nan)
-    return [head_matrix(prediction, "circuit", everyone | effects)]
+def matrices(circuit: Circuit) -> list[Matrix]:
+    effects = {member.head: member.effect for member in circuit.members}
+    everyone = dict.fromkeys(head_names(circuit.config), np.nan)
+    return [head_matrix(circuit.config, "circuit", everyone | effects)]
+
+
+def _verdict(circuit: Circuit) -> str:
+    if abs(circuit.faithfulness - 1) > FAITHFUL:
+        return "fit the search, but not new prompts"
+    if abs(circuit.random_faithfulness - 1) <= FAITHFUL:
+        return "suffice, but so do as many random ones"
+    return "does this task" if len(circuit.members) == 1 else "do this task"
 
 
 def _diagram(circuit: Circuit, screen: Screen) -> Lines:
     """A row for each role and a column for each layer that has a head in the circuit."""
-    layers = list(dict.fromkeys(member.head.sublayer for member in circuit.members))
-    cell = 1 + max(map(len, circuit.heads)) + 2 * (screen.palette is None)
+    layers = [x for x in attention_layers(circuit.config) if set(x.heads) & set(circuit.heads)]
+    cell = 1 + max(map(len, circuit.heads)) + (0 if screen.palette else 2)
     margin = 2 + max(len(MEANINGS[member.role.name]) for member in circuit.members)
     if margin + cell * len(layers) > screen.width:  # the meanings go underneath
         margin = 1 + max(len(member.role.name) for member in circuit.members)
@@ -79,29 +87,29 @@ def _diagram(circuit: Circuit, screen: Screen) -> Lines:
 
 
 def _block(
-    circuit: Circuit, layers: list[Sublayer], margin: int, cell: int, screen: Screen
+    circuit: Circuit, layers: list[AttentionLayer], margin: int, cell: int, screen: Screen
 ) -> Lines:
     scale = Scale.covering(np.array([member.effect for member in circuit.members]), signed=True)
 
     def gap(dotted: bool) -> Text:
-        return Text(("·" * dotted).center(cell - 1) + " ", theme.MUTED)
+        return Text(("·" if dotted else "").center(cell - 1) + " ", theme.MUTED)
 
     def chip(member: Member) -> Text:
         if screen.palette is None:
-            return Text(
-                (f"({member.head})" if member.effect < 0 else str(member.head)).center(cell)
-            )
+            return Text((f"({member.head})" if member.effect < 0 else member.head).center(cell))
         # Even a weak head gets enough colour to show its sign.
         shade = np.sign(member.effect) * (0.3 * scale.top + 0.7 * abs(member.effect))
-        return Text.assemble((str(member.head).center(cell - 1), screen.fill(shade, scale)), " ")
+        return Text.assemble((member.head.center(cell - 1), screen.fill(shade, scale)), " ")
 
     header = "".join(str(x.layer).center(cell - 1) + " " for x in layers)
     lines = [Text(f"{'layer':>{margin - 2}}  {header}".rstrip(), theme.MUTED)]
     for role, meaning in MEANINGS.items():
         members = [member for member in circuit.members if member.role.name == role]
-        stacks = [[member for member in members if member.head.sublayer == x] for x in layers]
+        stacks = [[member for member in members if member.head in x.heads] for x in layers]
         if any(stacks):
-            names = [Text(role, "bold"), *[Text(meaning, theme.MUTED)] * (len(meaning) < margin)]
+            names = [Text(role, "bold")]
+            if len(meaning) < margin:
+                names.append(Text(meaning, theme.MUTED))
             for i in range(max(len(names), *map(len, stacks))):
                 row = [chip(x[i]) if i < len(x) else gap(i == 0) for x in stacks]
                 name = names[i] if i < len(names) else Text()
@@ -119,7 +127,7 @@ def _faithfulness(circuit: Circuit, total: int, screen: Screen) -> Lines:
     ]
     top = max(share for _, share, _ in shares)
     rows = [
-        [Text(name), Text(f"{signed(100 * x, 0).lstrip('+')}%"), bar(x / top, width, colour)]
+        [Text(name), Text(signed_percent(x).lstrip("+")), bar(x / top, width, colour)]
         for name, x, colour in shares
     ]
     return screen.table([], rows, right=">>")

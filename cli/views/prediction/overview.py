@@ -2,50 +2,50 @@
 
 from tfm.cli.views.heatmap import Matrix
 from tfm.cli.views.prediction import attribution, lens, next_token
-from tfm.cli.views.prediction.panels import Panel, likely_tokens, quoted
+from tfm.cli.views.prediction.parts import of_all, the_answer
+from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen, paragraphs
-from tfm.model.inspection.prediction.explanation import Prediction
+from tfm.model.inspection.prediction.overview import PredictionOverview
 
 TALL = 30  # lines; a shorter screen gets shorter lists
 
 
-def panels(prediction: Prediction, screen: Screen) -> list[Panel]:
-    """The story, a step to a slide."""
-    words = next_token.telling_words(prediction, screen) if prediction.model.config.labels else []
+def slides(overview: PredictionOverview, screen: Screen) -> list[Slide]:
+    cases, effects = overview.lens.cases, overview.effects
     return [
-        Panel(next_token.headline(prediction), likely_tokens(prediction, 7, 36, screen)),
-        *words,
-        Panel(
-            lens.headline(prediction),
-            lens.column_chart(prediction, 10, screen),
-            f"The probability of {quoted(prediction.answer)} if the model stopped there.",
+        next_token.distribution(cases, 7, 36, screen),
+        *next_token.masked_words(overview.labels, screen),
+        Slide(
+            lens.headline(overview.lens),
+            lens.column_chart(overview.lens, 10, screen),
+            of_all(cases),
+            caption=f"The probability of {the_answer(cases)} if the model stopped there.",
         ),
-        attribution.pushers(prediction, 5, screen),
-        attribution.looked_at(prediction, screen),
+        attribution.with_sum(attribution.strongest_parts(effects, 5, screen), effects, screen),
+        attribution.looked_at(effects, screen),
     ]
 
 
-def matrices(prediction: Prediction) -> list[Matrix]:
-    return attribution.matrices(prediction) + lens.matrices(prediction)
+def matrices(overview: PredictionOverview) -> list[Matrix]:
+    return attribution.matrices(overview.effects) + lens.matrices(overview.lens)
 
 
-def one_screen(prediction: Prediction, screen: Screen) -> Lines:
+def one_screen(overview: PredictionOverview, screen: Screen) -> Lines:
     rows = 5 if screen.height >= TALL else 4
     left = screen.narrowed((screen.width - 3) * 9 // 20) if screen.width >= 76 else screen
     right = screen if left is screen else screen.narrowed(screen.width - 3 - left.width)
-    said = left.heading(next_token.headline(prediction))
-    said += likely_tokens(prediction, rows, min(24, left.width - 22), left)
-    when = right.heading(lens.headline(prediction))
-    when += lens.column_chart(prediction, rows - 1, right)
-    pushed = attribution.pushers(prediction, rows - 1, screen, summed=False)
-    looked = attribution.looked_at(prediction, screen, bars=0, words=screen.width // 3)
-    exact, is_classifier = prediction.splits_exactly, bool(prediction.model.config.labels)
-    words = next_token.telling_words(prediction, screen, bars=0) if is_classifier else []
+    said = next_token.distribution(overview.lens.cases, rows, min(24, left.width - 22), left)
+    when = right.heading(lens.headline(overview.lens))
+    when += lens.column_chart(overview.lens, rows - 1, right)
+    words = next_token.masked_words(overview.labels, screen, bars=0)
+    pushed = attribution.strongest_parts(overview.effects, rows - 1, screen)
+    looked = attribution.looked_at(overview.effects, screen, bars=0, words=screen.width // 3)
+    is_exact = overview.effects.neurons is not None
     return paragraphs(
-        screen.beside([said, when]),
-        *(screen.heading(panel.finding) + panel.lines[:3] for panel in words),
-        screen.heading(pushed.finding, "in logits" if exact else "")
+        screen.beside([left.heading(said.title) + said.lines, when]),
+        *(screen.heading(slide.title, slide.detail) + slide.lines[:3] for slide in words),
+        screen.heading(pushed.title, "in logits" if is_exact else "")
         + pushed.lines
-        + screen.caption(f"{pushed.key} {pushed.more}") * (not exact),
-        screen.heading(looked.finding) + looked.lines,
+        + screen.caption("" if is_exact else pushed.caption, pushed.note),
+        screen.heading(looked.title, looked.detail) + looked.lines,
     )

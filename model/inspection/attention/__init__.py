@@ -1,1 +1,1 @@
-"""What `tfm explain-attention` shows, as numbers. `explain.py` is the way in."""
+"""What `tfm explain-attention` shows, as numbers. `explanation.py` is the way in."""

@@ -1,5 +1,6 @@
 """What a model loses when some heads are switched off, beside what it loses to random ones."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,13 +12,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tfm.model.embeddings import label_scores
 from tfm.model.hooks import Hooks
 from tfm.model.inspection.attention.induction import repeated_tokens
-from tfm.model.inspection.heads import Head, Kind, check_heads
-from tfm.model.inspection.passage import Passage, attention_point, run
+from tfm.model.inspection.attention.settings import AttentionSettings
+from tfm.model.inspection.forward import PromptBatch, answer_logits
+from tfm.model.inspection.heads import Head, Kind, attention_point, check_heads, parse_heads
+from tfm.model.inspection.prediction.answers import answer_probabilities, candidate, likeliest
+from tfm.model.inspection.prompt import Prompt
+from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.run import Model
-from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError, UsageError
 
 CONTROLS = 3  # random sets of heads; each costs as many passes as the ablation itself
 TOP = 5
@@ -52,7 +56,9 @@ class Ablation:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Predictions:
+    """The places of a text at which the model is tested."""
+
     states: Callable[[Hooks], Tensor]  # (places, width)
     answers: list[int]  # for the first places; any others have none
     places: list[str]
@@ -85,69 +91,76 @@ def random_heads(heads: Sequence[Head], per_layer: int, seed: int) -> list[list[
     return draws[:CONTROLS]
 
 
-@torch.inference_mode()
+def ablate_heads(given: ViewInput, settings: AttentionSettings) -> Ablation:
+    if not settings.ablate:
+        raise UsageError("Name the heads to switch off, as in --ablate 0.1,1.0.")
+    kind, heads = settings.kind_in(given.config), parse_heads(settings.ablate)
+    return ablate(given.model, given.prompt, kind, heads, given.seed)
+
+
+@torch.no_grad()
 def ablate(
-    model: Model, passage: Passage, kind: Kind, heads: Sequence[Head], seed: int = 0
+    model: Model, prompt: Prompt, kind: Kind, heads: Sequence[Head], seed: int = 0
 ) -> Ablation:
     check_heads(model.config, kind, heads)
     sets = [[], list(heads), *random_heads(heads, model.config.heads, seed)]
-    task = _task(model, passage)
-    states = [task.states(silencing(kind, off)) for off in sets]
-    losses = [_losses(model, state, task.answers) for state in states]
+    tested = _predictions(model, prompt)
+    states = [tested.states(silencing(kind, off)) for off in sets]
+    losses = [_losses(model, state, tested.answers) for state in states]
     # The place with no answer, if there is one; or else where the ablation hurts most.
-    open_ended = len(task.places) > len(task.answers)
-    place = len(task.answers) if open_ended else int((losses[1] - losses[0]).argmax())
-    chances = [_probabilities(model, state[place]) for state in states]
-    answer = int(chances[0].argmax()) if open_ended else task.answers[place]
+    open_ended = len(tested.places) > len(tested.answers)
+    place = len(tested.answers) if open_ended else int((losses[1] - losses[0]).argmax())
+    chances = [answer_probabilities(model, answer_logits(model, state[place])) for state in states]
+    answer = int(chances[0].argmax()) if open_ended else tested.answers[place]
     outcomes = [
         Outcome(
             heads=off,
-            loss=float(loss.mean()) if task.answers else None,
+            loss=float(loss.mean()) if tested.answers else None,
             repeat_loss=_repeat_loss(model, silencing(kind, off), seed),
-            top=_top(model, chance),
+            top=[(x.token, x.probability) for x in likeliest(model, chance, TOP)],
             answer_probability=float(chance[answer]),
         )
         for off, chance, loss in zip(sets, chances, losses, strict=True)
     ]
-    name = _name(model, answer)
-    return Ablation(outcomes[0], outcomes[1], outcomes[2:], task.places[place], name)
+    name = candidate(model, [answer], chances[0][answer]).token
+    return Ablation(outcomes[0], outcomes[1], outcomes[2:], tested.places[place], name)
 
 
-def _task(model: Model, passage: Passage) -> _Task:
+def _predictions(model: Model, prompt: Prompt) -> _Predictions:
     def states(hooks: Hooks) -> Tensor:
-        return run(model.network, passage, hooks)
+        return PromptBatch.of(model, [prompt]).hidden(hooks)[0]
 
     if model.config.output_head == "classifier" and model.config.label_kind != "regression":
-        return _Task(states, [], ["for the whole text"])  # which it reads at the first token
+        return _Predictions(states, [], ["for the whole text"])  # which it reads at the first token
     model.require_language_head("show what an ablation costs")
     if model.config.architecture == "encoder":
-        return _masked_task(model, passage)
-    if passage.written is not None:
-        places = [f"where the translation has '{x.strip()}'" for x in passage.written.labels]
-        return _Task(states, passage.written.ids, places)
-    places = [f"after '{label.strip()}'" for label in passage.text.labels]
-    return _Task(states, passage.text.ids[1:], places)
+        return _masked_predictions(model, prompt)
+    if prompt.written is not None:
+        places = [f"where the translation has '{x.strip()}'" for x in prompt.written.labels]
+        return _Predictions(states, prompt.written.ids, places)
+    places = [f"after '{label.strip()}'" for label in prompt.text.labels]
+    return _Predictions(states, prompt.text.ids[1:], places)
 
 
-def _masked_task(model: Model, passage: Passage) -> _Task:
+def _masked_predictions(model: Model, prompt: Prompt) -> _Predictions:
     """An encoder can see every token, so each one that it is asked about is hidden in turn."""
-    text, mask = passage.text, model.tokenizer.specials.mask
+    text, mask = prompt.text, model.tokenizer.specials.mask
     if mask is None:
         raise TfmError(f"{model.name} has no mask token, so it has no loss. Leave out --ablate.")
     known = [i for i in range(len(text)) if i not in text.markers + text.blanks]
     most = max(1, min(HIDDEN_IN_TURN, TOKENS_AT_ONCE // len(text)))
-    hidden = known[:: max(1, -(-len(known) // most))]
+    hidden = known[:: max(1, math.ceil(len(known) / most))]
     asked = hidden + text.blanks[:1]
-    copies = torch.tensor([text.ids] * len(asked), device=model.network.device)
-    copies[range(len(asked)), asked] = mask
+    copies = PromptBatch.of(model, [prompt] * len(asked))
+    copies.ids[range(len(asked)), asked] = mask
 
     def states(hooks: Hooks) -> Tensor:
-        hidden = model.network.hidden(copies, segments=passage.segment_ids(copies), hooks=hooks)
-        return hidden[range(len(asked)), asked]
+        return copies.hidden(hooks)[range(len(asked)), asked]
 
     places = [f"with '{text.labels[i].strip()}' hidden" for i in hidden]
-    places += ["for the blank"] * bool(text.blanks)
-    return _Task(states, [text.ids[i] for i in hidden], places)
+    if text.blanks:
+        places.append("for the blank")
+    return _Predictions(states, [text.ids[i] for i in hidden], places)
 
 
 def _losses(model: Model, states: Tensor, answers: list[int]) -> Tensor:
@@ -163,23 +176,5 @@ def _repeat_loss(model: Model, hooks: Hooks, seed: int) -> float | None:
     if model.config.architecture != "decoder" or repeat.length < 2:
         return None
     first, last = int(repeat.second[0]), int(repeat.second[-1])  # nothing foretells the first
-    states = run(model.network, Passage(repeat.tokens), hooks)[first:last]
+    states = PromptBatch.of(model, [Prompt(repeat.tokens)]).hidden(hooks)[0, first:last]
     return float(_losses(model, states, repeat.tokens.ids[first + 1 : last + 1]).mean())
-
-
-def _probabilities(model: Model, state: Tensor) -> Tensor:
-    logits = model.network.logits(state)
-    if model.config.labels:
-        return label_scores(logits, model.config)
-    return logits[: model.tokenizer.vocab_size].softmax(dim=0)
-
-
-def _name(model: Model, id: int) -> str:
-    labels = model.config.labels
-    return labels[id] if labels else model.tokenizer.decode([id], continues=True)
-
-
-def _top(model: Model, probabilities: Tensor) -> list[tuple[str, float]]:
-    best = probabilities.topk(min(TOP, len(probabilities)))
-    pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-    return [(_name(model, id), probability) for id, probability in pairs]

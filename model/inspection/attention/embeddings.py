@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tfm.model.inspection.attention.activations import Activations
-from tfm.model.inspection.attention.settings import Focus
-from tfm.model.inspection.attention.study import Study
-from tfm.model.inspection.passage import to_numpy
+from tfm.model.inspection.attention.activations import StackActivations, activations_of
+from tfm.model.inspection.attention.settings import AttentionSettings
+from tfm.model.inspection.forward import to_numpy
 from tfm.model.inspection.tokens import Tokens
+from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.run import Model
 
 CANDIDATES = 200  # of the nearest tokens, to leave a few after respellings and symbols are dropped
@@ -48,22 +48,22 @@ def depth_name(depth: int) -> str:
     return f"layer {depth - 1}" if depth else "input"
 
 
-def compare_words(study: Study, focus: Focus) -> WordVectors:
-    kind = study.own_stack(focus)
-    study.asked(dataclasses.replace(focus, kind=kind))  # checks the layer
-    tokens = study.passage.entering(kind)
+def compare_words(given: ViewInput, settings: AttentionSettings) -> WordVectors:
+    kind = settings.stack_in(given.config)
+    dataclasses.replace(settings, kind=kind).heads_in(given.config)  # checks the layer
+    tokens = given.prompt.entering(kind)
     words = tokens.merged()
-    vectors = study.once((kind, "words"), lambda: word_vectors(study.activations(kind), tokens))
-    depth = len(vectors) // 2 if focus.layer is None else focus.layer + 1
-    word = _telling_word(words)
-    if focus.token is not None:
-        word = tokens.word_at(tokens.find(focus.token)[0][0])
-    nearest = nearest_tokens(study.model, vectors[:, word], words.labels[word])
-    return WordVectors(vectors, words, word, depth, nearest, focus.window_in(len(words)))
+    vectors = given.once((kind, "words"), lambda: word_vectors(activations_of(given, kind), tokens))
+    depth = len(vectors) // 2 if settings.layer is None else settings.layer + 1
+    word = _default_word(words)
+    if settings.token is not None:
+        word = tokens.word_at(tokens.find(settings.token)[0][0])
+    nearest = nearest_tokens(given.model, vectors[:, word], words.labels[word])
+    return WordVectors(vectors, words, word, depth, nearest, settings.window_in(len(words)))
 
 
-def _telling_word(words: Tokens) -> int:
-    """The longest word that occurs twice, whose copies can be watched parting; or the longest."""
+def _default_word(words: Tokens) -> int:
+    """The longest word that occurs twice, so that its copies can be compared; or the longest."""
     counts = Counter(words.ids)
 
     def interest(i: int) -> tuple[bool, bool, int]:
@@ -73,7 +73,7 @@ def _telling_word(words: Tokens) -> int:
     return max(range(len(words)), key=interest)
 
 
-def word_vectors(seen: Activations, tokens: Tokens) -> np.ndarray:
+def word_vectors(seen: StackActivations, tokens: Tokens) -> np.ndarray:
     """(1 + layers, words, width): the table's vectors, then the residual stream after each layer.
 
     A word of several tokens is their mean.

@@ -86,7 +86,8 @@ def _role_in_words(record: AttentionRecord, role: Role) -> tuple[str, str]:
         return f"looks at {target}", f"in its one chance, {query} gives {key} {role.strength:.0%}"
     repeats = role.name in ("duplicate", "induction")  # which only a repeated token can show
     rows = f"{role.hits} of {role.rows} {'repeats' if repeats else 'rows'}"
-    rows += " (sinks aside)" * role.outweighed
+    if role.outweighed:
+        rows += " (sinks aside)"
     return f"looks at {target}", f"in {rows}, mean {role.strength:.0%}"
 
 
@@ -98,6 +99,6 @@ def _quoted(tokens: Tokens, span: Span, numbered: bool = True) -> str:
         parts = ([i for i in word if i < span[0]], span, [i for i in word if i > span[-1]])
         before, own, after = ("".join(tokens.spellings[i] for i in x).strip() for x in parts)
         if len(before + own + after) <= LONGEST_QUOTE - 4:
-            name = f"({before})" * bool(before) + own + f"({after})" * bool(after)
+            name = (f"({before})" if before else "") + own + (f"({after})" if after else "")
     name = (name.strip(" ") or name).replace("<|endoftext|>", "<eot>")
     return f"'{name if len(name) <= LONGEST_QUOTE else name[: LONGEST_QUOTE - 1] + '…'}'"

@@ -6,12 +6,12 @@ from typing import Any
 
 from tfm.model.inspection.attention.induction import CLEAR
 from tfm.model.inspection.attention.patterns import Scores
-from tfm.model.inspection.attention.record import AttentionRecord
+from tfm.model.inspection.attention.record import AttentionRecord, raw_weights
 from tfm.model.inspection.attention.scores import score_heads
-from tfm.model.inspection.attention.settings import Focus
-from tfm.model.inspection.attention.study import Study
-from tfm.model.inspection.heads import Head, Kind
+from tfm.model.inspection.attention.settings import AttentionSettings
+from tfm.model.inspection.heads import Head, Kind, choose_kind
 from tfm.model.inspection.history import each_snapshot, run_with_snapshots
+from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.locate import split_checkpoint
 from tfm.model.storage.summary import Summary
@@ -78,65 +78,71 @@ class History:
 class Timeline:
     """One text, read by each snapshot of a run. It holds one snapshot's weights at a time."""
 
-    def __init__(self, study: Study) -> None:
-        self.study, self.run = study, run_with_snapshots(study.model.name)
-        self._device = str(study.model.network.device)
+    def __init__(self, given: ViewInput) -> None:
+        self.given, self.run = given, run_with_snapshots(given.model.name)
+        self._device = str(given.model.network.device)
 
     @classmethod
-    def of(cls, study: Study) -> "Timeline":
-        return study.once("timeline", lambda: cls(study))
+    def of(cls, given: ViewInput) -> "Timeline":
+        return given.once("timeline", lambda: cls(given))
 
-    def study_at(self, step: int) -> Study:
+    def at_step(self, step: int) -> ViewInput:
         """The same text and the same timeline, with the model of another step."""
-        return self._study_of(f"{self.run.folder}@{step}")
+        return self._input_of(f"{self.run.folder}@{step}")
 
-    def next_to(self, study: Study, direction: int) -> Study:
-        """The snapshot after `study`'s, or with -1 before it. Past either end is the run."""
-        stops = [None, *self.scores(study.kind(Focus()))]  # only those that can be read
-        now = split_checkpoint(study.model.name)[1]
+    def next_to(self, given: ViewInput, direction: int) -> ViewInput:
+        """The snapshot after `given`'s, or with -1 before it. Past either end is the run."""
+        stops = [None, *self.scores(choose_kind(given.config, None))]  # only those that can be read
+        now = split_checkpoint(given.model.name)[1]
         step = stops[(stops.index(now if now in stops else None) + direction) % len(stops)]
-        return self._whole_run() if step is None else self.study_at(step)
+        return self._whole_run() if step is None else self.at_step(step)
 
-    def _whole_run(self) -> Study:
-        if isinstance(split_checkpoint(self.study.model.name)[1], int):
-            return self._study_of(str(self.run.folder))
-        return self.study
+    def _whole_run(self) -> ViewInput:
+        if isinstance(split_checkpoint(self.given.model.name)[1], int):
+            return self._input_of(str(self.run.folder))
+        return self.given
 
-    def _study_of(self, name: str) -> Study:
-        study = self.study.with_model(load_model(name, self._device))
-        study.once("timeline", lambda: self)
-        return study
+    def _input_of(self, name: str) -> ViewInput:
+        given = self.given.with_model(load_model(name, self._device))
+        given.once("timeline", lambda: self)
+        return given
 
     def scores(self, kind: Kind) -> dict[int, Scores]:
         def score() -> dict[int, Scores]:
             return {
-                step: score_heads(self.study.with_model(model), Focus(kind=kind)).scores
-                for step, model in each_snapshot(self.run, self._device, self.study.notify)
+                step: score_heads(self.given.with_model(model), AttentionSettings(kind=kind)).scores
+                for step, model in each_snapshot(self.run, self._device, self.given.notify)
             }
 
-        return self.study.once(("history", kind), score)
+        return self.given.once(("history", kind), score)
 
     def records(self, kind: Kind, head: Head) -> list[AttentionRecord]:
         def record() -> list[AttentionRecord]:
-            return [self.study_at(step).record(kind).only([head]) for step in self.scores(kind)]
+            return [
+                raw_weights(self.at_step(step), kind).only([head]) for step in self.scores(kind)
+            ]
 
-        return self.study.once(("filmstrip", kind, head), record)
+        return self.given.once(("filmstrip", kind, head), record)
 
 
-def head_history(study: Study, focus: Focus) -> History:
-    kind, asked, timeline = study.kind(focus), study.asked(focus), Timeline.of(study)
+def head_history(given: ViewInput, settings: AttentionSettings) -> History:
+    kind, asked, timeline = (
+        settings.kind_in(given.config),
+        settings.heads_in(given.config),
+        Timeline.of(given),
+    )
     scores = timeline.scores(kind)
     steps, curves = list(scores), as_curves(list(scores.values()))
     onsets = find_onsets(curves)
     head = asked[0] if asked else _clearest(curves)
-    step = split_checkpoint(study.model.name)[1]
+    step = split_checkpoint(given.model.name)[1]
     return History(
         timeline.run,
         steps,
         curves,
         onsets,
         head,
-        shows_head=bool(asked) or study.has_text,
+        shows_head=bool(asked) or given.text is not None,
         records=lambda: timeline.records(kind, head),
         now=steps.index(step) if isinstance(step, int) else None,
     )

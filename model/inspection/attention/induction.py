@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfm.model.inspection.attention.patterns import Scores
-from tfm.model.inspection.attention.record import record_passage
+from tfm.model.inspection.attention.record import record_prompt
 from tfm.model.inspection.heads import Kind
-from tfm.model.inspection.passage import Passage
+from tfm.model.inspection.prompt import Prompt
 from tfm.model.inspection.tokens import Tokens
 from tfm.model.storage.run import Model
 
@@ -48,18 +48,18 @@ def repeated_tokens(model: Model, seed: int = 0) -> Repeat:
     return Repeat(Tokens.of(tokenizer, [*before, *ids, *ids, *after]), len(before), len(ids))
 
 
-def induction_scores(model: Model, passage: Passage, kind: Kind, seed: int = 0) -> Scores:
+def induction_scores(model: Model, prompt: Prompt, kind: Kind, seed: int = 0) -> Scores:
     """The mean weight that each head gives to the token that each kind of head would choose.
 
-    `passage` only supplies a source to the decoder of an encoder-decoder.
+    `prompt` only supplies a source to the decoder of an encoder-decoder.
     """
     repeat = repeated_tokens(model, seed)
     if kind == "cross" or repeat.length < 2:
         return {"induction": {}, "previous": {}, "duplicate": {}}
-    repeated = Passage(repeat.tokens, passage.read)
-    if kind == "decoder" and passage.read is not None:
-        repeated = Passage(passage.text, read=repeat.tokens)
-    record = record_passage(model, repeated, kind)
+    repeated = Prompt(repeat.tokens, prompt.target)
+    if kind == "decoder" and prompt.target is not None:
+        repeated = Prompt(prompt.text, target=repeat.tokens)
+    record = record_prompt(model, repeated, kind)
     second, both = repeat.second, np.arange(repeat.start + 1, repeat.start + 2 * repeat.length)
     cells = {
         "induction": (second, second - repeat.length + 1),

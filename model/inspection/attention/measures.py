@@ -4,9 +4,14 @@ import dataclasses
 
 import numpy as np
 
-from tfm.model.inspection.attention.record import AttentionRecord
-from tfm.model.inspection.heads import WHOLE_LAYER, Head, Measure
+from tfm.model.inspection.attention.record import AttentionRecord, raw_weights
+from tfm.model.inspection.heads import WHOLE_LAYER, Head, Kind, Measure
+from tfm.model.inspection.view import ViewInput
 from tfm.tokenizer.common.errors import UsageError
+
+
+def measured_weights(given: ViewInput, kind: Kind, measure: Measure) -> AttentionRecord:
+    return given.once((kind, measure), lambda: measured(raw_weights(given, kind), measure))
 
 
 def measured(record: AttentionRecord, measure: Measure) -> AttentionRecord:

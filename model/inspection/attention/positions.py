@@ -11,8 +11,10 @@ from torch import Tensor
 from tfm.model.config import ModelConfig, Positions
 from tfm.model.hooks import HookPoints
 from tfm.model.inspection.attention.embeddings import cosines
+from tfm.model.inspection.attention.settings import AttentionSettings
+from tfm.model.inspection.forward import attention_module, to_numpy
 from tfm.model.inspection.heads import kinds_of
-from tfm.model.inspection.passage import attention_module, to_numpy
+from tfm.model.inspection.view import ViewInput
 from tfm.model.masks import Mask
 from tfm.model.positions import rope_angles, rotary_frequencies, sinusoidal
 from tfm.model.storage.run import Model
@@ -43,19 +45,18 @@ class PositionFacts:
         return {"position_scheme": own}
 
 
-@torch.inference_mode()
-def study_positions(model: Model) -> PositionFacts:
-    vectors = to_numpy(position_vectors(model))
-    biases = _biases(model)
-    return PositionFacts(
-        model.config.positions,
-        vectors,
-        cosines(vectors, vectors),
-        _likeness(model),
-        _order(model),
-        biases,
-        _by_offset(model.config) if biases else {},
-    )
+def position_facts(given: ViewInput, settings: AttentionSettings) -> PositionFacts:
+    model = given.model
+
+    def facts() -> PositionFacts:
+        vectors, biases = to_numpy(position_vectors(model)), _biases(model)
+        by_offset = _by_offset(model.config) if biases else {}
+        similarity, experiments = cosines(vectors, vectors), (_likeness(model), _order(model))
+        return PositionFacts(
+            given.config.positions, vectors, similarity, *experiments, biases, by_offset
+        )
+
+    return given.once("positions", facts)
 
 
 def _biases(model: Model) -> dict[str, np.ndarray]:

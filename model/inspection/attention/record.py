@@ -1,48 +1,38 @@
 """Attention weights, copied out of the real forward pass."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from tfm.model.device import free_host_memory
-from tfm.model.inspection.drawable import Drawable
+from tfm.model.inspection.forward import PromptBatch, attention_module, to_numpy
 from tfm.model.inspection.heads import (
     Head,
     Kind,
     Measure,
     all_heads,
+    attention_point,
     check_heads,
     choose_kind,
     count_layers,
-    parse_heads,
 )
-from tfm.model.inspection.passage import (
-    Passage,
-    attention_module,
-    attention_point,
-    read_passage,
-    run,
-    to_numpy,
-)
+from tfm.model.inspection.prompt import Prompt
 from tfm.model.inspection.tokens import Tokens
+from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.notices import Notify, ignore
 
 # The first token counts as a sink when it draws this many times its even share of attention.
 SINK_FACTOR = 1.5
 
 
 @dataclass(frozen=True, eq=False)
-class AttentionRecord(Drawable):
+class AttentionRecord:
     """`record.weights[layer, head]` has a row for each query and a column for each key."""
-
-    drawn_by: ClassVar[str] = "tfm.cli.views.attention.report:record_report"
 
     kind: Kind
     rows: Tokens
@@ -53,6 +43,7 @@ class AttentionRecord(Drawable):
     heads: int
     measure: Measure = "raw"
     merged: bool = False  # rows and columns are words, not tokens
+    causal: bool = True  # False for a decoder that was trained without its mask
     first_is_sink: bool = False  # it is known to be one, whatever the recorded heads give it
 
     @property
@@ -67,7 +58,7 @@ class AttentionRecord(Drawable):
     def allowed(self) -> np.ndarray:
         """(queries, keys): False where the mask hides the key."""
         everything = np.ones((len(self.rows), len(self.columns)), dtype=bool)
-        return np.tril(everything) if self.kind == "decoder" else everything
+        return np.tril(everything) if self.kind == "decoder" and self.causal else everything
 
     @property
     def resting_places(self) -> list[int]:
@@ -99,39 +90,23 @@ class AttentionRecord(Drawable):
         return dataclasses.replace(self, weights={head: self.weights[head] for head in heads})
 
 
-def record_attention(
-    model: Model,
-    text: str,
-    *,
-    kind: Kind | None = None,
-    target: str | None = None,
-    pair: str | None = None,
-    chat: bool = False,
-    heads: Iterable[str | tuple[int, int]] | None = None,
-    generate: int = 0,
-    notify: Notify = ignore,
-) -> AttentionRecord:
-    """The weights of all heads, or of `heads` such as `["5.5", (6, 9)]`, on a text.
-
-    An encoder-decoder is explained on `target`, or else on its own translation. A decoder first
-    adds `generate` tokens. `notify` hears if the text had to be cut.
-    """
-    chosen = [h for x in heads or () for h in (parse_heads([x]) if isinstance(x, str) else [x])]
-    passage = read_passage(
-        model, text, target=target, pair=pair, chat=chat, generate=generate, notify=notify
-    )
-    return record_passage(model, passage, kind, [Head(*head) for head in chosen])
+def raw_weights(given: ViewInput, kind: Kind, heads: Sequence[Head] = ()) -> AttentionRecord:
+    """Of these heads, or of all."""
+    if heads and ("weights", kind) in given.results:
+        return raw_weights(given, kind).only(heads)
+    record = partial(record_prompt, given.model, given.prompt, kind, heads)
+    return given.once(("weights", kind, *heads), record)
 
 
-def record_passage(
-    model: Model, passage: Passage, kind: Kind | None = None, heads: Iterable[Head] = ()
+def record_prompt(
+    model: Model, prompt: Prompt, kind: Kind | None = None, heads: Iterable[Head] = ()
 ) -> AttentionRecord:
     """Only layers with a wanted head are hooked, and only those heads' weights are kept."""
     config = model.config
     kind = choose_kind(config, kind)
     wanted = list(heads) or all_heads(config, kind)
     check_heads(config, kind, wanted)
-    rows, columns = passage.sides(kind)
+    rows, columns = prompt.sides(kind)
     _check_memory(len(wanted), config.heads, len(rows) * len(columns))
     weights: dict[Head, np.ndarray] = {}
     lengths: dict[Head, np.ndarray] = {}
@@ -155,13 +130,12 @@ def record_passage(
         for head in wanted
         for name, keep in (("weights", keep_weights), ("values", keep_lengths))
     }
-    run(model.network, passage, hooks)
+    PromptBatch.of(model, [prompt]).hidden(hooks)
     if not all(np.isfinite(matrix.sum()) for matrix in weights.values()):
         raise TfmError(f"{model.name} overflows on this text. Use an earlier checkpoint.")
     in_order = {head: weights[head] for head in wanted}
-    return AttentionRecord(
-        kind, rows, columns, in_order, lengths, count_layers(config, kind), config.heads
-    )
+    size = count_layers(config, kind), config.heads
+    return AttentionRecord(kind, rows, columns, in_order, lengths, *size, causal=config.causal_mask)
 
 
 def _check_memory(kept: int, heads_in_layer: int, cells: int) -> None:

@@ -5,9 +5,10 @@ from typing import Any
 
 from tfm.model.inspection.attention.induction import induction_scores
 from tfm.model.inspection.attention.patterns import Scores, statistics
-from tfm.model.inspection.attention.settings import Focus
-from tfm.model.inspection.attention.study import Study
+from tfm.model.inspection.attention.record import raw_weights
+from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.heads import Head
+from tfm.model.inspection.view import ViewInput
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,11 @@ class HeadScores:
         return {"scores": {name: {str(h): x for h, x in each.items()} for name, each in scores}}
 
 
-def score_heads(study: Study, focus: Focus) -> HeadScores:
-    kind, chosen = study.kind(focus), study.asked(focus)
+def score_heads(given: ViewInput, settings: AttentionSettings) -> HeadScores:
+    kind, chosen = settings.kind_in(given.config), settings.heads_in(given.config)
 
     def score() -> Scores:
-        on_repeats = induction_scores(study.model, study.passage, kind, study.seed)
-        return on_repeats | statistics(study.record(kind))
+        on_repeats = induction_scores(given.model, given.prompt, kind, given.seed)
+        return on_repeats | statistics(raw_weights(given, kind))
 
-    return HeadScores(study.once((kind, "scores"), score), chosen)
+    return HeadScores(given.once((kind, "scores"), score), chosen)

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from tfm.model.attention import attend
+from tfm.model.attention import attention
 from tfm.model.config import ModelConfig
-from tfm.model.inspection.attention.activations import Activations, Named
+from tfm.model.inspection.attention.activations import Named, StackActivations, activations_of
 from tfm.model.inspection.attention.links import telling_query
 from tfm.model.inspection.attention.record import AttentionRecord
-from tfm.model.inspection.attention.settings import Focus
-from tfm.model.inspection.attention.study import Study
+from tfm.model.inspection.attention.settings import AttentionSettings
+from tfm.model.inspection.forward import attention_module, to_numpy
 from tfm.model.inspection.heads import Head, Kind
-from tfm.model.inspection.passage import attention_module, to_numpy
 from tfm.model.inspection.tokens import Tokens
+from tfm.model.inspection.view import ViewInput
 from tfm.model.transformer import Transformer
 
 TOLERANCE = 1e-3  # relative to the largest value; float32 rounding stays far below it
@@ -48,16 +48,16 @@ class Lesson:
         return {"steps": steps, "check": check, "followed": self.followed}
 
 
-def lesson(study: Study, focus: Focus) -> Lesson:
+def lesson(given: ViewInput, settings: AttentionSettings) -> Lesson:
     """It follows the word that was asked for or else, of those shown, the most telling."""
-    head = None if focus.simple else next(iter(study.asked(focus)), Head(0, 0))
-    kind = study.own_stack(focus) if head is None else study.kind(focus)
-    seen, network = study.activations(kind), study.model.network
+    head = None if settings.simple else next(iter(settings.heads_in(given.config)), Head(0, 0))
+    kind = settings.stack_in(given.config) if head is None else settings.kind_in(given.config)
+    seen, network = activations_of(given, kind), given.model.network
     stages = simple_stages(seen) if head is None else full_stages(network, seen, kind, head)
-    queries, keys = study.passage.entering(kind), study.passage.sides(kind)[1]
-    window = focus.window_in(len(queries))
-    if focus.token is not None:
-        followed = queries.find(focus.token)[0][-1]
+    queries, keys = given.prompt.entering(kind), given.prompt.sides(kind)[1]
+    window = settings.window_in(len(queries))
+    if settings.token is not None:
+        followed = queries.find(settings.token)[0][-1]
     else:
         weights = {Head(0, 0): stages.values["weights"]}
         record = AttentionRecord(kind if head else "encoder", queries, keys, weights, {}, 1, 1)
@@ -91,15 +91,14 @@ def work_out(
     return stages | {"mixed": weights @ values}
 
 
-def full_stages(network: Transformer, seen: Activations, kind: Kind, head: Head) -> Stages:
+def full_stages(network: Transformer, seen: StackActivations, kind: Kind, head: Head) -> Stages:
     layer = seen.layers[head.layer]
     per_head = zip(layer["queries"], layer["keys"], layer["values"], strict=True)
     config, own, mixed = network.config, Named(), []
+    causal = kind == "decoder" and config.causal_mask
     biases = [None] * config.heads if seen.position_bias is None else seen.position_bias
     for number, (queries, keys, values) in enumerate(per_head):
-        worked = work_out(
-            queries, keys, values, kind == "decoder", config.scale_scores, biases[number]
-        )
+        worked = work_out(queries, keys, values, causal, config.scale_scores, biases[number])
         own = worked if number == head.head else own
         mixed.append(worked["mixed"])
     joined = np.concatenate(mixed, axis=1)
@@ -111,12 +110,12 @@ def full_stages(network: Transformer, seen: Activations, kind: Kind, head: Head)
     return _checked(stages | {"joined": joined, "output": output}, output, layer["output"])
 
 
-def simple_stages(seen: Activations) -> Stages:
+def simple_stages(seen: StackActivations) -> Stages:
     """Where tutorials begin: Q = K = V = the embeddings, with no learned weights and no mask."""
     x = seen.embedding["tokens"]
     stages = {"tokens": x} | work_out(x, x, x, causal=False)
     same = torch.from_numpy(x.copy())
-    return _checked(stages, stages["mixed"], to_numpy(attend(same, same, same, None)))
+    return _checked(stages, stages["mixed"], to_numpy(attention(same, same, same, None)))
 
 
 def _checked(stages: Named, ours: np.ndarray, models: np.ndarray) -> Stages:

@@ -8,13 +8,13 @@ from typing import Any
 from tfm.model.inspection.attention import links, patterns
 from tfm.model.inspection.attention.findings import Finding, describe, describe_heads, describe_link
 from tfm.model.inspection.attention.links import Link
-from tfm.model.inspection.attention.measures import measured, merge_words
+from tfm.model.inspection.attention.measures import measured, measured_weights, merge_words
 from tfm.model.inspection.attention.patterns import Role
-from tfm.model.inspection.attention.record import AttentionRecord
-from tfm.model.inspection.attention.settings import Focus
-from tfm.model.inspection.attention.study import Study
+from tfm.model.inspection.attention.record import AttentionRecord, raw_weights
+from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.heads import WHOLE_LAYER, Head
 from tfm.model.inspection.tokens import Span
+from tfm.model.inspection.view import ViewInput
 from tfm.tokenizer.common.errors import UsageError
 
 LEADING_HEADS = 4  # as many as one screen can show with their labels
@@ -29,6 +29,7 @@ class Overview:
     links: list[Link]  # the most informative, each of another head
     findings: list[Finding]  # of those heads that do show something
     marked: Head | None = None
+    in_full: bool = False  # it was asked for by name, so it need not fit on one screen
 
     def data(self) -> dict[str, Any]:
         return _derived(self.record) | {
@@ -80,12 +81,13 @@ class Ranking:
         }
 
 
-def overview(study: Study, focus: Focus) -> Overview:
-    kind, marked = study.kind(focus), next(iter(study.asked(focus)), None)
-    whole = study.once(
-        ("overview", kind, focus.measure), lambda: overview_of(study.measured(kind, focus.measure))
+def survey_heads(given: ViewInput, settings: AttentionSettings) -> Overview:
+    kind, marked = settings.kind_in(given.config), next(iter(settings.heads_in(given.config)), None)
+    whole = given.once(
+        ("overview", kind, settings.measure),
+        lambda: overview_of(measured_weights(given, kind, settings.measure)),
     )
-    return dataclasses.replace(whole, marked=marked)
+    return dataclasses.replace(whole, marked=marked, in_full=settings.view is not None)
 
 
 def overview_of(record: AttentionRecord) -> Overview:
@@ -128,19 +130,23 @@ def captions(record: AttentionRecord, findings: Sequence[Finding]) -> dict[Head,
     return {x.head: described[x.head] if described[x.head].is_clear else x for x in findings}
 
 
-def maps(study: Study, focus: Focus) -> Maps:
-    record = _record(study, focus)
-    window, heads = focus.window_in(len(record.rows)), list(record.weights)
-    chosen = bool(focus.head) or focus.layer is not None
+def head_maps(given: ViewInput, settings: AttentionSettings) -> Maps:
+    record = _record(given, settings)
+    window, heads = settings.window_in(len(record.rows)), list(record.weights)
+    chosen = bool(settings.head) or settings.layer is not None
     if record.measure == "rollout":
         return Maps(record, heads if chosen else heads[-1:], {}, window=window)
-    if record.kind == "cross" and not chosen and (focus.view is None or window or focus.words):
+    if (
+        record.kind == "cross"
+        and not chosen
+        and (settings.view is None or window or settings.words)
+    ):
         best = patterns.best_aligned(record)
         findings = describe_heads(record.only([best]), window)
         return Maps(record, [best], findings, window=window, best_aligned=True)
     if window and not chosen:
         raise UsageError("A window needs a head to draw. Add --head, such as --head 0.0.")
-    if focus.head or window or len(heads) == 1:
+    if settings.head or window or len(heads) == 1:
         return Maps(record, heads, describe_heads(record, window), window=window)
     whole = overview_of(record)
     roles = {head: role.name for head, role in whole.roles.items()}
@@ -161,16 +167,18 @@ def _clarity(finding: Finding) -> tuple[bool, float]:
     return finding.is_clear, finding.role.strength if has_pattern else link
 
 
-def word_attention(study: Study, focus: Focus) -> WordAttention | Ranking:
-    record = _record(study, focus)
-    _check_sides(record, focus)
-    if focus.token is not None and focus.to is not None:
-        queries, keys = record.rows.find(focus.token), record.columns.find(focus.to)
+def word_attention(given: ViewInput, settings: AttentionSettings) -> WordAttention | Ranking:
+    record = _record(given, settings)
+    _check_sides(record, settings)
+    if settings.token is not None and settings.to is not None:
+        queries, keys = record.rows.find(settings.token), record.columns.find(settings.to)
         pairs = [(query, key) for query in queries[:MAX_RANKED] for key in keys[:MAX_RANKED]]
         return Ranking(record, [links.rank_heads(record, query, key) for query, key in pairs])
-    reverse, heads = focus.to is not None, list(record.weights)
-    spans = record.columns.find(focus.to) if focus.to is not None else _queries(record, focus)
-    if study.asked(focus):
+    reverse, heads = settings.to is not None, list(record.weights)
+    spans = (
+        record.columns.find(settings.to) if settings.to is not None else _queries(record, settings)
+    )
+    if settings.heads_in(given.config):
         return WordAttention(record, spans, heads, reverse)
     if record.measure == "rollout":
         return WordAttention(record, spans, heads[-1:], reverse)
@@ -179,11 +187,11 @@ def word_attention(study: Study, focus: Focus) -> WordAttention | Ranking:
     return WordAttention(record, spans, [best], reverse, rest, with_mean=is_blank)
 
 
-def _queries(record: AttentionRecord, focus: Focus) -> list[Span]:
+def _queries(record: AttentionRecord, settings: AttentionSettings) -> list[Span]:
     """The word that was asked for; or else the blanks; or else the most telling word."""
     tokens = record.rows
-    if focus.token is not None:
-        return tokens.find(focus.token)
+    if settings.token is not None:
+        return tokens.find(settings.token)
     if tokens.blanks:
         return [[blank] for blank in tokens.blanks]
     found = links.informative_links(record, {}, 1)
@@ -191,11 +199,11 @@ def _queries(record: AttentionRecord, focus: Focus) -> list[Span]:
     return [tokens.words[tokens.word_at(row)]]
 
 
-def _check_sides(record: AttentionRecord, focus: Focus) -> None:
+def _check_sides(record: AttentionRecord, settings: AttentionSettings) -> None:
     """Cross-attention's queries and keys are different texts, and are easily mixed up."""
     sides = (
-        (focus.token, record.rows, record.columns, "source", "--to"),
-        (focus.to, record.columns, record.rows, "translation", "--token"),
+        (settings.token, record.rows, record.columns, "source", "--to"),
+        (settings.to, record.columns, record.rows, "translation", "--token"),
     )
     for word, own, other, side, flag in sides:
         if word is not None and word not in own and word in other:
@@ -205,16 +213,18 @@ def _check_sides(record: AttentionRecord, focus: Focus) -> None:
             )
 
 
-def _record(study: Study, focus: Focus) -> AttentionRecord:
+def _record(given: ViewInput, settings: AttentionSettings) -> AttentionRecord:
     """The heads that were asked for, or all, under the measure and merging that were asked for."""
-    kind, asked = study.kind(focus), study.asked(focus)
+    kind, asked = settings.kind_in(given.config), settings.heads_in(given.config)
     if not asked:
-        record = study.measured(kind, focus.measure)
-    elif focus.measure == "rollout":
-        record = study.measured(kind, "rollout").only(Head(h.layer, WHOLE_LAYER) for h in asked)
+        record = measured_weights(given, kind, settings.measure)
+    elif settings.measure == "rollout":
+        record = measured_weights(given, kind, "rollout").only(
+            Head(h.layer, WHOLE_LAYER) for h in asked
+        )
     else:
-        record = measured(study.record(kind, asked), focus.measure)
-    return merge_words(record) if focus.words else record
+        record = measured(raw_weights(given, kind, asked), settings.measure)
+    return merge_words(record) if settings.words else record
 
 
 def _derived(record: AttentionRecord) -> dict[str, Any]:

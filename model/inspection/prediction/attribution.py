@@ -1,75 +1,184 @@
-"""Direct logit attribution: how much each head and feed-forward network adds to the answer.
+"""Direct logit attribution: how much each head, MLP and neuron adds to the answer.
 
 In a pre-norm model the last residual stream is a plain sum:
 
     stream = embedding + every head's output + every feed-forward network's output + biases
 
-Hold the final norm's scale at the value that it has for the whole sum, and the way from stream to
-logits is linear. The logits then split into one term for each part (Elhage et al. 2021). Only
-direct effects count: a head that works by informing a later head gets nothing. Patching finds it.
+Hold the final norm's scale at the value that it has for the whole sum, and the score is the dot
+product of the stream with one direction. It then splits into one term for each part (Elhage et al.
+2021). Only direct effects count: a head that works by informing a later head gets nothing.
 """
 
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tfm.model.config import ModelConfig
-from tfm.model.inspection.passage import attention_module, stack_of
-from tfm.model.inspection.prediction.batch import Batch, answer_logits
-from tfm.model.inspection.prediction.case import Case, scores
-from tfm.model.inspection.prediction.heads import NamedHead, predicting_stack, sublayers
+from tfm.model.inspection.forward import PromptBatch, answer_logits, attention_module, to_numpy
+from tfm.model.inspection.heads import (
+    attention_layers,
+    find_head,
+    head_names,
+    predicting_stack,
+    stack_of,
+)
+from tfm.model.inspection.prediction.ablation import ablation_effects
+from tfm.model.inspection.prediction.averages import (
+    Averages,
+    cases_of,
+    mean_and_spread,
+    measure_each,
+)
+from tfm.model.inspection.prediction.case import Case, Term
+from tfm.model.inspection.prediction.settings import PredictionSettings
+from tfm.model.inspection.tokens import Tokens
+from tfm.model.inspection.view import ViewInput, merged
 from tfm.model.norms import LayerNorm, RMSNorm
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
+
+LISTED_NEURONS = 10  # of each sign
+CONSTANTS = ("bias", "softmax")  # the parts that nothing in the residual stream stands for
+
+
+@dataclass(frozen=True, eq=False)
+class HeadAttention:
+    """One head's attention at the place of the prediction."""
+
+    head: str
+    keys: Tokens
+    weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """What pushed for and against the answer, in logits."""
+
+    cases: list[Case]
+    parts: Averages  # "embedding", "9.9", "mlp.3" and "bias"; by ablation, only some heads
+    neurons: Averages | None  # the strongest, as "LAYER.INDEX"; None if `parts` is by ablation
+    ranked_heads: list[str]  # from the one most for the answer to the one most against it
+    attention: HeadAttention  # in the first case
+
+    def data(self) -> dict[str, Any]:
+        weights = {"head": self.attention.head, "weights": self.attention.weights.tolist()}
+        if self.neurons is None:
+            return self.parts.data("ablation") | {"attention": weights}
+        own = merged(self.parts.data("attribution"), self.neurons.data("neurons"))
+        return own | {"attention": weights}
 
 
 def why_no_exact_split(config: ModelConfig) -> str | None:
     if config.norm_position == "post":
         return "normalises after each sub-layer (post-norm)"
+    if not config.residual:
+        return "has no residual stream"
     if config.prediction_layer:
         return "has a non-linear layer before its logits"
     return None
 
 
-@torch.no_grad()
-def direct_attribution(model: Model, case: Case) -> dict[str, float]:
-    """Parts named "embedding", "9.9", "mlp.3" and "bias", which sum to `case.score`."""
-    config, network = model.config, model.network
-    if reason := why_no_exact_split(config):
+def direct_attribution(given: ViewInput, settings: PredictionSettings) -> Effects:
+    if reason := why_no_exact_split(given.model.config):
         raise UsageError(
-            f"{model.name} {reason}, so its answer has no exact split into parts. Patching works "
-            "on any model: use --view patching with --compare and a second text."
+            f"{given.model.name} {reason}, so its answer has no exact split into parts. Patching "
+            "works on any model: use --view patching with --compare and a second text."
         )
-    stack, batch = predicting_stack(config), Batch.of(model, [case.prompt])
-    attentions = [x for x in sublayers(config) if stack_of(x.kind) == stack]
+    return effects(given, settings)
+
+
+def effects(given: ViewInput, settings: PredictionSettings) -> Effects:
+    """By attribution or, where the logits have no exact split, by ablation."""
+    cases, config = cases_of(given, settings), given.model.config
+    if why_no_exact_split(config):
+        parts, neurons = (
+            given.once(("ablation", *cases), lambda: ablation_effects(given, cases)),
+            None,
+        )
+    else:
+        each = measure_each(given, cases, _direct_effects)
+        parts, neurons = Averages.of([x[0] for x in each]), _strongest([x[1] for x in each])
+    heads = [head for head in head_names(config) if head in parts.mean]
+    heads.sort(key=lambda head: -parts.mean[head])
+    return Effects(cases, parts, neurons, heads, _attention(cases[0], settings.head or heads[0]))
+
+
+def _direct_effects(case: Case) -> tuple[dict[str, float], np.ndarray]:
+    """Parts that sum to `case.score`, and the (layers, neurons) that make up the MLPs' parts."""
+    each = [_term_effects(case.model, term) for term in case.terms]
+    totals: Counter[str] = Counter()
+    for parts, _ in each:
+        totals.update(parts)
+    return dict(totals), np.sum([neurons for _, neurons in each], axis=0)
+
+
+def _term_effects(model: Model, term: Term) -> tuple[dict[str, float], np.ndarray]:
+    config, network, stack = model.config, model.network, predicting_stack(model.config)
+    layers = [x for x in attention_layers(config) if stack_of(x.kind) == stack]
     first, last = f"{stack}.0.resid_pre", f"{stack}.{config.layers - 1}.resid_post"
-    mlps = {f"mlp.{i}": f"{stack}.{i}.feed_forward.output" for i in range(config.layers)}
-    _, seen = batch.record([first, last, *mlps.values(), *(x.point("mixed") for x in attentions)])
-    place = case.prompt.place
+    mlps = [f"{stack}.{layer}.feed_forward" for layer in range(config.layers)]
+    points = [first, last, *(x.point("mixed") for x in layers)]
+    points += [f"{mlp}.{value}" for mlp in mlps for value in ("neurons", "output")]
+    recorded = PromptBatch.of(model, [term.prompt]).record(points)
+    seen = {point: x[0, ..., term.prompt.place, :] for point, x in recorded.items()}
+    direction, constants = _score_direction(model, term, seen[last])
 
-    parts = {"embedding": seen[first][0, place]}
-    biases = torch.zeros_like(parts["embedding"])
-    for sublayer in attentions:
+    parts, neurons = {"embedding": seen[first] @ direction}, []
+    for layer in layers:
         # The output projection is a sum over heads: each has its own columns of the matrix.
-        output = attention_module(network, sublayer.kind, sublayer.layer).output
-        columns = output.weight.unflatten(1, (config.heads, -1))  # (width, heads, head_width)
-        written = torch.einsum("hd,whd->hw", seen[sublayer.point("mixed")][0, :, place], columns)
-        parts |= {str(NamedHead(sublayer, head)): x for head, x in enumerate(written)}
-        biases += 0 if output.bias is None else output.bias
-    parts |= {name: seen[point][0, place] for name, point in mlps.items()} | {"bias": biases}
+        output = attention_module(network, layer.kind, layer.layer).output
+        by_head = (direction @ output.weight).unflatten(0, (config.heads, -1))
+        parts |= zip(layer.heads, (seen[layer.point("mixed")] * by_head).sum(-1), strict=True)
+        if output.bias is not None:
+            constants["bias"] += output.bias @ direction
+    for number, mlp in enumerate(mlps):
+        parts[f"mlp.{number}"] = seen[f"{mlp}.output"] @ direction
+        down = network.get_parameter(f"{stack}.blocks.{number}.feed_forward.down.weight")
+        neurons.append(seen[f"{mlp}.neurons"] * (direction @ down))
+    return {name: float(x) for name, x in (parts | constants).items()}, to_numpy(
+        torch.stack(neurons)
+    )
 
-    norm = network.get_submodule(f"{stack}.norm")
-    normed = _norm_at_fixed_scale(norm, torch.stack(list(parts.values())), seen[last][0, place])
+
+def _score_direction(model: Model, term: Term, stream: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    """The direction and the constants with which score = stream · direction + constants."""
+    norm = model.network.get_submodule(f"{predicting_stack(model.config)}.norm")
+    normed = norm(stream).requires_grad_()
+    with torch.enable_grad():
+        logits = answer_logits(model, normed)
+        score = term.scores(logits)
+        by_logit, direction = torch.autograd.grad(score, [logits, normed])
+    constants = {"bias": answer_logits(model, torch.zeros_like(normed)) @ by_logit}
+    if term.baseline == "softmax":  # a log-probability is not linear, and this is the remainder
+        constants["softmax"] = score - logits @ by_logit
     if isinstance(norm, LayerNorm):
-        normed[-1] += norm.bias
-    # The output head adds its own bias to every row, but it belongs only to the last, "bias".
-    head_bias = answer_logits(model, torch.zeros_like(normed[0]))
-    logits = answer_logits(model, normed) - head_bias
-    logits[-1] += head_bias
-    return dict(zip(parts, scores(logits, [case]).tolist(), strict=True))
+        constants["bias"] += norm.bias @ direction
+        stream, direction = stream - stream.mean(), direction * norm.weight
+        direction = direction - direction.mean()
+    elif isinstance(norm, RMSNorm):
+        direction = direction * norm.weight
+    else:  # the model has no norms
+        return direction, constants
+    return direction * (stream.square().mean() + norm.eps).rsqrt(), constants
 
 
-def _norm_at_fixed_scale(norm: nn.Module, parts: Tensor, whole: Tensor) -> Tensor:
-    assert isinstance(norm, LayerNorm | RMSNorm)
-    if isinstance(norm, LayerNorm):
-        parts, whole = parts - parts.mean(dim=-1, keepdim=True), whole - whole.mean()
-    return parts * (whole.square().mean() + norm.eps).rsqrt() * norm.weight
+def _strongest(each: list[np.ndarray]) -> Averages:
+    mean, _ = mean_and_spread(each)
+    ranked = np.argsort(-mean, axis=None)
+    kept = np.concatenate([ranked[:LISTED_NEURONS], ranked[-LISTED_NEURONS:]])
+    cells = list(zip(*np.unravel_index(kept, mean.shape), strict=True))
+    return Averages.of([{f"{i}.{j}": float(x[i, j]) for i, j in cells} for x in each])
+
+
+def _attention(case: Case, head: str) -> HeadAttention:
+    (layer, number), prompt = find_head(case.model.config, head), case.prompt
+    point = layer.point("weights")
+    weights = PromptBatch.of(case.model, [prompt]).record([point])[point][0, number]
+    # A translator's encoder has no place of prediction, so all its queries count alike.
+    in_source = layer.kind == "encoder" and prompt.target is not None
+    row = weights.mean(dim=0) if in_source else weights[prompt.place]
+    return HeadAttention(head, prompt.sides(layer.kind)[1], to_numpy(row))

@@ -23,19 +23,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tfm.model.config import ModelConfig
 from tfm.model.hooks import Hooks
-from tfm.model.inspection.prediction.batch import paired, rows_at_once
-from tfm.model.inspection.prediction.case import Case, scores
-from tfm.model.inspection.prediction.heads import (
-    NamedHead,
-    Sublayer,
-    named_heads,
-    reading_stack,
-    sublayers,
+from tfm.model.inspection.forward import (
+    Activations,
+    PromptBatch,
+    in_passes,
+    recording,
+    with_shared_prefix,
 )
-from tfm.model.inspection.prediction.patching import Progress, check_difference, unwatched
+from tfm.model.inspection.heads import attention_layers, head_names, reading_stack
+from tfm.model.inspection.prediction.averages import row_cases
+from tfm.model.inspection.prediction.case import Case, row_scores
+from tfm.model.inspection.prediction.patching import check_gap, reversed_gap
+from tfm.model.inspection.prediction.replacements import HeadReplacements
 from tfm.model.inspection.prediction.roles import Role, find_roles
-from tfm.model.inspection.prediction.stand_ins import StandIns
+from tfm.model.inspection.prediction.settings import PredictionSettings
+from tfm.model.inspection.rows import Row, require_comparisons
+from tfm.model.inspection.view import Progress, ViewInput
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 
@@ -52,7 +57,7 @@ RANDOM_SETS = 5
 
 @dataclass(frozen=True)
 class Member:
-    head: NamedHead
+    head: str
     effect: float  # the faithfulness that the circuit loses without it, on the search's prompts
     role: Role
 
@@ -68,8 +73,15 @@ class Circuit:
     held_out: list[Case]
 
     @property
+    def config(self) -> ModelConfig:
+        return self.searched[0].model.config
+
+    @property
     def heads(self) -> list[str]:
-        return [str(member.head) for member in self.members]
+        return [member.head for member in self.members]
+
+    def data(self) -> dict[str, Any]:
+        return {"circuit": self.to_dict()}
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -78,71 +90,84 @@ class Circuit:
             "random_faithfulness": self.random_faithfulness,
             "empty_faithfulness": self.empty_faithfulness,
             "search_faithfulness": self.search_faithfulness,
-            "roles": {str(member.head): member.role.name for member in self.members},
-            "effects": {str(member.head): member.effect for member in self.members},
+            "roles": {member.head: member.role.name for member in self.members},
+            "effects": {member.head: member.effect for member in self.members},
             "prompts": {"searched": len(self.searched), "held_out": len(self.held_out)},
         }
 
 
-class Task:
+class PromptPairs:
     """Prompt pairs in batches, with each head's output on the comparisons ready to patch in."""
 
     def __init__(self, model: Model, cases: Sequence[Case]) -> None:
-        self.batches: list[StandIns] = []
+        self.batches: list[HeadReplacements] = []
         self.changed: list[Tensor] = []  # for each batch, where text and comparison differ
         self.embeddings: list[Tensor] = []  # of the comparisons
         self.embedded = f"{reading_stack(model.config)}.embedding.output"
-        attentions, compare_total = sublayers(model.config), 0.0
-        cases = sorted(cases, key=lambda case: len(case.prompt.text))  # which saves padding
-        size = rows_at_once(model.config, len(cases[-1].prompt.text))
-        for some in (cases[i : i + size] for i in range(0, len(cases), size)):
-            others = [case.compare for case in some if case.compare is not None]
-            text, compare = paired(model, [case.prompt for case in some], others)
-            logits, seen = compare.record([self.embedded, *(x.point("mixed") for x in attentions)])
-            compare_total += float(scores(logits, some).sum())
-            self.batches.append(
-                StandIns(text, some, {x: seen[x.point("mixed")] for x in attentions})
+        layers, compare_total = attention_layers(model.config), 0.0
+        points = [self.embedded, *(layer.point("mixed") for layer in layers)]
+        terms = [term for case in cases for term in case.terms]
+        terms.sort(key=lambda term: len(term.prompt.text))  # which saves padding
+        for some in in_passes(terms, model.config, len(terms[-1].prompt.text)):
+            text, compare = with_shared_prefix(
+                PromptBatch.of(model, [term.prompt for term in some]),
+                PromptBatch.of(model, [term.compare for term in some if term.compare]),
             )
+            seen = Activations()
+            compare_total += float(row_scores(some, compare.logits(recording(points, seen))).sum())
+            outputs = {layer: seen[layer.point("mixed")] for layer in layers}
+            self.batches.append(HeadReplacements(text, some, outputs))
             self.embeddings.append(seen[self.embedded])
             self.changed.append(text.text != compare.text)
         self.count = len(cases)
-        self.measured: dict[frozenset[NamedHead], float] = {}
+        self.measured: dict[frozenset[str], float] = {}
         self.text_score = statistics.fmean(case.score for case in cases)
         self.compare_score = compare_total / self.count
-        check_difference(self.text_score, self.compare_score)
+        check_gap(self.text_score, self.compare_score)
 
-    def faithfulness(self, heads: Collection[NamedHead]) -> float:
+    def faithfulness(self, heads: Collection[str]) -> float:
         if (key := frozenset(heads)) not in self.measured:
-            self.measured[key] = sum(float(x.scores_keeping(key).sum()) for x in self.batches)
+            self.measured[key] = sum(batch.score_keeping(key) for batch in self.batches)
         score = self.measured[key] / self.count
         return (score - self.compare_score) / (self.text_score - self.compare_score)
 
 
-@torch.inference_mode(False)  # it needs gradients, whatever the caller has switched off
-def find_circuit(
-    model: Model, cases: Sequence[Case], seed: int = 0, progress: Progress = unwatched
-) -> Circuit:
-    chance, everyone = random.Random(seed), list(named_heads(model.config).values())
-    searched, held_out = _split(cases, chance)
-    task = Task(model, searched)
-    effects = _integrated_gradients(task, progress)
-    ranked = sorted(
-        everyone, key=lambda x: -abs(sum(float(e[x.sublayer][:, x.head].sum()) for e in effects))
-    )
-    kept = _prune(task, _grow(task, ranked, progress), progress)
-    roles = find_roles(task.batches, task.changed, effects, kept)
+def check_pairs(rows: Sequence[Row]) -> None:
+    if not rows:
+        raise UsageError(
+            "A circuit is found from many prompts. Add --input FILE: a table or JSON Lines "
+            "with the columns text, answer, versus and compare."
+        )
+    require_comparisons(rows)
 
-    test, measured = Task(model, held_out), []
+
+def find_circuit(given: ViewInput, settings: PredictionSettings) -> Circuit:
+    check_pairs(given.rows)
+    return given.once("circuit", lambda: _search(given))
+
+
+def _search(given: ViewInput) -> Circuit:
+    model, progress = given.model, given.progress
+    chance, everyone = random.Random(given.seed), head_names(model.config)
+    searched, held_out = _split(row_cases(given), chance)
+    pairs = PromptPairs(model, searched)
+    if is_reversed := pairs.text_score < pairs.compare_score:
+        given.notify(reversed_gap(", on average"))
+    effects = _integrated_gradients(pairs, progress)
+    ranked = sorted(everyone, key=lambda head: -abs(sum(float(x[head].sum()) for x in effects)))
+    kept = _prune(pairs, _grow(pairs, ranked, progress), progress)
+    helps = {head: (effect > 0) != is_reversed for head, effect in kept.items()}
+    roles = find_roles(pairs.batches, pairs.changed, effects, helps)
+
+    test = PromptPairs(model, held_out)
     sets = [list(kept), [], *(chance.sample(everyone, len(kept)) for _ in range(RANDOM_SETS))]
-    for done, heads in enumerate(sets):
-        progress("Testing on unseen prompts", done, len(sets))
-        measured.append(test.faithfulness(heads))
+    measured = [test.faithfulness(x) for x in given.counted("Testing on unseen prompts", sets)]
     return Circuit(
         members=[Member(head, kept[head], roles[head]) for head in everyone if head in kept],
         faithfulness=measured[0],
         empty_faithfulness=measured[1],
         random_faithfulness=statistics.fmean(measured[2:]),
-        search_faithfulness=task.faithfulness(kept),
+        search_faithfulness=pairs.faithfulness(kept),
         searched=searched,
         held_out=held_out,
     )
@@ -168,7 +193,7 @@ def _split(cases: Sequence[Case], chance: random.Random) -> tuple[list[Case], li
     return [c for g in shuffled[held:] for c in g], [c for g in shuffled[:held] for c in g]
 
 
-def _integrated_gradients(task: Task, progress: Progress) -> list[dict[Sublayer, Tensor]]:
+def _integrated_gradients(pairs: PromptPairs, progress: Progress) -> list[dict[str, Tensor]]:
     """For each batch, each head's estimated effect by prompt and position, up to one factor.
 
     One gradient misses heads whose effect has saturated, so gradients are taken at even steps on
@@ -178,14 +203,14 @@ def _integrated_gradients(task: Task, progress: Progress) -> list[dict[Sublayer,
     def passes(number: int) -> Iterator[Hooks]:
         for step in range(GRADIENT_STEPS):
             done = number * GRADIENT_STEPS + step
-            progress("Ranking heads by gradient", done, len(task.batches) * GRADIENT_STEPS)
-            start, along = task.embeddings[number], (step + 0.5) / GRADIENT_STEPS
-            yield {task.embedded: partial(torch.lerp, start, weight=along)}
+            progress("Ranking heads by gradient", done, len(pairs.batches) * GRADIENT_STEPS)
+            start, along = pairs.embeddings[number], (step + 0.5) / GRADIENT_STEPS
+            yield {pairs.embedded: partial(torch.lerp, start, weight=along)}
 
-    return [batch.estimated_effects(passes(number)) for number, batch in enumerate(task.batches)]
+    return [batch.estimated_effects(passes(number)) for number, batch in enumerate(pairs.batches)]
 
 
-def _grow(task: Task, ranked: list[NamedHead], progress: Progress) -> list[NamedHead]:
+def _grow(pairs: PromptPairs, ranked: list[str], progress: Progress) -> list[str]:
     """The first size that is near 1, where the next is too: one alone may only be passing by."""
     sizes = [1]
     while sizes[-1] < len(ranked):
@@ -193,35 +218,37 @@ def _grow(task: Task, ranked: list[NamedHead], progress: Progress) -> list[Named
     was_near = False
     for done, size in enumerate(sizes):
         progress("Growing the circuit", done, len(sizes))
-        is_near = abs(task.faithfulness(ranked[:size]) - 1) <= NEAR
+        is_near = abs(pairs.faithfulness(ranked[:size]) - 1) <= NEAR
         if is_near and was_near:
             return ranked[:size]
         was_near = is_near
     return ranked
 
 
-def _prune(task: Task, ranked: list[NamedHead], progress: Progress) -> dict[NamedHead, float]:
+def _prune(pairs: PromptPairs, ranked: list[str], progress: Progress) -> dict[str, float]:
     """The heads that are missed, each with the faithfulness that is lost without it."""
-    kept = _drop_weak(task, dict.fromkeys(ranked, 0.0), partial(progress, "Confirming by patching"))
+    kept = _drop_weak(
+        pairs, dict.fromkeys(ranked, 0.0), partial(progress, "Confirming by patching")
+    )
     # Whether a weak head can go depends on which others have gone, so each gets a second turn.
-    kept = _drop_weak(task, kept, partial(progress, "Patching the weak heads again"))
-    if offset := _offset_by_weak_heads(kept, task.faithfulness(kept)):
+    kept = _drop_weak(pairs, kept, partial(progress, "Patching the weak heads again"))
+    if offset := _offset_by_weak_heads(kept, pairs.faithfulness(kept)):
         rest = {head: 0.0 for head in kept if head not in offset}
-        smaller = _drop_weak(task, rest, partial(progress, "Dropping heads that cancel out"))
-        if abs(task.faithfulness(smaller) - 1) <= NEAR:
+        smaller = _drop_weak(pairs, rest, partial(progress, "Dropping heads that cancel out"))
+        if abs(pairs.faithfulness(smaller) - 1) <= NEAR:
             return smaller
     return kept
 
 
 def _drop_weak(
-    task: Task, effects: dict[NamedHead, float], progress: Callable[[int, int], None]
-) -> dict[NamedHead, float]:
+    pairs: PromptPairs, effects: dict[str, float], progress: Callable[[int, int], None]
+) -> dict[str, float]:
     """Patch away each weak head, from the last. It goes if the faithfulness stays near 1."""
-    kept, faithfulness = dict(effects), task.faithfulness(effects)
+    kept, faithfulness = dict(effects), pairs.faithfulness(effects)
     weak = [head for head in reversed(kept) if abs(kept[head]) < MISSED]
     for done, head in enumerate(weak):
         progress(done, len(weak))
-        without = task.faithfulness(kept.keys() - {head})
+        without = pairs.faithfulness(kept.keys() - {head})
         kept[head] = faithfulness - without
         stays_near = abs(without - 1) <= max(DRIFT, abs(faithfulness - 1))
         if abs(kept[head]) < MISSED and stays_near and len(kept) > 1:
@@ -230,7 +257,7 @@ def _drop_weak(
     return kept
 
 
-def _offset_by_weak_heads(effects: dict[NamedHead, float], faithfulness: float) -> list[NamedHead]:
+def _offset_by_weak_heads(effects: dict[str, float], faithfulness: float) -> list[str]:
     """Minor heads that pull against a long tail of weak ones, so that both can go together."""
     gap = faithfulness - sum(x for x in effects.values() if abs(x) < MISSED) - 1  # with no tail
     if abs(gap) <= NEAR:

@@ -1,21 +1,22 @@
 """The distribution over the next token, what sampling does to it, and how surprising a text is."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from tfm.model.inference.sampling import COLDEST, keep_top_k, keep_top_p
-from tfm.model.inspection.prediction.batch import Batch, answer_logits, rows_at_once
-from tfm.model.inspection.prediction.prompt import Prompt
-from tfm.model.inspection.prediction.settings import Filters
-from tfm.model.storage.run import Model
+from tfm.model.inspection.forward import PromptBatch, answer_logits, in_passes
+from tfm.model.inspection.prediction.ablation import word_effects
+from tfm.model.inspection.prediction.averages import Averages, cases_of, measure_each
+from tfm.model.inspection.prediction.case import Case
+from tfm.model.inspection.prediction.settings import PredictionSettings
+from tfm.model.inspection.view import ViewInput
 
-HIDDEN_IN_TURN = 48  # an encoder needs a pass for each token's surprise, so only these get one
+MASKED_TOKENS = 48  # an encoder needs a pass for each token's surprise, so only these get one
 ROWS_OF_LOGITS = 128  # at once; a long text's would fill the memory
 
 
@@ -25,43 +26,62 @@ class Filtered:
 
     setting: str  # "temperature", "top_k" or "top_p"
     value: float
-    probabilities: list[float]  # of the tokens that were asked about
+    probabilities: list[float]  # of the likeliest tokens
     kept: int  # how many tokens of the whole vocabulary can still be drawn
 
 
-def filtered(logits: Tensor, ids: list[int], filters: Filters) -> list[Filtered]:
-    """Each setting alone, by the functions that `tfm generate` samples with."""
-    top_k = 3 if filters.top_k is None else filters.top_k
-    top_p = 0.9 if filters.top_p is None else filters.top_p
-    temperatures = [0.5, 2.0] if filters.temperature is None else [filters.temperature]
-    variants = [
-        ("temperature", t, keep_top_k(logits, 1) if t < COLDEST else (logits - logits.max()) / t)
-        for t in temperatures
-    ]
-    variants.append(("top_k", top_k, keep_top_k(logits, top_k)))
-    variants.append(("top_p", top_p, keep_top_p(logits, top_p)))
-    return [
-        Filtered(setting, value, x.softmax(dim=0)[ids].tolist(), int(x.isfinite().sum()))
-        for setting, value, x in variants
-    ]
+@dataclass(frozen=True, eq=False)
+class NextToken:
+    cases: list[Case]
+    entropy: Averages  # in bits: the surprise to expect of the next token
+    # These two are of the first prompt.
+    sampling: list[Filtered]
+    surprise: np.ndarray
+
+    def data(self) -> dict[str, Any]:
+        sampling = [vars(x) for x in self.sampling]
+        return self.entropy.data() | {"sampling": sampling, "surprise": _listed(self.surprise)}
 
 
-def entropy(logits: Tensor) -> float:
-    """In bits: the surprise to expect of the next token."""
-    return float(torch.special.entr(logits.softmax(dim=0)).sum()) / math.log(2)
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A classifier has no next token. It shows its labels, and what masking each word costs."""
+
+    cases: list[Case]
+    word_effects: np.ndarray  # for each token of the first prompt
+
+    def data(self) -> dict[str, Any]:
+        return {"word_effects": _listed(self.word_effects)}
 
 
-@torch.no_grad()
-def surprise(model: Model, prompt: Prompt) -> np.ndarray:
-    """−log₂ of the probability of each of `prompt.tokens`; NaN where nothing predicts it."""
-    tokens, batch = prompt.tokens, Batch.of(model, [prompt])
-    bits = np.full(len(tokens), np.nan, dtype=np.float32)
+def next_distribution(given: ViewInput, settings: PredictionSettings) -> NextToken | Labels:
+    if given.model.config.labels:
+        return classify(given, settings)
+    cases = cases_of(given, settings)
+    nats = [float(torch.special.entr(case.logits.softmax(dim=0)).sum()) for case in cases]
+    entropy = Averages.of([{"entropy": x / math.log(2)} for x in nats])
+    bits = measure_each(given, cases[:1], surprise)[0]
+    return NextToken(cases, entropy, _filtered(cases[0], settings), bits)
+
+
+def classify(given: ViewInput, settings: PredictionSettings) -> Labels:
+    cases = cases_of(given, settings)
+    return Labels(cases, measure_each(given, cases[:1], word_effects)[0])
+
+
+def surprise(case: Case) -> np.ndarray:
+    """−log₂ of the probability of each of the prompt's tokens; NaN where nothing predicts it."""
+    model, tokens, place = case.model, case.prompt.tokens, case.prompt.place
+    batch, bits = PromptBatch.of(model, [case.prompt]), np.full(len(tokens), np.nan, np.float32)
     if model.config.architecture == "encoder":
+        # An encoder sees every token, so each is replaced by the blank in a row of its own.
         positions = [i for i in range(len(tokens)) if i not in tokens.markers + tokens.blanks]
-        positions = sorted(positions, key=lambda i: abs(i - prompt.place))[:HIDDEN_IN_TURN]
-        size = rows_at_once(model.config, len(tokens))
-        parts = [positions[i : i + size] for i in range(0, len(positions), size)]
-        states = [_hidden_in_turn(batch, part) for part in parts]
+        positions = sorted(positions, key=lambda i: abs(i - place))[:MASKED_TOKENS]
+        parts, states = list(in_passes(positions, model.config, len(tokens))), []
+        for part in parts:
+            copies, rows = batch.repeated(len(part)), range(len(part))
+            copies.ids[rows, part] = tokens.ids[place]
+            states.append(copies.hidden()[rows, part])
     else:
         size, before = ROWS_OF_LOGITS, batch.hidden()[0]
         parts = [list(range(i, min(i + size, len(tokens)))) for i in range(1, len(tokens), size)]
@@ -72,9 +92,23 @@ def surprise(model: Model, prompt: Prompt) -> np.ndarray:
     return bits
 
 
-def _hidden_in_turn(batch: Batch, positions: list[int]) -> Tensor:
-    """An encoder sees every token, so each is replaced by the blank in a row of its own."""
-    copies = batch.repeated(len(positions))
-    copies.ids[range(len(positions)), positions] = batch.ids[0, batch.places[0]]
-    copies = dataclasses.replace(copies, places=copies.ids.new_tensor(positions))
-    return copies.at_places(copies.hidden())
+def _filtered(case: Case, settings: PredictionSettings) -> list[Filtered]:
+    """Each setting alone, by the functions that `tfm generate` samples with."""
+    logits, ids = case.logits, [candidate.id for candidate in case.next]
+    top_k = 3 if settings.top_k is None else settings.top_k
+    top_p = 0.9 if settings.top_p is None else settings.top_p
+    temperatures = [0.5, 2.0] if settings.temperature is None else [settings.temperature]
+    variants = [
+        ("temperature", t, keep_top_k(logits, 1) if t < COLDEST else (logits - logits.max()) / t)
+        for t in temperatures
+    ]
+    variants.append(("top_k", top_k, keep_top_k(logits, top_k or len(logits))))
+    variants.append(("top_p", top_p, keep_top_p(logits, top_p) if top_p < 1 else logits))
+    return [
+        Filtered(setting, value, x.softmax(dim=0)[ids].tolist(), int(x.isfinite().sum()))
+        for setting, value, x in variants
+    ]
+
+
+def _listed(values: np.ndarray) -> list[float | None]:
+    return [None if np.isnan(value) else value for value in values.tolist()]

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tfm.model.inspection.prediction.heads import NamedHead, Sublayer
-from tfm.model.inspection.prediction.stand_ins import StandIns
+from tfm.model.inspection.heads import AttentionLayer, find_head
+from tfm.model.inspection.prediction.case import Term
+from tfm.model.inspection.prediction.replacements import HeadReplacements
 
 # The share of its attention from which a pattern names a head. Heads park much of the rest on the
 # first token, so a clear habit can be well under half.
@@ -37,58 +38,66 @@ class Role:
 
 
 def find_roles(
-    batches: Sequence[StandIns],
+    batches: Sequence[HeadReplacements],
     changed: Sequence[Tensor],
-    effects: Sequence[Mapping[Sublayer, Tensor]],
-    heads: Mapping[NamedHead, float],
-) -> dict[NamedHead, Role]:
-    """Each query counts as much as the head's effect there. `heads` gives their whole effects."""
-    totals: dict[NamedHead, Counter[str]] = {head: Counter() for head in heads}
-    for stand_ins, differs, effect in zip(batches, changed, effects, strict=True):
-        used = {head.sublayer for head in heads}
-        _, seen = stand_ins.batch.record(sublayer.point("weights") for sublayer in used)
-        patterns = {sublayer: _patterns(stand_ins, sublayer, differs) for sublayer in used}
-        for head in heads:
-            matters = effect[head.sublayer][:, head.head, :, None].abs()
-            weights = seen[head.sublayer.point("weights")][:, head.head] * matters
-            cells = patterns[head.sublayer]
-            found = {name: float((weights * cells[name]).sum()) for name in cells}
-            totals[head].update(found | {"all": float(weights.sum())})
-    return {head: _role(totals[head], heads[head]) for head in heads}
+    effects: Sequence[Mapping[str, Tensor]],
+    helps: Mapping[str, bool],
+) -> dict[str, Role]:
+    """For each head in `helps`, which says if it raises the answer.
+
+    Each query counts as much as the head's effect there.
+    """
+    heads = {name: find_head(batches[0].batch.model.config, name) for name in helps}
+    layers = {layer for layer, _ in heads.values()}
+    totals: dict[str, Counter[str]] = {name: Counter() for name in heads}
+    for rows, differs, effect in zip(batches, changed, effects, strict=True):
+        seen = rows.batch.record(layer.point("weights") for layer in layers)
+        patterns = {layer: _patterns(rows, layer, differs) for layer in layers}
+        for name, (layer, number) in heads.items():
+            weights = seen[layer.point("weights")][:, number] * effect[name][..., None].abs()
+            found = {key: float((weights * cells).sum()) for key, cells in patterns[layer].items()}
+            totals[name].update(found | {"all": float(weights.sum())})
+    return {name: _role(totals[name], helps[name]) for name in heads}
 
 
-def _patterns(stand_ins: StandIns, sublayer: Sublayer, changed: Tensor) -> dict[str, Tensor]:
+def _answer_and_rival(term: Term) -> tuple[int, int]:
+    """The token that a term is for, and the one that it is against; −1 where it has none."""
+    if term.sign < 0:
+        return -1, term.token
+    return term.token, term.baseline if isinstance(term.baseline, int) else -1
+
+
+def _patterns(rows: HeadReplacements, layer: AttentionLayer, changed: Tensor) -> dict[str, Tensor]:
     """For each pattern, its cells: booleans that broadcast to (rows, queries, keys)."""
-    batch, cases = stand_ins.batch, stand_ins.cases
-    ids = batch.text if sublayer.kind == "encoder" else batch.ids
-    keys = (batch.ids if sublayer.kind == "decoder" else batch.text)[:, None, :]
+    batch = rows.batch
+    ids = batch.text if layer.kind == "encoder" else batch.ids
+    keys = (batch.ids if layer.kind == "decoder" else batch.text)[:, None, :]
     query = torch.arange(batch.skipped, ids.size(1), device=ids.device)[:, None]
     key = torch.arange(keys.size(2), device=ids.device)
     patterns = {}
-    predicts_tokens = batch.source is None or sublayer.kind != "encoder"
+    predicts_tokens = batch.source is None or layer.kind != "encoder"
     if predicts_tokens and not batch.model.config.labels:
         predicts = query == batch.places[:, None, None]
-        answers = ids.new_tensor([case.answer.id for case in cases])
-        rivals = ids.new_tensor([case.versus.id if case.versus else -1 for case in cases])
+        answers, rivals = ids.new_tensor([_answer_and_rival(term) for term in rows.terms]).T
         patterns["answer"] = predicts & (keys == answers[:, None, None])
         patterns["versus"] = predicts & (keys == rivals[:, None, None])
-    if sublayer.kind != "cross":
+    if layer.kind != "cross":
         same = ids[:, batch.skipped :, None] == keys
         patterns["duplicate token"] = same & (key != query)
         patterns["induction"] = same.roll(1, dims=2) & (key > 0) & (key < query) & ~same
         patterns["previous token"] = key == query - 1
-    if batch.source is None or sublayer.kind != "decoder":
+    if batch.source is None or layer.kind != "decoder":
         patterns["change reader"] = changed[:, None, :]
     return patterns
 
 
-def _role(totals: Counter[str], effect: float) -> Role:
+def _role(totals: Counter[str], helps: bool) -> Role:
     whole = totals.pop("all") or 1.0
     # The changed token is often also the wrong answer or the previous token, which says more.
     reader = Role("change reader", totals.pop("change reader", 0) / whole)
-    if effect < 0:
+    if not helps:
         del totals["versus"]  # it does not steer away from that token, whatever else it does
-    names = {"answer": "mover" if effect > 0 else "negative mover", "versus": "inhibition"}
+    names = {"answer": "mover" if helps else "negative mover", "versus": "inhibition"}
     roles = [Role(names.get(name, name), total / whole) for name, total in totals.most_common(1)]
     if roles and roles[0].share >= max(CLEAR, reader.share / 2):
         return roles[0]

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.explaining import SENTENCE, explain, explain_json, prose
+from tests.support.explaining import SENTENCE, VIEWS, explain, explain_json, prose
 from tests.support.models import tiny_model, tiny_run
 from tests.support.pretrained import BERT, pretrained_folder, pretrained_model, reference_model
 from tfm.model import api
 from tfm.model.inference.chat import simple_template
-from tfm.model.inspection.attention.settings import VIEWS
-from tfm.model.inspection.passage import read_passage
+from tfm.model.inspection.prompt import read_prompt
 from tfm.model.storage.run import save_model
 
 T5 = {"architecture": "encoder-decoder", "positions": "relative", "scale_scores": False}
@@ -94,7 +93,7 @@ def test_a_conversation_is_explained_from_the_users_last_message():
     turns[2] = {"role": "user", "content": "The man bites the dog"}
     data = api.explain_attention(chat_model(), turns, view="steps").data
     assert "It bites." in "".join(data["queries"][: data["followed"]])
-    text = read_passage(chat_model(), turns).text
+    text = read_prompt(chat_model(), turns).text
     assert "".join(text.spellings[text.preamble :]) == "The man bites the dog\nAssistant:\n"
 
 

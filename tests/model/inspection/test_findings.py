@@ -11,23 +11,25 @@ from torch.nn import functional as F
 
 from tests.support.explaining import ARCHITECTURES, SENTENCE
 from tests.support.models import tiny_model
+from tfm.model import api
+from tfm.model.api import attention
 from tfm.model.inspection.attention import links, patterns
 from tfm.model.inspection.attention.ablation import ablate, random_heads
-from tfm.model.inspection.attention.activations import record_activations
+from tfm.model.inspection.attention.activations import activations_of
 from tfm.model.inspection.attention.embeddings import cosines, nearest_tokens
 from tfm.model.inspection.attention.induction import induction_scores, repeated_tokens
-from tfm.model.inspection.attention.positions import study_positions
-from tfm.model.inspection.attention.record import record_attention
 from tfm.model.inspection.attention.steps import full_stages, simple_stages
 from tfm.model.inspection.heads import Head, kinds_of
-from tfm.model.inspection.passage import read_passage
+from tfm.model.inspection.prompt import read_prompt
+from tfm.model.inspection.settings import TextSettings
+from tfm.model.inspection.view import ViewInput
 
 TEXT = "The dog bites man and dog bites grass"  # eight tokens
 
 
 def made_up(*choices, architecture="decoder", **options):
     """A record in which each head sends query i wholly to key choices[head][i]."""
-    record = record_attention(tiny_model(architecture=architecture), TEXT, **options)
+    record = attention(tiny_model(architecture=architecture), TEXT, **options)
     identity = np.eye(len(record.keys), dtype=np.float32)
     return dataclasses.replace(
         record, weights={Head(0, h): identity[keys] for h, keys in enumerate(choices)}
@@ -88,15 +90,15 @@ def test_induction_scores_of_even_attention_are_one_over_the_keys_in_sight():
     repeat = repeated_tokens(model)
     assert repeat.tokens.ids[1:11] == repeat.tokens.ids[11:]
     assert len(set(repeat.tokens.ids)) == 11
-    scores = induction_scores(model, read_passage(model, "The"), "decoder")
+    scores = induction_scores(model, read_prompt(model, "The"), "decoder")
     assert scores["induction"][0, 0] == pytest.approx(np.mean(1 / np.arange(12, 22)))
 
 
 def test_ablation_equals_zeroing_the_heads_columns_of_the_output_matrix():
     model = tiny_model()
-    passage = read_passage(model, SENTENCE)
-    result = ablate(model, passage, "decoder", [Head(0, 1), Head(1, 3)])
-    cut, ids = copy.deepcopy(model.network), torch.tensor(passage.text.ids)
+    prompt = read_prompt(model, SENTENCE)
+    result = ablate(model, prompt, "decoder", [Head(0, 1), Head(1, 3)])
+    cut, ids = copy.deepcopy(model.network), torch.tensor(prompt.text.ids)
     with torch.no_grad():
         cut.decoder.blocks[0].attention.output.weight[:, 4:8] = 0
         cut.decoder.blocks[1].attention.output.weight[:, 12:16] = 0
@@ -128,11 +130,11 @@ def test_random_heads_come_from_the_same_layers_and_are_never_the_chosen():
 def test_the_lesson_arrives_at_the_models_output(architecture, layout):
     model = tiny_model(architecture=architecture, **layout)
     target = "The man" if architecture == "encoder-decoder" else None
-    passage = read_passage(model, SENTENCE, target=target)
+    given = ViewInput(model, SENTENCE, TextSettings(target=target))
     for kind in kinds_of(model.config):
-        seen = record_activations(model.network, passage, kind)
+        seen = activations_of(given, kind)
         lesson = full_stages(model.network, seen, kind, Head(1, 2))
-        recorded = record_attention(model, SENTENCE, kind=kind, target=target).weights[1, 2]
+        recorded = attention(model, SENTENCE, kind=kind, target=target).weights[1, 2]
         np.testing.assert_allclose(lesson.values["weights"], recorded, atol=1e-5)
         assert lesson.agrees
         assert simple_stages(seen).agrees
@@ -141,7 +143,9 @@ def test_the_lesson_arrives_at_the_models_output(architecture, layout):
 
 
 def test_sinusoidal_vectors_follow_the_paper():
-    vectors = study_positions(tiny_model(positions="sinusoidal")).vectors
+    vectors = api.explain_attention(
+        tiny_model(positions="sinusoidal"), view="positions"
+    ).result.vectors
     assert vectors[0].tolist() == [0, 1] * 8
     angle = 3 / 10000 ** (4 / 16)
     assert vectors[3, 4:6] == pytest.approx([math.sin(angle), math.cos(angle)], abs=1e-6)
@@ -149,7 +153,7 @@ def test_sinusoidal_vectors_follow_the_paper():
 
 @pytest.mark.parametrize("scheme", ["rotary", "learned", "sinusoidal", "none"])
 def test_order_needs_positions_or_a_mask_and_a_raw_index_drowns_the_words(scheme):
-    facts = study_positions(tiny_model(positions=scheme, width=64))
+    facts = api.explain_attention(tiny_model(positions=scheme, width=64), view="positions").result
     assert facts.order["nothing"] < 1e-5
     assert min(facts.order["positions"], facts.order["mask"]) > 1e-2
     assert facts.likeness["index"][-1] > 0.999

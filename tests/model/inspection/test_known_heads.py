@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.explaining import explain, explain_json, prose
 from tests.support.pretrained import BERT, GPT2, pretrained_model
+from tfm.model.api import attention
 from tfm.model.inspection.attention.measures import measured
-from tfm.model.inspection.attention.record import record_attention
 from tfm.model.storage import loading
 
 pytestmark = pytest.mark.pretrained
@@ -51,7 +51,7 @@ def test_gpt2_cannot_copy_without_its_induction_heads(tfm):
 
 
 def test_gpt2s_sink_shrinks_under_norm_weighting_and_grows_under_rollout():
-    raw = record_attention(pretrained_model(GPT2), PARAGRAPH)
+    raw = attention(pretrained_model(GPT2), PARAGRAPH)
     norm, rollout = measured(raw, "norm"), measured(raw, "rollout")
     assert raw.sinks == [0]
     assert 0.45 < np.mean([raw.share(head, [0]) for head in raw.weights]) < 0.58

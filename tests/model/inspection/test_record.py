@@ -10,13 +10,15 @@ from hypothesis import strategies as st
 
 from tests.support.explaining import ARCHITECTURES, SENTENCE
 from tests.support.models import tiny_model
+from tfm.model.api import attention
 from tfm.model.inference.generate import translate
 from tfm.model.inspection.attention import record as recording
-from tfm.model.inspection.attention.activations import record_activations
+from tfm.model.inspection.attention.activations import activations_of
 from tfm.model.inspection.attention.measures import measured, merge_words, norm_weighted, rollout
-from tfm.model.inspection.attention.record import record_attention
 from tfm.model.inspection.heads import Head, kinds_of, parse_heads
-from tfm.model.inspection.passage import read_passage
+from tfm.model.inspection.prompt import read_prompt
+from tfm.model.inspection.settings import TextSettings
+from tfm.model.inspection.view import ViewInput
 from tfm.tokenizer.common.errors import TfmError, UsageError
 
 MODELS = {name: tiny_model(architecture=name, kv_heads=2, context=64) for name in ARCHITECTURES}
@@ -24,7 +26,7 @@ MODELS = {name: tiny_model(architecture=name, kv_heads=2, context=64) for name i
 
 def test_weights_equal_those_of_torch():
     model = tiny_model(architecture="encoder", positions="learned")
-    record = record_attention(model, SENTENCE)
+    record = attention(model, SENTENCE)
     block, ids = model.network.encoder.blocks[0], torch.tensor(record.rows.ids)
     ours, embedding = block.attention, model.network.embedding
     referee = torch.nn.MultiheadAttention(16, 4, bias=False)
@@ -44,7 +46,7 @@ def test_rows_sum_to_one_and_masked_cells_are_zero(architecture, text):
     model = MODELS[architecture]
     target = text[::-1] if architecture == "encoder-decoder" else None
     for kind in kinds_of(model.config):
-        raw = record_attention(model, text, kind=kind, target=target)
+        raw = attention(model, text, kind=kind, target=target)
         for measure in ("raw", "norm") + ("rollout",) * (kind != "cross"):
             for record in (measured(raw, measure), merge_words(measured(raw, measure))):
                 for matrix in record.weights.values():
@@ -54,8 +56,8 @@ def test_rows_sum_to_one_and_masked_cells_are_zero(architecture, text):
 
 
 def test_chosen_heads_are_the_only_ones_kept_and_are_the_same():
-    everything = record_attention(MODELS["decoder"], SENTENCE)
-    chosen = record_attention(MODELS["decoder"], SENTENCE, heads=["1.3", (0, 1)])
+    everything = attention(MODELS["decoder"], SENTENCE)
+    chosen = attention(MODELS["decoder"], SENTENCE, heads=["1.3", (0, 1)])
     assert list(chosen.weights) == [(1, 3), (0, 1)]
     for head, matrix in chosen.weights.items():
         assert matrix.base is None  # a view would keep its whole layer in memory
@@ -64,8 +66,8 @@ def test_chosen_heads_are_the_only_ones_kept_and_are_the_same():
 
 def test_norm_weighting_follows_its_formula():
     model = MODELS["decoder"]
-    record = record_attention(model, SENTENCE)
-    seen = record_activations(model.network, read_passage(model, SENTENCE), "decoder")
+    record = attention(model, SENTENCE)
+    seen = activations_of(ViewInput(model, SENTENCE), "decoder")
     values = seen.layers[1]["values"]
     output = model.network.decoder.blocks[1].attention.output.weight.detach().numpy()
     lengths = [np.linalg.norm(output[:, 8:12] @ value) for value in values[2]]
@@ -77,7 +79,7 @@ def test_norm_weighting_follows_its_formula():
 def test_rollout_equals_hand_worked_numbers():
     first, second = np.array([[0.0, 1], [0, 1]]), np.array([[1.0, 0], [1, 0]])
     record = dataclasses.replace(
-        record_attention(MODELS["encoder"], "The grass"),
+        attention(MODELS["encoder"], "The grass"),
         weights={Head(0, 0): first, Head(1, 0): second},
         heads=1,
     )
@@ -87,7 +89,7 @@ def test_rollout_equals_hand_worked_numbers():
 
 
 def test_words_sum_their_keys_and_average_their_queries():
-    record = record_attention(MODELS["encoder"], "The zq")
+    record = attention(MODELS["encoder"], "The zq")
     assert record.rows.words == [[0], [1, 2, 3]]
     matrix, merged = record.weights[0, 0], merge_words(record)
     assert merged.queries == ["The", " zq"]
@@ -97,42 +99,42 @@ def test_words_sum_their_keys_and_average_their_queries():
 
 def test_generated_tokens_are_the_greedy_ones():
     model = MODELS["decoder"]
-    passage = read_passage(model, "The grass", generate=6)
+    prompt = read_prompt(model, "The grass", TextSettings(generate=6))
     ids = model.tokenizer.encode("The grass")
     with torch.no_grad():
-        for _ in range(passage.generated):
+        for _ in range(prompt.generated):
             ids.append(int(model.network(torch.tensor([ids]))[0, -1].argmax()))
-    assert passage.generated > 0
-    assert passage.text.ids == ids
+    assert prompt.generated > 0
+    assert prompt.text.ids == ids
 
 
 def test_a_translator_is_explained_on_its_own_translation_or_a_given_one():
     model = MODELS["encoder-decoder"]
     end = model.tokenizer.specials.eos
-    own = record_attention(model, "The dog")
+    own = attention(model, "The dog")
     assert own.kind == "cross"
     assert own.rows.ids == [*translate(model, ["The dog"])[0].ids, end]
     assert own.keys == ["The", " dog", "<|endoftext|>"]
-    assert record_attention(model, "The dog", target="The man").queries[:2] == ["The", " man"]
-    read = record_attention(model, "The dog", target="The man", kind="decoder")
+    assert attention(model, "The dog", target="The man").queries[:2] == ["The", " man"]
+    read = attention(model, "The dog", target="The man", kind="decoder")
     assert read.queries == ["<|endoftext|>", "The", " man"]
 
 
 def test_a_text_longer_than_the_context_is_cut_with_a_warning():
     heard = []
-    record = record_attention(MODELS["decoder"], " dog" * 100, notify=heard.append)
-    assert len(record.queries) == 64
+    prompt = read_prompt(MODELS["decoder"], " dog" * 100, notify=heard.append)
+    assert len(prompt.text) == 64
     assert heard == ["The text has 100 tokens and 64 fit, so the rest is left out."]
 
 
 def test_maps_that_would_not_fit_in_memory_are_refused(monkeypatch):
     monkeypatch.setattr(recording, "free_host_memory", lambda: 1000)
     with pytest.raises(TfmError, match="--head"):
-        record_attention(MODELS["decoder"], SENTENCE)
+        attention(MODELS["decoder"], SENTENCE)
 
 
 def test_words_are_found_by_name_occurrence_and_position():
-    tokens = record_attention(MODELS["decoder"], SENTENCE).rows
+    tokens = attention(MODELS["decoder"], SENTENCE).rows
     first, second = tokens.find("IT")
     assert tokens.labels[first[0]] == tokens.labels[second[0]] == " it"
     assert tokens.find("it#2") == tokens.find(f"#{second[0]}") == [second]

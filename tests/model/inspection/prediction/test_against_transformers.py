@@ -118,14 +118,20 @@ def test_a_classifiers_label(tmp_path, family):
         referee.patch_head(text, compare, 0, 2), abs=5e-3
     )
     masked = referee.run([text[0], model.tokenizer.specials.mask, *text[2:]])
+    found_by_word = api.explain_prediction(model, TEXT, answer="man", versus="dog").data[
+        "word_effects"
+    ]
     lost = referee.difference(logits) - referee.difference(masked)
-    assert found.word_effects[1] == pytest.approx(lost, abs=1e-4)
+    assert found_by_word[1] == pytest.approx(lost, abs=1e-4)
 
 
 def test_a_post_norm_model_gets_real_ablations(twins):
     found, referee, text, _ = explained(*twins("bert"), TEXT + " [MASK]", COMPARE + " [MASK]")
-    assert len(found.effects) == 8
-    for name, effect in found.effects.items():
+    effects = api.explain_prediction(
+        found.given.model, found.given.text, answer="man", versus="dog"
+    ).data["ablation"]
+    assert len(effects) == 8
+    for name, effect in effects.items():
         layer, head = map(int, name.split("."))
         off = referee.projections[layer], lambda x, h=head: referee.with_head(x, 0 * x, h)
         expected = referee.difference(referee.run(text)) - referee.difference(
@@ -148,7 +154,7 @@ def test_surprise_and_sampling(twins):
         transformers.TopKLogitsWarper(4),
         transformers.TopPLogitsWarper(0.3),
     ]
-    for ours, warper in zip(found.sampling(), warpers, strict=True):
+    for ours, warper in zip(found.result.sampling, warpers, strict=True):
         expected = warper(ids, output.logits[:, -1])[0].softmax(dim=0)
         assert ours.kept == expected.count_nonzero()
         listed = expected[[x.id for x in found.next]].tolist()

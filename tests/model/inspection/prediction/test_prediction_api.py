@@ -12,7 +12,7 @@ from tfm.model import api
 from tfm.model.hooks import HookPoints
 from tfm.model.inspection.prediction.case import read_case
 from tfm.model.inspection.prediction.circuit import _prune, _split
-from tfm.model.inspection.prediction.settings import Reading
+from tfm.model.inspection.settings import TextSettings
 
 TEXT, COMPARE = "The dog bites the man and the", "The dog bites the dog and the"
 STARTS = ("", "It was tall. ", "A man is mowing. ", "The grass. ", "but ", "old ")
@@ -93,7 +93,7 @@ def test_no_held_out_prompt_was_searched_even_as_a_comparison():
     model = tiny_model(context=64)
     both = [(row["text"], row["compare"]) for row in ROWS]
     both += [(second, first) for first, second in both] + both
-    cases = [read_case(model, first, Reading(), compare=second) for first, second in both]
+    cases = [read_case(model, first, TextSettings(), compare=second) for first, second in both]
     for seed in range(5):
         sides = _split(cases, random.Random(seed))
         seen = [{tuple(p.text.ids) for c in side for p in (c.prompt, c.compare)} for side in sides]

@@ -1,4 +1,4 @@
-"""Reading the rows of --input. This needs no model, so a wrong file is refused at once."""
+"""The prompts of --input. This needs no model, so a wrong file is refused at once."""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -47,7 +47,7 @@ def require_comparisons(rows: Iterable[Row]) -> None:
         if row.compare is None:
             raise UsageError(
                 f"{row.place} has no 'compare'. Patching needs one for each prompt: the same "
-                "text, but for the word that decides the answer."
+                "text, but for the word that decides the answer. Or choose another --view."
             )
 
 
