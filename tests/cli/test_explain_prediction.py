@@ -91,7 +91,7 @@ def test_every_view_fits_the_screen_and_has_the_contracts_keys(tfm, runs, layout
             assert sum(data["attribution"].values()) == pytest.approx(whole, abs=1e-4)
         if view == "lens":
             last = data["lens"][-1]["answer_probability"]
-            assert last == pytest.approx(data["answer"]["probability"], abs=1e-6)
+            assert last == pytest.approx(data["answer_probability"], abs=1e-6)
         if view == "patching":  # only one token differs, so before any block it holds everything
             assert sorted(data["residual"][0])[-2:] == pytest.approx([0, 1], abs=1e-3)
         if view == "circuit":
@@ -116,7 +116,7 @@ def test_an_answer_is_found_with_or_without_its_space(tfm, run):
 
 
 def test_part_of_a_character_is_named_by_its_bytes(tfm, run):
-    assert "|\\xe7|\\x8c|\\xab|" in refused(tfm, run, TEXT, "--answer", "猫").replace("| |", "|")
+    assert numbers(tfm, run, TEXT, "--answer", "猫")["answer"]["token"].strip() == "猫"
     first = api.load(run).tokenizer.encode("猫")[0]
     assert numbers(tfm, run, TEXT, "--answer", "\\xe7")["answer"]["id"] == first
     assert "the[\\xe7]" in explain(tfm, run, TEXT, "--answer", "\\xe7")
@@ -146,8 +146,8 @@ def test_what_the_model_reads(tfm, runs, tmp_path):
     ("layout", "arguments", "message"),
     [
         ("decoder", [], "There is no text"),
-        ("decoder", [TEXT, "--answer", " dogs"], "2 tokens, | dog|s|"),
-        ("decoder", [TEXT, "--answer", "dog", "--versus", " dog"], "the same token"),
+        ("decoder", [TEXT, "--answer", " dog" * 40], "40 tokens, and there is room for 32"),
+        ("decoder", [TEXT, "--answer", "dog", "--versus", " dog"], "are both"),
         ("decoder", [TEXT, "--compare", "The dog bites"], "compare: |The| dog| bites|"),
         ("decoder", [TEXT, "--compare", TEXT], "the same tokens"),
         ("decoder", [TEXT, "--view", "patching"], "Add --compare"),

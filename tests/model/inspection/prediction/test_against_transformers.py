@@ -37,6 +37,11 @@ def explained(model, reference, text, compare, answer="man", versus="dog"):
     return found, referee, found.case.prompt.text.ids, found.case.compare.text.ids
 
 
+def direction(found):
+    """The referee's shares run from the comparison to the text, and tfm's towards the answer."""
+    return np.sign(found.logit_difference - found.patching.compare_score)
+
+
 def check_lens(found, referee, text):
     for layer, expected in zip(found.lens.layers, referee.lens(text), strict=True):
         assert [x.id for x in layer.top] == expected.topk(5).indices.tolist()
@@ -64,8 +69,11 @@ def test_patching(twins, family, compare):
     found, referee, *ids = explained(*twins(family), TEXT + blank, compare + blank)
     heads = {f"{x}.{h}": referee.patch_head(*ids, x, h) for x in range(2) for h in range(4)}
     residual = [[referee.patch_residual(*ids, x, i) for i in range(len(ids[0]))] for x in range(2)]
+    heads = {name: direction(found) * share for name, share in heads.items()}
     assert found.patching.heads == pytest.approx(heads, abs=2e-3)
-    np.testing.assert_allclose(found.patching.residual, residual, atol=2e-3)
+    np.testing.assert_allclose(
+        found.patching.residual, direction(found) * np.array(residual), atol=2e-3
+    )
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "bert"])
@@ -101,9 +109,12 @@ def test_a_translators_three_kinds_of_heads(twins):
         for number, name in enumerate(referee.names)
         for head in range(4)
     }
+    heads = {name: direction(found) * share for name, share in heads.items()}
     assert found.patching.heads == pytest.approx(heads, abs=2e-3)
     residual = [referee.patch_residual(*ids, 1, i) for i in range(len(ids[0]))]
-    np.testing.assert_allclose(found.patching.residual[1], residual, atol=2e-3)
+    np.testing.assert_allclose(
+        found.patching.residual[1], direction(found) * np.array(residual), atol=2e-3
+    )
 
 
 @pytest.mark.parametrize("family", ENCODERS)
@@ -115,7 +126,7 @@ def test_a_classifiers_label(tmp_path, family):
     logits = referee.run(text)
     assert found.answer.probability == pytest.approx(float(logits.softmax(dim=0)[0]), abs=1e-5)
     assert found.patching.heads["0.2"] == pytest.approx(
-        referee.patch_head(text, compare, 0, 2), abs=5e-3
+        direction(found) * referee.patch_head(text, compare, 0, 2), abs=5e-3
     )
     masked = referee.run([text[0], model.tokenizer.specials.mask, *text[2:]])
     found_by_word = api.explain_prediction(model, TEXT, answer="man", versus="dog").data[
