@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from tfm.cli.commands.own_code import own_code
 from tfm.cli.console import note, warn, write
 from tfm.cli.output.flags import Destination
 from tfm.model.device import check_device_name
@@ -32,6 +34,7 @@ def explain_and_show(
     text_settings: TextSettings,
     settings: ViewSettings,
     running: Running,
+    with_code: Path | None,
     destination: Destination,
     *,
     rows: Sequence[Row] = (),
@@ -40,6 +43,7 @@ def explain_and_show(
     """`text_flags` name the file that the text came from. A suggested command repeats them."""
     from tfm.model.storage.locate import locate
 
+    users_code = own_code(with_code)
     locate(model, note)  # a mistyped name fails here, before the slow import of torch
 
     from tfm.cli.output.show import show_report
@@ -54,8 +58,12 @@ def explain_and_show(
     if settings.view is not None:
         find_view(VIEWS[settings.command], settings.view)
     typed = text if isinstance(text, str) and not text_flags else None
-    flags = [*text_flags, *(["--theme", destination.theme] if destination.theme != "auto" else [])]
-    with running_on(Machine(threads=running.threads)):
+    flags = list(text_flags)
+    if with_code is not None:
+        flags += ["--with", str(with_code)]
+    if destination.theme != "auto":
+        flags += ["--theme", destination.theme]
+    with users_code, running_on(Machine(threads=running.threads)):
         loaded = load_model(model, running.device, note)
         with stages() as progress:
             given = ViewInput(loaded, text, text_settings, rows, settings.seed, warn, progress)

@@ -15,6 +15,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from tfm.model.exercises.using import using
 from tfm.model.hooks import Hooks
 from tfm.model.inference import generate as generation
 from tfm.model.inference.blanks import Filled
@@ -82,6 +83,7 @@ __all__ = [
     "samples",
     "snapshots",
     "train",
+    "using",
 ]
 
 Name = str | PathLike[str]

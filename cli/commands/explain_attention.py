@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tfm.cli import options
+from tfm.cli.commands.own_code import WithCode
 from tfm.cli.console import note, warn
 from tfm.cli.explaining import Running, explain_and_show
 from tfm.cli.output.flags import Destination, Interactive, OutputFile, ThemeName
@@ -61,6 +62,7 @@ def command(
     as_json: options.Json = False,
     force: options.Force = False,
     theme: ThemeName = "auto",
+    with_code: WithCode = None,
 ) -> None:
     """See what a model attends to, head by head and step by step."""
     from tfm.model.storage.locate import locate
@@ -71,7 +73,7 @@ def command(
         raise UsageError("There is both a TEXT and an --input. Give one of them.")
     source = "-" if text == "-" else file
     destination = Destination(output, as_json, force, theme, interactive)
-    destination.check([source, model, settings.compare_model])
+    destination.check([with_code, source, model, settings.compare_model])
     read = text if source is None else _read(source, encoding, text_settings.chat)
     if isinstance(read, str):
         check_text(read)
@@ -80,7 +82,9 @@ def command(
     flags = [] if file is None or file == "-" else ["--input", file]
     if flags and encoding:
         flags += ["--encoding", encoding]
-    explain_and_show(model, read, text_settings, settings, running, destination, text_flags=flags)
+    explain_and_show(
+        model, read, text_settings, settings, running, with_code, destination, text_flags=flags
+    )
 
 
 def _read(path: str, encoding: str | None, chat: bool) -> TextOrChat:

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from tfm.cli import options
-from tfm.cli.console import warn
+from tfm.cli.commands.own_code import WithCode
+from tfm.cli.console import note, warn
 from tfm.cli.explaining import Running, explain_and_show
 from tfm.cli.output.flags import Destination, Interactive, OutputFile, ThemeName
 from tfm.model.inspection.prediction.settings import PredictionSettings
@@ -39,20 +40,26 @@ def command(
     as_json: options.Json = False,
     force: options.Force = False,
     theme: ThemeName = "auto",
+    with_code: WithCode = None,
 ) -> None:
     """See why a model predicts what it does, from the next token to the circuit."""
+    from tfm.model.storage.locate import locate
     from tfm.tokenizer.readers.settings import ReadSettings
     from tfm.tokenizer.readers.small_files import read_text
 
     destination = Destination(output, as_json, force, theme, interactive)
-    destination.check([model, settings.input, "-" if text == "-" else None])
+    destination.check([with_code, model, settings.input, "-" if text == "-" else None])
     if text == "-":
         text = read_text("-", ReadSettings(encoding=settings.encoding), warn).removesuffix("\n")
     if text is not None:
         check_text(text)
 
+    locate(model, note)  # a mistyped name fails here, before the slow import of torch
+
     from tfm.cli.views.table import PREDICTION_VIEWS
     from tfm.model.inspection.prediction.explanation import read_prompts
 
     rows = read_prompts(text, settings.input, settings, PREDICTION_VIEWS, warn)
-    explain_and_show(model, text, text_settings, settings, running, destination, rows=rows)
+    explain_and_show(
+        model, text, text_settings, settings, running, with_code, destination, rows=rows
+    )

@@ -84,7 +84,7 @@ def most_tokens(model: Model) -> int:
 def _check_settings(model: Model, settings: TextSettings) -> None:
     architecture = model.config.architecture
     if settings.target is not None and architecture != "encoder-decoder" and not settings.chat:
-        raise UsageError("--target is the start of a translation or a --chat reply. Leave it out.")
+        raise UsageError("Only a translation or a --chat reply has a target. Leave out --target.")
     if settings.pair is not None and architecture != "encoder":
         raise UsageError("Only an encoder reads a pair. Leave out --pair, or try --compare.")
     if settings.system is not None and not settings.chat:

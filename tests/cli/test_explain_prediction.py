@@ -155,7 +155,7 @@ def test_what_the_model_reads(tfm, runs, tmp_path):
         ("decoder", [TEXT, "--head", "2.0"], "0.0 to 1.3"),
         ("decoder", [TEXT, "--top-p", "2"], "--top-p must be"),
         ("decoder", [TEXT, "--chat"], "no chat template"),
-        ("decoder", [TEXT, "--target", "man"], "--target is the start"),
+        ("decoder", [TEXT, "--target", "man"], "Leave out --target"),
         ("encoder", [TEXT], "Write [MASK]"),
         ("encoder", ["The [MASK] bites", "--compare", "The dog [MASK]"], "the same place"),
         ("translator", [TEXT, "--start-token"], "is for decoders"),

@@ -108,7 +108,8 @@ def test_without_a_text_there_is_no_filmstrip(tfm, run):
 
 def test_a_damaged_snapshot_is_left_out_and_a_run_without_any_is_refused(tfm, run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
-    (copy / "snapshots/2.safetensors").write_bytes(b"cut")
+    damaged = copy / "snapshots/2.safetensors"
+    damaged.write_bytes(damaged.read_bytes()[:200])
     (copy / "metrics.jsonl").unlink()
     result = tfm("explain-attention", copy, TEXT, "--view", "history")
     assert result.code == 0 and "Step 2 is left out" in result.err and "3 snapshots" in result.out
