@@ -19,6 +19,27 @@ _REPLACEABLE_CODE = replaceable(len).__code__  # type: ignore[attr-defined]
 
 
 def check(exercise: Exercise, program: Program) -> Verdict:
+    verdict = _check(exercise, program)
+    # In one file, `attention` may fail only because the `softmax` that it calls is wrong.
+    names = vars(program.module)
+    for earlier in exercise.uses if verdict.status == "failed" else ():
+        if (own := names.get(earlier.__name__, earlier)) is not earlier:
+            names[earlier.__name__] = earlier
+            if _check(exercise, program).status == "passed":
+                finding = f"This is right, but it calls your {earlier.__name__}, which is not."
+                verdict = Verdict(
+                    exercise.name,
+                    "failed",
+                    finding,
+                    str(program.path),
+                    clues=[verdict.summary],
+                    can_run=verdict.can_run,
+                )
+            names[earlier.__name__] = own
+    return verdict
+
+
+def _check(exercise: Exercise, program: Program) -> Verdict:
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
         torch.default_generator.manual_seed(0)
         try:

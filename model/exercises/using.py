@@ -32,7 +32,11 @@ def using(path: str | PathLike[str] | None, notify: Notify = ignore) -> Iterator
         yield
         return
     functions = _load(Path(path))
-    notify(f"Using your {in_words(list(functions))}, from {path}.")
+    is_all = len(functions) == len(EXERCISES)
+    names = (
+        f"all {len(functions)} of your functions" if is_all else f"your {in_words(list(functions))}"
+    )
+    notify(f"Using {names}, from {path}.")
     wrong = [function.verdict for function in functions.values() if not function.is_right]
     for verdict in wrong:
         clue = "" if verdict.line or not verdict.clues else f" {verdict.clues[-1]}"
