@@ -22,6 +22,7 @@ from tfm.tokenizer.common.files import is_disk_full
 # flags also has `--help-all`, and `COMMON_FLAGS`: the few that `--help` shows.
 COMMANDS = (
     "demo",
+    "learn",
     "tokenize",
     "train",
     "generate",
