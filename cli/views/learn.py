@@ -123,7 +123,9 @@ def _explained(verdict: Verdict, screen: Screen) -> list[Lines]:
     blocks.append([line for clue in verdict.clues for line in inner.prose(clue)])
     if verdict.inputs:
         inputs = [_grid(name, grid, inner) for name, grid in verdict.inputs.items()]
-        blocks.append(inner.caption(f"It fails {verdict.case}:") + inner.beside(inputs, gap=4))
+        said = verdict.case in verdict.finding
+        caption = "The smallest input that fails:" if said else f"It fails {verdict.case}:"
+        blocks.append(inner.caption(caption) + inner.beside(inputs, gap=4))
     if verdict.expected:
         expected = _grid("expected", verdict.expected, inner, verdict.actual, theme.GOOD)
         actual = _grid("yours", verdict.actual, inner, verdict.expected, theme.ERROR)

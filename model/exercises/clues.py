@@ -72,11 +72,11 @@ def right_steps(exercise: Exercise, recording: Recording, arguments: tuple[Any, 
         return ""
     found = [description for description, place in places.items() if place]
     if not found:
-        return f"No value in your code equals {next(iter(places))}. Begin there."
+        return f"None of your values equals the first step: {next(iter(places))}."
     last, following = found[-1], list(places)[list(places).index(found[-1]) + 1 :]
-    right = f"Line {places[last].line} has {last} right."  # type: ignore[union-attr]
+    right = f"Line {places[last].line} is right as far as {last}."  # type: ignore[union-attr]
     if following:
-        return f"{right} No value equals the next step, {following[0]}."
+        return f"{right} But none of your values equals the next step: {following[0]}."
     return f"{right} Look at what happens after that."
 
 
