@@ -11,6 +11,7 @@ from tfm.cli.explaining import Running, explain_and_show
 from tfm.cli.output.flags import Destination, Interactive, OutputFile, ThemeName
 from tfm.model.inspection.prediction.settings import PredictionSettings
 from tfm.model.inspection.settings import TextSettings, check_text
+from tfm.tokenizer.common.errors import UsageError
 
 _TEXT = '"When John and Mary went to the shops, John gave the bag to"'
 EXAMPLES = options.examples(
@@ -54,7 +55,9 @@ def command(
     if text is not None:
         check_text(text)
 
-    locate(model, note)  # a mistyped name fails here, before the slow import of torch
+    elif settings.input is None and settings.implied_view is None:
+        raise UsageError('There is no text. Give one in quotes, as in "The capital of France is".')
+    locate(model, note, weights=False)  # a mistyped name fails before the slow import of torch
 
     from tfm.cli.views.table import PREDICTION_VIEWS
     from tfm.model.inspection.prediction.explanation import read_prompts

@@ -35,7 +35,7 @@ class AttentionExplanation(Explanation[AttentionSettings]):
         given = self.given
         heads = [] if self.view == "embeddings" else self.settings.heads_in(given.config)
         record = raw_weights(given, self.kind, heads)
-        data = {
+        data: dict[str, Any] = {
             "kind": self.kind,
             "queries": record.queries,
             "keys": record.keys,
