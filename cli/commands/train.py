@@ -1,14 +1,14 @@
 """`tfm train`."""
 
 import contextlib
-import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tfm.cli import options
-from tfm.cli.console import note, write_json
+from tfm.cli.console import console, note, write_json
+from tfm.model.objectives.settings import ObjectiveSettings
 from tfm.model.training.settings import (
     DataSettings,
     LearningSettings,
@@ -19,6 +19,9 @@ from tfm.model.training.settings import (
 )
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.readers.settings import ReadSettings
+
+if TYPE_CHECKING:
+    from tfm.model.training.events import Planned
 
 EXAMPLES = options.examples(
     "tfm train book.txt -o book",
@@ -48,11 +51,15 @@ def command(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Any of the settings below, as TOML.")
     ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be learned, and stop.")
+    ] = False,
     force: options.Force = False,
     as_json: options.Json = False,
     help_all: options.HelpAll = False,
     run: RunSettings,
     data: DataSettings,
+    objective: ObjectiveSettings,
     model: ModelSettings,
     learning: LearningSettings,
     machine: MachineSettings,
@@ -62,9 +69,14 @@ def command(
     from tfm.model.training import train
     from tfm.model.training.events import AnotherRankError
 
-    settings = Settings(data, reading, run, model, learning, machine)
+    settings = Settings(data, reading, run, model, learning, machine, objective)
     if config is not None:
         settings = settings.over(Settings.from_toml(config, note).values())
+    if dry_run:
+        if resume:
+            raise UsageError("--dry-run is for a new run. To see an old one: tfm info RUN")
+        _show_plan(train.dry_run(files or [], settings, note), as_json)
+        return
     folder = _folder(files, output, resume)
     if resume:
         events = train.resume(folder, settings, notify=note)
@@ -82,9 +94,21 @@ def command(
     except AnotherRankError:
         raise typer.Exit(1) from None
     if as_json:
-        write_json(dataclasses.asdict(end) | {"folder": str(folder), "overfitted": end.overfitted})
+        write_json(end.to_dict())
     if end.signal:
         raise typer.Exit(128 + end.signal)
+
+
+def _show_plan(plan: "Planned", as_json: bool) -> None:
+    from tfm.cli.views.training_plan import plan_view
+
+    if as_json:
+        example = [{"text": text, "scored": scored} for text, scored in plan.preview]
+        about = plan.record.to_dict() | {"model": plan.model.to_dict(), "example": example}
+        write_json({name: value for name, value in about.items() if name != "given"})
+    else:
+        out = console()
+        out.print(plan_view(plan, out.is_terminal and not out.no_color), crop=False)
 
 
 def _folder(files: list[Path] | None, output: Path | None, resume: Path | None) -> Path:

@@ -1,104 +1,86 @@
-"""What `tfm evaluate` shows."""
+"""Any `Scores`: what `tfm evaluate` shows, and the samples that training shows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 
-import numpy as np
-from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tfm.cli.console import console
 from tfm.cli.views import theme
-from tfm.cli.views.facts import Facts, plural
-from tfm.cli.views.ramps import DARK, Scale, colours, filled
+from tfm.cli.views.facts import Facts
+from tfm.cli.views.report import Report, Table
 from tfm.cli.views.safe import visible
-from tfm.model.inference.decoding import end_ids
-from tfm.model.training.evaluation import NOTABLE_UNKNOWN_SHARE, Surprise, TextScores
-from tfm.model.training.events import TranslationScores
-from tfm.tokenizer.stream import TextStream
+from tfm.cli.views.screen import Lines, Screen, paragraphs
+from tfm.cli.views.surprise import surprise
+from tfm.model.evaluation.scores import Figure, Sample, Scores
 from tfm.tokenizer.tokenizer import Tokenizer
 
-_SCALE = Scale(top=12.0)  # bits
-_WHICH_TOKENS = {
-    "answers": ": only the assistant's answers, each with its end token",
-    "items": ", with an end token for each item",
+Rows = list[tuple[str, str | Text]]
+_LONGEST_SAMPLE = 300  # characters
+
+# Each drawing is shown above the figures, for scores that have a detail of its name.
+DRAWINGS: dict[str, Callable[[Screen, Scores, Tokenizer], Lines]] = {
+    "surprise": surprise,
 }
 
 
-def text_scores(scores: TextScores, tokenizer: Tokenizer) -> list[RenderableType]:
-    masked = scores.scored == "hidden tokens"
-    scored = "hidden token" if masked else "token"
-    compared = (
-        "estimated from blanks, so unlike a decoder's" if masked else "fair between tokenizers"
-    )
-    which = _WHICH_TOKENS.get(scores.scored, "")
-    rows = [
-        (
-            "Bits per byte",
-            _figure(f"{scores.bits_per_byte:.4f}", f"lower is better; {compared}"),
-        ),
-        ("Loss", _figure(f"{scores.loss:.4f}", f"nats a {scored}", "")),
-        (
-            "Perplexity",
-            _figure(
-                f"{scores.perplexity:,.2f}",
-                f"as unsure of a {scored} as of a choice among this many",
-                "",
-            ),
-        ),
-        ("Text", Text(f"{plural(scores.tokens, 'token')}, {plural(scores.bytes, 'byte')}{which}")),
-    ]
-    if scores.unknown_share >= NOTABLE_UNKNOWN_SHARE:
-        remark = "of the characters, which flatters the figures above"
-        rows.append(("Unknown", _figure(f"{scores.unknown_share:.1%}", remark, theme.WARNING)))
-    return [*([surprise(scores.surprise, tokenizer)] if scores.surprise else []), Facts(rows)]
+def scores_report(title: str, scores: Scores, tokenizer: Tokenizer) -> Report:
+    def draw(screen: Screen) -> Lines:
+        names = [name for name in DRAWINGS if name in scores.details]
+        drawings = (DRAWINGS[name](screen, scores, tokenizer) for name in names)
+        samples = list(Facts(sample_rows(scores.samples)).lines(screen.width, wrap=True))
+        return paragraphs(*drawings, _figures(screen, scores), samples)
+
+    def table() -> Table:
+        return [("metric", "value"), *((f.metric.name, f.value) for f in scores.figures)]
+
+    return Report(title, draw, lambda: scores.data, table=table)
 
 
-def translation_scores(scores: TranslationScores) -> list[RenderableType]:
-    """Lines rather than a table, so that a signature is never broken."""
-    rows = [
-        ("BLEU ", _figure(f"{scores.bleu:.2f}", scores.signature)),
-        ("chrF ", _figure(f"{scores.chrf:.2f}", scores.chrf_signature)),
-        ("Exact", _figure(f"{scores.exact:.1%}", f"of {scores.sentences:,} outputs", "")),
-    ]
-    return [
-        Text.assemble((label + "  ", theme.MUTED), text, no_wrap=True, overflow="ignore")
-        for label, text in rows
-    ]
+def scores_in_a_line(scores: Scores) -> str:
+    known = (figure for figure in scores.figures if figure.value is not None)
+    figures = ", ".join(f"{figure.metric.label} {_value(figure)}" for figure in known)
+    return f"{figures}, on {scores.size}" if scores.size else figures
 
 
-def surprise(tokens: Surprise, tokenizer: Tokenizer) -> RenderableType:
-    """The text with each token shaded by its loss; without colour, the loss follows in braces."""
-    ramp, text = colours(DARK.weights), Text()
-    out = console()
-    colour = out.color_system in ("256", "truecolor") and not out.no_color
-    for piece, bits in _whole_characters(tokens, tokenizer):
-        shown = visible(piece, keep="\n")
-        if colour:
-            text.append(
-                shown.replace("\n", " \n"), filled(ramp[int(_SCALE.levels(np.array(bits)))])
-            )
+def sample_rows(samples: Sequence[Sample], references: bool = True) -> Rows:
+    """Samples that share a prompt show it once."""
+    rows: Rows = []
+    previous = None
+    for sample in samples:
+        if sample.continues:
+            prompt, output = (visible(text, keep="\n") for text in (sample.prompt, sample.output))
+            rows.append(("Sample", Text.assemble((prompt, "bold"), output.rstrip())))
+        elif not sample.prompt:
+            rows.append(("" if rows else "Samples", _line(sample.output, theme.ACCENT)))
         else:
-            text.append(f"{shown}{{{bits:.0f}}}" if bits >= 4 else shown)
-    if not colour:
-        legend = Text("{n}: the token before took n bits to guess. Below 4 is not marked.")
-    else:
-        legend = Text("expected  0 ", theme.MUTED)
-        for shade in ramp:
-            legend.append(" ", filled(shade))
-        legend.append(f" {_SCALE.top:.0f} bits or more  surprising")
-    return Group(text, Text(), legend, Text())
+            if sample.prompt != previous:
+                rows.append(("Given", _line(sample.prompt, "bold")))
+            if sample.before is not None:
+                rows.append(("  Before", _line(sample.before, theme.MUTED)))
+            label = sample.label if sample.before is None else "After"
+            rows.append((f"  {label}", _line(sample.output, theme.ACCENT)))
+            if references and sample.reference is not None:
+                rows.append(("  Expected", _line(sample.reference, theme.MUTED)))
+        previous = sample.prompt
+    return rows
 
 
-def _whole_characters(tokens: Surprise, tokenizer: Tokenizer) -> Iterator[tuple[str, float]]:
-    """A character that is split over tokens appears once, with the bits of them all."""
-    stream, total, ends = TextStream(tokenizer), 0.0, end_ids(tokenizer)
-    for id, bits in zip(tokens.ids, tokens.bits, strict=True):
-        total += bits
-        if piece := stream.push(id):
-            yield piece, total
-            yield from [("\n", 0.0)] * (id in ends)
-            total = 0.0
+def _figures(screen: Screen, scores: Scores) -> Lines:
+    rows: Rows = []
+    for figure in scores.figures:
+        style = "" if rows or scores.warning else f"bold {theme.ACCENT}"
+        text = Text.assemble((_value(figure), style), (f"  {figure.remark}", theme.MUTED))
+        rows.append((figure.metric.title, text))
+    if scores.size:
+        rows.append(("Scored", scores.size))
+    if scores.warning:
+        rows.append(("Warning", Text(scores.warning, theme.WARNING)))
+    return list(Facts(rows).lines(screen.width, wrap=True))
 
 
-def _figure(value: str, remark: str, style: str = f"bold {theme.ACCENT}") -> Text:
-    return Text.assemble((value, style), (f"  {remark}", theme.MUTED))
+def _value(figure: Figure) -> str:
+    return "none" if figure.value is None else figure.metric.show(figure.value, figure.digits)
+
+
+def _line(text: str, style: str) -> Text:
+    short = text if len(text) <= _LONGEST_SAMPLE else f"{text[:_LONGEST_SAMPLE]}…"
+    return Text(visible(" ".join(short.split())) or "(nothing)", style)

@@ -2,19 +2,19 @@
 
 import dataclasses
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
 from tfm.model.storage import layout
 from tfm.model.storage.checks import open_tensors
+from tfm.model.storage.claim import mark_saved
+from tfm.model.storage.record import Recipe
 from tfm.model.storage.run import MODEL_PREFIX
 from tfm.model.storage.weights import write_tensors
-from tfm.model.training.recipe import Recipe
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.files import delete, parse_json, write_file
+from tfm.tokenizer.common.files import parse_json
 
 
 @dataclass
@@ -27,13 +27,17 @@ class TrainState:
     tokens: int = 0
     best_step: int = 0
     best_loss: float | None = None
+    best_metrics: dict[str, float] = field(default_factory=dict)  # the validation at `best_step`
     budget_seconds: float | None = None  # what `progress` is a share of, in a timed run
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            kinds = (int,) if name in ("step", "tokens", "best_step") else (int, float)
-            absent = value is None and name in ("best_loss", "budget_seconds")
-            if not (absent or (type(value) in kinds and value >= 0)):
+        counts = {name: getattr(self, name) for name in ("step", "tokens", "best_step")}
+        amounts = {"progress": self.progress, "seconds": self.seconds}
+        amounts |= {"budget_seconds": self.budget_seconds or 0}
+        scores = dict(self.best_metrics) | {"best_loss": self.best_loss or 0}
+        for name, value in [*counts.items(), *amounts.items(), *scores.items()]:
+            kinds = (int,) if name in counts else (int, float)
+            if type(value) not in kinds or (value < 0 and name not in scores):
                 raise ValueError(f"{name} is {value!r}")
 
     def progress_under(self, recipe: Recipe) -> float:
@@ -46,18 +50,13 @@ class TrainState:
 
 
 def save(
-    folder: Path,
-    state: TrainState,
-    history: list[dict[str, Any]],
-    weights: dict[str, Tensor],
-    others: dict[str, Tensor],
+    folder: Path, state: TrainState, weights: dict[str, Tensor], others: dict[str, Tensor]
 ) -> None:
-    write_file(folder / layout.METRICS, "".join(json.dumps(row) + "\n" for row in history))
     tensors = {MODEL_PREFIX + name: weight for name, weight in weights.items()} | others
     # One entry, because safetensors writes several in no fixed order.
     about = {"version": layout.VERSION} | dataclasses.asdict(state)
     write_tensors(folder / layout.LAST, tensors, {"tfm": json.dumps(about)})
-    delete(folder / layout.UNSAVED)
+    mark_saved(folder)
 
 
 def read_state(folder: Path) -> TrainState | None:

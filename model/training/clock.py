@@ -4,11 +4,11 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from tfm.model.training.recipe import Recipe
+from tfm.model.storage.record import Recipe
 
 if TYPE_CHECKING:  # the stopwatch starts before torch is imported
     from tfm.model.training.checkpoint import TrainState
@@ -63,9 +63,13 @@ class Clock:
     """Progress runs from 0 to 1: by steps, or by the time left less what finishing will take."""
 
     def __init__(
-        self, recipe: Recipe, state: "TrainState", stopwatch: Stopwatch, closing: float
+        self,
+        recipe: Recipe,
+        state: "TrainState",
+        stopwatch: Stopwatch,
+        closing: Callable[[float], float],
     ) -> None:
-        """`closing` is the seconds to leave for the examples at the end."""
+        """`closing` gives the seconds to leave for the end, from those that a validation takes."""
         self.recipe, self._stopwatch, self._closing = recipe, stopwatch, closing
         self._before_resuming = state.seconds
         self._save_cost = 0.0  # of validating and saving; a guess until it has been done once
@@ -83,7 +87,6 @@ class Clock:
         """The run's whole running time so far."""
         return self._before_resuming + self._stopwatch.read()
 
-    @property
     def spare_seconds(self) -> float:
         if self.recipe.seconds is None:
             return float("inf")
@@ -94,14 +97,14 @@ class Clock:
             self._progress = step / self.recipe.steps
         else:
             used = self.seconds - self._began
-            left = max(0.0, self.spare_seconds - self._finishing())
+            left = max(0.0, self.spare_seconds() - self._finishing())
             share = used / (used + left) if left else 1.0
             self._progress = max(self._progress, 1 - (1 - self._first_progress) * (1 - share))
         return self._progress
 
     def seconds_left(self) -> float:
         if self.recipe.steps is None:
-            return max(0.0, self.spare_seconds)
+            return max(0.0, self.spare_seconds())
         pace = (self.seconds - self._began) / max(1e-9, self._progress - self._first_progress)
         return pace * (1 - self._progress)
 
@@ -124,11 +127,8 @@ class Clock:
         self._saved, self._save_cost, self._has_saved = self.seconds, cost, True
 
     def _finishing(self) -> float:
-        """One more validation with a margin and, for pairs, up to 3% of the budget for BLEU."""
-        translating = min(10 * self._save_cost, 0.03 * (self.recipe.seconds or 0)) + 0.3
-        return 1.3 * self._save_cost + (
-            translating if self.recipe.task == "pairs" else self._closing
-        )
+        """One more validation with a margin, and then the objective's samples and report."""
+        return 1.3 * self._save_cost + self._closing(self._save_cost)
 
 
 def crossed(before: float, after: float, parts: int) -> bool:

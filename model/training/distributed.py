@@ -56,10 +56,6 @@ class ProcessGroup:
         if self.max(0) != [0]:
             raise AnotherRankError("Another rank has stopped; see its message.")
 
-    def error(self, message: str) -> TfmError:
-        """For a fault that all ranks find at once, so that only rank 0 prints it."""
-        return TfmError(message) if self.is_main else AnotherRankError(message)
-
     def syncing_last(self, module: Any, micro_batches: list[T]) -> Iterator[T]:
         """Under DDP, gradients need to be shared only once, after the last micro-batch."""
         with getattr(module, "no_sync", contextlib.nullcontext)():

@@ -21,12 +21,13 @@ from tfm.model.device import (
     free_host_memory,
     free_memory,
     torch_dtype,
+    training_state,
     usable_cores,
 )
 from tfm.model.kernels.switch import kernels_enabled
 from tfm.model.shapes import count_parameters
+from tfm.model.storage.record import Execution, Recipe
 from tfm.model.training.distributed import ProcessGroup
-from tfm.model.training.recipe import Execution, Recipe
 from tfm.model.training.scaling import bytes_per_token, fixed_bytes, operations_per_token
 from tfm.model.training.settings import Settings
 from tfm.tokenizer.common.errors import TfmError
@@ -48,15 +49,8 @@ def torch_set_up(threads: int | None, device: torch.device) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads or usable_cores())
-        if device.type == "cuda":
-            # torch.compile in 2.9 and 2.10 fails unless TF32 was turned on by this older flag.
-            # Reading that flag can raise, so the newer one tells what to put back.
-            matmul = torch.backends.cuda.matmul
-            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-            stack.callback(setattr, matmul, "allow_tf32", matmul.fp32_precision == "tf32")
-            matmul.allow_tf32 = True
+        stack.enter_context(training_state(device))
         _keep_freed_memory()
-        stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         yield
@@ -80,7 +74,7 @@ def plan_execution(
     if machine.fsdp and not fsdp:
         notify("--fsdp has no effect on one process. Start several with torchrun.")
     room = free - fixed / (group.size if fsdp else 1)
-    row = _TYPICAL_PAIR if recipe.task == "pairs" else recipe.window
+    row = _TYPICAL_PAIR if config.encoder_layers else recipe.window
     recomputing = machine.checkpoint_activations
     if recomputing is None:
         recomputing = row * bytes_per_token(config, row, False) > room
@@ -97,7 +91,7 @@ def plan_execution(
         threads=torch.get_num_threads(),
         ranks=group.size,
         accumulate=accumulate,
-        compile=_should_compile(recipe, machine.compile, group, notify),
+        compile=_should_compile(config, recipe, machine.compile, group, notify),
         checkpoint_activations=recomputing,
         fsdp=fsdp,
         kernels=kernels_enabled(),
@@ -150,7 +144,8 @@ def wrap_blocks(blocks: list[nn.Module], execution: Execution) -> None:
 
 def _check_main_memory(config: ModelConfig, recipe: Recipe, ranks: int) -> None:
     """A GPU's memory is not all that counts: each rank copies the whole state out to save it."""
-    copies = 2 if recipe.lora else 3 + bool(recipe.average)  # weights, optimizer state, average
+    # The weights, the optimizer's two states, and perhaps the average.
+    copies = 2 if recipe.lora else 4 if recipe.average else 3
     needed, free = 4 * copies * count_parameters(config) * ranks, free_host_memory()
     if needed > free:
         raise TfmError(
@@ -161,12 +156,12 @@ def _check_main_memory(config: ModelConfig, recipe: Recipe, ranks: int) -> None:
 
 
 def _should_compile(
-    recipe: Recipe, asked: bool | None, group: ProcessGroup, notify: Notify
+    config: ModelConfig, recipe: Recipe, asked: bool | None, group: ProcessGroup, notify: Notify
 ) -> bool:
     seconds, steps = recipe.seconds or 0, recipe.steps or 0
     long = seconds >= COMPILE_FROM_SECONDS or steps >= COMPILE_FROM_STEPS
     # Batches of anything but running text change shape, which would keep the compiler busy.
-    repays = group.device.type == "cuda" and long and recipe.task != "pairs" and not recipe.padded
+    repays = group.device.type == "cuda" and long and not (config.encoder_layers or recipe.padded)
     if not (repays if asked is None else asked):
         return False
     if problem := _why_not_compile(group.device):

@@ -8,21 +8,32 @@ from torch import Tensor
 
 from tfm.model.config import ModelConfig
 from tfm.model.shapes import weight_shapes
+from tfm.model.switches import adapt_initial_weights
 
 
 def initial_weights(
-    config: ModelConfig, seed: int, spellings: Sequence[bytes] | None = None
+    config: ModelConfig,
+    seed: int,
+    spellings: Sequence[bytes] | None = None,
+    only: tuple[str, ...] | None = None,
 ) -> dict[str, Tensor]:
-    """With the tokens' `spellings`, tokens that begin or end alike start with like embeddings."""
+    """With the tokens' `spellings`, tokens that begin or end alike start with like embeddings.
+
+    `only` asks for just the weights whose names start so, such as those of a new output head.
+    """
     random = torch.Generator().manual_seed(seed)
     weights = {}
     for name, shape in weight_shapes(config).items():
+        if only is not None and not name.startswith(only):
+            continue
         if len(shape) == 1:
             weights[name] = torch.zeros(shape) if name.endswith("bias") else torch.ones(shape)
         else:
             weights[name] = torch.randn(shape, generator=random) * _std(name, shape, config)
     if spellings:
         _share_by_spelling(weights["embedding.tokens.weight"], spellings, random)
+    if only is None:
+        adapt_initial_weights(weights, config, random)
     return weights
 
 

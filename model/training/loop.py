@@ -2,42 +2,43 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
-import statistics
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import torch
-from torch import Tensor
 
+from tfm.model.objectives.objective import Command, Sums, Values
+from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
-from tfm.model.storage.loading import load_model
-from tfm.model.storage.run import Model, load_run, save_weights
-from tfm.model.storage.snapshots import discard_snapshots
+from tfm.model.storage.loading import load_model, merge_adapter
+from tfm.model.storage.lora import merged
+from tfm.model.storage.run import Model, save_weights
 from tfm.model.storage.weights import build_network
 from tfm.model.threads import adapt_threads, sharing_cores
 from tfm.model.training import checkpoint
 from tfm.model.training.clock import Clock, Stopwatch, crossed, deferred_signals
-from tfm.model.training.data.datasets import bits_per_nat, open_dataset
-from tfm.model.training.data.examples import Examples
-from tfm.model.training.distributed import ProcessGroup
-from tfm.model.training.events import Events, Finished, Planned, Stepped, Stopping, Validated
-from tfm.model.training.execution import agreed, plan_execution
-from tfm.model.training.initialise import initial_weights
+from tfm.model.training.events import (
+    AnotherRankError,
+    DivergedError,
+    Events,
+    Finished,
+    Stepped,
+    Stopping,
+    Validated,
+)
 from tfm.model.training.metrics import MetricsLog, logged_to_tensorboard
-from tfm.model.training.recipe import Record
-from tfm.model.training.settings import Settings
-from tfm.model.training.snapshots import SnapshotSchedule, save_snapshot
+from tfm.model.training.opened import OpenRun
+from tfm.model.training.snapshots import save_snapshot
 from tfm.model.training.trainer import Trainer
-from tfm.model.training.validation import Validation, closing_seconds
-from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.notices import Notify
+from tfm.model.training.validation import Validation
 
 
 class Due(NamedTuple):
     """What is to happen after a step."""
 
     report: bool
+    measure_layers: bool
     validate: bool  # on schedule, so the weights may become the best
     save: bool
     stop: bool
@@ -45,58 +46,21 @@ class Due(NamedTuple):
 
 
 class Loop:
-    """Trains the run in `folder`, from its last checkpoint or, without one, from the start."""
+    """Trains a run, from its last checkpoint or, without one, from the start."""
 
-    def __init__(
-        self,
-        folder: Path,
-        settings: Settings,
-        group: ProcessGroup,
-        stopwatch: Stopwatch,
-        notify: Notify,
-    ) -> None:
-        self.folder, self.machine, self.group, self.notify = folder, settings.machine, group, notify
-        with group.together():
-            if not (folder / layout.CONFIG).is_file():
-                raise TfmError(f"Rank {group.rank} cannot see {folder}. Put it on a shared disk.")
-            self.config = layout.read_config(folder)
-            self.record = record = Record.of(folder, self.config)
-            self.recipe = recipe = record.recipe
-            self.tokenizer = layout.read_tokenizer(folder, self.config)
-            self.state = state = checkpoint.read_state(folder) or checkpoint.TrainState()
-            execution = plan_execution(self.config.model, recipe, settings, group, notify)
-            if group.is_main:  # a kill may have left some that are newer than the checkpoint
-                discard_snapshots(folder, from_step=state.step + 1)
-        self.execution = agreed(execution, group)
-        state.progress, state.budget_seconds = state.progress_under(recipe), recipe.seconds
-
-        self.data = open_dataset(folder, "train", record, self.tokenizer)
-        self.validation = Validation(folder, record, self.tokenizer)
-        self.log = MetricsLog(
-            rows=[row for row in layout.read_metrics(folder) if 0 < state.step >= row["step"]],
-            bits_per_nat={
-                "train": bits_per_nat(self.data, record.data.train_bytes),
-                "valid": bits_per_nat(self.validation.data, record.data.valid_bytes),
-            },
+    def __init__(self, run: OpenRun, trainer: Trainer, stopwatch: Stopwatch) -> None:
+        self.run, self.trainer, self.objective = run, trainer, run.objective
+        self.folder, self.group, self.state = run.folder, run.group, run.state
+        self.recipe, self.machine = run.record.recipe, run.machine
+        self.validation = Validation(self.objective)
+        self.log = MetricsLog(list(run.history), self.objective)
+        closing = functools.partial(
+            self.objective.closing_seconds, count_parameters(run.config.model)
         )
-        self.clock = Clock(recipe, state, stopwatch, closing_seconds(self.config.model))
-        self.snapshots = SnapshotSchedule(self.machine.snapshots or 0, state.step, state.progress)
+        self.clock = Clock(self.recipe, self.state, stopwatch, closing)
+        self._has_checked_causality = False
 
-    def run(self, base: Model | None = None) -> Events:
-        """`base` is the model to fine-tune, if it has been loaded already."""
-        yield Planned(
-            self.folder,
-            self.config.model,
-            self.recipe,
-            self.execution,
-            self.record.data,
-            self.state.step,
-            list(self.log.rows),
-            self.snapshots.remaining(self.recipe.steps),
-            self._one_conversation(),
-        )
-        self.trainer = self._make_trainer(base)
-        del base
+    def events(self) -> Events:
         with contextlib.closing(self._train()) as events:
             if self.machine.tensorboard and self.group.is_main:
                 yield from logged_to_tensorboard(events, self.folder, self.state.step)
@@ -105,70 +69,39 @@ class Loop:
 
     def _train(self) -> Events:
         state = self.state
-        losses: list[Tensor] = []  # they stay on the device until the next report
+        unread: list[Sums] = []  # they stay on the device until the next report
         # Workers cope with a busy core as they are. A run of --steps must be repeatable.
         adapts = self.trainer.workers.count == self.group.size == 1 and self.recipe.steps is None
         sharing = (
             sharing_cores() if adapts and not self.machine.threads else contextlib.nullcontext()
         )
         with deferred_signals() as signals, sharing:
-            if self.recipe.start_from and state.best_loss is None:
+            self.objective.begin(self.trainer.network)
+            if self.recipe.start_from and not state.best_metrics:
                 yield self._validate_and_save(scheduled=True)  # the figure to beat
             self._keep_snapshot()
             self.clock.begin(state)
             while True:
                 adapt_threads()
-                loss, batch = self.trainer.step(self.data, state.step + 1, state.progress)
+                means, batch = self.trainer.step(state.step + 1, state.progress)
                 state.step, state.tokens = state.step + 1, state.tokens + batch.size
-                losses.append(loss)
+                unread.append(means)
 
                 due = self._whats_due(signals)
+                sizes = self.trainer.layer_sizes(batch) if due.measure_layers else {}
                 self._keep_snapshot()
                 if due.signal:
                     yield Stopping(state.step)
                 if due.report:
-                    yield from self._report(losses, log=due.save)
-                    losses = []
+                    yield from self._report(unread, sizes, log=due.save or due.measure_layers)
+                    unread = []
                 if due.save:
-                    yield self._validate_and_save(scheduled=due.validate)
+                    yield self._validate_and_save(scheduled=due.validate, is_last=due.stop)
                 if due.stop:
                     break
         if self.group.is_main:
             # A signal may also have come during the last save.
             yield self._finish(max([due.signal, *signals]) or None)
-
-    def _one_conversation(self) -> list[tuple[str, bool]]:
-        if isinstance(self.data, Examples) and self.record.data.format == "conversations":
-            return self.data.typical_stretches(self.tokenizer)
-        return []
-
-    def _make_trainer(self, base: Model | None) -> Trainer:
-        folder, recipe = self.folder, self.recipe
-        if self.state.step:
-            weights = load_run(folder, "last").network.state_dict()
-        elif recipe.start_from:
-            base = base or load_model(recipe.start_from, "cpu", self.notify)
-            weights = base.network.state_dict()
-        else:
-            weights = initial_weights(self.config.model, recipe.seed, self._spellings())
-        network = build_network(self.config.model, weights)
-        trainer = Trainer(network, recipe, self.execution, self.group, self.notify)
-        if self.state.step:
-            try:
-                trainer.load_state_dict(weights, checkpoint.read_trainer_tensors(folder))
-            except (KeyError, RuntimeError) as error:
-                raise TfmError(
-                    f"{folder / layout.LAST} lacks a tensor or has one of the wrong shape "
-                    f"({error}). Restore it from a copy, or train on from its weights with "
-                    f"--from {folder}@last."
-                ) from error
-        return trainer
-
-    def _spellings(self) -> list[bytes] | None:
-        """Only for running text, where starting from the spellings was measured to help."""
-        if self.recipe.task != "causal" or self.record.data.format != "text":
-            return None
-        return [self.tokenizer.token_bytes(id) for id in range(self.config.model.vocab_size)]
 
     def _whats_due(self, signals: list[int]) -> Due:
         """All ranks must do the same next, so they follow rank 0's clock and anyone's signal."""
@@ -184,97 +117,143 @@ class Loop:
         validate = on_schedule or state.progress >= 1
         stop = state.progress >= 1 or signal > 0 or state.step == self.machine.stop_after
         saving = bool(save) or validate or stop
-        return Due(bool(report) or saving, validate, saving, stop, int(signal))
+        # About 40 times in a run, and at each of the first steps, where a new model can blow up.
+        first_steps = 1 if self.recipe.start_from else 8
+        every = max(16 if self.recipe.start_from else 8, self.recipe.expected_steps // 40)
+        layers = state.step <= first_steps or state.step % every == 0 or state.progress >= 1
+        return Due(bool(report) or saving or layers, layers, validate, saving, stop, int(signal))
 
     def _keep_snapshot(self) -> None:
-        if self.snapshots.is_due(self.state.step, self.state.progress):
+        if self.run.snapshots.is_due(self.state.step, self.state.progress):
             weights, _ = self.trainer.state_dict()
             if self.group.is_main:
                 save_snapshot(self.folder, self.state.step, weights)
 
-    def _report(self, unread: list[Tensor], log: bool) -> Events:
-        state, scaler = self.state, self.trainer.scaler
-        losses = self.group.sum(torch.stack(unread)).tolist()
+    def _report(self, unread: list[Sums], sizes: Values, log: bool) -> Events:
+        state, scaler, names = self.state, self.trainer.scaler, list(unread[0])
+        table = torch.stack([means[name] for means in unread for name in names])
+        rows = self.group.sum(table).view(-1, len(names)).tolist()
+        steps = [dict(zip(names, row, strict=True)) for row in rows]
         if scaler.enabled and not scaler.is_stuck:  # such steps were skipped, and did no harm
-            losses = list(filter(math.isfinite, losses))
-        for step, loss in enumerate(losses, start=state.step - len(losses) + 1):
-            self._require_finite(loss, step)
+            steps = [means for means in steps if math.isfinite(means["loss"])]
+        for step, means in enumerate(steps, start=state.step - len(steps) + 1):
+            if not math.isfinite(means["loss"]):
+                self._diverged(step)
         speed = self.clock.report(state, self.validation.size)
-        if losses:
-            loss = self.log.add_training(state, losses, speed, now=log)
-            bits = loss * self.log.bits_per_nat["train"]
-            yield Stepped(state.step, state.progress, self.clock.seconds_left(), speed, loss, bits)
+        if steps:
+            metrics = self.log.add_training(state, steps, speed, log, sizes)
+            yield Stepped(state.step, state.progress, self.clock.seconds_left(), speed, metrics)
 
-    def _validate_and_save(self, scheduled: bool) -> Validated:
+    def _validate_and_save(self, scheduled: bool, is_last: bool = False) -> Validated:
         """Only `scheduled` weights compete to be the best, or a pause could change which are."""
-        state, began = self.state, self.clock.seconds
-        loss = self.trainer.score(self.validation.batches) / self.validation.count
-        self._require_finite(loss, state.step)
-        self.log.add_validation(state, loss)
-        is_best = scheduled and (state.best_loss is None or loss < state.best_loss)
-        is_best |= self.recipe.keep_last
-        if is_best:
-            state.best_step, state.best_loss = state.step, loss
+        state, began, validation = self.state, self.clock.seconds, self.validation
+        metrics = validation.means(self.trainer)
+        if not math.isfinite(metrics["loss"]):
+            self._diverged(state.step)
         weights, others = self.trainer.state_dict()
-        examples, accuracies = [], {}
-        if self.group.is_main:
-            if self.record.data.answer_after is not None:
-                network = build_network(self.config.model, weights)
-                network.to("cpu" if self.execution.fsdp else self.group.device)
-                self.log.rows[-1] |= (accuracies := self.validation.accuracies(network))
-            if is_best or state.best_loss is None:
-                save_weights(self.folder, weights)
-            if state.step:
-                checkpoint.save(self.folder, state, self.log.rows, weights, others)
-            if self.recipe.task == "pairs":
-                network = build_network(self.config.model, weights)
-                examples = self.validation.translations(Model(network, self.tokenizer))
-        self.clock.saved(self.clock.seconds - began)
-        bits = loss * self.log.bits_per_nat["valid"]
-        return Validated(state.step, loss, bits, is_best, examples, **accuracies)
+        frozen = self.trainer.frozen_weights()
+        if not self.group.is_main:
+            return Validated(state.step, metrics, {}, False, [])
 
-    def _require_finite(self, loss: float, step: int) -> None:
-        if math.isfinite(loss):
-            return
-        saved = (self.folder / layout.BEST).exists()
-        kept = "The last good weights are kept" if saved else "No weights had been saved yet"
+        @functools.cache
+        def model() -> Model:
+            whole = {name: weight.to(self._device) for name, weight in (frozen | weights).items()}
+            network, config = build_network(self.run.config.model, merged(whole)), self.run.config
+            name, tokenizer = str(self.folder), self.objective.tokenizer
+            return Model(network, tokenizer, name, config.chat_template, config.training)
+
+        measured, on_training = validation.measure(model)
+        metrics |= measured
+        if state.step and (is_last or not self._has_checked_causality):
+            validation.check_causality(model())
+            self._has_checked_causality = True
+        monitor, best = self.run.record.monitor, state.best_metrics
+        improved = not best or monitor.better(metrics[monitor.name], best[monitor.name])
+        is_best = (scheduled and improved) or self.recipe.keep_last
+        if is_best:
+            state.best_step, state.best_loss, state.best_metrics = (
+                state.step,
+                metrics["loss"],
+                metrics,
+            )
+        event = Validated(state.step, metrics, on_training, is_best, [], validation.sees_future)
+        self.log.add_validation(state, event, scheduled)
+        if is_best or not best:
+            save_weights(self.folder, weights)
+        if state.step:
+            self.log.write(self.folder)
+            checkpoint.save(self.folder, state, weights, others)
+        event = dataclasses.replace(event, samples=validation.samples(model, final=False))
+        self.clock.saved(self.clock.seconds - began)
+        return event
+
+    @property
+    def _device(self) -> torch.device:
+        """Where a whole model fits."""
+        return torch.device("cpu") if self.trainer.execution.fsdp else self.group.device
+
+    def _diverged(self, step: int) -> NoReturn:
+        if not self.group.is_main:
+            raise AnotherRankError("The loss became NaN.")
+        self.log.add(dataclasses.replace(self.state, step=step), {"diverged": 1})
+        self.log.write(self.folder)
+        if layout.with_weights(self.folder) != self.folder:
+            kept = f"The earlier model in {self.folder} is kept."
+        elif any((self.folder / name).exists() for name in (layout.BEST, layout.ADAPTER)):
+            kept = f"The last good weights are kept in {self.folder}."
+        else:
+            kept = "No weights had been saved yet."
         remedy = f"Train a new run with a lower --lr than {self.recipe.lr:g}."
         if self.trainer.scaler.enabled:
             remedy = f"fp16 keeps overflowing, so try --precision float32. Or: {remedy}"
-        raise self.group.error(
-            f"The loss became NaN at step {step:,}, so training stopped. {kept} in {self.folder}. "
-            + remedy
-        )
+        message = f"The loss became NaN at step {step:,}, so training stopped. {kept} {remedy}"
+        raise DivergedError(message, step, self.log.rows)
+
+    def _with_own_code(self, command: Command) -> Command:
+        name, *rest = command
+        if self.machine.with_code and name not in ("info", "export"):
+            return (name, "--with", self.machine.with_code, *rest)
+        return command
 
     def _finish(self, signal: int | None) -> Finished:
-        state, scale = self.state, self.log.bits_per_nat["valid"]
-        valid = self.log.curve("valid")
-        train = self.log.curve("train") or valid  # if fp16 has skipped every step so far
-        loss = valid[-1][1] / scale if state.best_loss is None else state.best_loss
+        state, record, last = self.state, self.run.record, self.log.latest("valid")
+        metrics, train = state.best_metrics or last, self.log.latest("train", count=3)
+        name = record.monitor.name
         finished = Finished(
             folder=self.folder,
             complete=state.progress >= 1,
             step=state.step,
             seconds=self.clock.seconds,
             tokens=state.tokens,
-            epochs=state.tokens / len(self.data.tokens),
-            best_step=state.step if state.best_loss is None else state.best_step,
-            loss=loss,
-            bits_per_byte=loss * scale,
-            last_bits_per_byte=valid[-1][1],
-            train_bits_per_byte=statistics.fmean(bits for _, bits in train[-3:]),
-            starting_bits_per_byte=dict(valid).get(0),
+            epochs=state.tokens / len(self.objective.train.tokens),
+            best_step=state.best_step if state.best_metrics else state.step,
+            monitor=record.monitor,
+            metrics=metrics,
+            last=last,
+            train=train,
+            starting=self.log.latest("valid", until=0),
             validated_share=self.validation.share,
+            floor=self.validation.floor(),
+            stuck=all(record.is_guessing(own[name]) for own in (metrics, train) if name in own),
+            sees_future=self.validation.sees_future,
             signal=signal,
-            floor_bits_per_byte=-math.log1p(-self.recipe.label_smoothing) * scale,
+            next_commands=[self._with_own_code(("train", "--resume", self.folder))],
+            meaning=self.objective.meaning(metrics[name]),
         )
         if not finished.complete:
             return finished
         self.trainer.workers.release()
         del self.trainer  # frees its memory before the best weights are loaded
-        model = load_run(self.folder)
-        model.network.to("cpu" if self.execution.fsdp else self.group.device)
-        examples = self.validation.closing_examples(model)
-        scores = self.validation.scores(model, lambda: self.clock.spare_seconds)
-        seconds = self.clock.seconds
-        return dataclasses.replace(finished, examples=examples, translation=scores, seconds=seconds)
+        device = "cpu" if self.run.execution.fsdp else self.group.device
+        merge_adapter(self.folder, self.run.notify)
+        model = load_model(self.folder, "cpu")
+        model.network.to(device)
+        samples = self.validation.samples(lambda: model, final=True)
+        report = self.objective.report(model, self.validation.share, self.clock.spare_seconds)
+        return dataclasses.replace(
+            finished,
+            samples=samples,
+            report=report,
+            next_commands=[self._with_own_code(c) for c in self.objective.next_commands(samples)],
+            seconds=self.clock.seconds,
+        )

@@ -26,20 +26,10 @@ class Adapted(nn.Module):
         return out.addmm_(thin, self.lora_up.T.to(out.dtype)).unflatten(0, x.shape[:-1])
 
 
-def add_adapters(network: Transformer, rank: int) -> None:
-    """Freeze the network, and adapt every matrix in its blocks."""
-    network.requires_grad_(False)
+def add_adapters(network: Transformer, rank: int, trained: tuple[str, ...] = ()) -> None:
+    """Adapt every matrix in the blocks, and freeze all weights but those named `trained`…."""
+    for name, weight in network.named_parameters():
+        weight.requires_grad_(name.startswith(trained))
     for name, module in list(network.named_modules()):
         if isinstance(module, nn.Linear) and ".blocks." in name:
             network.set_submodule(name, Adapted(module, rank))
-
-
-def merged(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The weights of an ordinary network that computes the same. Unadapted ones are not copied."""
-    plain = {name: weight for name, weight in weights.items() if ".lora_" not in name}
-    for name in plain:
-        layer = name.removesuffix("weight")
-        if f"{layer}lora_up" in weights:
-            up, down = weights[f"{layer}lora_up"], weights[f"{layer}lora_down"]
-            plain[name] = torch.addmm(plain[name], up, down)
-    return plain

@@ -1,16 +1,19 @@
-"""The log of a run's losses: the rows of metrics.jsonl, and a copy for TensorBoard."""
+"""The log of a run: the rows of metrics.jsonl, and a copy for TensorBoard."""
 
+import json
+import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tfm.model.objectives.objective import Objective, Values
 from tfm.model.storage import layout
 from tfm.model.training.checkpoint import TrainState
 from tfm.model.training.clock import crossed
 from tfm.model.training.events import Event, Stepped, Validated
-from tfm.model.training.folder import TENSORBOARD
+from tfm.tokenizer.common.files import write_file
 
 _TRAINING_ROWS = 200  # enough for a smooth curve, however long the run
 
@@ -18,50 +21,64 @@ _TRAINING_ROWS = 200  # enough for a smooth curve, however long the run
 @dataclass
 class MetricsLog:
     rows: list[dict[str, Any]]
-    bits_per_nat: dict[str, float]  # for "train" and "valid": from nats a token to bits per byte
-    _unlogged: list[float] = field(default_factory=list)
+    objective: Objective
+    _unlogged: list[Values] = field(default_factory=list)
     _logged_progress: float = 0.0
 
     def add_training(
-        self, state: TrainState, losses: list[float], speed: float, now: bool
-    ) -> float:
-        """Gather steps' losses into a row, written `now` or when due. Returns their mean so far."""
-        self._unlogged += losses
-        loss = statistics.fmean(self._unlogged)
+        self, state: TrainState, steps: list[Values], speed: float, now: bool, sizes: Values
+    ) -> Values:
+        """Gather steps into a row, which is written `now` or when due. Returns their means."""
+        self._unlogged += steps
+        means = {name: statistics.fmean(s[name] for s in self._unlogged) for name in steps[0]}
+        means |= self.objective.derive("train", means)
         if now or crossed(self._logged_progress, state.progress, _TRAINING_ROWS):
-            self.rows.append(self._row(state, "train", loss) | {"tokens_per_second": round(speed)})
+            sizes = {name: float(f"{x:.4g}") for name, x in sizes.items() if math.isfinite(x)}
+            self.add(state, _named("train", means) | {"tokens_per_second": round(speed)} | sizes)
             self._unlogged, self._logged_progress = [], state.progress
-        return loss
+        return means
 
-    def add_validation(self, state: TrainState, loss: float) -> None:
-        self.rows.append(self._row(state, "valid", loss))
+    def add_validation(self, state: TrainState, event: Validated, scheduled: bool) -> None:
+        row = _named("valid", event.metrics) | _named("train", event.train_metrics)
+        if not scheduled:
+            row["scheduled"] = 0
+        if event.sees_future:
+            row["sees_future"] = 1
+        self.add(state, row)
 
-    def curve(self, split: str) -> list[tuple[int, float]]:
-        """Steps, each with its bits per byte."""
-        key = f"{split}_bits_per_byte"
-        return [(row["step"], row[key]) for row in self.rows if key in row]
+    def add(self, state: TrainState, values: Values) -> None:
+        when = {"step": state.step, "progress": round(state.progress, 5)}
+        self.rows.append(
+            when | {"seconds": round(state.seconds, 2), "tokens": state.tokens} | values
+        )
 
-    def _row(self, state: TrainState, split: str, loss: float) -> dict[str, Any]:
-        return {
-            "step": state.step,
-            "progress": round(state.progress, 5),
-            "seconds": round(state.seconds, 2),
-            "tokens": state.tokens,
-            f"{split}_loss": round(loss, 5),
-            f"{split}_bits_per_byte": round(loss * self.bits_per_nat[split], 5),
-        }
+    def latest(self, split: str, count: int = 1, until: float = math.inf) -> Values:
+        """Each metric's mean over its last `count` rows, up to the step `until`."""
+        curves: dict[str, list[float]] = {}
+        for row in self.rows:
+            for key, value in row.items():
+                if key.startswith(f"{split}_") and row["step"] <= until:
+                    curves.setdefault(key.removeprefix(f"{split}_"), []).append(value)
+        return {name: statistics.fmean(curve[-count:]) for name, curve in curves.items()}
+
+    def write(self, folder: Path) -> None:
+        write_file(folder / layout.METRICS, "".join(json.dumps(row) + "\n" for row in self.rows))
+
+
+def _named(split: str, values: Values) -> Values:
+    return {f"{split}_{name}": round(x, 5) for name, x in values.items() if math.isfinite(x)}
 
 
 def logged_to_tensorboard(events: Iterator[Event], folder: Path, step: int) -> Iterator[Event]:
     """Pass the events on. What was logged after `step` by a run that was then killed is hidden."""
     from torch.utils.tensorboard import SummaryWriter
 
-    with SummaryWriter(layout.member(folder, TENSORBOARD), purge_step=step + 1) as writer:
+    with SummaryWriter(layout.member(folder, layout.TENSORBOARD), purge_step=step + 1) as writer:
         for event in events:
             if isinstance(event, Stepped | Validated):
                 split = "train" if isinstance(event, Stepped) else "valid"
-                writer.add_scalar(f"loss/{split}", event.loss, event.step)
-                writer.add_scalar(f"bits_per_byte/{split}", event.bits_per_byte, event.step)
+                for name, value in event.metrics.items():
+                    writer.add_scalar(f"{name}/{split}", value, event.step)
             if isinstance(event, Stepped):
                 writer.add_scalar("tokens_per_second", event.tokens_per_second, event.step)
             yield event

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.optim.adamw import adamw
 
+from tfm.model.training.adamw import step_all
 from tfm.model.training.distributed import gather, local, own_rows
 
 # Each round maps every singular value s to a·s + b·s³ + c·s⁵. Steep rounds lift the small
@@ -70,7 +70,7 @@ class Muon:
             "row_power": dict(zip(self.weights, self._row_power, strict=True)),
         }
 
-    def step(self, step: int, rate_share: float) -> None:
+    def step(self, step: int, multiplier: float) -> None:
         gradients = torch.stack(_gradients(self.weights))
         self._velocity.lerp_(gradients, 1 - self.momentum)
         ahead = gradients.lerp_(self._velocity, self.momentum).to(self.dtype)  # Nesterov
@@ -80,7 +80,7 @@ class Muon:
         self._row_power.lerp_((update * update).sum(dim=2, keepdim=True), 1 - self.row_beta)
         update *= (self._row_power / (1 - self.row_beta**step) + 1e-12).rsqrt()
 
-        rate, weights = self.rate * rate_share, [local(w) for w in self.weights.values()]
+        rate, weights = self.rate * multiplier, [local(w) for w in self.weights.values()]
         torch._foreach_mul_(weights, 1 - rate * self.decay)
         torch._foreach_add_(weights, update.unbind(), alpha=-rate)
 
@@ -97,25 +97,11 @@ class AdamW:
     def __post_init__(self) -> None:
         self.state = {"mean": _zeros_like(self.weights), "power": _zeros_like(self.weights)}
 
-    def step(self, step: int, rate_share: float) -> None:
+    def step(self, step: int, multiplier: float) -> None:
         weights = [local(weight) for weight in self.weights.values()]
-        steps_so_far = torch.full((len(weights),), step - 1.0, device=weights[0].device)
-        adamw(
-            weights,
-            _gradients(self.weights),
-            list(self.state["mean"].values()),
-            list(self.state["power"].values()),
-            [],
-            list(steps_so_far),
-            fused=True,
-            amsgrad=False,
-            beta1=self.betas[0],
-            beta2=self.betas[1],
-            lr=self.rate * rate_share,
-            weight_decay=self.decay,
-            eps=1e-9,
-            maximize=False,
-        )
+        means, powers = (list(self.state[kind].values()) for kind in ("mean", "power"))
+        gradients, rate = _gradients(self.weights), self.rate * multiplier
+        step_all(weights, gradients, means, powers, step, rate, self.betas, 1e-9, self.decay)
 
 
 def make_optimizers(
@@ -140,14 +126,19 @@ def make_optimizers(
     return [optimizer for optimizer in optimizers if optimizer.weights]
 
 
-def rate_share(schedule: str, step: int, warmup: int, progress: float) -> float:
-    """The learning-rate schedule: the share of the peak rate at `step` (from 1) and `progress`."""
+def lr_multiplier(schedule: str, step: int, warmup: int, progress: float) -> float:
+    """The learning-rate schedule, which multiplies the peak rate. `step` counts from 1."""
     rising = min(1.0, step / max(warmup, 1))
     if schedule == "inverse-root":  # the 2017 paper's
         return min(rising, math.sqrt(max(warmup, 1) / step))
     if schedule == "linear":  # flat for the first 30% of the run, then down to zero
         return rising * min(1.0, (1 - progress) / 0.7)
+    if schedule == "cosine":  # half a wave, from the peak down to zero
+        return rising * (1 + math.cos(math.pi * progress)) / 2
     return rising
+
+
+rate_share = lr_multiplier
 
 
 class WeightAverage:
@@ -182,7 +173,8 @@ class WeightAverage:
 class LossScaler:
     """In fp16 small gradients round to zero, so the loss is scaled up first.
 
-    As in torch's GradScaler, an overflow skips the step and halves the scale, which then grows.
+    An overflow skips the step and halves the scale, which then grows again. torch's GradScaler does
+    the same, but it works only with `torch.optim` optimizers.
     """
 
     def __init__(self, enabled: bool) -> None:

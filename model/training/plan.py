@@ -8,26 +8,23 @@ import torch
 
 from tfm.model.config import ModelConfig
 from tfm.model.storage import layout
-from tfm.model.storage.loading import load_model
-from tfm.model.storage.locate import load_tokenizer
+from tfm.model.storage.claim import staging
+from tfm.model.storage.code import record_code, require_same_code
+from tfm.model.storage.loading import describe_base, load_model
+from tfm.model.storage.record import Record
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import SPLITS, read_tokens, source_checksum, tokens_checksum
 from tfm.model.training.checkpoint import TrainState, read_state
 from tfm.model.training.clock import Stopwatch
-from tfm.model.training.data.prepare import Preparation
 from tfm.model.training.distributed import ProcessGroup
 from tfm.model.training.execution import matmul_speed, plan_execution, precision_for
-from tfm.model.training.folder import staging
-from tfm.model.training.recipe import Record, choose_recipe
-from tfm.model.training.scaling import ARCHITECTURES, Budget, DataSize, Task, choose_model
+from tfm.model.training.prepare import copy_data, prepare_data
+from tfm.model.training.recipe import choose_recipe
+from tfm.model.training.scaling import Budget, DataSize, choose_model
 from tfm.model.training.settings import DEFAULT_SECONDS, Settings, parse_duration
 from tfm.model.training.snapshots import check_disk_space
-from tfm.model.training.validation import write_questions
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
-from tfm.tokenizer.tokenizer import Tokenizer
-
-_TASKS = {architecture: task for task, architecture in ARCHITECTURES.items()}
 
 
 def create_run(
@@ -37,6 +34,7 @@ def create_run(
     group: ProcessGroup,
     stopwatch: Stopwatch,
     notify: Notify,
+    data_from: Path | None = None,
 ) -> Model | None:
     """Write the token files, the tokenizer and config.json.
 
@@ -44,70 +42,57 @@ def create_run(
     """
     origin = settings.run.start_from
     base = load_model(origin, "cpu", notify) if origin else None
-    if base:
-        base.require_language_head("be fine-tuned")
     if base and (settings.model.context or 0) > base.config.context:
         raise UsageError(f"{base.name} has a context of {base.config.context:,}. Lower --context.")
-    task = _task(files, settings, base)
-    tokenizer = base.tokenizer if base else _given_tokenizer(settings, task, notify)
-    budget = _budget(settings, group, stopwatch)
+    budget = make_budget(settings, group, stopwatch)
     with staging(folder) as stage:
-        prepared = Preparation(stage, task, settings, budget, base, tokenizer, notify).prepare(
-            files
-        )
-        tokenizer, sizes = prepared.tokenizer, prepared.size
-        if settings.data.valid in files:
-            notify(f"{settings.data.valid} is also trained on, so its validation figure flatters.")
+        if data_from is None:
+            kind, prepared = prepare_data(files, stage, settings, budget, base, notify)
+        else:
+            kind, prepared = copy_data(data_from, stage)
+        data, tokenizer = prepared.data, prepared.tokenizer
+        tokens = len(read_tokens(stage, "train"))
+        architecture = base.config.architecture if base else kind.architectures[0]
+        size = DataSize(architecture, tokenizer.vocab_size, tokens, data.longest, data.context)
         budget = dataclasses.replace(budget, spent=stopwatch.read())
-        config = _tuned(base, settings) if base else choose_model(sizes, budget, settings)
-        recipe = choose_recipe(sizes, config, budget, settings)
-        _mention_windows(sizes, config, recipe.window, settings, notify)
+        config = _tuned(base, settings) if base else choose_model(size, budget, settings)
+        config = ModelConfig.from_dict(config.to_dict() | data.model)
+        recipe = choose_recipe(size, config, budget, settings, lambda r: kind.defaults(r, data))
+        _mention_windows(size, config, recipe.window, settings, notify)
         check_disk_space(folder, config, settings.machine.snapshots or 0)
         execution = plan_execution(config, recipe, settings, group, ignore)
-        record = Record(recipe, execution, prepared.summary, settings.values())
-        template = prepared.chat_template or (base.chat_template if base else None)
-        if prepared.held_out:
-            before = base and dataclasses.replace(base, chat_template=template)
-            write_questions(stage, prepared.held_out, before)
-        family = base.family if base else None
-        layout.write_description(stage, config, tokenizer, template, record.to_dict(), family)
+
+        record = Record(recipe, execution, data, settings.values(), kind.name, kind.metrics)
+        objective = kind(stage, record, tokenizer, settings.objective, ignore)
+        blind, by_frequency = objective.guessing()
+        record = dataclasses.replace(
+            record, metrics=objective.metrics, blind_guess=blind, frequency_guess=by_frequency
+        )
+        del objective  # Windows cannot move its token files while they are open
+        layout.write_description(
+            stage,
+            config,
+            tokenizer,
+            prepared.chat_template or (base.chat_template if base else None),
+            record.to_dict(),
+            base.family if base else None,
+            describe_base(base) if base and recipe.lora else None,
+        )
+    record_code(folder, config)
     return base
 
 
 def reopen_run(folder: Path, settings: Settings, notify: Notify) -> None:
     """Check that the run's data is as it was, and record any new budget."""
-    record = Record.of(folder, layout.read_config(folder))
+    config = layout.read_config(folder)
+    record = Record.of(folder, config)
+    require_same_code(folder, config.model, training=True)
     _check_data(folder, record, notify)
     _change_budget(folder, record, settings)
+    record_code(folder, config.model)
 
 
-def _task(files: Sequence[Path], settings: Settings, base: Model | None) -> Task:
-    asked: Task = "masked" if settings.run.objective == "masked" else "causal"
-    asked = asked if files else "pairs"
-    if base is None:
-        return asked
-    task = _TASKS[base.config.architecture]
-    if task != asked and ("pairs" in (task, asked) or settings.run.objective):
-        needs = "pairs" if task == "pairs" else f"text, with --objective {task}"
-        kind = "a decoder" if task == "causal" else f"an {base.config.architecture}"
-        raise UsageError(f"{base.name} is {kind}. Train it on {needs}.")
-    return task
-
-
-def _given_tokenizer(settings: Settings, task: Task, notify: Notify) -> Tokenizer | None:
-    name = settings.data.tokenizer
-    if name is None:
-        return None
-    tokenizer = load_tokenizer(name, notify)
-    specials = tokenizer.specials
-    if task == "masked" and specials.mask is None:
-        raise TfmError(f"{name} has no [MASK] token. Leave out --tokenizer to train one that has.")
-    if task == "pairs" and None in (specials.bos, specials.eos):
-        raise TfmError(f"{name} has no end-of-text token. Leave out --tokenizer to train one.")
-    return tokenizer
-
-
-def _budget(settings: Settings, group: ProcessGroup, stopwatch: Stopwatch) -> Budget:
+def make_budget(settings: Settings, group: ProcessGroup, stopwatch: Stopwatch) -> Budget:
     run = settings.run
     timed, precision = run.steps is None, precision_for(settings, group)
     return Budget(
@@ -130,7 +115,7 @@ def _tuned(base: Model, settings: Settings) -> ModelConfig:
 def _mention_windows(
     sizes: DataSize, config: ModelConfig, window: int, settings: Settings, notify: Notify
 ) -> None:
-    if sizes.format != "text":
+    if sizes.longest:
         return
     left_open = not (settings.learning.short_context or settings.run.start_from)
     if config.positions != "rotary" and left_open and window > 64:

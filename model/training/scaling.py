@@ -7,21 +7,14 @@ those for GPUs are rules of thumb. docs/training.md gives the rules in words.
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from tfm.model.config import Architecture, ModelConfig
 from tfm.model.device import Precision
+from tfm.model.objectives.objective import by_doublings
 from tfm.model.shapes import count_parameters
 from tfm.model.training.settings import Settings, given
 from tfm.tokenizer.common.errors import TfmError, UsageError
-
-Task = Literal["causal", "masked", "pairs"]
-Format = Literal["text", "lines", "conversations", "pairs"]
-ARCHITECTURES: dict[Task, Architecture] = {
-    "causal": "decoder",
-    "masked": "encoder",
-    "pairs": "encoder-decoder",
-}
 
 # (width, layers) from small to large. Few, wide layers make the best use of a small budget.
 SIZES = (
@@ -34,11 +27,11 @@ SIZES = (
 class DataSize:
     """How much there is to learn from."""
 
-    task: Task
+    architecture: Architecture  # of the model that learns it
     vocab_size: int
     tokens: int
-    longest: int = 0  # the most tokens in a conversation, an item, or one side of a pair
-    format: Format = "text"
+    longest: int = 0  # the most tokens in an example, or in a side of a pair; 0 for running text
+    context: int = 0  # that the examples need, if there are any
 
 
 def operations_per_token(config: ModelConfig, window: int) -> float:
@@ -125,7 +118,7 @@ def choose_model(data: DataSize, budget: Budget, settings: Settings) -> ModelCon
         config = _model(chosen, data, changes)
     except TfmError as error:
         raise UsageError(str(error)) from error
-    dropout = _dropout(data.task, budget.tokens(config) / data.tokens)
+    dropout = _dropout(data.architecture, budget.tokens(config) / data.tokens)
     return dataclasses.replace(config, dropout=changes.get("dropout", dropout))
 
 
@@ -145,27 +138,18 @@ def bytes_per_token(config: ModelConfig, window: int, recomputing: bool) -> floa
     return kept + 14 * config.vocab_size
 
 
-def by_doublings(epochs: float, start: float, each: float, most: float) -> float:
-    """Nothing up to `start` passes over the data, then more for `each` doubling of them.
-
-    >>> by_doublings(16, start=4, each=0.05, most=0.3)
-    0.1
-    """
-    return round(min(most, each * math.log2(max(1.0, epochs / start))), 2)
-
-
 def _model(shape: tuple[int, int], data: DataSize, changes: dict[str, Any]) -> ModelConfig:
-    width, heads = _width_and_heads(shape[0], data.task, changes)
+    width, heads = _width_and_heads(shape[0], data.architecture, changes)
     layers = changes.get("layers", shape[1])
     values: dict[str, Any] = {
-        "architecture": ARCHITECTURES[data.task],
+        "architecture": data.architecture,
         "vocab_size": data.vocab_size,
         "context": _context(data, width),
         "width": width,
         "heads": heads,
         "ff_width": 3 * width,  # narrower than the usual 4, for more steps in the same time
         "layers": layers,
-        "encoder_layers": layers if data.task == "pairs" else 0,
+        "encoder_layers": layers if data.architecture == "encoder-decoder" else 0,
         "qkv_bias": changes.get("bias", False),
         # Token vectors must stand out beside sine waves; otherwise a smaller scale learns sooner.
         "embedding_scale": math.sqrt(width) if changes.get("positions") == "sinusoidal" else 4.0,
@@ -173,10 +157,13 @@ def _model(shape: tuple[int, int], data: DataSize, changes: dict[str, Any]) -> M
     return ModelConfig(**values | changes)
 
 
-def _width_and_heads(width: int, task: Task, changes: dict[str, Any]) -> tuple[int, int]:
+def _width_and_heads(
+    width: int, architecture: Architecture, changes: dict[str, Any]
+) -> tuple[int, int]:
     """Whichever of the two the user left open is fitted to the other."""
     width, group = changes.get("width", width), changes.get("kv_heads", 1)
-    wanted = max(group, width // (64 if width >= 128 and task != "pairs" else 32))
+    head_width = 64 if width >= 128 and architecture != "encoder-decoder" else 32
+    wanted = max(group, width // head_width)
     if "width" in changes:
         fitting = (n for n in range(wanted, 0, -1) if width % (2 * n) == 0 and n % group == 0)
         return width, changes.get("heads") or next(fitting, group)
@@ -185,13 +172,9 @@ def _width_and_heads(width: int, task: Task, changes: dict[str, Any]) -> tuple[i
 
 
 def _context(data: DataSize, width: int) -> int:
-    if data.task == "pairs":  # room for sentences longer than any in the data
-        return max(128, 2 ** math.ceil(math.log2(data.longest)))
-    if data.format == "lines":
-        return 2 ** math.ceil(math.log2(data.longest + 1))
-    if data.format == "conversations":  # room to chat for longer than any of them
-        return max(256, 2 ** math.ceil(math.log2(data.longest)))
-    if data.task == "masked":
+    if data.context:
+        return data.context
+    if data.architecture == "encoder":
         return min(128 if width < 256 else 256, data.tokens - 1)
     wanted = 128 if width < 128 else 256 if width < 384 else 512 if width < 768 else 1024
     return min(wanted, max(16, data.tokens // 8))
@@ -204,15 +187,16 @@ def _tokens_per_parameter(size: int) -> float:
     return min(20.0, 5 * math.sqrt(size / 1e6))
 
 
-def _dropout(task: Task, epochs: float) -> float:
-    if task == "pairs":
+def _dropout(architecture: Architecture, epochs: float) -> float:
+    if architecture == "encoder-decoder":
         return by_doublings(epochs, start=4, each=0.05, most=0.3)
-    # Text has better remedies to use first (see recipe.py), and blanks are new every time.
-    return by_doublings(epochs, start=32 if task == "causal" else 128, each=0.04, most=0.2)
+    # Text gets weight decay and split tokens first, and an encoder's blanks are new every time.
+    return by_doublings(epochs, start=32 if architecture == "decoder" else 128, each=0.04, most=0.2)
 
 
 def _attention_layers(config: ModelConfig) -> int:
-    return config.layers + (config.encoder_layers and config.encoder_layers + config.layers)
+    cross_attention = config.layers if config.encoder_layers else 0
+    return config.layers + config.encoder_layers + cross_attention
 
 
 def _stacks(config: ModelConfig) -> int:

@@ -15,6 +15,7 @@ from typing import Any, get_args
 
 from tfm.model.config import ModelConfig
 from tfm.model.device import Precision, check_device_name
+from tfm.model.objectives.settings import ObjectiveSettings
 from tfm.tokenizer.common.errors import UsageError, did_you_mean
 from tfm.tokenizer.common.flags import flag
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -128,17 +129,17 @@ class _Group:
 class DataSettings(_Group):
     """Data."""
 
-    valid: Path | None = _setting("Validation text, or pairs. Default: a held-out part.", "FILE")
+    valid: Path | None = _setting("Validation data. Default: a held-out part.", "FILE")
     source: Path | None = _setting("Source sentences, one on each line.", "FILE")
     target: Path | None = _setting("Their translations, line for line.", "FILE")
-    pairs: Path | None = _setting("Sources and targets in one TSV, CSV or JSON Lines file.", "FILE")
+    pairs: Path | None = _setting("Sources and targets in one table.", "FILE")
     valid_source: Path | None = _setting("Validation sources.", "FILE")
     valid_target: Path | None = _setting("Validation targets.", "FILE")
-    system: str | None = _setting("The system message of conversations that have none.", "TEXT")
-    answer_after: str | None = _setting(
-        "In a list such as 1+2=3, learn only what follows this text, and log the accuracy.", "TEXT"
-    )
     tokenizer: str | None = _setting("Use this tokenizer instead of training one.", "FILE_OR_MODEL")
+
+    @property
+    def paths(self) -> list[Path]:
+        return [value for value in vars(self).values() if isinstance(value, Path)]
 
 
 @dataclass(frozen=True)
@@ -148,9 +149,6 @@ class RunSettings(_Group):
     time: str | None = _setting("How long to take in all, such as 90s or 10m. Default: 2m.", "TIME")
     steps: int | None = _count("Train for this many steps instead, repeatably.")
     seed: int | None = _count("Seeds the weights and the order of the data. Default: 0.", least=0)
-    objective: str | None = _choice(
-        "Predict the next token, or fill in blanks with an encoder.", ("causal", "masked")
-    )
     preset: str | None = _choice("A published design and its training settings.", PRESETS)
     start_from: str | None = _setting("Fine-tune this model.", "MODEL", flag="from")
     lora: int | None = _setting(
@@ -193,7 +191,9 @@ class LearningSettings(_Group):
     lr: float | None = _setting("The highest learning rate.", "RATE", least=0)
     embedding_lr: float | None = _setting("That of embeddings, norms and biases.", "RATE", least=0)
     weight_decay: float | None = _setting("How hard weights are pulled to zero.", "RATE", least=0)
-    schedule: str | None = _choice("How the rate falls.", ("linear", "inverse-root", "constant"))
+    schedule: str | None = _choice(
+        "How the rate falls.", ("linear", "cosine", "inverse-root", "constant")
+    )
     warmup: int | None = _count("Steps over which the rate rises at first.", least=0)
     batch_tokens: int | None = _count("Tokens in each step, over all devices.", below=2**28)
     accumulate: int | None = _count("Split each step into this many passes, to save memory.")
@@ -211,6 +211,11 @@ class MachineSettings(_Group):
     device: str | None = _setting("auto, cpu, cuda, cuda:N or mps.", "NAME")
     precision: str | None = _choice("What to multiply in.", get_args(Precision))
     threads: int | None = _count("CPU threads. Default: one for each core.", below=1025)
+    with_code: Path | None = _setting(
+        "Run the functions in this Python file or folder in place of tfm's. See tfm learn.",
+        "PATH",
+        flag="with",
+    )
     kernels: bool | None = _setting("--no-kernels runs the readable code alone, more slowly.")
     compile: bool | None = _setting("Use torch.compile. Default: on CUDA, for long runs.")
     checkpoint_activations: bool | None = _setting("Recompute activations, to save memory.")
@@ -235,6 +240,10 @@ class Settings:
     model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
     learning: LearningSettings = dataclasses.field(default_factory=LearningSettings)
     machine: MachineSettings = dataclasses.field(default_factory=MachineSettings)
+    objective: ObjectiveSettings = dataclasses.field(default_factory=ObjectiveSettings)
+
+    def __post_init__(self) -> None:
+        _Group.__post_init__(self.objective)
 
     @classmethod
     def from_values(cls, values: dict[str, Any]) -> "Settings":
@@ -249,6 +258,10 @@ class Settings:
         chosen: dict[str, dict[str, Any]] = {group: {} for group in groups}
         for key, value in values.items():
             name = key.lower().replace("_", "-")
+            if name not in places and key.lower() in ModelConfig.__dataclass_fields__:
+                raise UsageError(
+                    f"'{key}' is in a model's config.json, but training cannot set it. Remove it."
+                )
             if name not in places:
                 raise UsageError(f"Unknown setting '{key}'. {did_you_mean(name, places)}")
             group, field_name, hint = places[name]

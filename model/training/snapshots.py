@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from tfm.model.config import ModelConfig
-from tfm.model.storage.snapshots import snapshot_metadata, snapshot_path, snapshot_size
+from tfm.model.storage.snapshots import is_taken, snapshot_metadata, snapshot_path, snapshot_size
 from tfm.model.storage.weights import write_tensors
 from tfm.tokenizer.common.errors import TfmError
 
@@ -47,7 +47,7 @@ class SnapshotSchedule:
 
 def save_snapshot(folder: Path, step: int, weights: Mapping[str, Tensor]) -> None:
     # Weights that have become NaN are of no use, and the loop is about to stop and say so.
-    if all(weight.sum().isfinite() for weight in weights.values()):
+    if not is_taken(folder, step) and all(weight.sum().isfinite() for weight in weights.values()):
         write_tensors(snapshot_path(folder, step), weights, snapshot_metadata(step))
 
 

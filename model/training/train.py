@@ -1,7 +1,8 @@
 """The way into training, for the command line and the Python API alike.
 
     train.py     checks the request, and claims the run's folder
-    plan.py      prepares the data (data/), and chooses the model (scaling.py) and recipe.py
+    plan.py      has the data prepared (prepare.py), and chooses the model and the recipe
+    opened.py    opens the run's folder, with its objective and its weights
     loop.py      repeats the step, and validates and saves
     trainer.py   the step itself: batch, forward, loss, backward, clip, optimizer step
 
@@ -9,21 +10,24 @@ A new run is written to its folder, and then trained from there just as a resume
 """
 
 import contextlib
+import dataclasses
 import importlib.util
 import os
 import signal
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from tfm.model.exercises.answers import find_answers
 from tfm.model.storage import layout
+from tfm.model.storage.claim import locked
 from tfm.model.storage.locate import split_checkpoint
 from tfm.model.storage.overwrite import RUN, check_folder
+from tfm.model.storage.record import Record
 from tfm.model.training.clock import Stopwatch
-from tfm.model.training.events import Event, Events, Finished
-from tfm.model.training.folder import locked
-from tfm.model.training.recipe import Record
+from tfm.model.training.events import Event, Events, Finished, Planned
 from tfm.model.training.settings import PRESETS, Settings, given
-from tfm.tokenizer.bpe import END_OF_TEXT, MASK, check_vocab_size
+from tfm.tokenizer.bpe import END_OF_TEXT, check_vocab_size
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 
@@ -39,14 +43,26 @@ def train(
     *,
     force: bool = False,
     notify: Notify = ignore,
+    data_from: Path | None = None,
+    plan_only: bool = False,
 ) -> Events:
-    """Start a new run. Training goes on for as long as the events are read."""
-    _check_new_run(files, folder, settings)
+    """Start a new run. Training goes on for as long as the events are read.
+
+    `data_from` is a run whose prepared data and tokenizer are used in place of `files`.
+    With `plan_only`, the run is written but not trained; `resume` trains it.
+    """
+    settings = check_new_run(files, folder, settings)
     if is_main_process():  # another rank could not tell an old run from the one being started
         _check_output(files, folder, settings, force)
-    if settings.run.preset:
-        settings = settings.over(PRESETS[settings.run.preset])
-    return _run(files, folder, settings, force, notify)
+    return _run(files, folder, settings, force, notify, data_from, plan_only)
+
+
+def dry_run(files: Sequence[Path], settings: Settings, notify: Notify = ignore) -> Planned:
+    """What `train` would do. The data is prepared in a temporary folder."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        (plan,) = train(files, Path(scratch) / "run", settings, notify=notify, plan_only=True)
+    assert isinstance(plan, Planned)
+    return plan
 
 
 def resume(folder: Path, settings: Settings, *, notify: Notify = ignore) -> Events:
@@ -76,7 +92,13 @@ def is_main_process() -> bool:
 
 
 def _run(
-    files: Sequence[Path] | None, folder: Path, settings: Settings, force: bool, notify: Notify
+    files: Sequence[Path] | None,
+    folder: Path,
+    settings: Settings,
+    force: bool,
+    notify: Notify,
+    data_from: Path | None = None,
+    plan_only: bool = False,
 ) -> Events:
     """`files` is None on resuming."""
     stopwatch, machine = Stopwatch(), settings.machine
@@ -84,14 +106,17 @@ def _run(
     with contextlib.ExitStack() as stack:
         stack.enter_context(stopwatch.running())
         # These import torch, which takes seconds. A wrong request is refused before that.
+        from tfm.model.exercises.using import using
         from tfm.model.kernels.switch import no_kernels
         from tfm.model.training import distributed, execution, plan
         from tfm.model.training.loop import Loop
+        from tfm.model.training.opened import OpenRun
 
         group = stack.enter_context(distributed.process_group(machine.device or "auto"))
         stack.enter_context(execution.torch_set_up(machine.threads, group.device))
         if machine.kernels is False:
             stack.enter_context(no_kernels())
+        stack.enter_context(using(machine.with_code, notify))
         base = None
         with group.together():
             if group.is_main:
@@ -100,13 +125,19 @@ def _run(
                     plan.reopen_run(folder, settings, notify)
                 else:
                     _check_output(files, folder, settings, force)  # again, now under the lock
-                    base = plan.create_run(files, folder, settings, group, stopwatch, notify)
-        events = Loop(folder, settings, group, stopwatch, notify).run(base)
-        del base
-        yield from events
+                    base = plan.create_run(
+                        files, folder, settings, group, stopwatch, notify, data_from
+                    )
+        run = OpenRun(folder, settings, group, notify)
+        yield run.plan()
+        if not plan_only:
+            loop = Loop(run, run.trainer(base), stopwatch)
+            del base  # the loop frees the weights when it is done with them
+            yield from loop.events()
 
 
-def _check_new_run(files: Sequence[Path], folder: Path, settings: Settings) -> None:
+def check_new_run(files: Sequence[Path], folder: Path, settings: Settings) -> Settings:
+    """Refuse what is wrong whatever the files hold. Returns the settings with their preset."""
     _check_data(files, settings)
     run, model = settings.run, given(settings.model)
     _require(
@@ -122,24 +153,25 @@ def _check_new_run(files: Sequence[Path], folder: Path, settings: Settings) -> N
         _require(not same, "A run cannot be fine-tuned into its own folder. Choose another -o.")
     if "vocab_size" in model:
         _require(not settings.data.tokenizer, "--tokenizer sets the vocabulary. Drop --vocab-size.")
-        masked = run.objective == "masked"
-        check_vocab_size(model["vocab_size"], (END_OF_TEXT, MASK) if masked else (END_OF_TEXT,))
+        check_vocab_size(model["vocab_size"], (END_OF_TEXT,))
     if run.preset:
         for_pairs = "encoder_layers" in PRESETS[run.preset]
         kind = "pairs (--pairs, or --source and --target)" if for_pairs else "text"
         _require(for_pairs != bool(files), f"--preset {run.preset} is for {kind}.")
     _check_extras(settings)
+    return settings.over(PRESETS[run.preset]) if run.preset else settings
 
 
 def _check_output(files: Sequence[Path], folder: Path, settings: Settings, force: bool) -> None:
-    data = [value for value in vars(settings.data).values() if isinstance(value, Path)]
     base = split_checkpoint(settings.run.start_from or "")[0]
-    check_folder(folder, RUN, force, [*files, *data, settings.data.tokenizer, base])
+    check_folder(folder, RUN, force, [*files, *settings.data.paths, settings.data.tokenizer, base])
 
 
 def _check_resume(folder: Path, settings: Settings) -> None:
     changed = settings.values().keys() - given(settings.machine).keys()
     changed -= {"time", "steps", "accumulate"}
+    own = dataclasses.fields(settings.objective)
+    changed -= {field.name for field in own if not field.metadata.get("remembered", True)}
     _require(not changed, f"A resumed run keeps its settings. Leave out {_flags(changed)}.")
     _check_extras(settings)
     if not (folder.is_dir() and layout.is_run(folder)):
@@ -154,7 +186,10 @@ def _check_data(files: Sequence[Path], settings: Settings) -> None:
     for one, other in (("source", "target"), ("valid_source", "valid_target")):
         both = (getattr(data, one) is None) == (getattr(data, other) is None)
         _require(both, f"{_flags({one, other})} go together. Give both.")
-    _require(data.answer_after != "", "--answer-after is empty. Give the text before each answer.")
+    _require(
+        settings.objective.answer_after != "",
+        "--answer-after is empty. Give the text before each answer.",
+    )
     kinds = "text files, --pairs FILE, or --source FILE --target FILE"
     count = sum(map(bool, (files, data.pairs, data.source)))
     _require(count > 0, f"There is nothing to train on. Give {kinds}.")
@@ -163,16 +198,7 @@ def _check_data(files: Sequence[Path], settings: Settings) -> None:
     if files:
         _require(not data.valid_source, "--valid-source is for pairs. With text, use --valid.")
         _require(not settings.model.encoder_layers, "--encoder-layers is for pairs. Use --layers.")
-    else:
-        _require(data.system is None, "--system is for conversations. Leave it out with pairs.")
-        _require(
-            data.answer_after is None, "--answer-after is for a list. Leave it out with pairs."
-        )
-        _require(not settings.run.objective, "--objective is for text. Leave it out with pairs.")
-    if settings.learning.split_tokens:
-        causal = bool(files) and settings.run.objective != "masked"
-        _require(causal, "--split-tokens is for next-token training on text. Leave it out.")
-    paths = [*files, *(value for value in vars(data).values() if isinstance(value, Path))]
+    paths = [*files, *data.paths]
     _require(paths.count(Path("-")) < 2, "Standard input can be read only once. Give a file.")
     if any(path == Path() for path in paths[len(files) :]):  # which is what "" turns into
         raise UsageError("A file's name is empty, or is the current folder. Name a file.")
@@ -182,6 +208,8 @@ def _check_data(files: Sequence[Path], settings: Settings) -> None:
 
 
 def _check_extras(settings: Settings) -> None:
+    if settings.machine.with_code:
+        find_answers(settings.machine.with_code)  # refuses a wrong path before torch is loaded
     if settings.machine.tensorboard and importlib.util.find_spec("tensorboard") is None:
         raise TfmError(
             "--tensorboard needs a package that is missing. Run: pip install tensorboard"

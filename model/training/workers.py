@@ -14,11 +14,12 @@ import torch
 from torch import Tensor, nn
 
 from tfm.model.config import ModelConfig
+from tfm.model.data.batches import Batch
 from tfm.model.dropout import Dropout
+from tfm.model.objectives.objective import Sums
 from tfm.model.shapes import count_parameters
-from tfm.model.training.data.batches import Batch
+from tfm.model.storage.record import Execution
 from tfm.model.training.loss import Loss
-from tfm.model.training.recipe import Execution
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -78,7 +79,7 @@ class WorkerParallel(nn.Module):
         self.loss, self.workers = loss, workers
         self.weights = [weight for weight in loss.parameters() if weight.requires_grad]
         # The copies share the weights. Each has its own random numbers, so a run is repeatable.
-        shared = {id(weight): weight for weight in loss.parameters()}
+        shared = {id(part): part for part in (*loss.parameters(), loss.function)}
         self.copies = [copy.deepcopy(loss, dict(shared)) for _ in range(workers.count)]
         self.generators = [torch.Generator() for _ in self.copies]
         for own, generator in zip(self.copies, self.generators, strict=True):
@@ -86,27 +87,27 @@ class WorkerParallel(nn.Module):
                 if isinstance(module, Dropout):
                     module.generator = generator
 
-    def forward(self, batch: Batch, smoothing: float = 0.0, exact: bool = False) -> Tensor:
-        parts = batch.split(min(self.workers.count, len(batch.ids)))
+    def forward(self, batch: Batch, exact: bool = False) -> tuple[Tensor, Sums]:
+        parts = batch.split(min(self.workers.count, batch.groups))
         for own, generator in zip(self.copies, self.generators, strict=True):
             if own.training != self.loss.training:
                 own.train(self.loss.training)
             if own.training:
                 generator.manual_seed(int(torch.randint(2**31, ())))
 
-        def work(number: int) -> tuple[Tensor, tuple[Tensor, ...]]:
-            loss = self.copies[number](parts[number], smoothing, exact)
-            return loss.detach(), torch.autograd.grad(
-                loss, self.weights
-            ) if loss.requires_grad else ()
+        def work(number: int) -> tuple[Sums, tuple[Tensor, ...]]:
+            loss, sums = self.copies[number](parts[number], exact=exact)
+            gradients = torch.autograd.grad(loss, self.weights) if loss.requires_grad else ()
+            return sums | {"loss": loss}, gradients
 
-        losses, gradients = zip(*self.workers.map(work, range(len(parts))), strict=True)
-        total = torch.stack(losses).sum()
+        each, gradients = zip(*self.workers.map(work, range(len(parts))), strict=True)
+        sums = {name: torch.stack([own[name].detach() for own in each]).sum() for name in each[0]}
+        loss = sums.pop("loss")
         if not gradients[0]:
-            return total
+            return loss, sums
         for more in gradients[1:]:
             torch._foreach_add_(gradients[0], more)
-        return _WithGradients.apply(total, gradients[0], *self.weights)
+        return _WithGradients.apply(loss, gradients[0], *self.weights), sums
 
 
 class _WithGradients(torch.autograd.Function):

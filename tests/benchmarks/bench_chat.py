@@ -56,7 +56,7 @@ def conversations():
 def with_tfm(data, epochs):
     """The whole of `train`, with its defaults. Speed counts the time of the steps."""
     from tfm.model.api import train
-    from tfm.model.training.data.examples import Examples
+    from tfm.model.data.examples import Examples
     from tfm.model.training.events import Stepped
 
     events, run = [], Path(data).with_name("timed")

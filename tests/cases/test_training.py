@@ -10,7 +10,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from tests.model.training.test_devices import Repeated, make_trainer
+from tests.model.training.test_devices import make_trainer
 from tests.support import kills
 from tests.support.models import tiny_network
 from tests.support.training import (
@@ -25,9 +25,9 @@ from tests.support.training import (
     write_pairs,
     write_text,
 )
+from tfm.model.data.pairs import TokenPairs
 from tfm.model.storage.tokens import read_tokens, write_tokens
 from tfm.model.training.checkpoint import read_state
-from tfm.model.training.data.pairs import Pairs
 from tfm.model.training.distributed import ProcessGroup
 
 
@@ -191,16 +191,16 @@ def test_loss_becomes_nan(tfm, text, run):
 
 @pytest.mark.parametrize("layout", [{}, {"norm": "layer"}], ids=["fast", "plain"])
 def test_targets_of_2_and_50_tokens_weigh_the_same_in_any_split(layout):
-    pairs = Pairs(np.array([5, 0, 6, 0, 7, 8, 0, *range(1, 50), 0]), 0, 0)
+    pairs = TokenPairs(np.array([5, 0, 6, 0, 7, 8, 0, *range(1, 50), 0]), 0, 0)
     batch, found = next(pairs.in_order(1000)), []
     for passes, ranks in ((1, 1), (2, 1), (1, 2)):
         network = tiny_network(architecture="encoder-decoder", context=64, **layout)
         total = 0
         for rank in range(ranks):  # as DDP would: each rank does its part, and they are averaged
-            trainer = make_trainer(network, "cpu", "float32", lr=0, embedding_lr=0, clip=0)
+            trainer = make_trainer(network, batch, "cpu", "float32", lr=0, embedding_lr=0, clip=0)
             object.__setattr__(trainer.execution, "accumulate", passes)
             trainer.group = ProcessGroup(torch.device("cpu"), rank, ranks)
-            trainer.step(Repeated(batch), 1, 0.0)
+            trainer.step(1, 0.0)
             total += torch.cat([weight.grad.flatten() for weight in network.parameters()])
         found.append(total / ranks)
     assert batch.count == 52

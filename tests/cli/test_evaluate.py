@@ -12,8 +12,9 @@ import torch
 from tests.support.generating import reciting_model
 from tests.support.models import tiny_model, tiny_network, tiny_tokenizer
 from tests.support.training import TINY, sentences
+from tfm.model.data.spelling import unknown_characters
+from tfm.model.evaluation.translation import score_translations
 from tfm.model.storage.run import Model, save_model
-from tfm.model.training.evaluation import score_translations, unknown_share
 from tfm.tokenizer.tokenizer import Tokenizer
 
 
@@ -32,9 +33,11 @@ def result(done):
     ],
 )
 def test_bleu_cuts_words_as_suits_the_script(output, reference, name):
-    scores = score_translations([output], [reference])
-    assert f"tok:{name}|" in scores.signature
-    assert scores.bleu == sacrebleu.corpus_bleu([output], [[reference]], tokenize=name).score > 50
+    scores = score_translations([output], [[reference]])
+    assert f"tok:{name}|" in scores["signature"]
+    assert (
+        scores["bleu"] == sacrebleu.corpus_bleu([output], [[reference]], tokenize=name).score > 50
+    )
 
 
 def test_the_choice_of_bleu_tokenizer_is_announced_and_can_be_overruled(tfm, tmp_path):
@@ -53,7 +56,7 @@ def test_the_choice_of_bleu_tokenizer_is_announced_and_can_be_overruled(tfm, tmp
     )
     done = tfm(*command)
     assert result(done)["bleu"] == pytest.approx(100) and "--bleu-tokenizer" in done.err
-    assert result(tfm(*command, "--bleu-tokenizer", "13a"))["bleu"] == 0
+    assert result(tfm(*command, "--bleu-tokenizer", "13a"))["bleu"] is None
 
 
 def latin_only(model):
@@ -76,7 +79,8 @@ VOCABULARY = {"[UNK]": 0, "<eos>": 1, "a": 2, "b": 3}
     ids=lambda model: type(model).__name__,
 )
 def test_the_unknown_share_counts_characters(model):
-    assert unknown_share(latin_only(model), ["a b\n", "ไทย a ไทย b"]) == 6 / 10
+    unknown = unknown_characters(latin_only(model), ["a b\n", "ไทย a ไทย b"])
+    assert (unknown.share, unknown.commonest) == (6 / 10, "ไ ท ย")
 
 
 def test_unknown_text_does_not_score_well_in_silence(tfm, tmp_path):
@@ -85,7 +89,7 @@ def test_unknown_text_does_not_score_well_in_silence(tfm, tmp_path):
     command = ("evaluate", tmp_path / "m", "-")
     done = tfm(*command, "--json", stdin="a ไทย " * 9)
     assert result(done)["unknown_share"] == 0.75 and "Warning: 75.0% of the char" in done.err
-    assert "Unknown" in tfm(*command, stdin="a ไทย " * 9).out
+    assert "unknown" in tfm(*command, stdin="a ไทย " * 9).out
     known = tfm(*command, "--json", "--no-kernels", "--threads", 1, stdin="a b " * 9)
     assert (result(known)["unknown_share"], known.err) == (0, "")
 

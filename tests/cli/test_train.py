@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import math
 
@@ -18,7 +19,6 @@ from tests.support.training import (
 )
 from tfm.model import api
 from tfm.model.training.checkpoint import read_state
-from tfm.model.training.events import Finished
 from tfm.model.training.settings import parse_duration
 
 
@@ -272,10 +272,12 @@ def test_settling_at_the_floor_of_label_smoothing_is_not_called_harm(tfm, text, 
     flags = ("--steps", 1, "--label-smoothing", 0.5, "--vocab-size", 257, "--context", 16, *TINY)
     end = json.loads(tfm("train", text, "-o", run, *flags, "--json").out)
     assert end["floor_bits_per_byte"] == pytest.approx(1)  # each byte is given half at the most
-    del end["overfitted"]
-    overshot = end | {"bits_per_byte": 0.9}
-    assert not Finished(**overshot | {"last_bits_per_byte": 1.0}).worsened
-    assert Finished(**overshot | {"last_bits_per_byte": 1.1}).worsened
+    events = []
+    settings = {"steps": 1, "label_smoothing": 0.5, "vocab_size": 257, "width": 16}
+    api.train(text, run, force=True, on_event=events.append, **settings)
+    for last, worsened in ((1.0, False), (1.1, True)):
+        overshot = {"metrics": {"bits_per_byte": 0.9}, "last": {"bits_per_byte": last}}
+        assert dataclasses.replace(events[-1], **overshot).worsened == worsened
 
 
 def test_more_time_for_a_nearly_finished_run_raises_the_rate_again(tfm, text, run):

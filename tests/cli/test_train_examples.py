@@ -12,12 +12,12 @@ from tests.support.models import tiny_network
 from tests.support.pretrained import SMOL_INSTRUCT, pretrained_folder
 from tests.support.training import TINY, config, same_files, write_text
 from tfm.model import api
+from tfm.model.data.batches import IGNORED
+from tfm.model.data.conversations import conversation_rows
+from tfm.model.data.examples import Examples
+from tfm.model.data.items import Items
 from tfm.model.inference.chat import ChatTemplate, simple_template
 from tfm.model.storage.locate import load_tokenizer
-from tfm.model.training.data.batches import IGNORED
-from tfm.model.training.data.conversations import conversation_rows
-from tfm.model.training.data.examples import Examples
-from tfm.model.training.data.items import Items
 from tfm.model.training.loss import Loss
 from tfm.tokenizer.bpe import train_bpe
 from tfm.tokenizer.corpus import Corpus
@@ -65,7 +65,7 @@ def test_from_a_text_file_to_a_model_that_chats(tfm, tmp_path, chats, run):
     done = tfm("train", chats, "-o", run, "--from", base, *flags)
     assert done.code == 0 and "gets a simple one" in done.err
     assert "Be a {{ farm }}." in done.err and ".<|endoftext|>]]" in done.err
-    assert done.out.count("Question") == done.out.count("Before") == done.out.count("After") == 3
+    assert done.out.count("Given") == done.out.count("Before") == done.out.count("After") == 3
     answer = tfm("generate", run, "Say 7, duck?", "--chat", "--temperature", 0)
     assert answer.out.strip() == "Quack."
 
@@ -107,12 +107,15 @@ def test_regrouping_rows_changes_neither_the_loss_nor_the_gradients(layout):
     network, start = tiny_network(context=64, **layout), list(range(30))
     rows = [([*start, n, *range(n)], [False] * 32 + [True] * (n - 1)) for n in [3, 4, 5] * 3 + [30]]
     batch, results = next(Examples.of(rows).in_order(999)), []
-    regrouped = [part.sharing_its_start() for part in batch.by_length()]
+    regrouped = [part.with_shared_prefix() for part in batch.by_length()]
     for parts in ([batch], regrouped):
         loss = sum(map(Loss(network, kernels=False), parts))
         gradients = torch.autograd.grad(loss, list(network.parameters()))
         results.append(torch.cat([loss[None], *(gradient.flatten() for gradient in gradients)]))
-    assert [(*part.ids.shape, part.shared) for part in regrouped] == [(9, 35, 30), (1, 60, 0)]
+    assert [(*part.ids.shape, part.shared_prefix) for part in regrouped] == [
+        (9, 35, 30),
+        (1, 60, 0),
+    ]
     assert torch.allclose(*results, atol=1e-4, rtol=1e-4)
 
 
@@ -161,7 +164,7 @@ def test_a_template_that_fails_names_the_record(tfm, tmp_path, chats, run):
         ("names", ("--split-tokens", 0.1), "running text"),
         ("names", ("--context", 2), "longer than the context of 2"),
         ("chats", ("--context", 4), "longer than the context of 4"),
-        ("chats", ("--valid", __file__), "holds no conversations"),
+        ("chats", ("--valid", __file__), "is not conversations"),
     ],
 )
 def test_what_does_not_suit_the_data_is_refused(tfm, request, run, data, flags, named):
@@ -208,7 +211,7 @@ def test_an_epoch_has_each_example_once_and_little_padding(kind):
     rows = [([number] * n, [False] + [True] * (n - 1)) for number, n in enumerate(lengths)]
     data, batches = kind.of(rows), []
     while sum(batch.count for batch in batches) < data.targets:
-        batches.append(data.batch(0, len(batches), 500, 0, 0.0))
+        batches.append(data.batch(0, len(batches), 500))
     targets = torch.cat([batch.targets.flatten() for batch in batches])
     assert (targets[targets != IGNORED].bincount() + 1).tolist() == lengths
     assert (targets == IGNORED).float().mean() < 0.2
@@ -227,6 +230,6 @@ def test_packed_items_have_the_loss_of_each_alone(positions, kernels):
         logits = network(torch.tensor([ids[:-1]]))[0]
         each = F.cross_entropy(logits, torch.tensor(ids[1:]), reduction="none")
         alone += each[torch.tensor(mask[1:])].sum().item()
-    batch, loss = Items.of(rows).batch(0, 0, 999, 0, 0.0), Loss(network, kernels=kernels)
+    batch, loss = Items.of(rows).batch(0, 0, 999), Loss(network, kernels=kernels)
     assert len(batch.ids) <= 4
     assert sum(map(loss, batch.split(2))).item() == pytest.approx(alone, rel=1e-5)

@@ -12,8 +12,10 @@ from tests.model.training.test_learning import example
 from tests.support.models import tiny_network
 from tests.support.training import write_pairs, write_text
 from tfm.model.device import choose_precision
+from tfm.model.objectives.objective import Objective
+from tfm.model.storage.record import Execution
 from tfm.model.training.distributed import ProcessGroup
-from tfm.model.training.recipe import Execution, choose_recipe
+from tfm.model.training.recipe import choose_recipe
 from tfm.model.training.scaling import Budget, DataSize, choose_model
 from tfm.model.training.settings import Settings
 from tfm.model.training.trainer import Trainer
@@ -21,23 +23,23 @@ from tfm.model.training.trainer import Trainer
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
-@dataclasses.dataclass
-class Repeated:
-    """A dataset that gives the same batch at every step."""
+class Repeated(Objective):
+    """Next-token prediction on the same batch at every step."""
 
-    only: object
+    def __init__(self, recipe, only):
+        self.recipe, self.only, self.state = recipe, only, {}
 
-    def batch(self, *which):
+    def batch(self, network, step, progress):
         return self.only
 
 
-def make_trainer(network, device, precision, compile=False, **changes):
-    material = DataSize("causal", 50, 2000)
+def make_trainer(network, batch, device, precision, compile=False, **changes):
+    material = DataSize("decoder", 50, 2000)
     recipe = choose_recipe(material, network.config, Budget(None, 10), Settings())
     recipe = dataclasses.replace(recipe, average=0.5, label_smoothing=0.1, **changes)
     return Trainer(
         network,
-        recipe,
+        Repeated(recipe, batch),
         Execution(device, precision, 1, compile=compile),
         ProcessGroup(torch.device(device)),
     )
@@ -50,10 +52,10 @@ def test_a_step_mixes_no_devices_and_never_waits_for_one(monkeypatch, architectu
     A CPU build of torch cannot index or differentiate fake CUDA tensors, so these are on "meta".
     """
     network, batch = tiny_network(architecture=architecture, dropout=0.1), example(architecture, 9)
-    trainer = make_trainer(network.to("meta"), "meta", "bf16")
+    trainer = make_trainer(network.to("meta"), batch, "meta", "bf16")
     monkeypatch.setattr(torch, "autocast", lambda *how: contextlib.nullcontext())
     with FakeTensorMode(allow_non_fake_inputs=True):
-        assert trainer.step(Repeated(batch), 1, 0.0)[0].device.type == "meta"
+        assert trainer.step(1, 0.0)[0]["loss"].device.type == "meta"
         with pytest.raises(RuntimeError, match=r"same device|different devices"):
             trainer.loss(dataclasses.replace(batch.to(trainer.group.device), targets=batch.targets))
 
@@ -65,12 +67,11 @@ def test_older_cards_get_fp16(monkeypatch, capability, precision):
 
 
 def test_an_fp16_overflow_halves_the_scale_and_skips_the_step():
-    trainer = make_trainer(tiny_network(), "cpu", "fp16")
-    data = Repeated(example("decoder", 9))
-    trainer.step(data, 1, 0.0)  # gives the optimizers momentum, which a skipped step must not use
+    trainer = make_trainer(tiny_network(), example("decoder", 9), "cpu", "fp16")
+    trainer.step(1, 0.0)  # gives the optimizers momentum, which a skipped step must not use
     before = {name: weight.clone() for name, weight in trainer.weights.items()}
     trainer.scaler.scale = 2.0**40
-    trainer.step(data, 2, 0.0)
+    trainer.step(2, 0.0)
     assert trainer.scaler.scale == 2.0**39
     assert all(weight.equal(before[name]) for name, weight in trainer.weights.items())
 
@@ -85,15 +86,16 @@ def test_compiled_blocks_keep_one_graph_and_fused_attention_as_windows_change(mo
     torch.compiler.reset()  # the compiler remembers which sizes changed in earlier tests
     # With `fullgraph`, a break in the graph is an error.
     monkeypatch.setattr(torch, "compile", lambda f: compile(f, backend=record, fullgraph=True))
-    trainer = make_trainer(tiny_network(layers=1, context=64), "cpu", "float32", compile=True)
+    trainer = make_trainer(tiny_network(layers=1, context=64), None, "cpu", "float32", compile=True)
     for step, window in enumerate((9, 30, 17), start=1):
-        trainer.step(Repeated(example("decoder", window)), step, 0.0)
+        trainer.objective.only = example("decoder", window)
+        trainer.step(step, 0.0)
     assert len(graphs) == 2  # one for the first shape, and one for any
     assert all("scaled_dot_product_attention" in graph for graph in graphs)
 
 
 def test_a_gpu_gets_a_larger_model_and_batch():
-    material, sizes = DataSize("causal", 16_384, 10**9), []
+    material, sizes = DataSize("decoder", 16_384, 10**9), []
     for device, speed in (("cpu", 2e11), ("cuda", 2e14)):
         budget = Budget(600, None, device, speed, threads=4)
         config = choose_model(material, budget, Settings())

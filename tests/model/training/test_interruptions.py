@@ -102,8 +102,9 @@ def test_fp16_overflows_end_a_run_only_if_they_never_stop(tfm, monkeypatch, text
     forward, steps = Loss.forward, iter(range(99))
 
     def overflow(self, *arguments, **options):
-        loss = forward(self, *arguments, **options)
-        return loss * torch.inf if self.training and next(steps) in overflowing else loss
+        result = forward(self, *arguments, **options)
+        overflows = self.training and next(steps) in overflowing
+        return (result[0] * torch.inf, {}) if overflows else result
 
     monkeypatch.setattr(Loss, "forward", overflow)
     done = tfm("train", text, "-o", run, "--steps", 24, "--precision", "fp16", *TINY_TEXT)
@@ -121,7 +122,7 @@ def test_tf32_is_set_so_that_the_compiler_can_read_it():
 
 def test_a_model_that_fits_a_gpu_must_also_fit_main_memory(monkeypatch):
     config, settings = ModelConfig(32_768, 1024, 2048, 16, 16), Settings()
-    recipe = choose_recipe(DataSize("causal", 32_768, 10**9), config, Budget(None, 10), settings)
+    recipe = choose_recipe(DataSize("decoder", 32_768, 10**9), config, Budget(None, 10), settings)
     monkeypatch.setattr(execution, "free_memory", lambda device: 80e9)
     monkeypatch.setattr(execution, "free_host_memory", lambda: 4e9)
     with pytest.raises(api.TfmError, match=r"main memory .* 4\.0 GB are free"):

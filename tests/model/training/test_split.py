@@ -2,13 +2,14 @@
 
 import json
 import random
+import textwrap
 
 import pytest
 
 from tests.support.training import TINY, config, sentences
 from tfm.model import api
+from tfm.model.data import split
 from tfm.model.storage.tokens import read_tokens
-from tfm.model.training.data import split
 
 
 def words(count, seed, letters="abcdefghijklmnop"):
@@ -83,9 +84,62 @@ def test_copies_stay_on_one_side_and_are_counted(tmp_path, sides, lines):
     assert config(tmp_path / "run")["training"]["data"]["copies"] == 150
 
 
-def test_a_text_that_is_in_its_file_twice_is_pointed_out(tmp_path, sides):
-    (tmp_path / "twice.txt").write_text(prose(500, 0) + "Second edition\n" * 9 + prose(500, 0))
-    assert "long lines are also trained on" in sides(tmp_path / "twice.txt")[2]
+def edited(text):
+    """Other case and line breaks, and one word in twelve changed."""
+    changed = ["other" if at % 12 == 0 else word for at, word in enumerate(text.upper().split())]
+    return textwrap.fill(" ".join(changed), 50)
+
+
+def share_seen(valid, train):
+    """Of the runs of three words."""
+    held, trained = (set(zip(w, w[1:], w[2:], strict=False)) for w in map(plain, (valid, train)))
+    return len(held & trained) / len(held)
+
+
+def plain(text):
+    return "".join(text).lower().replace(".", "").split()
+
+
+@pytest.mark.parametrize("copy", [str, edited])
+def test_a_text_that_is_in_its_file_twice_is_validated_on_unseen_text(tmp_path, sides, copy):
+    (tmp_path / "twice.txt").write_text(prose(500, 0) + "Second edition\n" + copy(prose(500, 0)))
+    train, valid, notices = sides(tmp_path / "twice.txt")
+    assert share_seen(valid, train) < 0.15 and "copies" in notices
+    assert len(valid[0]) > 3000 and len(train[0]) > 50_000
+
+
+def test_a_few_near_copies_are_not_scored_and_the_training_data_stays_whole(tmp_path, sides):
+    seen, new = [prose(3, n) for n in range(40)], [prose(3, n) for n in range(50, 56)]
+    for name, texts in (("a", seen), ("b", [*new, edited(seen[3]), seen[7]])):
+        (tmp_path / f"{name}.jsonl").write_text(
+            "".join(f"{json.dumps({'text': t})}\n" for t in texts)
+        )
+    train, valid, notices = sides(tmp_path / "a.jsonl", "--valid", tmp_path / "b.jsonl")
+    assert (train, valid) == (seen, new) and "not scored" in notices
+
+
+def test_validation_text_that_was_copied_from_the_training_text_leaves_it(tmp_path, sides):
+    (tmp_path / "all.txt").write_text(prose(300, 0) + prose(30, 1) + prose(100, 2))
+    (tmp_path / "part.txt").write_text(prose(30, 1))
+    train, valid, _ = sides(tmp_path / "all.txt", "--valid", tmp_path / "part.txt")
+    assert valid == [prose(30, 1)] and share_seen(valid, train) < 0.05
+
+
+def test_valid_inside_the_training_folder_is_not_trained_on(tfm, tmp_path, sides):
+    (books := tmp_path / "books").mkdir()
+    (books / "one.txt").write_text(prose(100, 0))
+    (books / "other.txt").write_text(prose(20, 1))
+    assert sides(books, "--valid", books / "other.txt")[:2] == ([prose(100, 0)], [prose(20, 1)])
+    done = tfm("train", books / "one.txt", "--valid", books / "one.txt", "--dry-run")
+    assert done.code == 2 and "both the training and the validation" in done.err
+
+
+def test_the_splits_of_a_folder_are_honoured(tmp_path, sides):
+    (folder := tmp_path / "set").mkdir()
+    for seed, name in enumerate(("train", "validation", "test")):
+        (folder / f"{name}.csv").write_text("text\n" + prose(40, seed))
+    train, valid, _ = sides(folder, "--input-format", "csv")
+    assert (train, valid) == (prose(40, 0).splitlines(), prose(40, 1).splitlines())
 
 
 @pytest.mark.parametrize("text", [sentences(2000), prose(500, 0)], ids=["grammar", "prose"])

@@ -9,7 +9,8 @@ import torch
 from tests.support.models import tiny_network
 from tests.support.training import TINY_TEXT, same_files, weights, write_text
 from tfm.model import threads
-from tfm.model.training.data.batches import IGNORED, Batch
+from tfm.model.data.batches import IGNORED, Batch
+from tfm.model.evaluation.loss import summed_cross_entropy
 from tfm.model.training.loss import Loss
 from tfm.model.training.workers import WorkerParallel, Workers
 
@@ -24,12 +25,16 @@ def two_threads():
 
 @pytest.mark.parametrize("rows", [1, 2, 7])
 def test_workers_give_the_loss_and_gradients_of_one_thread(rows):
-    loss, (ids, targets) = Loss(tiny_network()), torch.randint(50, (2, rows, 9))
+    def with_a_metric(network, batch):
+        return summed_cross_entropy(network, batch, 0.1), {"ids": batch.ids.sum()}
+
+    loss = Loss(tiny_network(), function=with_a_metric)
+    ids, targets = torch.randint(50, (2, rows, 9))
     targets[1:2] = IGNORED  # a worker may be left with nothing to score
     batch, results = Batch.of(ids.numpy(), targets.numpy()), []
     for function in (loss, WorkerParallel(loss, Workers(3, 3))):
-        value = function(batch, 0.1)
-        results.append([value, torch.autograd.grad(value / 7, list(loss.parameters()))])
+        value, sums = function(batch)
+        results.append([value, sums, torch.autograd.grad(value / 7, list(loss.parameters()))])
     torch.testing.assert_close(*results)
 
 

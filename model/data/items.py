@@ -11,7 +11,6 @@ So items follow one another in a row, and positions start again with each:
 The network then lets each token attend only to its own item (see model/masks.py).
 """
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -19,8 +18,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
-from tfm.model.training.data.batches import IGNORED, Batch
-from tfm.model.training.data.examples import AT_ONCE, SCORED, Examples, Row, report_too_long
+from tfm.model.data.batches import IGNORED, Batch
+from tfm.model.data.examples import AT_ONCE, SCORED, MixedExamples, Row, report_too_long
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -79,14 +78,12 @@ def _question_and_answer(item: str, answer_after: str | None) -> tuple[str, str]
     return question + found, answer
 
 
-class Items(Examples):
-    def _groups(self, numbers: np.ndarray, size: int) -> list[np.ndarray]:
-        return np.array_split(numbers, min(len(self), math.ceil(len(self.tokens) / size)))
-
-    def _training_batch(self, numbers: np.ndarray) -> Batch:
+class Items(MixedExamples):
+    def batch(self, seed: int, step: int, size: int) -> Batch:
+        numbers = self._epochs.numbers(seed, step, size)
         lengths = self.lengths[numbers] - 1  # the end token is only a target
         if lengths.mean() > 0.85 * lengths.max():  # packing would waste about as much
-            return self._padded(numbers)
+            return self.padded(numbers)
         # A power of two, because torch compiles its bf16 products anew for each shape.
         wanted = min(_LONGEST_ROW, _ITEMS_IN_A_ROW * (self.lengths.mean() - 1), lengths.sum())
         width = 2 ** math.ceil(math.log2(max(wanted, lengths.max())))
@@ -99,8 +96,9 @@ class Items(Examples):
         ids.flat[write], positions.flat[write] = self.tokens[read], position
         scored = self.marks[read + 1] == SCORED
         targets.flat[write[scored]] = self.tokens[read[scored] + 1]
-        return dataclasses.replace(
-            Batch.of(ids, targets),
+        return Batch.of(
+            ids,
+            targets,
             positions=torch.tensor(positions).clamp_(min=0),
             unpadded=len(item) + len(numbers),
         )

@@ -5,14 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from tfm.model.storage.tokens import Split, write_tokens
-from tfm.model.training.data.batches import IGNORED, Batch, spread
-from tfm.model.training.data.examples import AT_ONCE
-from tfm.tokenizer.readers.pairs import Pair
+from tfm.model.data.batches import IGNORED, Batch, Epochs, Preview, spread
+from tfm.model.data.examples import AT_ONCE
+from tfm.model.storage.tokens import Split, read_tokens, write_tokens
+from tfm.tokenizer.readers.pairs import Pair, read_aligned, read_pairs
+from tfm.tokenizer.corpus import Corpus
+from tfm.tokenizer.common.notices import Notify
+from tfm.tokenizer.readers.settings import ReadSettings
 from tfm.tokenizer.tokenizer import Tokenizer
 
 
-class Pairs:
+class TokenPairs:
     """`tokens` is source, end, target, end, and so on. Lengths here include the end token."""
 
     def __init__(self, tokens: np.ndarray, bos: int, eos: int) -> None:
@@ -22,7 +25,12 @@ class Pairs:
         self.lengths = np.diff(ends, prepend=0).reshape(-1, 2)  # (pairs, source and target)
         self.starts = ends.reshape(-1, 2) - self.lengths
         self.targets = int(self.lengths[:, 1].sum())
-        self._epoch: tuple[tuple[int, int, int], list[np.ndarray]] | None = None
+        self._epochs = Epochs(self._shuffled)
+
+    @classmethod
+    def read(cls, folder: Path, split: Split, tokenizer: Tokenizer) -> "TokenPairs":
+        specials = tokenizer.specials
+        return cls(read_tokens(folder, split), specials.bos or 0, specials.eos or 0)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -35,24 +43,24 @@ class Pairs:
         )
         return source, target
 
-    def batch(self, seed: int, step: int, size: int, window: int, splits: float) -> Batch:
-        # Every epoch has the same lengths in the same order, and so the same number of batches.
-        count = len(self._epoch[1] if self._epoch else self._shuffled(seed, 0, size))
-        epoch, index = divmod(step, count)
-        return self._examples(self._shuffled(seed, epoch, size)[index])
+    def preview(self, tokenizer: Tokenizer) -> Preview:
+        """A pair of middling length."""
+        source, target = self.pair(int(self.lengths[:, 0].argsort(kind="stable")[len(self) // 2]))
+        return [(f"{tokenizer.decode(source)} → ", False), (tokenizer.decode(target), True)]
+
+    def batch(self, seed: int, step: int, size: int) -> Batch:
+        return self._examples(self._epochs.numbers(seed, step, size))
 
     def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
         wanted = None if limit is None else len(self) * limit // len(self.tokens)
-        return map(self._examples, self._grouped(spread(len(self), wanted), size))
+        return map(self._examples, self._by_length(spread(len(self), wanted), size))
 
     def _shuffled(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
-        if self._epoch is None or self._epoch[0] != (seed, epoch, size):
-            random = np.random.default_rng([seed, epoch, len(self)])
-            groups = self._grouped(random.permutation(len(self)), size)
-            self._epoch = (seed, epoch, size), [groups[i] for i in random.permutation(len(groups))]
-        return self._epoch[1]
+        random = np.random.default_rng([seed, epoch, len(self)])
+        batches = self._by_length(random.permutation(len(self)), size)
+        return [batches[i] for i in random.permutation(len(batches))]
 
-    def _grouped(self, numbers: np.ndarray, size: int) -> list[np.ndarray]:
+    def _by_length(self, numbers: np.ndarray, size: int) -> list[np.ndarray]:
         source, target = self.lengths[numbers].T
         # Up and down in turn, so that a batch that spans two target lengths has similar sources.
         numbers = numbers[np.lexsort((np.where(target % 2, source, -source), target))]
@@ -97,3 +105,16 @@ def write_pairs(
 
     write_tokens(folder, split, arrays(), tokenizer.vocab_size)
     return kept
+
+
+class AlignedFiles(Corpus):
+    """Two files whose lines face each other."""
+
+    def __init__(self, source: Path, target: Path, settings: ReadSettings, notify: Notify) -> None:
+        self.paths, self.kind, self._files = [str(source), str(target)], "pairs", []
+        self._splits = {"train": [], "valid": [], "test": []}
+        self.pairs = read_aligned(source, target, settings, notify)
+
+
+def pairs_in(corpus: Corpus) -> list[Pair]:
+    return corpus.pairs if isinstance(corpus, AlignedFiles) else read_pairs(corpus)

@@ -1,20 +1,21 @@
-"""Conversations and list items: examples that stand alone, and never attend to each other.
+"""Examples that stand alone, such as conversations, and never attend to each other.
 
 Beside its ids, an example has a loss mask, which is true at the tokens that the model is to learn
 to write.
 """
 
 import bisect
-import dataclasses
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+import torch
 
+from tfm.model.data.batches import IGNORED, Batch, Epochs, Preview, preview_of, spread
 from tfm.model.storage.tokens import Split, read_tokens, token_writer
-from tfm.model.training.data.batches import IGNORED, Batch, spread
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -30,25 +31,28 @@ class Examples:
     """`tokens` is all the examples end to end, and `marks` says what each token is.
 
     Each gets a row of a batch to itself. Those of similar length go together, to spare padding.
+    Every `group_size` examples in a row are one group, such as two answers to the same prompt.
     """
 
-    def __init__(self, tokens: np.ndarray, marks: np.ndarray) -> None:
-        self.tokens, self.marks = tokens, marks
+    def __init__(self, tokens: np.ndarray, marks: np.ndarray, group_size: int = 1) -> None:
+        self.tokens, self.marks, self.group_size = tokens, marks, group_size
         self.starts = np.flatnonzero(marks == FIRST)
         self.lengths = np.diff(self.starts, append=len(tokens))
         self.targets = int(np.count_nonzero(marks == SCORED))
-        self._epoch: tuple[tuple[int, int, int], list[np.ndarray]] | None = None
+        self.extras: dict[str, np.ndarray] = {}  # a value for each example, for `Batch.extras`
+        self._group_sizes = self.lengths.reshape(-1, group_size).max(axis=1) * group_size
+        self._epochs = Epochs(self._shuffled)
 
     @classmethod
-    def of(cls, rows: Iterable[Row]) -> Self:
-        return cls(*_joined(list(rows)))
+    def of(cls, rows: Iterable[Row], group_size: int = 1) -> Self:
+        return cls(*_joined(list(rows)), group_size)
 
     @classmethod
-    def read(cls, folder: Path, split: Split) -> Self:
+    def read(cls, folder: Path, split: Split, group_size: int = 1) -> Self:
         tokens, marks = read_tokens(folder, split), read_tokens(folder, split, "mask")
         if len(tokens) != len(marks) or marks[0] != FIRST:
             raise TfmError(f"The {split} files in {folder} do not match. Restore them from a copy.")
-        return cls(tokens, marks)
+        return cls(tokens, marks, group_size)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -57,16 +61,10 @@ class Examples:
         span = slice(self.starts[number], self.starts[number] + self.lengths[number])
         return self.tokens[span].tolist(), (self.marks[span] == SCORED).tolist()
 
-    def typical_stretches(self, tokenizer: Tokenizer) -> list[tuple[str, bool]]:
-        """An example of middling length, as stretches of text that are each scored or not."""
-        pairs = zip(
-            *self.row(int(self.lengths.argsort(kind="stable")[len(self) // 2])), strict=True
-        )
-        stretches = itertools.groupby(pairs, key=lambda pair: pair[1])
-        return [
-            (tokenizer.decode([id for id, _ in stretch], continues=number > 0), scored)
-            for number, (scored, stretch) in enumerate(stretches)
-        ]
+    def preview(self, tokenizer: Tokenizer) -> Preview:
+        """The first example of a group of middling length."""
+        group = self._group_sizes.argsort(kind="stable")[len(self._group_sizes) // 2]
+        return preview_of(*self.row(int(group) * self.group_size), tokenizer)
 
     def scored_bytes(self, tokenizer: Tokenizer) -> int:
         """The size of the scored text, in which an end token counts as a line break would."""
@@ -77,37 +75,47 @@ class Examples:
         )
         return max(1, int(np.fromiter(sizes, np.int64) @ counts))
 
-    def batch(self, seed: int, step: int, size: int, window: int, splits: float) -> Batch:
-        # Every epoch has the same lengths in the same order, and so the same number of batches.
-        count = len(self._epoch[1] if self._epoch else self._shuffled(seed, 0, size))
-        epoch, index = divmod(step, count)
-        return self._training_batch(self._shuffled(seed, epoch, size)[index])
+    def batch(self, seed: int, step: int, size: int) -> Batch:
+        return self.padded(self._epochs.numbers(seed, step, size))
 
     def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
-        numbers = spread(len(self), limit and len(self) * limit // len(self.tokens))
-        return map(self._padded, _grouped(numbers, self.lengths[numbers], size))
+        count = len(self._group_sizes)
+        groups = spread(count, limit and count * limit // len(self.tokens))
+        return map(self.padded, _by_length(groups, self._group_sizes[groups], size))
 
-    def _shuffled(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
-        if self._epoch is None or self._epoch[0] != (seed, epoch, size):
-            random = np.random.default_rng([seed, epoch])
-            groups = self._groups(random.permutation(len(self)), size)
-            self._epoch = (seed, epoch, size), [groups[i] for i in random.permutation(len(groups))]
-        return self._epoch[1]
-
-    def _groups(self, numbers: np.ndarray, size: int) -> list[np.ndarray]:
-        return _grouped(numbers, self.lengths[numbers], size)
-
-    def _training_batch(self, numbers: np.ndarray) -> Batch:
-        return self._padded(numbers)
-
-    def _padded(self, numbers: np.ndarray) -> Batch:
+    def padded(self, groups: np.ndarray) -> Batch:
+        """The groups with these numbers, as a batch in which each token's target is the next."""
+        numbers = (groups[:, None] * self.group_size + np.arange(self.group_size)).flatten()
         lengths = self.lengths[numbers, None]
         columns = np.arange(lengths.max())
         places = self.starts[numbers, None] + np.minimum(columns, lengths - 1)
         ids = self.tokens[places].astype(np.int64)
         targets = np.where((columns < lengths) & (self.marks[places] == SCORED), ids, IGNORED)
-        batch = Batch.of(ids[:, :-1], targets[:, 1:])
-        return dataclasses.replace(batch, unpadded=int(lengths.sum()))
+        return Batch.of(
+            ids[:, :-1],
+            targets[:, 1:],
+            extras={name: torch.tensor(values[numbers]) for name, values in self.extras.items()},
+            group_size=self.group_size,
+            unpadded=int(lengths.sum()),
+        )
+
+    def _shuffled(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
+        random = np.random.default_rng([seed, epoch])
+        batches = self._batches_of(random.permutation(len(self._group_sizes)), size)
+        return [batches[i] for i in random.permutation(len(batches))]
+
+    def _batches_of(self, groups: np.ndarray, size: int) -> list[np.ndarray]:
+        return _by_length(groups, self._group_sizes[groups], size)
+
+
+class MixedExamples(Examples):
+    """Examples whose training batches are a random handful, of any lengths.
+
+    Where the length says much about the answer, a batch of one length would teach just that.
+    """
+
+    def _batches_of(self, groups: np.ndarray, size: int) -> list[np.ndarray]:
+        return np.array_split(groups, min(len(groups), math.ceil(len(self.tokens) / size)))
 
 
 def write_examples(folder: Path, split: Split, rows: Iterable[Row], vocab_size: int) -> None:
@@ -131,8 +139,8 @@ def report_too_long(
         every = f"All {total:,} {noun} are" if total > 1 else f"The only {noun[:-1]} is"
         raise TfmError(f"{every} {problem}. {remedy}")
     if shortened or skipped:
-        fates = [f"{shortened:,} cut after an earlier answer"] * bool(shortened)
-        fates += [f"{skipped:,} skipped"] * bool(skipped)
+        counts = {"cut after an earlier answer": shortened, "skipped": skipped}
+        fates = [f"{count:,} {fate}" for fate, count in counts.items() if count]
         count = f"{shortened + skipped:,} of {total:,} {noun}"
         notify(f"{count} are {problem}: {', '.join(fates)}. {remedy}")
 
@@ -144,14 +152,14 @@ def _joined(rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
     return ids, marks
 
 
-def _grouped(numbers: np.ndarray, lengths: np.ndarray, size: int) -> list[np.ndarray]:
-    """Groups from short to long, each with as many rows as fit into `size` tokens when padded."""
+def _by_length(numbers: np.ndarray, lengths: np.ndarray, size: int) -> list[np.ndarray]:
+    """Batches from short to long, each with as many rows as fit into `size` tokens when padded."""
     order = np.argsort(lengths, kind="stable")
     numbers, lengths = numbers[order], lengths[order]
-    groups, first = [], 0
+    batches, first = [], 0
     while first < len(numbers):
         counts = range(1, len(numbers) - first + 1)
         rows = max(1, bisect.bisect(counts, size, key=lambda n: n * lengths[first + n - 1]))
-        groups.append(numbers[first : first + rows])
+        batches.append(numbers[first : first + rows])
         first += rows
-    return groups
+    return batches

@@ -10,10 +10,11 @@ import random
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
+from tfm.model.data.copies import HeldOutText
 from tfm.tokenizer.chunks import Chunk, cut
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
@@ -22,7 +23,6 @@ from tfm.tokenizer.corpus import Corpus
 # These two bound the memory, to about 30 MB and 150 MB.
 _MOST_CANDIDATES = 100_000
 _MOST_COUNTED = 16_000_000
-_LONG_LINE = 40  # characters; shorter lines are often equal by chance
 
 Part = tuple[int, str]  # the number of a document, and all or some of its text
 T = TypeVar("T")
@@ -61,6 +61,13 @@ class HeldOut:
         return _hash(key) in self._chosen if self._chosen else number % self._every == 1
 
 
+@dataclass(frozen=True)
+class Sides(Generic[T]):
+    train: Callable[[], Iterator[T]]  # reads the training parts from the start
+    valid: list[T]
+    size: int  # the characters to train on
+
+
 @dataclass
 class Splitter:
     """Divides data into its two sides, and tells the user what makes validation less fair."""
@@ -75,22 +82,22 @@ class Splitter:
         text: Callable[[T], str],
         total: int,
         noun: str,
-        wanted: int | None,
+        valid: int | Iterable[T],
         key: Callable[[T], str] | None = None,
         cost: int = 1,
-    ) -> tuple[Callable[[], Iterator[T]], list[T], int]:
-        """A reader of the training parts, the held-out parts, and the characters to train on.
+    ) -> Sides[T]:
+        """`parts` reads them from the start, and they have `total` characters.
 
-        `wanted` is the characters to hold out, or None if the user gave validation data.
+        `valid` is the characters to hold out, or the validation parts that the user gave.
         Parts with an equal `key`, which is their `text` unless it is given, stay on one side.
         `cost` says how many times as long as plain text a part takes to encode.
         """
-        key_of, held_out, valid = key or text, None, []
-        if wanted is not None:
+        key_of, held_out, rest = key or text, None, total
+        if isinstance(valid, int):
             sizes = ((key_of(part), len(text(part))) for part in parts())
-            held_out = self.hold_out(sizes, wanted, noun)
+            held_out = self.hold_out(sizes, valid, noun)
             valid = [part for n, part in enumerate(parts()) if held_out.holds(n, key_of(part))]
-        rest = total - sum(len(text(part)) for part in valid)
+            rest -= sum(len(text(part)) for part in valid)
         share = min(1.0, self.most_characters / cost / max(1, rest))
         if share < 1:
             self.notify(f"There is time to read only part of the text: a random {share:.1%} of it.")
@@ -103,7 +110,56 @@ class Splitter:
                     first = False
                     yield part
 
-        return train, valid, round(rest * share)
+        return Sides(train, list(valid), round(rest * share))
+
+    def without_copies(
+        self,
+        sides: Sides[T],
+        text: Callable[[T], str],
+        with_text: Callable[[T, str], T] | None = None,
+    ) -> Sides[T]:
+        """See to it that no validation part is mostly contained in the training parts.
+
+        A few such parts are just not scored. If they are the majority, as when a file holds a text
+        twice, their copies leave the training side. `with_text` is for parts of running text, from
+        which a copy can be cut out: it gives a part another text.
+        """
+        # Examples often share much of their wording, as two questions with the same answer do.
+        mostly = 0.5 if with_text else 0.8
+        held = HeldOutText([text(part) for part in sides.valid])
+        sizes = np.array([len(own) for own in held.texts])
+
+        def pruned() -> Iterator[T]:
+            for part in sides.train():
+                if with_text is None:
+                    if held.share_of(text(part)) <= mostly:
+                        yield part
+                elif rest := held.cut_from(text(part)):
+                    yield with_text(part, rest)
+
+        shares = np.array(held.shares_in(map(text, sides.train())))
+        train, size, is_new = sides.train, sides.size, shares <= mostly
+        if 2 * sizes[is_new].sum() < sizes.sum():
+            is_new = np.array(held.shares_in(map(text, pruned()))) <= mostly
+            train, size = pruned, sum(len(text(part)) for part in pruned())
+            if 4 * size < sides.size:
+                self.notify(
+                    "The data repeats itself so much that none of the validation data is new, so "
+                    "its figure flatters. Give more varied data, or give --valid."
+                )
+                return sides
+            if 2 * sizes[is_new].sum() < sizes.sum():
+                return sides  # It is made of a few set phrases, and so would any new text be.
+            self.notify(
+                f"{sides.size - size:,} characters are not trained on, because they are copies of "
+                "the validation data."
+            )
+        if (copied := sizes[~is_new].sum() / sizes.sum()) >= 0.01:
+            self.notify(
+                f"{copied:.0%} of the validation data is not scored, because the training data "
+                "holds copies or near copies of it."
+            )
+        return Sides(train, list(itertools.compress(sides.valid, is_new)), size)
 
     def hold_out(self, sizes: Iterable[tuple[str, int]], wanted: int, noun: str) -> HeldOut:
         held_out = HeldOut(sizes, wanted)
@@ -112,12 +168,7 @@ class Splitter:
                 f"There are too few {noun}: one is needed to train on, and another to validate on. "
                 "Give more, or give --valid."
             )
-        if held_out.copies and not held_out.keeps_copies_apart:
-            self.notify(
-                "The data is almost all copies of one part, so validation has to use some of "
-                "them, and its figure flatters. Give more varied data, or give --valid."
-            )
-        elif held_out.copies and noun:
+        if held_out.copies and held_out.keeps_copies_apart and noun:
             self.copies = held_out.copies
             self.notify(
                 f"{'' if held_out.counted_all else 'At least '}{held_out.copies:,} of "
@@ -143,7 +194,7 @@ def text_parts(corpus: Corpus, wanted: int) -> Iterator[Part]:
         ends = chunk.ends_document or following is None
         for text in [chunk.text] if begins and ends else cut([chunk.text], block):
             yield number, text
-        number, begins = number + ends, ends
+        number, begins = number + 1 if ends else number, ends
 
 
 def as_chunks(parts: Iterable[Part]) -> Iterator[Chunk]:
@@ -155,25 +206,6 @@ def as_chunks(parts: Iterable[Part]) -> Iterator[Chunk]:
     for part, following in itertools.pairwise(itertools.chain(parts, [None])):
         assert part is not None
         yield Chunk(part[1], following is not None and following[0] != part[0])
-
-
-class Overlap:
-    """Finds validation lines that are trained on as well, as when a file holds a text twice."""
-
-    def __init__(self, valid: Iterable[Chunk]) -> None:
-        lines = (line for chunk in valid for line in chunk.text.split("\n"))
-        long_lines = (line for line in lines if len(line) >= _LONG_LINE)
-        self._unmet = set(itertools.islice(long_lines, _MOST_CANDIDATES))
-        self._count = len(self._unmet)
-
-    def watching(self, train: Iterable[Chunk]) -> Iterator[Chunk]:
-        for chunk in train:
-            self._unmet.difference_update(chunk.text.split("\n"))
-            yield chunk
-
-    @property
-    def share(self) -> float:
-        return 1 - len(self._unmet) / self._count if self._count else 0.0
 
 
 def _lowest(sizes: dict[int, int], wanted: int) -> set[int]:

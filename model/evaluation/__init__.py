@@ -1,0 +1,1 @@
+"""A model and data in, named metrics out."""

@@ -1,0 +1,49 @@
+"""What scoring a model gives, whatever the task. No torch."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfm.model.storage.record import Metric
+
+
+@dataclass(frozen=True)
+class Figure:
+    metric: Metric
+    value: float | None  # None if it would mean nothing for this data; the remark says why
+    remark: str = ""  # follows the value, to say what it means
+    digits: int = 4
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Something that the model wrote, to show beside the figures."""
+
+    prompt: str
+    output: str
+    reference: str | None = None  # the right output
+    before: str | None = None  # the output before fine-tuning
+    label: str = "Model"  # stands before the output, as "Best" or "Worst" might
+    continues: bool = False  # the output goes on from the prompt, and the two are one text
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`scores["bleu"]` is any value of `data`, which is what --json prints."""
+
+    name: str  # of what was measured, such as "translation"
+    figures: list[Figure]  # the most important first
+    size: str = ""  # how much was scored, in words
+    details: dict[str, Any] = field(default_factory=dict)  # all other results, as JSON values
+    samples: list[Sample] = field(default_factory=list)
+    warning: str = ""  # why the figures should not be believed
+
+    @property
+    def data(self) -> dict[str, Any]:
+        data = {figure.metric.name: figure.value for figure in self.figures} | self.details
+        if self.samples:
+            data["examples"] = [dataclasses.asdict(sample) for sample in self.samples]
+        return data
+
+    def __getitem__(self, name: str) -> Any:
+        return self.data[name]

@@ -1,0 +1,60 @@
+"""The way into scoring a model: open the test data, and find the objective that scores it."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tfm.model.config import ModelConfig
+from tfm.model.evaluation.as_trained import read_as_trained
+from tfm.model.evaluation.job import Evaluation
+from tfm.model.evaluation.scores import Scores
+from tfm.model.evaluation.settings import PairFiles, Scoring, check_test_files
+from tfm.model.objectives.choose import candidates, check_flags, choose, fitting, layouts_of
+from tfm.model.objectives.objective import Objective
+from tfm.model.storage.run import Model
+from tfm.tokenizer.common.notices import Notify, ignore
+from tfm.model.data.pairs import AlignedFiles
+from tfm.tokenizer.corpus import Corpus
+from tfm.tokenizer.readers.settings import ReadSettings
+
+
+def evaluate(
+    model: Model,
+    files: Sequence[Path],
+    pair_files: PairFiles,
+    scoring: Scoring,
+    reading: ReadSettings,
+    notify: Notify = ignore,
+) -> Scores:
+    objective, corpus = open_test(
+        model.name, model.config, model.training, files, pair_files, scoring, reading, notify
+    )
+    return objective.evaluate(Evaluation(model, corpus, scoring, notify=notify))
+
+
+def open_test(
+    name: str,
+    config: ModelConfig,
+    training: dict[str, Any],
+    files: Sequence[Path],
+    pair_files: PairFiles,
+    scoring: Scoring,
+    reading: ReadSettings,
+    notify: Notify,
+) -> tuple[type[Objective], Corpus]:
+    """This needs no weights, so a wrong file can be refused before they are loaded."""
+    check_test_files(files, pair_files)
+    objectives = candidates(are_pairs=not files)
+    corpus: Corpus
+    if pair_files.source and pair_files.target:
+        corpus = AlignedFiles(pair_files.source, pair_files.target, reading, notify)
+    else:
+        layouts = layouts_of([*fitting(objectives, config, training=False), *objectives])
+        paths = [pair_files.pairs] if pair_files.pairs else files
+        corpus = read_as_trained(paths, reading, training, layouts, notify)
+    objective = choose(corpus, objectives, (name, config), training=False)
+    fields = dataclasses.fields(scoring)
+    check_flags(objective, [f.name for f in fields if getattr(scoring, f.name) != f.default])
+    corpus.announce_fields()
+    return objective, corpus

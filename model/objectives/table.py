@@ -1,0 +1,16 @@
+"""All the objectives. Where several could take the same data, the first one does."""
+
+from tfm.model.objectives.conversations import Conversations
+from tfm.model.objectives.lists import Lists
+from tfm.model.objectives.masked import Masked
+from tfm.model.objectives.objective import Objective
+from tfm.model.objectives.pairs import Pairs
+from tfm.model.objectives.text import Text
+
+OBJECTIVES: list[type[Objective]] = [
+    Text,
+    Lists,
+    Conversations,
+    Masked,
+    Pairs,
+]
