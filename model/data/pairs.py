@@ -8,9 +8,9 @@ import numpy as np
 from tfm.model.data.batches import IGNORED, Batch, Epochs, Preview, spread
 from tfm.model.data.examples import AT_ONCE
 from tfm.model.storage.tokens import Split, read_tokens, write_tokens
-from tfm.tokenizer.readers.pairs import Pair, read_aligned, read_pairs
-from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.common.notices import Notify
+from tfm.tokenizer.corpus import Corpus
+from tfm.tokenizer.readers.pairs import Pair, read_aligned, read_pairs
 from tfm.tokenizer.readers.settings import ReadSettings
 from tfm.tokenizer.tokenizer import Tokenizer
 

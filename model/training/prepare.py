@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tfm.model.data.pairs import AlignedFiles
 from tfm.model.data.split import Splitter
 from tfm.model.objectives import choose
 from tfm.model.objectives.objective import Objective
@@ -19,7 +20,6 @@ from tfm.model.training.scaling import Budget, choose_vocab_size
 from tfm.model.training.settings import Settings
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify
-from tfm.model.data.pairs import AlignedFiles
 from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.readers.fields import show_fields
 

@@ -24,7 +24,7 @@ class Spelling(Objective):
     @classmethod
     def prepare(cls, job):
         pairs = list(job.corpus.examples())
-        tokenizer = job.tokenizer_for([], 0, vocab_size=257)
+        tokenizer = job.tokenizer_for((pair["right"] for pair in pairs), 0, vocab_size=257)
         sides = {"train": rows(pairs[10:], tokenizer), "valid": rows(pairs[:10], tokenizer)}
         return job.write_examples(tokenizer, sides, "spelling", group_size=2)
 
