@@ -12,9 +12,9 @@ from tests.support.texts import PAIRS as SENTENCES
 from tests.support.texts import table
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.corpus import Corpus
+from tfm.tokenizer.pairs import read_pairs
 from tfm.tokenizer.readers.known_layouts import CONVERSATIONS, KNOWN, PAIRS, TEXT
 from tfm.tokenizer.readers.layout import Layout, Role
-from tfm.tokenizer.readers.pairs import read_pairs
 from tfm.tokenizer.readers.settings import ReadSettings
 from tfm.tokenizer.readers.small_files import read_lines, read_prompts
 

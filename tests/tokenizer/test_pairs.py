@@ -7,12 +7,20 @@ from hypothesis import strategies as st
 
 from tests.support.texts import ENGLISH, GERMAN, PAIRS, table
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.readers.pairs import read_aligned, read_pair_table
-from tfm.tokenizer.readers.settings import ReadSettings
+from tfm.tokenizer.corpus import Corpus
+from tfm.tokenizer.pairs import read_aligned, read_pairs
+from tfm.tokenizer.readers.known_layouts import PAIRS as LAYOUTS
+from tfm.tokenizer.readers.settings import DETECT, ReadSettings
 
 HEADER = ("source", "target")
 CLEAN = table([HEADER, *PAIRS])
 PASTED = "".join(f"{a}\t{b}\n" for a, b in PAIRS)
+
+
+def read_pair_table(path, settings=DETECT, notify=print):
+    corpus = Corpus([path], settings, notify, layouts=LAYOUTS)
+    corpus.announce_fields()
+    return read_pairs(corpus)
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ They live here because `tokenizer` is the one package that every other may impor
 import difflib
 from collections.abc import Iterable
 
+_MOST_LISTED = 20  # choices; more would bury the message
+
 
 class TfmError(Exception):
     """Something the user can put right: a bad file, a missing model, a full disk."""
@@ -20,7 +22,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
     >>> did_you_mean("layer", ["layers", "width"])
     "Did you mean 'layers'?"
+    >>> did_you_mean("cosine", ["linear", "constant"])
+    'Choose from: constant, linear.'
     """
     choices = sorted(known)
-    nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+    # One wrong letter in three is a slip. At 0.5, "cosine" would be taken for "linear".
+    if nearest := difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.65):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices)}." if len(choices) <= _MOST_LISTED else "See --help."
