@@ -55,7 +55,6 @@ class Corpus:
         layouts: Sequence[Layout] | None = None,
         exclude: Iterable[Path | None] = (),
         split: SplitName | None = "train",
-        legacy: bool = False,
     ) -> None:
         self.paths = [str(path) for path in paths]
         if not self.paths:
