@@ -112,6 +112,9 @@ class PromptBatch:
         return dict(zip(zeros, found, strict=True))
 
     def at_places(self, states: Tensor) -> Tensor:
+        """(rows, tokens, width) → (rows, width): what the output head reads."""
+        if takes_the_mean(self.model.config):
+            return self.model.network.classifier.pool(states, self.mask)
         return states[torch.arange(len(self)), self.places - self.skipped]
 
     def repeated(self, times: int) -> "PromptBatch":
@@ -131,7 +134,8 @@ class PromptBatch:
         A decoder never looks ahead, so no change to a later token can alter those columns.
         """
         config = self.model.config
-        if config.architecture != "decoder" or not config.causal_mask or columns == 0:
+        is_causal = config.architecture == "decoder" and config.causal_mask
+        if not is_causal or columns == 0:
             return self
         prefix = KVCache(config.layers)
         mask = None if self.mask is None else self.mask[:, :columns]
@@ -185,6 +189,11 @@ def in_passes(items: Sequence[T], config: ModelConfig, tokens: int) -> Iterator[
     """The items in groups that each fit in one pass, if an item takes a row of this many tokens."""
     size = max(1, ACTIVATIONS_AT_ONCE // (tokens * config.layers * config.width))
     return (list(items[i : i + size]) for i in range(0, len(items), size))
+
+
+def takes_the_mean(config: ModelConfig) -> bool:
+    """Whether it is a classifier that reads the mean of all positions, and so has no one place."""
+    return config.output_head == "classifier" and config.pooling == "mean"
 
 
 def answer_logits(model: Model, states: Tensor) -> Tensor:

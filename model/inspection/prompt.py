@@ -144,7 +144,9 @@ def _for_encoder(model: Model, text: str, pair: str | None, notify: Notify) -> P
             ids = ids[start : start + room]
         ids = tokenizer.frame(_cut(ids, room, notify))
     tokens = Tokens.of(tokenizer, ids)
-    blank = tokens.blanks[0] if tokens.blanks and not model.config.labels else 0
+    blank = len(tokens) - 1 if model.config.pooling == "last" else 0  # what a classifier reads
+    if tokens.blanks and not model.config.labels:
+        blank = tokens.blanks[0]
     return Prompt(tokens, blank=blank, segments=segments)
 
 

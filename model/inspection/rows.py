@@ -11,7 +11,7 @@ from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.readers.settings import ReadSettings
 from tfm.tokenizer.readers.small_files import read_named
 
-COLUMNS = ("text", "answer", "versus", "compare", "target")
+COLUMNS = ("text", "answer", "versus", "compare", "target", "subject")
 MOST_ROWS = 300  # time and memory grow with the rows, and a circuit changes little after 60
 
 Records = str | PathLike[str] | Iterable[Mapping[str, str]]
@@ -25,6 +25,7 @@ class Row:
     versus: str | None
     compare: str | None
     target: str | None
+    subject: str | None
 
 
 def read_rows(records: Records, encoding: str | None, notify: Notify) -> list[Row]:

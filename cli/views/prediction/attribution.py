@@ -12,6 +12,7 @@ from tfm.cli.views.prediction.parts import goal, signed
 from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen, bar, label, paragraphs
 from tfm.cli.views.shading import shaded_text
+from tfm.model.inspection.forward import takes_the_mean
 from tfm.model.inspection.prediction.attribution import CONSTANTS, Effects, why_no_exact_split
 from tfm.model.inspection.prediction.averages import Averages
 
@@ -93,7 +94,9 @@ def looked_at(effects: Effects, screen: Screen, bars: int = 4, words: int = 60) 
         effects.attention.weights,
         effects.cases[0].prompt,
     )
-    own = [prompt.place] if keys is prompt.tokens else []  # a translator's source has no such place
+    own = [prompt.place] if keys is prompt.tokens else []  # not in a translator's source
+    if takes_the_mean(effects.cases[0].model.config):
+        own = []
     # A head with nothing to do parks its attention on the first token or on a marker.
     sinks = {*keys.markers, 0} if own and len(keys) > 1 else set(keys.markers)
     ranked = np.argsort(-weights).tolist()
@@ -150,4 +153,5 @@ def _neurons(effects: Effects, screen: Screen) -> Slide:
         parts.for_and_against(neurons, whole, 5, screen, name=lambda name: f"neuron {name}"),
         parts.of_all(cases),
         caption="Logits that one neuron adds directly. Its name is LAYER.INDEX.",
+        note=f"--neuron {best} --input CORPUS shows what excites it.",
     )

@@ -75,7 +75,7 @@ def _sentence(prediction: Prediction, screen: Screen) -> Lines:
         return []
     text, answer, best = _with_answer(prediction), prediction.answer, prediction.next[0]
     if len(prediction.cases) > 1:
-        text.append(f"  and {plural(len(prediction.cases) - 1, 'more prompt')}", theme.MUTED)
+        text.append(f"  and {len(prediction.cases) - 1} more", theme.MUTED)
     elif answer.id != best.id:
         preferred = f"  {chance(answer.probability)}; the model prefers {quoted(best)}"
         text.append(preferred, theme.MUTED)

@@ -2,7 +2,7 @@
 
 from tfm.cli.views.heatmap import Matrix
 from tfm.cli.views.prediction import attribution, lens, next_token
-from tfm.cli.views.prediction.parts import of_all, the_answer
+from tfm.cli.views.prediction.parts import mean_score, of_all, signed, the_answer
 from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen, paragraphs
 from tfm.model.inspection.prediction.overview import PredictionOverview
@@ -44,7 +44,10 @@ def one_screen(overview: PredictionOverview, screen: Screen) -> Lines:
     return paragraphs(
         screen.beside([left.heading(said.title) + said.lines, when]),
         *(screen.heading(slide.title, slide.detail) + slide.lines[:3] for slide in words),
-        screen.heading(pushed.title, "in logits" if is_exact else "")
+        screen.heading(
+            pushed.title,
+            f"in logits, of {signed(mean_score(overview.lens.cases))}" if is_exact else "",
+        )
         + pushed.lines
         + screen.caption("" if is_exact else pushed.caption, pushed.note),
         screen.heading(looked.title, looked.detail) + looked.lines,

@@ -127,11 +127,13 @@ def ablate(
 
 
 def _predictions(model: Model, prompt: Prompt) -> _Predictions:
+    batch = PromptBatch.of(model, [prompt])
+
     def states(hooks: Hooks) -> Tensor:
-        return PromptBatch.of(model, [prompt]).hidden(hooks)[0]
+        return batch.hidden(hooks)[0]
 
     if model.config.output_head == "classifier" and model.config.label_kind != "regression":
-        return _Predictions(states, [], ["for the whole text"])  # which it reads at the first token
+        return _Predictions(lambda x: batch.at_places(batch.hidden(x)), [], ["for the whole text"])
     model.require_language_head("show what an ablation costs")
     if model.config.architecture == "encoder":
         return _masked_predictions(model, prompt)

@@ -18,7 +18,13 @@ import torch
 from torch import Tensor
 
 from tfm.model.config import ModelConfig
-from tfm.model.inspection.forward import PromptBatch, answer_logits, attention_module, to_numpy
+from tfm.model.inspection.forward import (
+    PromptBatch,
+    answer_logits,
+    attention_module,
+    takes_the_mean,
+    to_numpy,
+)
 from tfm.model.inspection.heads import (
     attention_layers,
     find_head,
@@ -124,21 +130,22 @@ def _term_effects(model: Model, term: Term) -> tuple[dict[str, float], np.ndarra
     points = [first, last, *(x.point("mixed") for x in layers)]
     points += [f"{mlp}.{value}" for mlp in mlps for value in ("neurons", "output")]
     recorded = PromptBatch.of(model, [term.prompt]).record(points)
-    seen = {point: x[0, ..., term.prompt.place, :] for point, x in recorded.items()}
-    direction, constants = _score_direction(model, term, seen[last])
+    read = slice(None) if takes_the_mean(config) else [term.prompt.place]
+    seen = {point: x[0][..., read, :] for point, x in recorded.items()}
+    direction, constants = _score_direction(model, term, seen[last])  # (positions, width)
 
-    parts, neurons = {"embedding": seen[first] @ direction}, []
+    parts, neurons = {"embedding": (seen[first] * direction).sum()}, []
     for layer in layers:
         # The output projection is a sum over heads: each has its own columns of the matrix.
         output = attention_module(network, layer.kind, layer.layer).output
-        by_head = (direction @ output.weight).unflatten(0, (config.heads, -1))
-        parts |= zip(layer.heads, (seen[layer.point("mixed")] * by_head).sum(-1), strict=True)
+        by_head = (direction @ output.weight).unflatten(1, (config.heads, -1)).transpose(0, 1)
+        parts |= zip(layer.heads, (seen[layer.point("mixed")] * by_head).sum((1, 2)), strict=True)
         if output.bias is not None:
-            constants["bias"] += output.bias @ direction
+            constants["bias"] += (output.bias * direction).sum()
     for number, mlp in enumerate(mlps):
-        parts[f"mlp.{number}"] = seen[f"{mlp}.output"] @ direction
+        parts[f"mlp.{number}"] = (seen[f"{mlp}.output"] * direction).sum()
         down = network.get_parameter(f"{stack}.blocks.{number}.feed_forward.down.weight")
-        neurons.append(seen[f"{mlp}.neurons"] * (direction @ down))
+        neurons.append((seen[f"{mlp}.neurons"] * (direction @ down)).sum(0))
     return {name: float(x) for name, x in (parts | constants).items()}, to_numpy(
         torch.stack(neurons)
     )
@@ -149,21 +156,21 @@ def _score_direction(model: Model, term: Term, stream: Tensor) -> tuple[Tensor, 
     norm = model.network.get_submodule(f"{predicting_stack(model.config)}.norm")
     normed = norm(stream).requires_grad_()
     with torch.enable_grad():
-        logits = answer_logits(model, normed)
+        logits = answer_logits(model, normed.mean(dim=0))
         score = term.scores(logits)
         by_logit, direction = torch.autograd.grad(score, [logits, normed])
-    constants = {"bias": answer_logits(model, torch.zeros_like(normed)) @ by_logit}
+    constants = {"bias": answer_logits(model, torch.zeros_like(normed[0])) @ by_logit}
     if term.baseline == "softmax":  # a log-probability is not linear, and this is the remainder
         constants["softmax"] = score - logits @ by_logit
     if isinstance(norm, LayerNorm):
-        constants["bias"] += norm.bias @ direction
-        stream, direction = stream - stream.mean(), direction * norm.weight
-        direction = direction - direction.mean()
+        constants["bias"] += (norm.bias * direction).sum()
+        stream, direction = stream - stream.mean(-1, keepdim=True), direction * norm.weight
+        direction = direction - direction.mean(-1, keepdim=True)
     elif isinstance(norm, RMSNorm):
         direction = direction * norm.weight
     else:  # the model has no norms
         return direction, constants
-    return direction * (stream.square().mean() + norm.eps).rsqrt(), constants
+    return direction * (stream.square().mean(-1, keepdim=True) + norm.eps).rsqrt(), constants
 
 
 def _strongest(each: list[np.ndarray]) -> Averages:
@@ -178,7 +185,11 @@ def _attention(case: Case, head: str) -> HeadAttention:
     (layer, number), prompt = find_head(case.model.config, head), case.prompt
     point = layer.point("weights")
     weights = PromptBatch.of(case.model, [prompt]).record([point])[point][0, number]
-    # A translator's encoder has no place of prediction, so all its queries count alike.
+    # Where no one query makes the prediction, as in a translator's encoder, all count alike.
     in_source = layer.kind == "encoder" and prompt.target is not None
-    row = weights.mean(dim=0) if in_source else weights[prompt.place]
+    row = (
+        weights.mean(dim=0)
+        if in_source or takes_the_mean(case.model.config)
+        else weights[prompt.place]
+    )
     return HeadAttention(head, prompt.sides(layer.kind)[1], to_numpy(row))

@@ -48,7 +48,8 @@ def row_cases(given: ViewInput) -> list[Case]:
             how = dataclasses.replace(given.text_settings, target=target)
             asked = row.answer, row.versus, row.compare
             try:
-                cases.append(read_case(given.model, row.text, how, *asked, given.notify))
+                case = read_case(given.model, row.text, how, *asked, given.notify)
+                cases.append(dataclasses.replace(case, subject=row.subject))
             except UsageError as error:
                 problems.append(f"{row.place}: {error}")
                 if len(problems) > MOST_SKIPPED * len(given.rows):

@@ -75,6 +75,7 @@ class Case:
     answer: Candidate
     versus: Candidate | None
     compare: Prompt | None
+    subject: str | None = None  # from a row of --input: the words that its fact is about
 
     @cached_property
     def next(self) -> list[Candidate]:
@@ -156,8 +157,9 @@ def first_difference(first: Prompt, second: Prompt) -> int:
 
 
 def _read(model: Model, text: TextOrChat, settings: TextSettings, notify: Notify) -> Prompt:
-    """A decoder predicts after its last token, an encoder at the blank, a classifier at [CLS]."""
-    config, prompt = model.config, read_prompt(model, text, settings, notify, unfinished=True)
+    """A decoder predicts after its last token, and an encoder at the blank."""
+    config = model.config
+    prompt = read_prompt(model, text, settings, notify, unfinished=not config.labels)
     if config.output_head == "classifier":
         if config.label_kind == "regression":
             raise UsageError(

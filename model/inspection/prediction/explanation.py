@@ -128,10 +128,10 @@ def read_prompts(
             notify(f"The {view} view explains TEXT. To average over --input, leave the text out.")
     elif not rows:
         raise UsageError('There is no text. Give one in quotes, as in "The capital of France is".')
-    elif settings.answer or settings.versus or settings.compare:
+    elif settings.answer or settings.versus or settings.compare or settings.subject:
         raise UsageError(
-            "--answer, --versus and --compare belong to a TEXT. With --input alone, each row "
-            "gives its own, so leave them out."
+            "--answer, --versus, --compare and --subject belong to a TEXT. With --input alone, "
+            "each row gives its own, so leave them out."
         )
     elif view == "patching":
         require_comparisons(rows)

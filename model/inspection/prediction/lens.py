@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tfm.model.inspection.forward import PromptBatch, answer_logits
+from tfm.model.inspection.forward import PromptBatch, answer_logits, takes_the_mean
 from tfm.model.inspection.heads import predicting_stack
 from tfm.model.inspection.prediction.answers import Candidate, answer_probabilities, likeliest
 from tfm.model.inspection.prediction.averages import Averages, cases_of, measure_each
@@ -64,8 +64,9 @@ def logit_lens(given: ViewInput, settings: PredictionSettings) -> Lens:
     model, cases = given.model, cases_of(given, settings)
     prompt, each = cases[0].prompt, measure_each(given, cases, _answer_by_layer)
     end = min(len(prompt.tokens), max(prompt.place + POSITIONS // 2, POSITIONS))
-    # A classifier was trained to read its first position only.
-    positions = range(1) if model.config.labels else range(max(0, end - POSITIONS), end)
+    positions = range(max(0, end - POSITIONS), end)
+    if model.config.labels:  # a classifier gives one answer for the whole text
+        positions = range(prompt.place, prompt.place + 1)
 
     def guesses() -> list[tuple[list[Candidate], list[Candidate]]]:
         found = []
@@ -104,4 +105,5 @@ def _normed_streams(model: Model, prompt: Prompt, positions: Sequence[int]) -> T
     points = [f"{stack}.{layer}.resid_post" for layer in range(model.config.layers)]
     streams = PromptBatch.of(model, [prompt]).record(points).values()
     final_norm = model.network.get_submodule(f"{stack}.norm")
-    return final_norm(torch.stack([stream[0, positions] for stream in streams]))
+    normed = final_norm(torch.cat(list(streams)))
+    return normed.mean(1, keepdim=True) if takes_the_mean(model.config) else normed[:, positions]

@@ -25,13 +25,27 @@ class PredictionSettings(ViewSettings):
     input: str | None = flag(
         None,
         "Prompts to average over, or to find a circuit from: a table or JSON Lines with text, "
-        "answer, versus and compare.",
+        "answer, versus and compare. With --neuron, a corpus.",
         "FILE",
         implies="circuit",
     )
     encoding: str | None = flag(None, "That file's encoding, if it cannot be told.", "NAME")
     compare: str | None = flag(
         None, "For patching: the text with the key word changed.", "TEXT", implies="patching"
+    )
+    subject: str | None = flag(
+        None,
+        "For tracing: the words that the fact is about.",
+        "WORDS",
+        views=("tracing",),
+        implies="tracing",
+    )
+    neuron: str | None = flag(
+        None,
+        "Show what excites this neuron in the text of --input.",
+        "L.I",
+        views=("neuron",),
+        implies="neuron",
     )
     head: str | None = flag(None, "Show what this head looked at, not the strongest.", "L.H")
     temperature: float | None = flag(
@@ -42,7 +56,7 @@ class PredictionSettings(ViewSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("answer", "versus"):
+        for name in ("answer", "versus", "subject"):
             if getattr(self, name) == "":
                 raise UsageError(f"--{name} is empty. Give a word, or a few.")
         if self.compare is not None:

@@ -63,6 +63,43 @@ def test_patching_by_hand_with_hooks_gives_the_views_number():
         api.run_with_hooks(model, TEXT, record="decoder.2.resid_pre")
 
 
+def test_a_record_is_a_copy_and_a_hook_may_not_change_the_shape():
+    model, point = tiny_model(), "decoder.0.resid_post"
+    plain = api.run_with_hooks(model, TEXT, record=point)
+    hooked = api.run_with_hooks(
+        model, TEXT, {"decoder.1.resid_pre": torch.Tensor.zero_}, record=point
+    )
+    assert torch.equal(hooked.activations[point], plain.activations[point])
+    assert not torch.allclose(hooked.logits, plain.logits)
+    with pytest.raises(api.UsageError, match="shape"):
+        api.run_with_hooks(model, TEXT, {point: lambda x: x[:, :1]}, record=point)
+
+
+@pytest.mark.parametrize("switch", [{"norm": "none"}, {"causal_mask": False}, {"residual": False}])
+def test_a_model_with_a_part_switched_off_is_explained_rightly(switch):
+    model = tiny_model(**switch)
+    found = api.explain_prediction(model, TEXT, answer="man", versus="dog", compare=COMPARE)
+    logits = model.network(torch.tensor([found.case.compare.text.ids]))[0, -1].tolist()
+    expected = logits[found.answer.id] - logits[found.versus.id]
+    assert found.patching.compare_score == pytest.approx(expected, abs=1e-4)
+    if model.config.residual:
+        assert sum(found.attribution.values()) == pytest.approx(found.logit_difference, abs=1e-4)
+    else:
+        assert "ablation" in api.explain_prediction(model, TEXT).data
+    record = api.attention(model, TEXT)
+    assert record.allowed.all() == (record.weights[0, 0] > 0).all()
+    assert api.explain_attention(model, TEXT, view="steps").data["check"]["agrees"]
+
+
+def test_an_lstm_has_a_lens_and_no_heads():
+    model = tiny_model(mixer="lstm")
+    assert len(api.explain_prediction(model, TEXT, view="lens").lens.layers) == 2
+    assert list(api.run_with_hooks(model, TEXT, record="*").activations) == api.hook_points(model)
+    for explain in (api.explain_attention, api.explain_prediction):
+        with pytest.raises(api.UsageError, match="LSTM"):
+            explain(model, TEXT)
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_the_circuit_of_a_model_with_one_working_head_is_that_head(mode):
     model = tiny_model(context=64)
