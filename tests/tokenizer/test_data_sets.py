@@ -195,3 +195,8 @@ def test_an_end_marker_on_its_own_line_ends_a_document(monkeypatch, size):
     inline = "x" * 120 + " it spells <|endoftext|> " + "y" * 120
     write({"a.txt": f"One.\n<|endoftext|>\n{inline}\nTwo.<|endoftext|>\nThree.\n<|endoftext|>"})
     assert list(Corpus(["a.txt"]).documents()) == ["One.\n", f"\n{inline}\nTwo.", "\nThree.\n"]
+
+
+def test_the_current_folder_has_splits_too():
+    write({"train.txt": "seen", "test.txt": "unseen"})
+    assert list(Corpus(["."]).documents()) == ["seen"]

@@ -71,7 +71,7 @@ def is_within(path: Path, other: Path) -> bool:
 
 def _split_word(parts: Sequence[str]) -> tuple[str, tuple[str, ...]] | None:
     """The word that names a split in the last part that has one, and that part's other words."""
-    *folders, name = parts
+    *folders, name = parts or ["."]  # the path "." has no parts
     stem = re.sub(r"(?:\.\w+)?(?:\.(?:gz|bz2|xz))?$", "", name, count=1)
     # A suffix may be the split too, as in "news.test".
     suffix = name.removeprefix(stem) if name.removeprefix(stem + ".") in SPLIT_WORDS else ""
