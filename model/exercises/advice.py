@@ -9,8 +9,13 @@ _ADVICE = {
     ),
     r"cannot be multiplied|batch2 tensor|size mismatch|inconsistent tensor size": (
         "In a @ b, the last size of a must equal the second last size of b. "
-        "Does one of them need .transpose(-2, -1)? Are they in the right order?"
+        "Does one of them need .transpose(-2, -1)? (.T reverses ALL the dimensions.)"
     ),
+    r"shape of the mask": "Indexing with a mask does not broadcast it. masked_fill does.",
+    r"expanded size of the tensor": "The slice and the value that is written into it differ in "
+    "shape. x[..., a:b, :] slices the second last dimension, whatever stands in front.",
+    r"out of bounds for dimension": "An index is used on the wrong dimension. x[i] takes rows; "
+    "x[rows, columns] takes one number for each pair of indices.",
     r"view size is not compatible": "After a transpose, use .reshape in place of .view.",
     r"is invalid for input of size": "A reshape keeps every number, so its sizes must multiply "
     "to the same total. Read the sizes from the input's .shape.",
@@ -27,8 +32,8 @@ _ADVICE = {
         "end (-1, -2), or write `...` for the dimensions in front."
     ),
     r"t\(\) expects": "For more than two dimensions, use .transpose(-2, -1).",
-    r"NoneType|not bool\b|got \(bool": "A value on this line may be None. The docstring says "
-    "which argument can be; an in-place method such as list.append also returns None.",
+    r"NoneType|not bool\b|got \(bool": "If an argument can be None, test for that first. "
+    "A method that works in place, such as list.append, also returns None.",
     r"only supports boolean masks|condition to be a boolean": "A mask needs dtype=torch.bool.",
     r"modified by an inplace operation|leaf Variable": "The gradient needs a tensor's old value. "
     "Write x = x / y in place of x /= y, and use methods without a final underscore.",

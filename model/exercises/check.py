@@ -130,70 +130,74 @@ class _Check:
         case, actual, expected = self.cases[index], results[index], rights[index]
         mistakes = known_mistakes(self.exercise, self.cases, results, rights)
         named = " Also: ".join(dict.fromkeys(self.exercise.mistakes[key] for key in mistakes))
-        if outcome.failure:
-            if named and imitated(self.exercise, mistakes, case) is RAISED:  # the error's cause
-                outcome.failure.clues = [f"Here that ends in {outcome.failure.finding}"]
-                outcome.failure.finding = named
-            elif named:
-                outcome.failure.clues.append(f"On the inputs where it runs: {named}")
-            return self._verdict(outcome.failure, case, outcome)
+        # A known mistake may show only on a later case, after another fault has been mended.
+        known = imitated(self.exercise, mistakes, case)
+        is_named = (
+            bool(named) and (known is RAISED) == (actual is RAISED) and not same(known, expected)
+        )
+        later = [f"There is a second mistake. {named}"] if named and not is_named else []
+        if failure := outcome.failure:
+            if is_named:
+                failure = Failure(named, failure.place, [f"Here it ends in {failure.finding}"])
+            failure.clues += later
+            return self._verdict(failure, case, outcome)
 
         part, misfit = "", self._misfit(actual, expected)
         if self.exercise.parts and not misfit:
             pairs = zip(self.exercise.parts, actual, expected, strict=True)
             part, actual, expected = next(pair for pair in pairs if not same(*pair[1:]))
-        elif self.exercise.meaning and not misfit:
-            part = self.exercise.meaning[0]
-        failure = Failure(misfit, outcome.last_place if misfit else None)
-        if not misfit and isinstance(actual, Tensor) and not actual.isfinite().all():
+        if misfit:
+            failure = Failure(misfit, outcome.last_place, [clues.relation(actual, expected)])
+        elif isinstance(actual, Tensor) and not actual.isfinite().all():
             failure = self._not_finite(case, actual)
-        if named:
-            failure.clues = [failure.finding] if failure.finding else []
-            failure.finding = named
         else:
-            failure.clues = self._clues(index, actual, expected)
-            if not failure.finding:
-                failure.finding = f"{part.capitalize() or 'The result'} is wrong {case.about}."
+            failure = Failure("", clues=[] if named else self._clues(index, actual, expected))
+        if is_named:
+            failure = Failure(named, None if misfit else failure.place, [failure.finding])
+        failure.finding = (
+            failure.finding or f"{part.capitalize() or 'The result'} is wrong {case.about}."
+        )
+        failure.clues = [clue for clue in failure.clues + later if clue]
         verdict = self._verdict(failure, case, outcome)
         if outcome.value is not None and not (misfit and self.exercise.parts):
+            if self.exercise.meaning and not misfit:
+                part = self.exercise.meaning[0]
             where, verdict.actual, verdict.expected = side_by_side(actual, expected)
             verdict.part = f"{part or 'the result'}{where}" if part or where else ""
         return verdict
 
     def _not_finite(self, case: Case, actual: Tensor) -> Failure:
         recording = clues.record(self.program, self.function, case.arguments)
+        if place := recording.first(lambda operation: operation.overflowed):
+            finding = "exp() overflows to inf on this line, which ends in NaN or inf."
+            return Failure(finding, place, ["Subtract each row's largest value before exp()."])
         kind, test = ("NaN", torch.isnan) if actual.isnan().any() else ("inf", torch.isinf)
         place = recording.first(lambda op: op.result is not None and test(op.result).any())
         causes = {
-            "NaN": "0 / 0, inf / inf, inf − inf, 0 × inf and the root of a negative number do that",
-            "inf": "exp() of a large number, log(0) and a division by 0 do that",
+            "NaN": "0 / 0, inf − inf, 0 × inf, the root of a negative number, or a softmax over "
+            "a row that is all −inf",
+            "inf": "log(0) or a division by 0",
         }
         first = "first appears on this line" if place else "is in the result"
-        return Failure(f"{kind} {first}: {causes[kind]}.", place)
+        return Failure(f"{kind} {first}.", place, [f"The usual causes are {causes[kind]}."])
 
     def _clues(self, index: int, actual: Any, expected: Any) -> list[str]:
-        case, last, found = self.cases[index], self.cases[-1], []
-        if index:
-            before = self.cases[index - 1].about
-            found.append(f"It is right {before}, so look at what is new in this input.")
-        found.append(clues.relation(actual, expected))
-        if actual is None:
-            return []
-
         def call(arguments: tuple[Any, ...]) -> Any:
             outcome = self.program.run(self.function, *copied(arguments))
             return outcome.failure or outcome.value
 
         # The last case has no zeros or ones that would make two steps look alike.
-        is_last_wrong = not same(
-            call(last.arguments), self.exercise.solution(*copied(last.arguments))
-        )
-        is_runnable = not isinstance(call(last.arguments), Failure)
-        arguments = (last if is_last_wrong and is_runnable else case).arguments
-        found.append(clues.unused_arguments(self.exercise, call, arguments))
+        arguments = self.cases[-1].arguments
+        last = call(arguments)
+        if isinstance(last, Failure) or same(last, self.exercise.solution(*copied(arguments))):
+            arguments = self.cases[index].arguments
         recording = clues.record(self.program, self.function, arguments)
-        found.append(clues.right_steps(self.exercise, recording, arguments))
-        return [clue for clue in found if clue]
+        return [
+            "All the smaller inputs pass, so look at what is new in this one." if index else "",
+            clues.relation(actual, expected),
+            clues.unused_arguments(self.exercise, call, arguments),
+            clues.right_steps(self.exercise, recording, arguments),
+        ]
 
     def _require_unchanged(self, case: Case, after: tuple[Any, ...]) -> None:
         for name, old, new in zip(self.exercise.parameters, case.arguments, after, strict=True):

@@ -15,6 +15,7 @@ from tfm.model.exercises.running import Place, Program
 from tfm.model.exercises.values import copied, in_words, same
 
 MOST_OPERATIONS = 5_000  # that are kept; an answer made of loops has many more
+MOST_WITHOUT_LOOPS = 80  # a loop works on pieces, which equal no whole step of the formula
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Operation:
     result: Any  # a copy, if it is a tensor
     changed_input: bool
     cut_gradient: bool
+    overflowed: bool
 
 
 class Recording(TorchFunctionMode):
@@ -43,7 +45,8 @@ class Recording(TorchFunctionMode):
             kept = value.detach().clone() if isinstance(value, Tensor) else None
             changed = versions != [x._version for x in self.inputs]
             cut = function.__name__ in _WITHOUT_GRADIENT
-            self.operations.append(Operation(place, kept, changed, cut))
+            overflowed = function.__name__ == "exp" and bool(value.isinf().any())
+            self.operations.append(Operation(place, kept, changed, cut, overflowed))
         return result
 
     def first(self, test: Callable[[Operation], Any]) -> Place | None:
@@ -64,28 +67,31 @@ def right_steps(exercise: Exercise, recording: Recording, arguments: tuple[Any, 
     """How far the learner's values follow the formula, and the first step that they miss."""
     attempt = Attempt()
     exercise.imitate(attempt, *copied(arguments))
-    places = {
-        description: recording.first(lambda operation, x=x: _holds(operation.result, x))  # type: ignore[misc]
-        for description, x in attempt.steps.items()
-    }
-    if not places:
+    if not attempt.steps or len(recording.operations) > MOST_WITHOUT_LOOPS:
         return ""
-    found = [description for description, place in places.items() if place]
-    if not found:
-        return f"None of your values equals the first step: {next(iter(places))}."
-    last, following = found[-1], list(places)[list(places).index(found[-1]) + 1 :]
-    right = f"Line {places[last].line} is right as far as {last}."  # type: ignore[union-attr]
-    if following:
-        return f"{right} But none of your values equals the next step: {following[0]}."
-    return f"{right} Look at what happens after that."
+    right, missed = "", ""
+    for description, step in attempt.steps.items():
+        factors = [(op.place.line, _factor(op.result, step)) for op in recording.operations]
+        if line := next((line for line, factor in factors if factor == 1), None):
+            right, missed = f"Line {line} is right as far as {description}.", ""
+        elif not missed:
+            missed = f"None of your values equals the {'next' if right else 'first'} step: "
+            missed += f"{description}."
+            if near := [(line, factor) for line, factor in factors if factor]:
+                missed += " Line {} has {:.4g} times that.".format(*near[-1])
+    return f"{right} {missed or 'Look at what happens after that.'}".strip()
 
 
-def _holds(value: Tensor | None, step: Tensor) -> bool:
-    """Whether a value is this step, with or without its sizes of 1, and with −1e9 for −inf."""
-    if value is None or value.numel() != step.numel():
-        return False
+def _factor(value: Tensor | None, step: Tensor) -> float | None:
+    """How many times the step a value is. Sizes of 1 do not count, and −1e9 passes for −inf."""
+    if value is None or value.squeeze().shape != step.squeeze().shape or value.is_complex():
+        return None
     value, step = value.squeeze().float(), step.squeeze().float()
-    return same(value.masked_fill(value < -5e3, -torch.inf), step)
+    if same(value.masked_fill(value < -5e3, -torch.inf), step):
+        return 1
+    factor = float((value * step).sum() / step.square().sum())
+    is_multiple = math.isfinite(factor) and step.numel() > 2 and same(value, factor * step)
+    return factor if is_multiple else None
 
 
 def unused_arguments(

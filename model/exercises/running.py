@@ -163,5 +163,6 @@ def source_line(place: Place | None) -> str:
 def _shapes(frame: types.FrameType, line: str) -> str:
     """The shapes of the tensors that a line names, which explain most of torch's errors."""
     values = {name: frame.f_locals.get(name) for name in re.findall(r"(?<![.\w])\w+", line)}
-    shapes = [f"{name} {tuple(x.shape)}" for name, x in values.items() if isinstance(x, Tensor)]
+    shapes = [f"{name} is {tuple(x.shape)}" for name, x in values.items() if isinstance(x, Tensor)]
+    shapes += [f"{name} is None" for name in values if frame.f_locals.get(name, 0) is None]
     return f"The shapes on this line: {', '.join(shapes)}." if shapes else ""

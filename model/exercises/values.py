@@ -36,7 +36,7 @@ def same(actual: Any, expected: Any) -> bool:
     if isinstance(expected, tuple | list):
         alike = isinstance(actual, tuple | list) and len(actual) == len(expected)
         return alike and all(map(same, actual, expected))
-    return not isinstance(actual, Tensor) and bool(actual == expected)
+    return isinstance(actual, type(expected)) and bool(actual == expected)
 
 
 def _counts(counts: Mapping[Any, Any]) -> dict[Any, Any]:

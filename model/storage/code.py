@@ -30,7 +30,7 @@ NETWORK_FILES = (
     *("masks.py", "norms.py", "positions.py", "transformer.py"),
 )
 # These change how weights are learned, and not what a network computes from them.
-LEARNING = {"cross_entropy": "loss.py", "adamw_step": "training/adamw.py"}
+LEARNING = {"cross_entropy": "loss.py", "adamw_step": "adamw.py"}
 _NOT_IN_TRAINING = (
     *("count_pairs", "merge_pair", "extend_cache"),
     *("apply_temperature", "keep_top_k", "keep_top_p"),
@@ -155,8 +155,7 @@ def _in_use() -> tuple[OtherCode, dict[str, str]]:
         if name in LEARNING and not getattr(function, "is_right", False):
             learning += files.values()
     for name in edited:
-        is_taken = Path(name).name in texts
-        texts[f"model_{Path(name).name}" if is_taken else Path(name).name] = _model_file(name)
+        texts[f"model_{name}" if name in texts else name] = _model_file(name)
         if name in LEARNING.values():
             learning.append(_model_file(name))
     checksum = _digest(

@@ -1,4 +1,4 @@
-"""AdamW (Loshchilov and Hutter 2019), written out. torch's fused step is its kernel."""
+"""`adamw_step` for many weights at once. torch's fused step is its kernel."""
 
 import functools
 from collections.abc import Sequence
@@ -8,29 +8,9 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from tfm.model.adamw import adamw_step
 from tfm.model.kernels.switch import kernels_enabled
-from tfm.tokenizer.common.replaceable import replaceable, replaced
-
-
-@replaceable
-def adamw_step(
-    weight: Tensor,
-    gradient: Tensor,
-    mean: Tensor,
-    power: Tensor,
-    step: int,
-    rate: float,
-    betas: tuple[float, float],
-    eps: float,
-    decay: float,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Move a weight by its mean gradient over its gradient's typical size. Steps count from 1."""
-    beta1, beta2 = betas
-    mean = beta1 * mean + (1 - beta1) * gradient
-    power = beta2 * power + (1 - beta2) * gradient**2
-    # Both averages start at zero, so they are too small at first. This is the bias correction.
-    update = mean / (1 - beta1**step) / ((power / (1 - beta2**step)).sqrt() + eps)
-    return weight * (1 - rate * decay) - rate * update, mean, power
+from tfm.tokenizer.common.replaceable import replaced
 
 
 @torch.no_grad()

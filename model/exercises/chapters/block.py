@@ -45,6 +45,8 @@ def _layer_norm(wrong: Attempt, x: Tensor, gain: Tensor, bias: Tensor, eps: floa
         spread = variance + eps
     normed = (x if "not centred" in wrong else x - mean) / spread
     wrong.step("the normalised vector, (x − mean) / √(variance + eps)", normed)
+    if "swapped" in wrong:
+        gain, bias = bias, gain
     gain = torch.ones(()) if "no gain" in wrong else gain
     bias = torch.zeros(()) if "no bias" in wrong else bias
     return (normed + bias) * gain if "bias first" in wrong else normed * gain + bias
@@ -88,6 +90,7 @@ LAYER_NORM = Exercise(
         "no root": "This divides by the variance. Divide by its square root.",
         "not centred": "The mean is not subtracted from x.",
         "mean square": "The variance is the mean of x². Subtract the mean before squaring.",
+        "swapped": "The gain and the bias have changed places. Multiply by the gain.",
         "no gain": "The gain is not applied.",
         "no bias": "The bias is not added.",
         "bias first": "The bias is added before the gain is applied. It comes last.",

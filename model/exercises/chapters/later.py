@@ -151,6 +151,8 @@ def _rope(wrong: Attempt, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     a, b = (x[..., 0::2], x[..., 1::2]) if "interleaved" in wrong else x.chunk(2, dim=-1)
     first = a * cos + b * sin if "no minus" in wrong else a * cos - b * sin
     wrong.step("the new first half, a·cos − b·sin", first)
+    if "two minuses" in wrong:
+        sin = -sin
     second = b * cos + (first if "overwritten" in wrong else a) * sin
     wrong.step("the new second half, b·cos + a·sin", second)
     if "interleaved" in wrong or "stacked" in wrong:
@@ -189,6 +191,7 @@ ROPE = Exercise(
         "stacked": "The new halves are interleaved. Put all of a first, then all of b.",
         "backwards": "This turns the wrong way: the signs of the sines are swapped.",
         "no minus": "The minus sign is missing: the new a is a·cos − b·sin.",
+        "two minuses": "The new b has a minus sign too. It is b·cos + a·sin.",
         "swapped": "cos and sin have changed places.",
         "overwritten": "The new b is computed from the new a. Both need the old a.",
         "unchanged": "This returns x as it came in.",

@@ -40,6 +40,8 @@ def _count_pairs(wrong: Attempt, words: Counter[Word]) -> Counter[tuple[str, ...
             key = "".join(pair) if "joined" in wrong else pair
             earlier = 0 if "overwrites" in wrong else counts[key]
             counts[key] = earlier + (1 if "times" in wrong else times)
+        if "first word" in wrong:
+            break
     return counts
 
 
@@ -66,6 +68,7 @@ COUNT_PAIRS = Exercise(
     cases=_count_pairs_cases,
     mistakes={
         "times": "This counts each word once. A word that occurs 3 times adds 3 to its pairs.",
+        "first word": "Only the first word is counted. Is `return` inside the loop?",
         "overwrites": "A pair's count is overwritten, not added to. Use +=.",
         "every other": "This steps two tokens at a time. Each token begins a pair, but the last.",
         "last pair": "The last pair of each word is left out: the loop stops one too early.",

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from tfm.model.adamw import adamw_step
 from tfm.model.embeddings import unembed
 from tfm.model.exercises.exercise import Attempt, Case, Exercise, case, floats, numbers
 from tfm.model.loss import cross_entropy
-from tfm.model.training.adamw import adamw_step
 
 
 def _unembed_cases() -> Iterator[Case]:
@@ -71,13 +71,15 @@ def _cross_entropy(wrong: Attempt, logits: Tensor, targets: Tensor) -> Tensor:
         logs = logits.softmax(dim)
     elif "log of softmax" in wrong:
         logs = logits.softmax(dim).log()
+    elif "padded" in wrong:
+        logs = (logits.softmax(dim) + 1e-9).log()
     elif "no maximum" in wrong:
         logs = logits - logits.exp().sum(dim, keepdim=True).log()
     elif "log of powers" in wrong:
         logs = (logits.exp() / logits.exp().sum(dim, keepdim=True)).log()
     chosen = logs[:, targets] if "all pairs" in wrong else logs[range(len(targets)), targets]
     wrong.step("the logarithm of each target's probability", chosen)
-    losses = chosen if "sign" in wrong else -chosen
+    losses = wrong.step("each row's cost, −ln p", chosen if "sign" in wrong else -chosen)
     if "bits" in wrong:
         losses = losses / math.log(2)
     if "rows" in wrong:
@@ -123,6 +125,8 @@ CROSS_ENTROPY = Exercise(
         "no log": "This uses the probability p itself. The loss is −ln p.",
         "log of softmax": "This takes the log of a softmax, where a tiny probability has already "
         "been rounded to 0. Use logits − logsumexp(logits).",
+        "padded": "This adds a small number before the log, so the worst guesses cost too little. "
+        "Use logits − logsumexp(logits).",
         "log of powers": "This computes the probabilities first, and exp() overflows. "
         "Use logits − logsumexp(logits).",
         "no maximum": "exp() overflows. Subtract each row's maximum first, or use torch.logsumexp.",
