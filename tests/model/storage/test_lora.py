@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from tests.model.storage.test_classifiers import LABELS, classifier_on
 from tests.support.checkpoints import edit_tensors, refusal, tiny_checkpoint
@@ -127,3 +128,17 @@ def test_the_adapter_of_a_run_that_stored_merged_weights(tfm, tmp_path, monkeypa
     done = tfm("export", "lora@last", "-o", tmp_path / "out", "--format", "peft")
     assert done.code == 0, done.err
     assert_same(logits_in_peft(tmp_path / "out"), logits("lora@last"))
+
+
+def test_a_paused_run_in_format_1_opens_resumes_and_then_stands_alone(tfm, tmp_path):
+    run = shutil.copytree(FIXTURES / "lora-v1", tmp_path / "run")
+    base = shutil.copytree(FIXTURES / "export-v1/hf", tmp_path / "base")
+    written = tfm("generate", run, "The dog", "--beam", 2, "--max-tokens", 4, "--json").out
+    assert json.loads(written)["score"] == pytest.approx(-10.3729, rel=1e-4)
+    assert json.loads(tfm("train", "--resume", run, "--json").out)["step"] == 8
+    names = load_file(run / "checkpoint.safetensors")
+    assert all(".lora_" in name for name in names if "/" in name)
+    assert tfm("export", run, "-o", tmp_path / "out", "--format", "peft").code == 0
+    expected = logits_in_peft(tmp_path / "out")
+    shutil.rmtree(base)
+    assert_same(logits(run), expected)
