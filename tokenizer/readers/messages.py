@@ -104,9 +104,8 @@ def read_message(turn: Any, where: str, ignored: Collection[str] = ()) -> Messag
     for name, value in turn.items():
         if not (fold(name) in _SPEAKER or fold(name) == content or is_empty(value)):
             _add_field(message, name, value, where)
-    reasoning = message.pop("reasoning_content", "")
-    if reasoning and not any(name in ignored for name in REASONING):
-        message |= {"reasoning_content": reasoning, "thinking": reasoning}  # templates differ
+    if any(name in ignored for name in REASONING):  # under whichever name the user knows it
+        message.pop("reasoning_content", None)
     return message
 
 
