@@ -8,10 +8,7 @@ import numpy as np
 from tfm.model.data.batches import IGNORED, Batch, Epochs, Preview, spread
 from tfm.model.data.examples import AT_ONCE
 from tfm.model.storage.tokens import Split, read_tokens, write_tokens
-from tfm.tokenizer.common.notices import Notify
-from tfm.tokenizer.corpus import Corpus
-from tfm.tokenizer.readers.pairs import Pair, read_aligned, read_pairs
-from tfm.tokenizer.readers.settings import ReadSettings
+from tfm.tokenizer.pairs import Pair
 from tfm.tokenizer.tokenizer import Tokenizer
 
 
@@ -105,16 +102,3 @@ def write_pairs(
 
     write_tokens(folder, split, arrays(), tokenizer.vocab_size)
     return kept
-
-
-class AlignedFiles(Corpus):
-    """Two files whose lines face each other."""
-
-    def __init__(self, source: Path, target: Path, settings: ReadSettings, notify: Notify) -> None:
-        self.paths, self.kind, self._files = [str(source), str(target)], "pairs", []
-        self._splits = {"train": [], "valid": [], "test": []}
-        self.pairs = read_aligned(source, target, settings, notify)
-
-
-def pairs_in(corpus: Corpus) -> list[Pair]:
-    return corpus.pairs if isinstance(corpus, AlignedFiles) else read_pairs(corpus)

@@ -138,6 +138,9 @@ class Splitter:
                     yield with_text(part, rest)
 
         shares = np.array(held.shares_in(map(text, sides.train())))
+        others = shares[shares <= mostly]
+        if len(others) and np.median(others) > 0.15:  # In ordinary prose it is about 0.
+            mostly = 0.95  # This data is made of set phrases, so much of it matches by chance.
         train, size, is_new = sides.train, sides.size, shares <= mostly
         if 2 * sizes[is_new].sum() < sizes.sum():
             is_new = np.array(held.shares_in(map(text, pruned()))) <= mostly

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from tfm.model.evaluation.scores import Figure, Scores
 from tfm.model.storage.record import Metric
-from tfm.tokenizer.readers.pairs import Pair
+from tfm.tokenizer.pairs import Pair
 
 BLEU = Metric("bleu", "BLEU", higher_is_better=True)
 CHRF = Metric("chrf", "chrF", higher_is_better=True)

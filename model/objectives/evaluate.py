@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from tfm.model.config import ModelConfig
-from tfm.model.data.pairs import AlignedFiles
 from tfm.model.evaluation.as_trained import read_as_trained
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.scores import Scores
@@ -16,6 +15,7 @@ from tfm.model.objectives.objective import Objective
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.corpus import Corpus
+from tfm.tokenizer.pairs import AlignedFiles
 from tfm.tokenizer.readers.settings import ReadSettings
 
 

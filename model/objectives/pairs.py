@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfm.model.data.batches import spread
-from tfm.model.data.pairs import TokenPairs, pairs_in, write_pairs
+from tfm.model.data.pairs import TokenPairs, write_pairs
 from tfm.model.data.split import Sides
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.likelihood import report_unknown
@@ -24,8 +24,8 @@ from tfm.model.storage.record import DataSummary, Recipe
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import SPLITS, Split
 from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.pairs import Pair, read_pairs
 from tfm.tokenizer.readers.known_layouts import PAIRS
-from tfm.tokenizer.readers.pairs import Pair
 from tfm.tokenizer.tokenizer import Tokenizer
 
 LONGEST_SENTENCE = 256  # tokens, unless --context or a pretrained model says otherwise
@@ -79,7 +79,7 @@ class Pairs(LanguageObjective):
     def evaluate(cls, job: Evaluation) -> Scores:
         """Translate each source, and compare the result with its targets."""
         model, options = job.model, job.options
-        sources, references = zip(*with_references(pairs_in(job.corpus)), strict=True)
+        sources, references = zip(*with_references(read_pairs(job.corpus)), strict=True)
         targets = [target for own in references for target in own]
         for what, texts in (("sources", sources), ("targets", targets)):
             report_unknown(job, texts, what, "the score says little about them")
@@ -141,9 +141,9 @@ class Pairs(LanguageObjective):
 
 
 def _split(job: Preparation) -> Sides[Pair]:
-    pairs = pairs_in(job.corpus)
+    pairs = read_pairs(job.corpus)
     if job.valid:
-        train, valid = pairs, pairs_in(job.valid)
+        train, valid = pairs, read_pairs(job.valid)
     else:  # by source, so that no validation sentence is also trained on
         if len({source for source, _ in pairs}) < 2:
             raise TfmError("There is only 1 source, and validation needs another. Give more pairs.")

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfm.model.data.pairs import AlignedFiles
 from tfm.model.data.split import Splitter
 from tfm.model.objectives import choose
 from tfm.model.objectives.objective import Objective
@@ -21,6 +20,7 @@ from tfm.model.training.settings import Settings
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.corpus import Corpus
+from tfm.tokenizer.pairs import AlignedFiles
 from tfm.tokenizer.readers.fields import show_fields
 
 _READ_PER_SECOND = 400_000  # characters a second of the budget: a fifth of it goes on tokenizing
