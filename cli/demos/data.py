@@ -11,6 +11,10 @@ _MONTHS = (
 )
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 CHARACTERS = string.ascii_letters + string.digits + string.punctuation
+_ADJECTIVES = ("red", "old", "tiny", "brave", "sleepy", "clever", "hungry", "quiet")
+_NOUNS = ("cat", "dog", "fox", "owl", "king", "cook", "child", "sailor")
+_VERBS = ("sees", "follows", "feeds", "paints", "calls", "finds", "helps", "hides")
+_PLACES = ("garden", "kitchen", "forest", "harbour", "market", "castle", "library", "meadow")
 EXAMPLE_DATE = datetime.date(1999, 3, 3)
 
 
@@ -52,6 +56,12 @@ def _written(date: datetime.date, draw: random.Random) -> str:
             f"{day:02}.{date.month:02}.{year}",
         ]
     )
+
+
+def sentence(draw: random.Random) -> str:
+    """Such as "The old fox feeds the brave cook in the garden." Six words are drawn at random."""
+    subject, object = (f"{draw.choice(_ADJECTIVES)} {draw.choice(_NOUNS)}" for _ in range(2))
+    return f"The {subject} {draw.choice(_VERBS)} the {object} in the {draw.choice(_PLACES)}."
 
 
 def repeating_lines(count: int, length: int, seed: int | str) -> str:

@@ -1,5 +1,6 @@
 """Grokking (Power et al. 2022): modular addition is memorised first, and understood much later."""
 
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,13 @@ from tfm.cli.demos.data import modular_sums
 from tfm.cli.demos.tour import Tour
 from tfm.cli.views import theme
 from tfm.cli.views.circle import draw_circles, ring_of_dots
-from tfm.cli.views.curves import accuracy_chart
+from tfm.cli.views.curves import loss_chart
 from tfm.cli.views.facts import plural
 from tfm.cli.views.screen import Screen
 from tfm.model.inspection.circle import Circle, number_circle
 from tfm.model.storage.layout import read_metrics
 from tfm.model.storage.loading import load_model
+from tfm.model.storage.record import ACCURACY
 from tfm.model.storage.snapshots import kept_steps
 
 MODULUS = 53
@@ -75,8 +77,10 @@ class LiveSums:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         screen = Screen(min(options.max_width, 100))
-        ring = ring_of_dots(_circle_at(self.run, kept_steps(self.run)[-1])) * (screen.width >= 70)
-        chart = accuracy_chart(read_metrics(self.run), 11, self.end)
+        ring = []
+        if screen.width >= 70:
+            ring = ring_of_dots(_circle_at(self.run, kept_steps(self.run)[-1]))
+        chart = loss_chart(read_metrics(self.run), 11, self.end, ACCURACY)
         room = screen.width - (27 if ring else 0)
         yield Group(*screen.beside([chart.lines(screen.narrowed(room)), ring]))
 
@@ -90,7 +94,8 @@ def _conclude(tour: Tour) -> None:
     last, screen = rows[-1], tour.screen
     memorised = next((row for row in rows if row["train_accuracy"] > MEMORISED), None)
     understood = next((row for row in rows if row["valid_accuracy"] >= UNDERSTOOD), None)
-    chart = accuracy_chart(rows, 11, marks=[r["step"] for r in (memorised, understood) if r])
+    marks = [row["step"] for row in (memorised, understood) if row]
+    chart = dataclasses.replace(loss_chart(rows, 11, metric=ACCURACY), marks=marks)
     tour.draw(screen.heading("How many sums it got right") + chart.lines(screen))
 
     def both(row: dict[str, Any]) -> str:

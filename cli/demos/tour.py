@@ -44,16 +44,17 @@ class Tour:
     device: str
     force: bool
     execute: Callable[[list[str]], int]  # runs a tfm command, and returns its exit code
+    as_json: bool = False  # then stdout is kept for the result
     _shown: int = 0
 
     @property
     def seed(self) -> int:
         return self.chosen.seed or 0
 
-    def claim(self, *other_runs: Path) -> None:
+    def claim(self, *other_runs: Path, kind: FolderKind = RUN) -> None:
         """Refuse at the start whatever a later step would refuse to write over."""
         for run in (self.run, *other_runs):
-            check_folder(run, RUN, self.force)
+            check_folder(run, kind, self.force)
         check_folder(beside(self.run, "data"), DATA, self.force)
 
     def data_path(self, name: str) -> Path:
@@ -75,7 +76,8 @@ class Tour:
         return Screen(max(console().width, MIN_WIDTH))
 
     def draw(self, lines: Lines) -> None:
-        print_lines([Text(), *lines])
+        if not self.as_json:
+            print_lines([Text(), *lines])
 
     def say(self, words: str, style: str = "") -> None:
         self.draw(self.screen.prose(words, style))
@@ -90,7 +92,7 @@ class Tour:
         self.draw(screen.heading(title, unit) + screen.table([], rows, right=" >"))
 
     def step(self, purpose: str, *arguments: object) -> None:
-        if code := self.execute(self._announce(purpose, arguments)):
+        if code := self.execute(self.announce(purpose, arguments)):
             raise typer.Exit(code)
 
     def train(
@@ -100,7 +102,7 @@ class Tour:
         from tfm.cli.views.training_progress import Progress
         from tfm.model.training.train import train
 
-        self._announce(purpose, ["train", text, "-o", run, *flags(settings)])
+        self.announce(purpose, ["train", text, "-o", run, *flags(settings)])
         chosen = Settings.from_values(settings | {"device": self.device})
         events = train([text], run, chosen, force=self.force, notify=note)
         with contextlib.closing(events):
@@ -111,14 +113,17 @@ class Tour:
         print_lines([saved(str(run), f"{plural(end.step, 'step')} in {duration(end.seconds)}")])
 
     def end(self, title: str, *next_commands: Sequence[object]) -> None:
-        show(Text(), commands(title, [command_line(*words) for words in next_commands]))
+        lines = [command_line(*words) for words in next_commands]
+        console(stderr=self.as_json).print(Text(), commands(title, lines), sep="\n", crop=False)
 
-    def _announce(self, purpose: str, arguments: Sequence[object]) -> list[str]:
+    def announce(self, purpose: str, arguments: Sequence[object]) -> list[str]:
         words = [str(argument) for argument in arguments]
         if self.force and "-o" in words:
             words.append("--force")
         if self.device != "auto" and words[0] not in ("tokenize", "info"):
             words += ["--device", self.device]
+        if self.as_json:
+            return words
         self._shown += 1
         out = console()
         first, *rest = paste.wrapped(words, out.width - 4 if out.is_terminal else 10_000)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import string
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from tfm.cli.views.canvas import Cell, Curve, as_characters, clipped, clipped_ou
 from tfm.cli.views.canvas import Point as Point
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import ASCII, Lines, Screen
+from tfm.model.storage.record import BITS_PER_BYTE, Metric
 
 CURVES = "curves"  # in a picture, the key in a style's meta data for the SVG writer to draw from
 
@@ -41,32 +43,43 @@ class Series:
     dashed: bool = False
 
 
+def colour_of(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def letter_of(index: int) -> str:
+    """
+    >>> letter_of(0), letter_of(25), letter_of(26)
+    ('A', 'Z', 'A2')
+    """
+    lap, place = divmod(index, 26)
+    return string.ascii_uppercase[place] + (str(lap + 1) if lap else "")
+
+
 def points_of(rows: Sequence[dict[str, Any]], key: str, along: str = "step") -> list[Point]:
     """One column of metrics.jsonl against another."""
     found = ((row.get(along, 0), row.get(key)) for row in rows)
     return [(x, y) for x, y in found if isinstance(y, int | float) and math.isfinite(y)]
 
 
-def loss_chart(rows: Sequence[dict[str, Any]], height: int = 9, end: float = 0) -> "Chart":
-    """From rows of metrics.jsonl. The axis reaches to step `end`, if that is still to come."""
-    train, valid = (points_of(rows, f"{split}_bits_per_byte") for split in ("train", "valid"))
+def direction(metric: Metric) -> str:
+    return "higher is better" if metric.higher_is_better else "lower is better"
+
+
+def loss_chart(
+    rows: Sequence[dict[str, Any]], height: int = 9, end: float = 0, metric: Metric = BITS_PER_BYTE
+) -> "Chart":
+    """Any metric of metrics.jsonl. The axis reaches to step `end`, if that is still to come."""
+    train, valid = (points_of(rows, f"{split}_{metric.name}") for split in ("train", "valid"))
     series = [
         Series("training", train, theme.ACCENT),
         Series("validation", valid, theme.SECOND, rings=True),
     ]
-    # The first steps are far worse than the rest, and would flatten all that follows.
+    if metric.is_share:
+        return Chart(metric.label, series, height, end, 0, 1, ".0%")
+    # A loss is far higher in the first steps than later, which would flatten all that follows.
     top = max((y for _, y in train[len(train) // 12 :] + valid), default=None)
-    return Chart("bits per byte", series, height, end, top=top)
-
-
-def accuracy_chart(
-    rows: Sequence[dict[str, Any]], height: int, end: float = 0, marks: Sequence[int] = ()
-) -> "Chart":
-    series = [
-        Series("training", points_of(rows, "train_accuracy"), theme.ACCENT),
-        Series("validation", points_of(rows, "valid_accuracy"), theme.SECOND, rings=True),
-    ]
-    return Chart("answers right", series, height, end, 0, 1, ".0%", marks=marks)
+    return Chart(metric.label, series, height, end, top=None if metric.higher_is_better else top)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def train(*arguments):
 def texts(tmp_path_factory):
     folder, text = tmp_path_factory.mktemp("texts"), "".join(topics.values())
     (folder / "train.txt").write_text(text[:30_000], encoding="utf-8")
-    (folder / "valid.txt").write_text(text[30_000:34_000], encoding="utf-8")
+    (folder / "valid.txt").write_text(text[200_000:204_000], encoding="utf-8")
     return folder
 
 
@@ -70,7 +70,7 @@ def test_a_run_in_words(tfm, trained, monkeypatch, columns):
         f"{info['parameters']:,} parameters",
         "lr 0.011*",
         "12 steps",
-        "Loss curves",
+        "Bits per byte through training",
         f"This model {info['bits_per_byte']:.2f}",
         f"bzip2 {info['compressors']['bits_per_byte']['bzip2']:.2f}",
         "more than",  # twelve steps do not beat a compressor
@@ -89,8 +89,8 @@ def test_other_objectives_are_not_set_beside_a_compressor(tfm, texts, tmp_path):
     (tmp_path / "pairs.tsv").write_text("".join(f"number {n}\t{n} is it\n" for n in range(300)))
     train(texts / "train.txt", "--objective", "masked", "-o", tmp_path / "masked")
     train("--pairs", tmp_path / "pairs.tsv", "-o", tmp_path / "pairs")
-    for name, words in (("masked", "hidden tokens"), ("pairs", "Cross-attention")):
-        assert words in tfm("info", tmp_path / name, columns=120).out
+    for name, words in (("masked", "Objective masked"), ("pairs", "Cross-attention")):
+        assert words in " ".join(tfm("info", tmp_path / name, columns=120).out.split())
         assert as_json(tfm, "info", tmp_path / name)["compressors"] is None
 
 

@@ -46,7 +46,6 @@ def layout_in_words(config: ModelConfig) -> dict[str, str]:
     labels = ", ".join(visible(label) for label in config.labels[:_SHOWN_LABELS])
     if (more := len(config.labels) - _SHOWN_LABELS) > 0:
         labels += f" and {more:,} more"
-    norm = "RMSNorm" if config.norm == "rms" else "LayerNorm"
     return {
         "Kind": _HEADS.get(config.output_head) or _PURPOSES[config.architecture],
         **({"Labels": labels} if labels else {}),
@@ -56,8 +55,15 @@ def layout_in_words(config: ModelConfig) -> dict[str, str]:
         "Attention": _attention(config),
         "Feed-forward": _feed_forward(config),
         "Positions": _positions(config),
-        "Norms": f"{norm} {'before' if config.norm_position == 'pre' else 'after'} each sub-layer",
+        "Norms": _norms(config),
     }
+
+
+def _norms(config: ModelConfig) -> str:
+    if config.norm == "none":
+        return "none"
+    norm = "RMSNorm" if config.norm == "rms" else "LayerNorm"
+    return f"{norm} {'before' if config.norm_position == 'pre' else 'after'} each sub-layer"
 
 
 def _blocks(config: ModelConfig) -> str:
@@ -66,10 +72,14 @@ def _blocks(config: ModelConfig) -> str:
         count = f"{config.encoder_layers} in the encoder and {config.layers} in the decoder"
     if config.parallel_blocks:
         count += ", with attention and feed-forward in parallel"
+    if not config.residual:
+        return f"{count} with no residual connections, {plural(config.width, 'number')} wide"
     return f"{count}; the residual stream is {plural(config.width, 'number')} wide"
 
 
 def _attention(config: ModelConfig) -> str:
+    if config.mixer == "lstm":
+        return f"none: an LSTM with a state of {config.lstm_width:,} numbers takes its place"
     words = [f"{plural(config.heads, 'head')} of width {config.head_width}"]
     if config.kv_heads < config.heads:
         shared = f"{plural(config.kv_heads, 'set')} of keys and values"
@@ -78,13 +88,16 @@ def _attention(config: ModelConfig) -> str:
         words.append("with normalised queries and keys")
     if not config.scale_scores:
         words.append("with unscaled scores")
+    if not config.causal_mask:
+        words.append("with no causal mask, so each token sees the later ones")
     return ", ".join(words)
 
 
 def _feed_forward(config: ModelConfig) -> str:
     activation = _ACTIVATIONS[config.activation]
     if config.gated:
-        activation = f"gated by {activation}" + " (SwiGLU)" * (config.activation == "silu")
+        name = " (SwiGLU)" if config.activation == "silu" else ""
+        activation = f"gated by {activation}{name}"
     return f"{config.ff_width:,} wide, {activation}"
 
 

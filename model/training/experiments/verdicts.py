@@ -18,6 +18,7 @@ Scores = Sequence[float | None]  # one for each seed; None if that run diverged
 SIGNIFICANCE = 0.04
 # A smaller gap than this share of the baseline's score (or of 1, if that is more) does not matter.
 SMALLEST_GAP = 0.005
+TEST = f"a paired t-test against the baseline, with Holm's correction, at p ≤ {SIGNIFICANCE}"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ def judge(
     A run that diverged, or did worse than `guessing`, counts as a guess. Otherwise one huge loss
     would make the spread so wide that nothing could be said.
     """
+    if not table[0]:
+        return [Judgement("baseline")] + [Judgement("unclear", reason="unfinished")] * len(
+            table[1:]
+        )
     sign = -1 if higher_is_better else 1  # so that lower is better from here on
     finished = [sign * score for row in table for score in row if score is not None]
     worst = max(finished, default=0.0) if guessing is None else sign * guessing
@@ -75,10 +80,9 @@ def t_test(differences: Sequence[float]) -> float:
     """The chance of a mean this far from zero, if the true mean is zero."""
     if len(differences) < 2 or not any(differences):
         return 1.0
-    error = statistics.stdev(differences) / math.sqrt(len(differences))
-    if error == 0:
-        return 0.0
-    return t_tails(abs(statistics.fmean(differences)) / error, len(differences) - 1)
+    count, centre = len(differences), statistics.fmean(differences)
+    error = math.sqrt(sum((x - centre) ** 2 for x in differences) / (count - 1) / count)
+    return t_tails(abs(centre) / error, count - 1) if error else 0.0
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

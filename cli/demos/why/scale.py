@@ -1,0 +1,92 @@
+"""Why attention divides its scores by √d."""
+
+import random
+import statistics
+import string
+
+import torch
+from torch import Tensor
+
+from tfm.cli.demos.why.frame import QUESTIONS, Evidence, Why, open_run, token_ids
+from tfm.cli.views.experiment import banded, condition_chart
+from tfm.cli.views.report import Slide
+from tfm.cli.views.screen import Screen
+from tfm.model.storage.run import Model
+from tfm.model.training.experiments.results import Results
+
+_SMALLEST = 1e-12  # a saturated softmax can pass exactly nothing, which a log axis cannot show
+
+
+def _line(draw: random.Random) -> str:
+    common, *others = draw.sample(string.ascii_lowercase, 10)
+    letters = [common] * 3 + others
+    draw.shuffle(letters)
+    return f"{''.join(letters)}={common}"
+
+
+def _saturation(model: Model, lines: list[str]) -> tuple[float, float]:
+    """At the "=" of a typical line: the largest attention weight, and the softmax's slope.
+
+    A weight w changes with its own score at the rate w(1 − w). The slope is the sum of these.
+    """
+    seen: list[Tensor] = []
+    with torch.no_grad():
+        model.network(
+            token_ids(model, lines)[:, :-1], hooks={"decoder.0.attention.masked": seen.append}
+        )
+    weights = seen[0][:, 0, -1].double().softmax(dim=-1)
+    slopes = (weights * (1 - weights)).sum(dim=-1)
+    return weights.amax(dim=-1).median().item(), max(slopes.median().item(), _SMALLEST)
+
+
+def _evidence(results: Results, unseen: list[str]) -> Evidence:
+    steps = results.conditions[0].runs[0].snapshots
+    largest, slopes = [], []
+    for condition in results.conditions:
+        kept = [step for step in steps if all(step in run.snapshots for run in condition.runs)]
+        found = {s: [_saturation(open_run(run, s), unseen) for run in condition.runs] for s in kept}
+        largest.append([(step, [pair[0] for pair in pairs]) for step, pairs in found.items()])
+        slopes.append([(step, [pair[1] for pair in pairs]) for step, pairs in found.items()])
+    scaled, unscaled = (statistics.fmean(curve[-1][1]) for curve in largest)
+    passed, blocked = (statistics.fmean(curve[-1][1]) for curve in slopes)
+
+    def slides(screen: Screen) -> list[Slide]:
+        weights, gradients = (
+            [banded(curve, i, results, screen) for i, curve in enumerate(curves)]
+            for curves in (largest, slopes)
+        )
+        return [
+            Slide(
+                f"The largest weight ends at {unscaled:.0%} without √d, and {scaled:.0%} with it",
+                condition_chart(
+                    "share of the attention", weights, 9, bottom=0, top=1, number_format=".0%"
+                ).lines(screen),
+            ),
+            Slide(
+                f"The softmax's slope ends at {blocked:.1g} without √d, and {passed:.1g} with it",
+                condition_chart(
+                    "slope, on a log scale", gradients, 9, top=1, log_y=True, number_format=".1g"
+                ).lines(screen),
+                caption="Every gradient to the queries and keys is multiplied by this slope. "
+                "Near zero, the model can no longer learn where to look.",
+            ),
+        ]
+
+    data = {"largest_weight": [scaled, unscaled], "softmax_slope": [passed, blocked]}
+    return Evidence(slides, data, agrees=unscaled > scaled and blocked < passed)
+
+
+DEMO = Why(
+    claim="in a wide head, scores that are not divided by √d saturate the softmax, so that "
+    "little gradient gets through.",
+    task="The task is to name the letter that appears three times, as in qzdmzkwazbtn=z. "
+    "The model has one head, 128 numbers wide.",
+    line=_line,
+    vary="scale-scores=yes,no",
+    settings=QUESTIONS
+    | {"layers": 1, "width": 128, "heads": 1, "ff_width": 32}
+    | {"steps": 100, "batch_tokens": 384, "snapshots": 8},
+    evidence=_evidence,
+    limits="narrow heads, a lower learning rate or --qk-norm keep the scores small without it. "
+    "T5 does not divide, and starts its queries smaller instead.",
+)

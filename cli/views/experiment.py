@@ -1,0 +1,271 @@
+"""An experiment's results: curves with bands, the table of verdicts, and any scaling law."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from rich.text import Text
+
+from tfm.cli.views import theme
+from tfm.cli.views.curves import Chart, Series, colour_of, direction, letter_of
+from tfm.cli.views.facts import amount, plural
+from tfm.cli.views.report import Report, Slide, Table
+from tfm.cli.views.safe import visible
+from tfm.cli.views.screen import Lines, Screen
+from tfm.model.training.experiments.design import flag_name, spelled
+from tfm.model.training.experiments.results import Condition, Results, Scaling
+from tfm.model.training.experiments.verdicts import TEST
+
+_VERDICT_STYLES = {"better": f"bold {theme.GOOD}", "worse": f"bold {theme.ERROR}"}
+
+
+def report(results: Results) -> Report:
+    return Report.of_slides(
+        str(results.folder),
+        lambda screen: slides(results, screen),
+        lambda: results.data,
+        table=lambda: _as_table(results),
+    )
+
+
+def slides(results: Results, screen: Screen) -> list[Slide]:
+    laws = [_scaling_slide(results, fit, screen) for fit in results.scaling]
+    return [*curve_slides(results, screen), *laws, verdict_slide(results, screen)]
+
+
+def curve_slides(results: Results, screen: Screen) -> list[Slide]:
+    metric, conditions = results.metric, results.conditions
+    series = condition_series(results, f"valid_{metric.name}", screen)
+    top, digits = _top(results, series), ".0%" if metric.is_share else ".2f"
+    chart = condition_chart(metric.label, series, top=top, number_format=digits)
+    if not (lines := chart.lines(screen)):
+        return []
+    caption = seeds_caption(results)
+    if absent := [c.label for c, s in zip(conditions, series, strict=True) if not s.points]:
+        caption += f" No validation was reached by {', '.join(absent)}."
+    return [Slide("Validation through training", lines, direction(metric), caption=caption.strip())]
+
+
+def seeds_caption(results: Results) -> str:
+    seeds = len(results.conditions[0].values)
+    if seeds < 2:
+        return ""
+    return f"A line is the mean of {seeds} seeds, and its band runs from their lowest to highest."
+
+
+def condition_series(results: Results, key: str, screen: Screen) -> list[Series]:
+    """A column of the log, as a line with a band for each condition."""
+    return [
+        banded(condition.curve(key), index, results, screen)
+        for index, condition in enumerate(results.conditions)
+    ]
+
+
+def banded(
+    points: Sequence[tuple[float, Sequence[float]]], index: int, results: Results, screen: Screen
+) -> Series:
+    """The line of one condition, from each seed's value at each place."""
+    return Series(
+        "",
+        [(x, statistics.fmean(values)) for x, values in points],
+        colour_of(index),
+        tag=_tags(results, screen)[index],
+        band=[(x, min(values), max(values)) for x, values in points if len(values) > 1],
+    )
+
+
+def condition_chart(
+    title: str, series: Sequence[Series], height: int = 13, **options: Any
+) -> Chart:
+    """Tall enough for every line's name, with the baseline drawn on top."""
+    height = max(height, len(series) // 2 * 2 + 5)
+    room = 1 + max(Text(visible(one.tag)).cell_len for one in series)
+    return Chart(title, series[::-1], height, tag_room=room, **options)
+
+
+def _tags(results: Results, screen: Screen) -> list[str]:
+    """The conditions' own names if they leave most of the width to the lines; else letters."""
+    labels = [condition.label for condition in results.conditions]
+    if max(map(len, labels)) <= screen.width * 0.36:
+        return labels
+    return [letter_of(index) for index in range(len(labels))]
+
+
+def _top(results: Results, series: Sequence[Series]) -> float | None:
+    """Leave off the chart the first steps and any failed runs, which would flatten the rest."""
+    if results.metric.higher_is_better:
+        return None
+
+    def highest(one: Series) -> float:
+        settled = one.band or [(x, y, y) for x, y in one.points]
+        return max(high for _, _, high in settled[len(settled) // 6 :])
+
+    drawn = [(c, highest(s)) for c, s in zip(results.conditions, series, strict=True) if s.points]
+    sound = [top for c, top in drawn if not any(run.has_failed for run in c.runs)]
+    return max(sound, default=None)
+
+
+def verdict_slide(results: Results, screen: Screen) -> Slide:
+    return Slide(
+        finding(results),
+        _verdict_table(results, screen),
+        caption=_method(results),
+        note=" ".join(filter(None, [_what_else(results), _what_was_held(results.held)])),
+    )
+
+
+def finding(results: Results) -> str:
+    baseline, *others = results.conditions
+    if not baseline.values:
+        return "No seed has finished in every condition yet"
+    if not others:
+        return f"The same training with {plural(len(baseline.values), 'seed')}"
+    parts = []
+    for verdict in ("better", "worse"):
+        labels = [condition.label for condition in others if condition.verdict == verdict]
+        if len(labels) == 1:
+            parts.append(f"{labels[0]} is {verdict}")
+        elif labels:
+            parts.append(f"{len(labels)} conditions are {verdict}")
+    if parts:
+        return f"{' and '.join(parts)} than {baseline.label}"
+    if len(others) == 1 and others[0].sees_future:
+        return f"{others[0].label} sees the future, so its score is no win"
+    return f"No condition is clearly better or worse than {baseline.label}"
+
+
+def _verdict_table(results: Results, screen: Screen) -> Lines:
+    metric, conditions = results.metric, results.conditions
+    columns: dict[str, list[Text]] = {
+        "": [Text(letter_of(i), f"bold {colour_of(i)}") for i in range(len(conditions))]
+    }
+    for name in conditions[0].settings:
+        values = (visible(spelled(condition.settings.get(name))) for condition in conditions)
+        columns[flag_name(name)] = [Text(v, colour_of(i)) for i, v in enumerate(values)]
+    right = " " * len(columns)
+    numbers = {
+        "parameters": [Text(amount(condition.parameters)) for condition in conditions],
+        metric.label: [_score(condition, results) for condition in conditions],
+        "gap": [Text(_gap(condition, results)) for condition in conditions],
+        "p": [Text(_p_value(condition), theme.MUTED) for condition in conditions],
+    }
+    if len({condition.parameters for condition in conditions}) == 1:
+        del numbers["parameters"]
+    numbers = {name: cells for name, cells in numbers.items() if any(cells)}
+    verdicts = {"verdict": [_verdict(condition) for condition in conditions]}
+
+    def width() -> int:
+        shown = (columns | numbers | verdicts).items()
+        return sum(2 + max(len(name), *map(len, cells)) for name, cells in shown) - 2
+
+    for spared in ("p", "gap", "parameters"):  # on a narrow screen
+        if width() > screen.width:
+            numbers.pop(spared, None)
+    if width() > screen.width:
+        verdicts = {"verdict": [_verdict(condition, with_reason=False) for condition in conditions]}
+    columns |= numbers | verdicts
+    rows = list(zip(*columns.values(), strict=True))
+    return screen.table(list(columns), rows, right=right + ">" * len(numbers))
+
+
+def _score(condition: Condition, results: Results) -> Text:
+    if failed := condition.values.count(None):
+        steps = [run.diverged_at for run in condition.runs if run.diverged_at]
+        if failed < len(condition.values):
+            return Text(f"{failed} of {len(condition.values)} diverged", theme.WARNING)
+        return Text(f"diverged by step {max(steps):,}", theme.WARNING)
+    if condition.mean is None:
+        return Text()
+    score = Text(_number(condition.mean, results))
+    if condition.spread is not None:
+        score.append(f" ± {_number(condition.spread, results)}", theme.MUTED)
+    return score
+
+
+def _number(value: float, results: Results) -> str:
+    return results.metric.show(value) if abs(value) < 1e4 else f"{value:.0e}"
+
+
+def _gap(condition: Condition, results: Results) -> str:
+    gap = condition.judgement.difference
+    return "" if gap is None else ("−" if gap < 0 else "+") + _number(abs(gap), results)
+
+
+def _p_value(condition: Condition) -> str:
+    p_value = condition.judgement.p_value
+    if p_value is None:
+        return ""
+    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def _verdict(condition: Condition, with_reason: bool = True) -> Text:
+    verdict = Text.assemble((condition.verdict, _VERDICT_STYLES.get(condition.verdict, "")))
+    if with_reason and condition.judgement.reason:
+        verdict.append(f": {condition.judgement.reason}", theme.MUTED)
+    return verdict
+
+
+def _method(results: Results) -> str:
+    done, wanted = len(results.conditions[0].values), len(results.seeds)
+    words = []
+    if 0 < done < wanted:
+        words.append(f"Only {done} of the {wanted} seeds have finished in every condition.")
+    if done == 1 and results.is_finished:
+        words.append("One seed cannot tell an effect from chance. Try --seeds 3.")
+    if done > 1:
+        words.append(f"Scores are the mean ± the standard deviation of {done} seeds.")
+    if done > 1 and len(results.conditions) > 1:
+        words.append(f"Verdicts come from {TEST}.")
+    return " ".join(words)
+
+
+def _what_else(results: Results) -> str:
+    changes = [
+        f"{flag_name(name)} ({', '.join(dict.fromkeys(map(spelled, values)))})"
+        for name, values in results.also_changed.items()
+    ]
+    return f"These had to change too: {'; '.join(changes)}." if changes else ""
+
+
+def _what_was_held(held: dict[str, Any]) -> str:
+    flags = " ".join(f"--{flag_name(name)} {spelled(value)}" for name, value in held.items())
+    return f"To be fair, every run was given {flags}." if held else ""
+
+
+def _scaling_slide(results: Results, fit: Scaling, screen: Screen) -> Slide:
+    law, sizes = fit.law, [getattr(results.conditions[i], fit.against) for i in fit.conditions]
+    series = [Series("", [(x, law.at(x)) for x in sorted(sizes)], theme.MUTED, dashed=True)]
+    for index, size in zip(fit.conditions, sizes, strict=True):
+        point = (size, results.conditions[index].mean or 0.0)
+        series.append(Series("", [point], colour_of(index), rings=True, tag=letter_of(index)))
+    unit = "operations" if fit.against == "compute" else fit.against
+    chart = Chart(results.metric.label, series, 11, unit=unit, tag_room=4, log_x=True, log_y=True)
+    exponent = f"{law.exponent:.3f}".replace("-", "−")
+    caption = "Both axes are logarithmic, so a power law is a straight line."
+    if law.margin is None:
+        caption += " Two runs cannot show how uncertain the exponent is."
+    else:
+        exponent += f" ± {law.margin:.3f}"
+        caption += " The ± is a 95% interval."
+        if law.margin >= abs(law.exponent):
+            caption += " It includes zero, so these runs show no clear trend."
+    title = f"Loss against {fit.against}: an exponent of {exponent}"
+    return Slide(title, chart.lines(screen), caption=caption)
+
+
+def _as_table(results: Results) -> Table:
+    """A row for each condition and validation. A condition that had none still gets a row."""
+    names, seeds = list(results.conditions[0].settings), results.seeds
+    header = ["condition", *map(flag_name, names), "verdict", "score", "spread", "parameters"]
+    header += ["metric", "step", "mean", "lowest", "highest", *(f"seed_{seed}" for seed in seeds)]
+    rows: list[list[Any]] = []
+    for condition in results.conditions:
+        settings = (condition.settings.get(name) for name in names)
+        start: list[Any] = [condition.label]
+        start += [value if type(value) in (int, float) else spelled(value) for value in settings]
+        start += [condition.verdict, condition.mean, condition.spread, condition.parameters]
+        start.append(results.metric.name)
+        curve = condition.curve(f"valid_{results.metric.name}")
+        ends = [[step, statistics.fmean(v), min(v), max(v), *v] for step, v in curve]
+        rows += [start + end for end in ends or [[]]]
+    return [header, *(row + [None] * (len(header) - len(row)) for row in rows)]
