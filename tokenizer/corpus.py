@@ -11,11 +11,11 @@ from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.conversations import Conversation
 from tfm.tokenizer.readers.data_file import DataFile
-from tfm.tokenizer.readers.encoding import NotTextError
 from tfm.tokenizer.readers.fields import SplitName
 from tfm.tokenizer.readers.folders import about_the_data, find_splits, is_within, walk
 from tfm.tokenizer.readers.known_layouts import DESCRIPTIONS
 from tfm.tokenizer.readers.layout import Example, Layout, Match
+from tfm.tokenizer.readers.not_text import NotTextError
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
 from tfm.tokenizer.readers.source import Source
 

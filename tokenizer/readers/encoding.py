@@ -10,31 +10,12 @@ from collections.abc import Iterator
 
 import chardet
 
-from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
+from tfm.tokenizer.readers.not_text import NotTextError, refuse_other_types
 
 _SAMPLE = 1 << 21  # bytes that chardet judges, at least; a later one may still be refused
 _BEYOND_ASCII = re.compile(rb"[\0\x80-\xff]|\x1b\$")  # UTF-16 has zeros, and ISO-2022 escapes
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")
-
-# Files that are not text, by the MIME type that chardet gives, or else by their first bytes.
-_OFFICE = "an Office file, not text. Save it as text, CSV or .xlsx"
-_OTHER_TYPES: dict[str | bytes, str] = {
-    "pdf": "a PDF, not text. Extract its text first, for example with pdftotext",
-    "document": _OFFICE,
-    "zip": "a ZIP archive or an e-book. Unpack it, or save it as text or CSV",
-    "image/": "an image, not text. Give a text file",
-    "parquet": "a Parquet table in a compressed file. Unpack it",
-    "zstd": "compressed with zstd. Unpack it first, or pipe it in with zstdcat",
-    "x-tar": "a tar archive. Unpack it, and give the folder",
-    b"\xd0\xcf\x11\xe0": _OFFICE,
-    b"{\\rtf": "rich text (RTF). Save it as plain text",
-    b"version https://git-lfs": "a Git LFS pointer, not the data. Fetch that with 'git lfs pull'",
-}
-
-
-class NotTextError(TfmError):
-    """The file holds something else. In a folder, such a file is skipped."""
 
 
 def find_encoding(name: str, blocks: Iterator[bytes], given: str | None, notify: Notify) -> str:
@@ -48,29 +29,19 @@ def find_encoding(name: str, blocks: Iterator[bytes], given: str | None, notify:
     found = chardet.detect(
         sample, max_bytes=len(sample) + 1, prefer_superset=True, exclude_encodings=["utf-7", "hz"]
     )
-    for sign, kind in _OTHER_TYPES.items():
-        if (
-            sample.startswith(sign)
-            if isinstance(sign, bytes)
-            else sign in (found["mime_type"] or "")
-        ):
-            raise NotTextError(f"{name} is {kind}.")
+    refuse_other_types(name, sample, found["mime_type"] or "")
     detected = "utf-8-sig" if sample.startswith(codecs.BOM_UTF8) else codec_name(found["encoding"])
-    is_wide = detected.startswith(("utf-16-", "utf-32-"))  # and has no byte-order mark
-    if detected in ("utf-8-sig", "utf-16", "utf-32"):
+    if detected in ("utf-8-sig", "utf-16", "utf-32"):  # by a byte-order mark
         return detected
-    if detected == "utf-8" and not given.startswith(("utf-16-", "utf-32-")):
-        if sample and given and not given.startswith("utf-"):
+    if detected == "utf-8" and not given.startswith("utf-"):
+        if sample and given:
             notify(f"{name} is valid UTF-8, so it is read as that, not as {given}.")
         return detected
-    if given.startswith(("utf-16-", "utf-32-")) or (
-        given not in ("", "utf-16", "utf-32") and not is_wide and (detected or 0 not in sample)
-    ):
+    is_wide = detected.startswith(("utf-16-", "utf-32-"))
+    if given not in ("", "utf-16", "utf-32") and (given.startswith("utf-") or not is_wide):
         return given
     # chardet names ASCII by its superset, and takes UTF-8 with one stray byte for another encoding.
-    if _is_plain(sample) or (detected == "cp1252" and sample.isascii()):
-        return "utf-8"
-    if not is_wide and 0 not in sample and _is_damaged_utf8(sample):
+    if _is_mostly_utf8(sample):
         return "utf-8"
     # The zeros in an array of small numbers look like UTF-16, but they decode to control codes.
     if not detected or (is_wide and _CONTROL.search(sample.decode(detected, "ignore"))):
@@ -107,11 +78,13 @@ def _sample(blocks: Iterator[bytes]) -> bytes:
     return start
 
 
-def _is_damaged_utf8(sample: bytes) -> bool:
+def _is_mostly_utf8(sample: bytes) -> bool:
     """Whether half of the accents or more are valid UTF-8, which does not happen by chance."""
+    if b"\0" in sample or b"\x1b$" in sample:  # UTF-16 and ISO-2022 need no accents
+        return False
     text = sample.decode(errors="replace")
     beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
-    return 0 < 2 * text.count("\ufffd") <= beyond_ascii
+    return 2 * text.count("\ufffd") <= beyond_ascii
 
 
 def _is_plain(block: bytes) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.readers import refusals
-from tfm.tokenizer.readers.encoding import NotTextError
 from tfm.tokenizer.readers.fields import (
     SPLIT_FIELDS,
     SPLIT_WORDS,
@@ -25,6 +24,7 @@ from tfm.tokenizer.readers.formats import read_records
 from tfm.tokenizer.readers.known_layouts import KNOWN
 from tfm.tokenizer.readers.layout import Example, Layout, Match, Role
 from tfm.tokenizer.readers.matching import Fit, Sample, best_fit
+from tfm.tokenizer.readers.not_text import NotTextError
 from tfm.tokenizer.readers.records import Record, unnest, with_item
 from tfm.tokenizer.readers.source import Source
 

@@ -9,9 +9,9 @@ from typing import Any
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import parse_json
 from tfm.tokenizer.common.limits import MAX_JSON_BYTES
-from tfm.tokenizer.readers.encoding import NotTextError
 from tfm.tokenizer.readers.fields import SPLIT_WORDS
 from tfm.tokenizer.readers.messages import is_message, is_turns
+from tfm.tokenizer.readers.not_text import NotTextError
 from tfm.tokenizer.readers.records import Number, Record, flatten
 from tfm.tokenizer.readers.source import CODE_FENCE, Source
 
