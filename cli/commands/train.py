@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tfm.cli import options
+from tfm.cli.commands.experiment import Jobs, Seeds, Vary, run_experiment
 from tfm.cli.console import console, note, write_json
 from tfm.model.objectives.settings import ObjectiveSettings
 from tfm.model.training.settings import (
@@ -30,6 +31,7 @@ EXAMPLES = options.examples(
     "tfm train chats.jsonl -o tuned --from HuggingFaceTB/SmolLM2-135M-Instruct --lora 8",
     "tfm train names.txt -o names --time 1m",
     "tfm train --source train.en --target train.de -o translator --time 10m",
+    "tfm train book.txt -o exp --vary heads=1,2,4 --seeds 3",
     "tfm train --resume book",
 )
 COMMON_FLAGS = (
@@ -54,6 +56,9 @@ def command(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would be learned, and stop.")
     ] = False,
+    vary: Vary = None,
+    seeds: Seeds = None,
+    jobs: Jobs = None,
     force: options.Force = False,
     as_json: options.Json = False,
     help_all: options.HelpAll = False,
@@ -68,16 +73,24 @@ def command(
     """Train a Transformer on a text, a list, conversations or pairs of texts, or fine-tune one."""
     from tfm.model.training import train
     from tfm.model.training.events import AnotherRankError
+    from tfm.model.training.experiments.stored import is_experiment
 
     settings = Settings(data, reading, run, model, learning, machine, objective)
     if config is not None:
         settings = settings.over(Settings.from_toml(config, note).values())
+    asks_experiment = bool(vary) or seeds is not None or jobs is not None
     if dry_run:
+        if asks_experiment:
+            raise UsageError("--dry-run shows one run. Leave out --vary, --seeds and --jobs.")
         if resume:
             raise UsageError("--dry-run is for a new run. To see an old one: tfm info RUN")
         _show_plan(train.dry_run(files or [], settings, note), as_json)
         return
     folder = _folder(files, output, resume)
+    if asks_experiment or (resume and is_experiment(resume)):
+        how = {"resume": bool(resume), "force": force, "as_json": as_json}
+        run_experiment(files, folder, settings, vary, seeds, jobs, **how)
+        return
     if resume:
         events = train.resume(folder, settings, notify=note)
     else:

@@ -61,7 +61,7 @@ class Progress:
         self.console.print(plan_view(plan, coloured), crop=False)
 
     def _chart(self, rows: list[dict[str, Any]], height: int = 9, end: float = 0) -> RenderableType:
-        return loss_chart(rows, height, end)
+        return loss_chart(rows, height, end, metric=self._plan.record.monitor)
 
     def _remember(self, step: int, split: str, metrics: dict[str, float]) -> None:
         self._history.append({"step": step} | {f"{split}_{k}": v for k, v in metrics.items()})

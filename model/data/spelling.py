@@ -29,12 +29,13 @@ def unknown_characters(tokenizer: Tokenizer, texts: Iterable[str]) -> Unknown:
     lost: Counter[str] = Counter()
     total = 0
     for text in texts:
-        unspelled = np.fromiter((not char.isspace() for char in text), bool, len(text))
-        total += int(unspelled.sum())
+        visible = np.fromiter((not char.isspace() for char in text), bool, len(text))
+        total += int(visible.sum())
+        # Two tokens can claim one character, as a "▁" and the [UNK] after it do.
+        spelled, unknown = np.zeros((2, len(text)), bool)
         encoding = tokenizer.locate(text)
         for id, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
-            if id != unk:
-                unspelled[start:end] = False
-        lost.update(text[at] for at in np.flatnonzero(unspelled))
+            (unknown if id == unk else spelled)[start:end] = True
+        lost.update(text[at] for at in np.flatnonzero(visible & (unknown | ~spelled)))
     shown = (char if char.isprintable() else ascii(char) for char, _ in lost.most_common(12))
     return Unknown(lost.total() / max(total, 1), " ".join(shown))

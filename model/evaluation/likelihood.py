@@ -110,7 +110,12 @@ def _score(job: Evaluation, batches: Iterable[Batch], count: int, size: int, sco
     figures = [
         Figure(BITS_PER_BYTE, loss / math.log(2) * count / size, f"lower is better; {fairness}"),
         Figure(LOSS, loss, f"nats a {token}"),
-        Figure(PERPLEXITY, perplexity, f"as unsure of a {token} as among this many", digits=2),
+        Figure(
+            PERPLEXITY,
+            perplexity,
+            f"as unsure of a {token} as of a choice among this many",
+            digits=2,
+        ),
     ]
     details = {"tokens": count, "bytes": size, "scored": scored, "unknown_share": unknown}
     if job.options.surprise:

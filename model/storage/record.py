@@ -43,7 +43,6 @@ ACCURACY = Metric("accuracy", "accuracy", higher_is_better=True, is_share=True)
 class Recipe:
     """What decides the weights that come out. It is stored in the run, and fixed from then on."""
 
-    task: str  # "causal", "masked" or "pairs", by the architecture
     seed: int
     seconds: float | None
     steps: int | None
@@ -108,14 +107,6 @@ class DataSummary:
     sources: dict[str, str] = field(default_factory=dict)  # a checksum for each path read
     checksum: str = ""  # of the token files
 
-    @property
-    def train_pairs(self) -> int:
-        return self.documents if self.format == "pairs" else 0
-
-    @property
-    def valid_pairs(self) -> int:
-        return self.valid_documents if self.format == "pairs" else 0
-
 
 @dataclass(frozen=True)
 class Record:
@@ -175,7 +166,8 @@ def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
     """Releases 1 and 2 named no objective. It follows from their `task` and `format`."""
     if "objective" in stored:
         return stored
-    task, data = stored["recipe"]["task"], dict(stored["data"])
+    recipe, data = dict(stored["recipe"]), dict(stored["data"])
+    task = recipe.pop("task")
     objective, data["noun"] = {
         "text": ("text", ""),
         "masked": ("masked", ""),
@@ -187,7 +179,8 @@ def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
     if objective == "pairs":
         data |= {"format": "pairs", "documents": counts[0], "valid_documents": counts[1]}
     metrics = [BITS_PER_BYTE, ACCURACY] if data.get("answer_after") else [BITS_PER_BYTE]
-    return stored | {"objective": objective, "data": data, "metrics": list(map(vars, metrics))}
+    changes = {"objective": objective, "recipe": recipe, "data": data}
+    return stored | changes | {"metrics": list(map(vars, metrics))}
 
 
 _POSITIVE = {"batch_tokens", "window", "short_context", "expected_steps", "steps", "seconds"}

@@ -48,16 +48,18 @@ class Due(NamedTuple):
 class Loop:
     """Trains a run, from its last checkpoint or, without one, from the start."""
 
-    def __init__(self, run: OpenRun, trainer: Trainer, stopwatch: Stopwatch) -> None:
+    def __init__(self, run: OpenRun, trainer: Trainer, stopwatch: Stopwatch, closing: bool) -> None:
+        """`closing` asks for the objective's samples and its final report."""
         self.run, self.trainer, self.objective = run, trainer, run.objective
         self.folder, self.group, self.state = run.folder, run.group, run.state
         self.recipe, self.machine = run.record.recipe, run.machine
         self.validation = Validation(self.objective)
         self.log = MetricsLog(list(run.history), self.objective)
-        closing = functools.partial(
+        self.closing = closing
+        seconds = functools.partial(
             self.objective.closing_seconds, count_parameters(run.config.model)
         )
-        self.clock = Clock(self.recipe, self.state, stopwatch, closing)
+        self.clock = Clock(self.recipe, self.state, stopwatch, seconds)
         self._has_checked_causality = False
 
     def events(self) -> Events:
@@ -183,7 +185,8 @@ class Loop:
         if state.step:
             self.log.write(self.folder)
             checkpoint.save(self.folder, state, weights, others)
-        event = dataclasses.replace(event, samples=validation.samples(model, final=False))
+        if self.closing:
+            event = dataclasses.replace(event, samples=validation.samples(model, final=False))
         self.clock.saved(self.clock.seconds - began)
         return event
 
@@ -246,6 +249,8 @@ class Loop:
         del self.trainer  # frees its memory before the best weights are loaded
         device = "cpu" if self.run.execution.fsdp else self.group.device
         merge_adapter(self.folder, self.run.notify)
+        if not self.closing:
+            return dataclasses.replace(finished, next_commands=[])
         model = load_model(self.folder, "cpu")
         model.network.to(device)
         samples = self.validation.samples(lambda: model, final=True)

@@ -138,9 +138,6 @@ def lr_multiplier(schedule: str, step: int, warmup: int, progress: float) -> flo
     return rising
 
 
-rate_share = lr_multiplier
-
-
 class WeightAverage:
     """A moving average of the weights, which is less noisy than the last step's weights.
 

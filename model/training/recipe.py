@@ -9,11 +9,8 @@ from typing import Any
 
 from tfm.model.config import ModelConfig
 from tfm.model.storage.record import Recipe
-from tfm.model.storage.record import Record as Record
 from tfm.model.training.scaling import Budget, DataSize
 from tfm.model.training.settings import Settings, given
-
-_TASKS = {"decoder": "causal", "encoder": "masked", "encoder-decoder": "pairs"}
 
 
 def choose_recipe(
@@ -70,7 +67,6 @@ def _recipe(
         values.setdefault("weight_decay", _weight_decay(values["lr"], steps, epochs))
     values.setdefault("weight_decay", 0.01 if tuning else 0.1)
     return Recipe(
-        task=_TASKS[config.architecture],
         seed=run.seed or 0,
         seconds=budget.seconds,
         steps=run.steps,

@@ -5,6 +5,7 @@ device. The model's settings are declared in model/config.py.
 """
 
 import dataclasses
+import functools
 import math
 import re
 import tomllib
@@ -248,13 +249,7 @@ class Settings:
     @classmethod
     def from_values(cls, values: dict[str, Any]) -> "Settings":
         """From settings by name, as in `{"time": "90s", "vocab-size": 512}`."""
-        groups = typing.get_type_hints(cls)
-        places = {
-            spelling: (group, field.name, typing.get_type_hints(kind)[field.name])
-            for group, kind in groups.items()
-            for field in dataclasses.fields(kind)
-            for spelling in (field.name.replace("_", "-"), flag_name(field))
-        }
+        groups, places = _groups_and_places()
         chosen: dict[str, dict[str, Any]] = {group: {} for group in groups}
         for key, value in values.items():
             name = key.lower().replace("_", "-")
@@ -301,6 +296,18 @@ class Settings:
         if self.run.time is not None or self.run.steps is not None:
             lower = {name: value for name, value in lower.items() if name not in ("time", "steps")}
         return Settings.from_values(lower | self.values())
+
+
+@functools.cache  # reading the type hints takes several milliseconds
+def _groups_and_places() -> tuple[dict[str, Any], dict[str, tuple[str, str, Any]]]:
+    """The class of each group, and for each spelling of a setting its group, name and type."""
+    groups, places = typing.get_type_hints(Settings), {}
+    for group, kind in groups.items():
+        hints = typing.get_type_hints(kind)
+        for field in dataclasses.fields(kind):
+            for spelling in (field.name.replace("_", "-"), flag_name(field)):
+                places[spelling] = (group, field.name, hints[field.name])
+    return groups, places
 
 
 def given(group: Any) -> dict[str, Any]:

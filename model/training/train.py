@@ -65,13 +65,18 @@ def dry_run(files: Sequence[Path], settings: Settings, notify: Notify = ignore) 
     return plan
 
 
-def resume(folder: Path, settings: Settings, *, notify: Notify = ignore) -> Events:
-    """Go on from the last checkpoint, or from the start if there is none yet."""
+def resume(
+    folder: Path, settings: Settings, *, notify: Notify = ignore, closing: bool = True
+) -> Events:
+    """Go on from the last checkpoint, or from the start if there is none yet.
+
+    `closing=False` spares the samples and the report, where nobody would see them.
+    """
     _check_resume(folder, settings)
     earlier = Record.of(folder, layout.read_config(folder)).given
     # The run may have moved, so the only device to remember is the CPU, which every machine has.
     kept = {k: v for k, v in earlier.items() if k in _REMEMBERED or (k, v) == ("device", "cpu")}
-    return _run(None, folder, settings.over(kept), False, notify)
+    return _run(None, folder, settings.over(kept), False, notify, closing=closing)
 
 
 def to_the_end(events: Events, on_event: Callable[[Event], None] | None = None) -> None:
@@ -99,6 +104,7 @@ def _run(
     notify: Notify,
     data_from: Path | None = None,
     plan_only: bool = False,
+    closing: bool = True,
 ) -> Events:
     """`files` is None on resuming."""
     stopwatch, machine = Stopwatch(), settings.machine
@@ -131,7 +137,7 @@ def _run(
         run = OpenRun(folder, settings, group, notify)
         yield run.plan()
         if not plan_only:
-            loop = Loop(run, run.trainer(base), stopwatch)
+            loop = Loop(run, run.trainer(base), stopwatch, closing)
             del base  # the loop frees the weights when it is done with them
             yield from loop.events()
 

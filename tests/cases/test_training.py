@@ -110,6 +110,7 @@ def test_token_files_edited_before_resuming(tfm, text, run):
 
 @pytest.mark.posix
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.slow
 def test_ctrl_c_and_sigterm_save_and_the_run_is_usable_meanwhile(tfm, text, run, number, code):
     flags = ("--steps", 10**6, "--eval-every", 3, *TINY_TEXT)
     process = spawn("train", text, "-o", run, *flags)
@@ -129,6 +130,7 @@ def test_ctrl_c_and_sigterm_save_and_the_run_is_usable_meanwhile(tfm, text, run,
     assert read_state(run).step == step + 1
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments(tfm, tmp_path, text):
     def recover(*arguments):
         done = tfm(*arguments)
@@ -142,6 +144,7 @@ def test_sigkill_at_random_moments(tfm, tmp_path, text):
         assert outcome[1], outcome
 
 
+@pytest.mark.slow
 def test_full_disk(tfm, tfm_process, tmp_path, text, run):
     resource = pytest.importorskip("resource")
     flags = (text, "--steps", 12, "--eval-every", 4, *TINY_TEXT)
@@ -207,6 +210,7 @@ def test_targets_of_2_and_50_tokens_weigh_the_same_in_any_split(layout):
     assert all(torch.allclose(gradient, found[0], atol=1e-6) for gradient in found)
 
 
+@pytest.mark.slow
 def test_little_text_for_a_long_time(tfm, tmp_path, run):
     letters = np.random.default_rng(0).choice(list("abcdefgh "), 1500)
     (tmp_path / "noise.txt").write_text("".join(letters))
@@ -255,12 +259,14 @@ def test_cuda_without_a_gpu(tfm, text, run):
     assert done.code == 1 and "--device cpu" in done.err and not run.exists()
 
 
+@pytest.mark.slow
 def test_compiling_without_a_compiler(tfm_process, tmp_path, text, run):
     env = {"CXX": os.devnull, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
     done = tfm_process("train", text, "-o", run, "--steps", 2, "--compile", *TINY_TEXT, env=env)
     assert done.code == 0 and done.err.count("goes on without it") == 1
 
 
+@pytest.mark.slow
 def test_compiled_weights_load_plainly(tfm, monkeypatch, tmp_path, text, run):
     real = torch.compile  # tracing is real; only the slow step of making machine code is left out
     monkeypatch.setattr(torch, "compile", lambda f, **options: real(f, backend="aot_eager"))

@@ -43,6 +43,11 @@ def test_training_and_evaluate_score_only_the_answer_and_its_end(tfm, run):
         losses += [-chances[at, ids[at + 1]].item() for at in range(4, len(ids) - 1)]
     scored = json.loads(tfm("evaluate", run, run.with_name("unseen"), "--json").out)
     assert scored["tokens"] == len(losses)
+    questions = [item.partition("=")[0] + "=" for item in SEEN]
+    answers = api.generate_many(model, questions, temperature=0, max_tokens=4)
+    right = sum(q + a.text in SEEN for q, a in zip(questions, answers, strict=True))
+    on_seen = json.loads(tfm("evaluate", run, run.with_name("seen"), "--json").out)
+    assert on_seen["accuracy"] == pytest.approx(right / len(SEEN))
     assert scored["loss"] == pytest.approx(sum(losses) / len(losses), abs=1e-4)
     logged = json.loads(tfm("info", run, "--json").out)["bits_per_byte"]
     assert logged == pytest.approx(scored["loss"] / math.log(2), abs=1e-3)

@@ -13,7 +13,7 @@ from tests.support.generating import reciting_model
 from tests.support.models import tiny_model, tiny_network, tiny_tokenizer
 from tests.support.training import TINY, sentences
 from tfm.model.data.spelling import unknown_characters
-from tfm.model.evaluation.translation import score_translations
+from tfm.model.evaluation.translation import score_translations, with_references
 from tfm.model.storage.run import Model, save_model
 from tfm.tokenizer.tokenizer import Tokenizer
 
@@ -173,3 +173,41 @@ def test_a_run_on_one_field_is_scored_on_that_field(tfm, tmp_path):
     )
     expected = result(tfm("evaluate", *files, "--json", "--field", "prompt"))
     assert result(tfm("evaluate", *files, "--json")) == expected
+
+
+def trained_with(tmp_path, **given):
+    training = {"data": {"format": "text"}, "given": given}
+    save_model(dataclasses.replace(tiny_model(), training=training), tmp_path / "m")
+    return tmp_path / "m"
+
+
+@pytest.mark.parametrize(
+    ("given", "name", "content", "text"),
+    [
+        ({"separator": "%%"}, "a.txt", b"The dog%%The man", "The dogThe man"),
+        ({"encoding": "koi8-r"}, "a.txt", "да".encode("koi8-r"), "да"),
+        ({"encoding": "koi8-r"}, "a.txt", "да".encode(), "да"),
+        ({"delimiter": "!", "field": "b"}, "a.csv", b"a!b\n1!The dog\n2!A man\n", "The dogA man"),
+        ({"field": "body"}, "a.txt", b"The dog bites.", "The dog bites."),
+    ],
+    ids=["separator", "encoding", "a UTF-8 file", "table", "no table"],
+)
+def test_the_reading_settings_of_training_are_remembered(tfm, tmp_path, given, name, content, text):
+    (tmp_path / name).write_bytes(content)
+    found = result(tfm("evaluate", trained_with(tmp_path, **given), tmp_path / name, "--json"))
+    assert found["bytes"] == len(text.encode())
+
+
+def test_a_source_with_several_targets_is_scored_once_against_all():
+    first = ["Die Tür ist sehr alt.", "Der Hund beißt den Mann."]
+    second = ["Die Tür ist ganz schön alt.", None]
+    outputs = ["Die Tür ist ganz schön neu.", "Der Hund beißt den Mäher."]
+    pairs = [("door", first[0]), ("dog", first[1]), ("door", second[0])]
+    scores = score_translations(outputs, [targets for _, targets in with_references(pairs)])
+    assert scores["bleu"] == sacrebleu.corpus_bleu(outputs, [first, second]).score > 50
+    assert scores["sentences"] == 2
+
+
+def test_single_words_get_no_bleu():
+    scores = score_translations(["Haus", "Hund"], [["Haus"], ["Katze"]])
+    assert (scores["bleu"], scores["exact"]) == (None, 0.5)

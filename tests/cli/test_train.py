@@ -143,6 +143,7 @@ def test_durations(text, seconds):
     assert parse_duration(text) == seconds
 
 
+@pytest.mark.slow
 def test_a_timed_run_ends_and_can_be_given_more(tfm, text, run):
     first = json.loads(tfm("train", text, "-o", run, "--time", "1s", "--json").out)
     assert first["complete"] and "has finished" in tfm("train", "--resume", run).err
@@ -165,6 +166,7 @@ def test_recomputing_activations_changes_no_weight(tfm, tmp_path, text):
     assert same_files(tmp_path / "kept", tmp_path / "again")
 
 
+@pytest.mark.slow
 def test_an_encoder_learns_to_fill_blanks(tfm, text, run):
     flags = ("--objective", "masked", "--steps", 200, "--batch-tokens", 512, "--context", 16)
     assert tfm("train", text, "-o", run, *flags).code == 0
@@ -173,6 +175,7 @@ def test_an_encoder_learns_to_fill_blanks(tfm, text, run):
     )
 
 
+@pytest.mark.slow
 def test_pairs_are_learned_and_scored_as_sacrebleu_does(tfm, tmp_path, run):
     import sacrebleu
 
@@ -231,6 +234,7 @@ def test_a_terminal_gets_the_live_chart(tfm, monkeypatch, text, run, columns):
 
 
 @pytest.mark.parametrize("task", ["text", "dates"])
+@pytest.mark.slow
 def test_demo_runs_the_commands_that_it_shows(tfm, tmp_path, monkeypatch, task):
     monkeypatch.chdir(tmp_path)
     done = tfm("demo", "--task", task, "--time", "2s")

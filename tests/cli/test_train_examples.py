@@ -58,6 +58,7 @@ def run(tmp_path):
     return tmp_path / "run"
 
 
+@pytest.mark.slow
 def test_from_a_text_file_to_a_model_that_chats(tfm, tmp_path, chats, run):
     base = tmp_path / "base"
     tfm("train", write_text(tmp_path), "-o", base, "--steps", 10, "--context", 64, "--width", 32)

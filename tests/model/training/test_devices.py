@@ -76,6 +76,7 @@ def test_an_fp16_overflow_halves_the_scale_and_skips_the_step():
     assert all(weight.equal(before[name]) for name, weight in trainer.weights.items())
 
 
+@pytest.mark.slow
 def test_compiled_blocks_keep_one_graph_and_fused_attention_as_windows_change(monkeypatch):
     graphs, compile = [], torch.compile
 

@@ -46,6 +46,7 @@ def test_a_gap_is_a_pause_only_if_the_process_did_no_work(monkeypatch):
 
 
 @pytest.mark.posix
+@pytest.mark.slow
 def test_ctrl_z_does_not_eat_the_budget(text, run):
     began = time.monotonic()
     process = spawn("train", text, "-o", run, "--time", "1h", "--eval-every", 5, *TINY_TEXT)
