@@ -104,6 +104,9 @@ class Objective:
     def preview(self) -> Preview:
         return self.train.preview(self.tokenizer)
 
+    def initialise(self, network: Transformer) -> None:
+        """Called once, on the CPU, to give `new_weights` better first values than random ones."""
+
     def begin(self, network: Transformer) -> None:
         """Called before the first step, and on resuming. `state` has been restored by then."""
 

@@ -169,9 +169,8 @@ class Loop:
         if state.step and (is_last or not self._has_checked_causality):
             validation.check_causality(model())
             self._has_checked_causality = True
-        monitor, best = self.run.record.monitor, state.best_metrics
-        improved = not best or monitor.better(metrics[monitor.name], best[monitor.name])
-        is_best = (scheduled and improved) or self.recipe.keep_last
+        best = state.best_metrics
+        is_best = (scheduled and self._beats_best(metrics)) or self.recipe.keep_last
         if is_best:
             state.best_step, state.best_loss, state.best_metrics = (
                 state.step,
@@ -189,6 +188,13 @@ class Loop:
             event = dataclasses.replace(event, samples=validation.samples(model, final=False))
         self.clock.saved(self.clock.seconds - began)
         return event
+
+    def _beats_best(self, metrics: Values) -> bool:
+        """An accuracy often ties, and then the lower loss wins."""
+        monitor, best = self.run.record.monitor, self.state.best_metrics
+        if best and metrics[monitor.name] == best[monitor.name]:
+            return metrics["loss"] < best["loss"]
+        return not best or monitor.better(metrics[monitor.name], best[monitor.name])
 
     @property
     def _device(self) -> torch.device:

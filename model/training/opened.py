@@ -3,6 +3,8 @@
 import dataclasses
 from pathlib import Path
 
+import torch
+
 from tfm.model.objectives.choose import objective_named
 from tfm.model.objectives.settings import ObjectiveSettings
 from tfm.model.shapes import weight_shapes
@@ -71,6 +73,9 @@ class OpenRun:
         else:
             weights = self._first_weights(base)
         network = build_network(self.config.model, weights)
+        if not self.state.step:
+            with torch.no_grad():
+                self.objective.initialise(network)
         trainer = Trainer(
             network, self.objective, self.execution, self.group, self.notify, keeps_adapter
         )

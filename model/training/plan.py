@@ -21,7 +21,7 @@ from tfm.model.training.execution import matmul_speed, plan_execution, precision
 from tfm.model.training.prepare import copy_data, prepare_data
 from tfm.model.training.recipe import choose_recipe
 from tfm.model.training.scaling import Budget, DataSize, choose_model
-from tfm.model.training.settings import DEFAULT_SECONDS, Settings, parse_duration
+from tfm.model.training.settings import DEFAULT_SECONDS, Settings, given, parse_duration
 from tfm.model.training.snapshots import check_disk_space
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -56,7 +56,8 @@ def create_run(
         size = DataSize(architecture, tokenizer.vocab_size, tokens, data.longest, data.context)
         budget = dataclasses.replace(budget, spent=stopwatch.read())
         config = _tuned(base, settings) if base else choose_model(size, budget, settings)
-        config = ModelConfig.from_dict(config.to_dict() | data.model)
+        changes = {k: v for k, v in data.model.items() if k not in given(settings.model)}
+        config = ModelConfig.from_dict(config.to_dict() | changes)
         recipe = choose_recipe(size, config, budget, settings, lambda r: kind.defaults(r, data))
         _mention_windows(size, config, recipe.window, settings, notify)
         check_disk_space(folder, config, settings.machine.snapshots or 0)

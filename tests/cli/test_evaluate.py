@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 import sacrebleu
@@ -11,11 +12,20 @@ import torch
 
 from tests.support.generating import reciting_model
 from tests.support.models import tiny_model, tiny_network, tiny_tokenizer
-from tests.support.training import TINY, sentences
+from tests.support.training import TINY, config, sentences
 from tfm.model.data.spelling import unknown_characters
 from tfm.model.evaluation.translation import score_translations, with_references
 from tfm.model.storage.run import Model, save_model
 from tfm.tokenizer.tokenizer import Tokenizer
+
+
+def training_of(format="text", **given):
+    """What a run records. Release 1 recorded no format."""
+    stored = config(Path(__file__).parent.parent / "fixtures" / "run-v1" / "text")["training"]
+    return stored | {
+        "data": stored["data"] | ({"format": format} if format else {}),
+        "given": given,
+    }
 
 
 def result(done):
@@ -128,7 +138,7 @@ def test_a_conversation_is_scored_on_its_answers_and_their_ends(tfm, tmp_path):
 
 @pytest.mark.parametrize("recorded", ["lines", "text", None])
 def test_a_list_is_scored_in_the_format_that_the_run_recorded(tfm, tmp_path, recorded):
-    training = {"data": {"format": recorded} if recorded else {}, "given": {}}
+    training = training_of(recorded)
     model, items = dataclasses.replace(tiny_model(), training=training), ["ada", "bo", "ada"]
     save_model(model, tmp_path / "m")
     (tmp_path / "names.txt").write_text("\n".join(items) + "\n")
@@ -147,7 +157,7 @@ def test_a_list_is_scored_in_the_format_that_the_run_recorded(tfm, tmp_path, rec
 
 
 def test_an_item_longer_than_the_context_is_scored_in_windows(tfm, tmp_path):
-    model = dataclasses.replace(tiny_model(context=4), training={"data": {"format": "lines"}})
+    model = dataclasses.replace(tiny_model(context=4), training=training_of("lines"))
     save_model(model, tmp_path / "m")
     eos = model.tokenizer.specials.eos
     ids = [eos, *model.tokenizer.encode("123456"), eos]
@@ -157,7 +167,7 @@ def test_an_item_longer_than_the_context_is_scored_in_windows(tfm, tmp_path):
 
 
 def test_a_list_from_one_column_is_scored_on_that_column_of_a_packed_file(tfm, tmp_path):
-    training = {"data": {"format": "lines"}, "given": {"field": "code"}}
+    training = training_of("lines", field="code")
     save_model(dataclasses.replace(tiny_model(), training=training), tmp_path / "m")
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"text,code\nThe dog,12\nThe man,345\n"))
     found = result(tfm("evaluate", tmp_path / "m", tmp_path / "a.csv.gz", "--json"))
@@ -175,12 +185,6 @@ def test_a_run_on_one_field_is_scored_on_that_field(tfm, tmp_path):
     assert result(tfm("evaluate", *files, "--json")) == expected
 
 
-def trained_with(tmp_path, **given):
-    training = {"data": {"format": "text"}, "given": given}
-    save_model(dataclasses.replace(tiny_model(), training=training), tmp_path / "m")
-    return tmp_path / "m"
-
-
 @pytest.mark.parametrize(
     ("given", "name", "content", "text"),
     [
@@ -194,7 +198,8 @@ def trained_with(tmp_path, **given):
 )
 def test_the_reading_settings_of_training_are_remembered(tfm, tmp_path, given, name, content, text):
     (tmp_path / name).write_bytes(content)
-    found = result(tfm("evaluate", trained_with(tmp_path, **given), tmp_path / name, "--json"))
+    save_model(dataclasses.replace(tiny_model(), training=training_of(**given)), tmp_path / "m")
+    found = result(tfm("evaluate", tmp_path / "m", tmp_path / name, "--json"))
     assert found["bytes"] == len(text.encode())
 
 
