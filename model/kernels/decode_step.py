@@ -1,4 +1,4 @@
-"""Decides when one token may go through `compiled/step.py`, in place of `Stack.forward`."""
+"""Decides when new tokens may go through `compiled/step.py`, in place of `Stack.forward`."""
 
 import dataclasses
 from typing import Any
@@ -15,7 +15,7 @@ from tfm.model.embeddings import LMHead
 from tfm.model.kernels.checking import has_kernel, install, is_plain, require, set_aside, trial
 from tfm.model.kernels.formats import INT8
 from tfm.model.kernels.matmul import unembed
-from tfm.model.kernels.packed import PackedLinear, compiled_product, describe
+from tfm.model.kernels.packed import PackedLinear, beats_torch, compiled_product, describe
 from tfm.model.layers import Block, BlockInputs, FeedForward
 from tfm.model.norms import LayerNorm, RMSNorm
 from tfm.model.positions import RoPE
@@ -42,11 +42,15 @@ CHECKED = {
 OTHER_MODULES = (Stack, nn.ModuleList, Block, RoPE, Dropout, nn.Identity, nn.Linear, PackedLinear)
 # Loading the compiled code takes half a second, and it saves about a millisecond a layer and token.
 WORTHWHILE_LAYER_STEPS = 384
-TRIAL_TOKENS = 5
+MOST_PROMPT_KEYS = (
+    1024  # beyond, attention is much of the work, and torch's makes better use of caches
+)
+TRIAL_TOKENS = 4
 
 
-def is_worth_compiling(config: ModelConfig, new_tokens: int) -> bool:
-    return config.architecture == "decoder" and new_tokens * config.layers >= WORTHWHILE_LAYER_STEPS
+def is_worth_compiling(config: ModelConfig, new_tokens: int, is_loaded: bool = False) -> bool:
+    writes = config.architecture == "decoder" and config.output_head == "language"
+    return writes and new_tokens * config.layers >= (1 if is_loaded else WORTHWHILE_LAYER_STEPS)
 
 
 def add_decode_step(network: Transformer, notify: Notify) -> None:
@@ -60,7 +64,7 @@ def add_decode_step(network: Transformer, notify: Notify) -> None:
         require(_agrees(step, network))
         if has_kernel(network.head, "unembed"):
             compiled_product(torch.zeros(network.config.width), tuple(step.matrices[0, 0]))
-            install(network.head, "unembed", _unembed_row)
+            install(network.head, "unembed", _unembed_compiled)
         install(network.decoder, "forward", step)
         return
     notify(set_aside("decode step", "`Block` in model/layers.py and the modules in it"))
@@ -85,41 +89,53 @@ class DecodeStep:
             matrices.append([_matrix(parts.get(name)) for name in step.MATRICES])
             norms.append([_norm(parts[name]) for name in step.NORMS])
         self.matrices, self.norms = np.array(matrices, np.int64), np.array(norms, np.int64)
+        self.has_floats = bool(((self.matrices[..., 0] < INT8) & (self.matrices[..., 1] > 0)).any())
         self.weights = [weight.data for weight in network.decoder.parameters()]  # kept alive
 
     def __call__(
         self, stack: Stack, residual: Tensor, inputs: BlockInputs, first_layer: int = 0
     ) -> Tensor:
-        cache, one_token = inputs.cache, residual.shape[:2] == (1, 1)
-        special = (
-            inputs.hook or inputs.mask.allowed is not None or first_layer or torch.is_grad_enabled()
-        )
-        if (
-            special
-            or not one_token
-            or cache is None
-            or not cache.length
-            or torch.is_autocast_enabled("cpu")
-        ):
+        cache, (texts, tokens, width) = inputs.cache, residual.shape
+        padding = None if cache is None or first_layer else self._padding(texts, inputs)
+        if cache is None or padding is None:
             return Stack.forward(stack, residual, inputs, first_layer)
 
-        position, buffers = cache.length, [layer.reserve(1) for layer in cache.self_attention]
+        position, layers = cache.length, cache.self_attention
+        if position:
+            buffers = [layer.reserve(tokens) for layer in layers]
+        else:
+            shape = (texts, self.layout.kv_heads, tokens, self.layout.head_width)
+            buffers = [
+                list(layer.extend(torch.empty(shape), torch.empty(shape))) for layer in layers
+            ]
         caches = np.array([(k.data_ptr(), v.data_ptr(), k.size(2)) for k, v in buffers], np.int64)
-        cos, sin = (part.flatten().numpy() for part in inputs.angles or (torch.empty(0),) * 2)
-        residual = residual.clone()
+        cos, sin = (
+            part.expand(texts, 1, tokens, -1).flatten(0, 2).contiguous().numpy()
+            for part in inputs.angles or [torch.empty(1, 1, 1, 0)] * 2
+        )
+        residual = residual.clone(memory_format=torch.contiguous_format)
+        rows = residual.view(-1, width).numpy()
         with self.launch.threads() as threads:
-            self.decode(
-                residual.numpy()[0, 0],
-                self.layout,
-                self.matrices,
-                self.norms,
-                caches,
-                position,
-                cos,
-                sin,
-                threads,
-            )
+            weights = (self.layout, self.matrices, self.norms)
+            self.decode(rows, *weights, caches, padding, position, cos, sin, threads)
         return stack.norm(residual)
+
+    def _padding(self, texts: int, inputs: BlockInputs) -> np.ndarray | None:
+        """How many tokens of padding each text starts with. None if the modules should run."""
+        mask = inputs.mask
+        if inputs.hook or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+            return None
+        if not mask.causal or mask.documents is not None or mask.bias is not None:
+            return None
+        if mask.queries > 1 and mask.keys > MOST_PROMPT_KEYS:
+            return None
+        if self.has_floats and not beats_torch(texts * mask.queries):
+            return None
+        if mask.attention_mask is None:
+            return np.zeros(texts, np.int64)
+        is_token = mask.attention_mask.expand(texts, mask.keys).numpy()
+        only_on_the_left = (is_token[:, 1:] >= is_token[:, :-1]).all()
+        return (~is_token).sum(axis=1, dtype=np.int64) if only_on_the_left else None
 
 
 def _knows(network: Transformer) -> bool:
@@ -144,16 +160,13 @@ def _knows(network: Transformer) -> bool:
 
 
 def _agrees(step: DecodeStep, network: Transformer) -> bool:
-    """One step with the model's own weights, after a few tokens, by both ways."""
+    """Both ways on two short texts, one of them padded, with the model's own weights."""
     config, results = network.config, []
-    ids = torch.randint(config.vocab_size, (1, min(TRIAL_TOKENS, config.context)))
-    start = KVCache(config.layers)
-    network.hidden(ids[:, :-1], cache=start)
+    ids = torch.randint(config.vocab_size, (2, min(TRIAL_TOKENS, config.context)))
+    is_token = torch.arange(ids.size(1)) >= torch.tensor([[0], [ids.size(1) // 2]])
     for run in (step, Stack.forward):
         cache = KVCache(config.layers)
-        for layer, filled in zip(cache.self_attention, start.self_attention, strict=True):
-            layer.extend(*(part.clone() for part in filled.read()))
-        hidden = run(network.decoder, *network.embed("decoder", ids[:, -1:], cache=cache))
+        hidden = run(network.decoder, *network.embed("decoder", ids, is_token, cache=cache))
         results.append([hidden, *cache.self_attention[-1].read()])
     # Integer products round their inputs, which magnifies the last bits' differences.
     tolerance = 0.02 if (step.matrices[..., 0] >= INT8).any() else 0.001
@@ -172,14 +185,10 @@ def _norm(norm: nn.Module) -> list[int]:
     return [weights[name].data_ptr() if name in weights else 0 for name in ("weight", "bias")]
 
 
-def _unembed_row(head: LMHead, x: Tensor, table: Any) -> Tensor:
-    """Once the compiled code is loaded, it is the faster way to score one token too."""
+def _unembed_compiled(head: LMHead, x: Tensor, table: Any) -> Tensor:
+    """Once the compiled code is loaded, it is the faster way to compute the logits too."""
     weight = table._parameters.get("weight")
-    if (
-        x.numel() == x.size(-1)
-        and weight is not None
-        and weight.is_contiguous()
-        and not x.requires_grad
-    ):
+    is_readable = weight is not None and weight.is_contiguous() and weight.dtype == torch.float32
+    if is_readable and not torch.is_grad_enabled() and beats_torch(x.shape[:-1].numel()):
         return compiled_product(x, describe(table))
     return unembed(head, x, table)

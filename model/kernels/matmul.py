@@ -7,7 +7,13 @@ from torch.nn import functional as F
 from tfm.model.config import ModelConfig
 from tfm.model.embeddings import LMHead
 from tfm.model.kernels.checking import Arguments, Kernel, readable_copy, trial_vectors
-from tfm.model.kernels.packed import PackedMatrix, compiled_product, describe
+from tfm.model.kernels.packed import (
+    PackedMatrix,
+    compiled_product,
+    describe,
+    torch_product,
+    uses_onednn,
+)
 
 SMALL = 1 << 16  # weights in a matrix; below this, the choice of product makes no difference
 FEW_ROWS = 64  # up to here, `_by_blocks` measured 1.2 to 2 times as fast as F.linear
@@ -35,12 +41,8 @@ def multiply(x: Tensor, weight: Tensor) -> Tensor:
     ):
         return F.linear(x, weight)
     rows = x.reshape(-1, x.size(-1))
-    if len(rows) >= ONEDNN_ROWS and torch.backends.mkldnn.is_available() and _has_avx512():
-        # oneDNN is up to twice as fast as MKL here, because MKL leaves AVX-512 unused on AMD.
-        product = torch.ops.mkldnn._linear_pointwise(
-            rows.contiguous(), weight, None, "none", [], ""
-        )
-        return from_rows(product, x)
+    if len(rows) >= ONEDNN_ROWS and uses_onednn():
+        return from_rows(torch_product(rows, weight), x)
     if 0 < len(rows) <= FEW_ROWS:
         return from_rows(_by_blocks(rows, weight), x)
     return F.linear(x, weight)
@@ -75,10 +77,6 @@ def _by_blocks(rows: Tensor, weight: Tensor) -> Tensor:
     if whole < len(weight):
         out = torch.cat([out, weight[whole:] @ rows.T])
     return out.T.contiguous()
-
-
-def _has_avx512() -> bool:
-    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _linear_trials(module: nn.Linear, config: ModelConfig) -> list[Arguments]:

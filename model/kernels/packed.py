@@ -23,6 +23,7 @@ from tfm.model.kernels.formats import (
 from tfm.tokenizer.common.replaceable import replaced
 
 WEIGHTS_AT_ONCE = 2**20  # converted at a time, so that no float32 copy of a matrix is ever whole
+FEW_ROWS = 64  # up to here, reading the weights takes much of a product's time
 DTYPES = {BF16: torch.bfloat16, FLOAT16: torch.float16}
 
 Description = tuple[int, int, int, int, int]  # format, address, inputs, outputs, bias's address
@@ -82,7 +83,16 @@ class PackedLinear(PackedMatrix):
         self.bias = bias
 
     def forward(self, x: Tensor) -> Tensor:
-        return compiled_product(x, describe(self, self.bias))
+        if self.format not in DTYPES or beats_torch(x.shape[:-1].numel()):
+            return compiled_product(x, describe(self, self.bias))
+        out = torch_product(x.detach(), self._widened())
+        return out if self.bias is None else out + self.bias
+
+    def _widened(self) -> Tensor:
+        """`weight`, but stored by columns, which is several times quicker to make from tiles."""
+        tiles = self.tiles.view(DTYPES[self.format]).view(len(self.tiles), -1, TILE)
+        columns = torch.empty(tiles.size(1), len(tiles), TILE).copy_(tiles.transpose(0, 1))
+        return columns.flatten(1)[: self.in_features, : self.out_features].T
 
 
 class PackedEmbedding(PackedMatrix):
@@ -97,6 +107,27 @@ class PackedEmbedding(PackedMatrix):
         rows = torch.empty(*ids.shape, round_up(self.in_features, GROUP))
         products.look_up(self.format, self.tiles.numpy(), wanted, rows.data_ptr())
         return rows[..., : self.in_features]
+
+
+def beats_torch(rows: int) -> bool:
+    """Whether the compiled product of so many rows, with float weights, is at least torch's equal.
+
+    For many rows that is so only with AVX2. With AVX-512 or on ARM, torch's libraries may be ahead.
+    """
+    return rows <= FEW_ROWS or torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def torch_product(x: Tensor, weight: Tensor) -> Tensor:
+    """x · weightᵀ for many rows, in float32 and without gradients."""
+    if not uses_onednn():
+        return F.linear(x, weight)
+    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, None, "none", [], "")
+
+
+def uses_onednn() -> bool:
+    """With AVX-512, oneDNN is up to twice as fast as MKL, which leaves AVX-512 unused on AMD."""
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and torch.backends.mkldnn.is_available()
 
 
 def describe(module: nn.Module, bias: Tensor | None = None) -> Description:

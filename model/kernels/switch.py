@@ -15,6 +15,7 @@ from tfm.model.kernels.decode_step import add_decode_step, is_worth_compiling
 from tfm.model.kernels.feed_forward import FEED_FORWARD, FEED_FORWARD_IN_PLACE
 from tfm.model.kernels.matmul import LINEAR, UNEMBED, computing_dtype
 from tfm.model.kernels.norms import LAYER_NORM, RMS_NORM
+from tfm.model.kernels.packed import PackedLinear
 from tfm.model.kernels.rope import ROPE
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -54,7 +55,9 @@ def with_kernels(network: Transformer, notify: Notify = ignore, new_tokens: int 
     if kernels_enabled():
         on_cpu = [FEED_FORWARD_IN_PLACE, LINEAR, UNEMBED] if network.device.type == "cpu" else []
         _install(network, [ATTENTION, ROPE, RMS_NORM, LAYER_NORM, *on_cpu], notify)
-        if on_cpu and is_worth_compiling(network.config, new_tokens):
+        # Packed weights have loaded the compiled code already, so one token repays the step.
+        is_packed = any(isinstance(module, PackedLinear) for module in network.modules())
+        if on_cpu and is_worth_compiling(network.config, new_tokens, is_packed):
             add_decode_step(network, notify)
     return network
 

@@ -1,7 +1,7 @@
-"""The innermost loops of the matrix products, written as LLVM vector code.
+"""Helpers for writing LLVM vector code by hand.
 
 LLVM turns the same code into AVX2, AVX-512 or NEON. Left to vectorise plain loops by itself, it
-reached a third of this speed on some processors. `packed.py` describes the layouts that are read.
+reached a third of this speed on some processors.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from tfm.model.kernels.formats import BF16, FLOAT16, GROUP, INT8, TILE, group_bytes
+from tfm.model.kernels.formats import TILE
 
 I8, I16, I32, I64, F32 = (
     ir.IntType(8),
@@ -24,9 +24,7 @@ I8, I16, I32, I64, F32 = (
     ir.FloatType(),
 )
 intrinsic: Any = extending.intrinsic  # callers leave out its first argument, the typing context
-WORDS = ir.VectorType(I16, 2 * TILE)
 PREFETCH = 2048  # bytes ahead of the weights being read; it added 3 to 12% in a trial
-ROUNDED_GROUP_BYTES = 2 * GROUP + 4  # a group of activations as int16, then its float32 scale
 
 
 class Emitter:
@@ -61,9 +59,9 @@ class Emitter:
             cgutils.get_or_insert_function(self.builder.module, kind, name), values
         )
 
-    def prefetch(self, address: Any, size: int) -> None:
+    def prefetch(self, address: Any, size: int, ahead: int = PREFETCH) -> None:
         for line in range(0, size, 64):
-            pointer = self.builder.inttoptr(self.offset(address, PREFETCH + line), I8.as_pointer())
+            pointer = self.builder.inttoptr(self.offset(address, ahead + line), I8.as_pointer())
             self.call("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
     @contextlib.contextmanager
@@ -130,126 +128,17 @@ class Emitter:
         return self.builder.add(even, odd)
 
 
-def _float_tile(
-    emit: Emitter, format: int, weights: Any, rows: list[Any], groups: Any
-) -> list[Any]:
-    """Each input, times its 16 weights, is added to the 16 outputs."""
-    builder = emit.builder
-    # An addition takes four cycles, so several independent sums are kept going.
-    chains = 4 if len(rows) == 1 else 1
-    sums = [[emit.new_sum() for _ in range(chains)] for _ in rows]
-    with cgutils.for_range(builder, builder.mul(groups, I64(GROUP // 4))) as loop:
-        start = emit.offset(weights, loop.index, 4 * 2 * TILE)
-        emit.prefetch(start, 4 * 2 * TILE)
-        for step in range(4):
-            address = emit.offset(start, step, 2 * TILE)
-            column = emit.load_bf16(address) if format == BF16 else emit.load_float16(address)
-            for row, chain in zip(rows, sums, strict=True):
-                x = emit.load(emit.offset(emit.offset(row, loop.index, 16), 4 * step), F32)
-                emit.add_product(chain[step % chains], column, emit.broadcast(x))
-    totals = []
-    for first, *others in sums:
-        total = builder.load(first)
-        for other in others:
-            total = builder.fadd(total, builder.load(other))
-        totals.append(total)
-    return totals
-
-
-def _integer_tile(
-    emit: Emitter, format: int, weights: Any, rows: list[Any], groups: Any
-) -> list[Any]:
-    """A group's products are summed as integers, then scaled by the weights' and inputs' scales."""
-    builder, steps = emit.builder, I64(GROUP // 8)
-    # With several rows, the unrolled loop would run out of registers. A zero that LLVM cannot
-    # foresee keeps it from unrolling.
-    if len(rows) > 1:
-        steps = builder.add(steps, builder.lshr(groups, I64(48)))
-    sums = [emit.new_sum() for _ in rows]
-    with cgutils.for_range(builder, groups) as group:
-        start = emit.offset(weights, group.index, group_bytes(format))
-        emit.prefetch(start, group_bytes(format))
-        levels = emit.offset(start, 2 * TILE)  # after the scales
-        inputs = [emit.offset(row, group.index, ROUNDED_GROUP_BYTES) for row in rows]
-        exact = [cgutils.alloca_once_value(builder, emit.broadcast(I32(0))) for _ in rows]
-        with cgutils.for_range(builder, steps) as step:  # eight inputs at a time
-            for pair in range(4):
-                column = _levels(emit, format, levels, step.index, pair)
-                for total, row in zip(exact, inputs, strict=True):
-                    two = emit.load(emit.offset(emit.offset(row, step.index, 16), 4 * pair), I32)
-                    emit.add_pair_products(
-                        total, column, builder.bitcast(emit.broadcast(two), WORDS)
-                    )
-        scales = emit.load_bf16(start)
-        for total, row, value in zip(sums, inputs, exact, strict=True):
-            scale = builder.fmul(
-                scales, emit.broadcast(emit.load(emit.offset(row, 2 * GROUP), F32))
-            )
-            emit.add_product(total, builder.sitofp(builder.load(value), scales.type), scale)
-    return [builder.load(total) for total in sums]
-
-
-def _levels(emit: Emitter, format: int, levels: Any, step: Any, pair: int) -> Any:
-    """The weights of one pair of inputs for the 16 outputs, as int16."""
-    builder = emit.builder
-    if format == INT8:
-        address = emit.offset(emit.offset(levels, step, 8 * TILE), pair, 2 * TILE)
-        return builder.sext(emit.load(address, I8, 2 * TILE), WORDS)
-    # Move one nibble to the top of its word, then down again with its sign.
-    words = emit.load(emit.offset(levels, step, 4 * TILE), I16, 2 * TILE)
-    top = builder.shl(words, emit.broadcast(I16(12 - 4 * pair), 2 * TILE))
-    return builder.ashr(top, emit.broadcast(I16(12), 2 * TILE))
-
-
-def tile_product(format: int, rows: int) -> Callable[..., None]:
-    """A function that multiplies so many rows of inputs by one tile of a packed matrix."""
-
-    def emit_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        weights, groups, x, x_stride, out, out_stride = arguments
-        emit = Emitter(builder)
-        if format == FLOAT16 and not has_float16(emit.features):
-            return  # nothing is packed as float16 on such a processor
-        loop = _float_tile if format in (BF16, FLOAT16) else _integer_tile
-        inputs = [emit.offset(x, row, x_stride) for row in range(rows)]
-        for row, total in enumerate(loop(emit, format, weights, inputs, groups)):
-            emit.store(total, emit.offset(out, row, out_stride))
-
-    @intrinsic
-    def product(
-        typing: Any, weights: Any, groups: Any, x: Any, x_stride: Any, out: Any, out_stride: Any
-    ) -> Any:
-        return types.void(*[types.int64] * 6), emit_code
-
-    return product
-
-
 def cpu_features() -> list[str]:
     return cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 def rows_at_once() -> int:
-    """As many running sums as the registers hold."""
-    return 8 if "+avx512f" in cpu_features() else 4
+    """As many running sums as the registers hold: AVX2 has 16, and a sum takes two of them."""
+    return 8 if "+avx512f" in cpu_features() else 6
 
 
 def has_float16(features: list[str]) -> bool:
     return "+f16c" in features or not any("sse" in feature for feature in features)
-
-
-@intrinsic
-def dot(typing: Any, weights: Any, x: Any, groups: Any) -> Any:
-    """The dot product of whole groups of float32 numbers at two addresses."""
-
-    def emit_code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        emit = Emitter(builder)
-        total = emit.new_sum(GROUP)
-        with cgutils.for_range(builder, arguments[2]) as group:
-            a, b = (emit.offset(address, group.index, 4 * GROUP) for address in arguments[:2])
-            emit.prefetch(a, 4 * GROUP)
-            emit.add_product(total, emit.load(a, F32, GROUP), emit.load(b, F32, GROUP))
-        return emit.reduce(builder.load(total), builder.fadd)
-
-    return types.float32(*[types.int64] * 3), emit_code
 
 
 def pointer_to(kind: Any) -> Callable[[Any], Any]:

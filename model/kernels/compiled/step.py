@@ -1,7 +1,7 @@
-"""One token through all the blocks of a pre-norm decoder. Equals `Stack.forward` without its norm.
+"""New tokens through all the blocks of a pre-norm decoder. Equals `Stack.forward` without its norm.
 
-This is the only other walk through the layers. For one token, the readable modules spend more time
-in calls than in arithmetic. `decode_step.py` decides when this may run, and checks it.
+This is the only other walk through the layers. While generating, the readable modules spend much of
+their time in calls and copies. `decode_step.py` decides when this may run, and checks it.
 """
 
 import math
@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from tfm.model.kernels.compiled.products import compiled, inner, multiply, parallel
+from tfm.model.kernels.compiled.cached_attention import attend
+from tfm.model.kernels.compiled.products import SERIAL_ROWS, compiled, inner, multiply, parallel
 from tfm.model.kernels.compiled.simd import float_from_bits, floats_at
 from tfm.model.kernels.formats import GROUP, TILE
 
@@ -33,101 +34,100 @@ class Layout(NamedTuple):
 
 @compiled
 def decode(
-    residual: np.ndarray,  # (width,), changed in place
+    residual: np.ndarray,  # (texts × new tokens, width), changed in place
     layout: Layout,
     matrices: np.ndarray,  # (layers, MATRICES, 5), as `products` describes a matrix
     norms: np.ndarray,  # (layers, NORMS, 2): the addresses of the gain and the bias, or 0
     caches: np.ndarray,  # (layers, 3): the addresses of the keys and values, and their capacity
-    position: int,
-    cos: np.ndarray,
+    padding: np.ndarray,  # (texts,): how many of each text's first tokens are padding
+    position: int,  # in the cache, of the first new token
+    cos: np.ndarray,  # (texts × new tokens, pairs)
     sin: np.ndarray,
     threads: int,
 ) -> None:
-    width, head_width = len(residual), layout.head_width
-    query_width, kv_width = layout.heads * head_width, layout.kv_heads * head_width
-    key_start = _padded(query_width, TILE)
-    value_start = key_start + _padded(kv_width, TILE)
-    x, mixed, hidden = _row(width), _row(query_width), _row(layout.ff_width)
-    qkv, update, wide = _row(value_start + kv_width), _row(width), _row(2 * layout.ff_width + GROUP)
-    scores = np.empty((layout.heads, position + 1), f32)
+    (rows, width), tokens = residual.shape, len(residual) // len(padding)
+    sizes = (layout.heads, layout.kv_heads, layout.head_width)
+    query_width, kv_width = layout.heads * layout.head_width, layout.kv_heads * layout.head_width
+    x, mixed, update = _zeros(rows, width), _zeros(rows, query_width), _zeros(rows, width)
+    qkv = _zeros(rows, _padded(query_width, TILE) + 2 * _padded(kv_width, TILE))
+    projections = 2 if layout.gated else 1  # up, and perhaps gate
+    wide = _zeros(rows, projections * _padded(layout.ff_width, TILE))
+    neurons = _zeros(rows, layout.ff_width)
 
     for layer in range(len(matrices)):
         weights, norm, cache = matrices[layer], norms[layer], caches[layer]
-        _normalise(residual, norm[0], layout.eps, x[0])
+        for row in range(rows):
+            _normalise(residual[row], norm[0], layout.eps, x[row])
         multiply(weights[0:3], x, qkv, threads)
-        for head in range(layout.heads + layout.kv_heads):
-            is_key = head >= layout.heads
-            start = head * head_width + is_key * (key_start - query_width)
-            vector = qkv[0, start : start + head_width]
-            _normalise(vector, norm[1 + is_key], layout.eps, vector)
-            _rotate(vector, cos, sin)
-        for head in range(layout.kv_heads):
-            slot = (head * cache[2] + position) * head_width
-            for i in range(head_width):
-                floats_at(cache[0])[slot + i] = qkv[0, key_start + head * head_width + i]
-                floats_at(cache[1])[slot + i] = qkv[0, value_start + head * head_width + i]
-        _attend_heads(qkv[0], cache, layout.heads // layout.kv_heads, head_width, scores, mixed[0])
+        for row in range(rows):
+            slot = row // tokens * layout.kv_heads * cache[2] + position + row % tokens
+            _rotate_and_cache(qkv[row], layout, norm, cos[row], sin[row], cache, slot)
+        attend(qkv, cache, padding, position, sizes, mixed, threads)
         multiply(weights[3:4], mixed, update, threads)
 
-        if not layout.parallel_block:
-            _add(residual, update[0])
-        _normalise(residual, norm[3], layout.eps, x[0])
-        if layout.parallel_block:
-            _add(residual, update[0])
-        multiply(weights[4 : 5 + layout.gated], x, wide, threads)
-        inner = wide[0, layout.gated * _padded(layout.ff_width, TILE) :]
-        _activate(inner, layout.activation, hidden[0, : layout.ff_width])
-        if layout.gated:
-            for i in range(layout.ff_width):
-                hidden[0, i] *= wide[0, i]
-        multiply(weights[6:7], hidden, update, threads)
-        _add(residual, update[0])
-
-
-@parallel
-def _attend_heads(
-    queries: np.ndarray,
-    cache: np.ndarray,
-    group_size: int,
-    width: int,
-    scores: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    for head in numba.prange(len(scores)):
-        _attend(queries, cache, np.int64(head), group_size, width, scores, out)
+        for row in range(rows):
+            if not layout.parallel_block:
+                _add(residual[row], update[row])
+            _normalise(residual[row], norm[3], layout.eps, x[row])
+            if layout.parallel_block:
+                _add(residual[row], update[row])
+        multiply(weights[4 : 4 + projections], x, wide, threads)
+        _activate_rows(wide, layout.activation, layout.gated, layout.ff_width, neurons)
+        multiply(weights[6:7], neurons, update, threads)
+        for row in range(rows):
+            _add(residual[row], update[row])
 
 
 @inner
-def _attend(
-    queries: np.ndarray,
+def _rotate_and_cache(
+    qkv: np.ndarray,
+    layout: Layout,
+    norm: np.ndarray,
+    cos: np.ndarray,
+    sin: np.ndarray,
     cache: np.ndarray,
-    head: int,
-    group_size: int,
-    width: int,
-    all_scores: np.ndarray,
-    out: np.ndarray,
+    slot: int,  # this token's place among the cache's vectors, for the first head
 ) -> None:
-    query, mixed = (
-        queries[head * width : (head + 1) * width],
-        out[head * width : (head + 1) * width],
-    )
-    scores, start = all_scores[head], 4 * (head // group_size) * cache[2] * width
-    scale, highest, total = f32(1 / math.sqrt(width)), f32(-np.inf), f32(0)
-    for token in range(len(scores)):
-        key, score = floats_at(cache[0] + start + 4 * token * width), f32(0)
-        for i in range(len(query)):
-            score += query[i] * key[i]
-        scores[token] = score * scale
-        highest = max(highest, scores[token])
-    for token in range(len(scores)):
-        scores[token] = _exp(scores[token] - highest)
-        total += scores[token]
-    for i in range(len(mixed)):
-        mixed[i] = 0
-    for token in range(len(scores)):
-        value, weight = floats_at(cache[1] + start + 4 * token * width), scores[token] / total
-        for i in range(len(mixed)):
-            mixed[i] += weight * value[i]
+    width = layout.head_width
+    key_start = _padded(layout.heads * width, TILE)
+    value_start = key_start + _padded(layout.kv_heads * width, TILE)
+    for head in range(layout.heads):
+        query = qkv[head * width : (head + 1) * width]
+        _normalise(query, norm[1], layout.eps, query)
+        _rotate(query, cos, sin)
+    for head in range(layout.kv_heads):
+        key = qkv[key_start + head * width : key_start + (head + 1) * width]
+        value = qkv[value_start + head * width :]
+        _normalise(key, norm[2], layout.eps, key)
+        _rotate(key, cos, sin)
+        offset = 4 * width * (slot + head * cache[2])
+        for i in range(width):
+            floats_at(cache[0] + offset)[i] = key[i]
+            floats_at(cache[1] + offset)[i] = value[i]
+
+
+@parallel
+def _activate_rows(
+    wide: np.ndarray, activation: int, gated: bool, width: int, out: np.ndarray
+) -> None:
+    if len(wide) <= SERIAL_ROWS:
+        for row in range(len(wide)):
+            _activate_row(wide, activation, gated, width, out, row)
+    else:
+        for row in numba.prange(len(wide)):
+            _activate_row(wide, activation, gated, width, out, np.int64(row))
+
+
+@inner
+def _activate_row(
+    wide: np.ndarray, activation: int, gated: bool, width: int, out: np.ndarray, row: int
+) -> None:
+    """A row of `wide` holds the outputs of `up`, and then those of `gate` if there is one."""
+    up, neurons = wide[row], out[row][:width]
+    _activate(up[_padded(width, TILE) if gated else 0 :], activation, neurons)
+    if gated:
+        for i in range(width):
+            neurons[i] *= up[i]
 
 
 @inner
@@ -192,8 +192,8 @@ def _add(residual: np.ndarray, update: np.ndarray) -> None:
 
 
 @inner
-def _row(width: int) -> np.ndarray:
-    return np.zeros((1, _padded(width, GROUP)), f32)
+def _zeros(rows: int, width: int) -> np.ndarray:
+    return np.zeros((rows, _padded(width, GROUP)), f32)
 
 
 @inner

@@ -215,7 +215,7 @@ def product(
     With `adding`, the sums are added to what `out` holds.
     """
     builder = emit.builder
-    together = rows_at_once()
+    together = 8 if rows_at_once() >= 8 else 4  # it must divide the 16 rows
     with emit.loop(LANES // together) as part:
         rows = [emit.offset(I64(row), part, together) for row in range(together)]
         sums = [emit.new_sum() for _ in rows]

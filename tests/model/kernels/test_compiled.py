@@ -1,6 +1,7 @@
 """The compiled products against torch's, and the decode step against the readable network."""
 
 import dataclasses
+import itertools
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from tests.support.checkpoints import tiny_checkpoint
 from tests.support.models import tiny_model, tiny_network, tiny_run
 from tfm.model.cache import KVCache
 from tfm.model.inference.loading import load_for_inference
-from tfm.model.kernels import decode_step
+from tfm.model.kernels import decode_step, packed
 from tfm.model.kernels.formats import BF16, FLOAT16, INT4, INT8
 from tfm.model.kernels.packed import PackedEmbedding, PackedLinear, compiled_product, describe
 from tfm.model.kernels.packing import pack, quantize
@@ -51,7 +52,9 @@ def step_by_step(network, ids):
 @pytest.mark.parametrize(
     ("format", "error"), [(BF16, 0.003), (FLOAT16, 0.0004), (INT8, 0.007), (INT4, 0.085)]
 )
-@pytest.mark.parametrize(("outputs", "inputs", "rows"), [(64, 96, 1), (37, 45, 7), (50, 130, 70)])
+@pytest.mark.parametrize(
+    ("outputs", "inputs", "rows"), [(64, 96, 1), (21, 33, 2), (37, 45, 8), (50, 130, 71)]
+)
 @torch.no_grad()
 def test_a_packed_matrix_is_near_its_weights_and_multiplies_like_them(
     format, error, outputs, inputs, rows
@@ -60,13 +63,13 @@ def test_a_packed_matrix_is_near_its_weights_and_multiplies_like_them(
     linear, x = nn.Linear(inputs, outputs), torch.randn(rows, inputs)
     linear.weight.normal_()
     x[:, 3] *= 100  # as in a real residual stream
-    packed = PackedLinear(linear.weight, format, linear.bias)
-    assert (packed.weight - linear.weight).norm() < error * linear.weight.norm()
-    expected = x @ packed.weight.T + linear.bias
-    assert (packed(x) - expected).norm() < (3e-4 if format >= INT8 else 1e-6) * expected.norm()
+    matrix = PackedLinear(linear.weight, format, linear.bias)
+    assert (matrix.weight - linear.weight).norm() < error * linear.weight.norm()
+    expected = x @ matrix.weight.T + linear.bias
+    assert (matrix(x) - expected).norm() < (3e-4 if format >= INT8 else 1e-6) * expected.norm()
     if format != INT4:  # a token table keeps 8 bits
         ids = torch.randint(outputs, (2, 5))
-        assert torch.equal(PackedEmbedding(linear.weight, format)(ids), packed.weight[ids])
+        assert torch.equal(PackedEmbedding(linear.weight, format)(ids), matrix.weight[ids])
     torch.testing.assert_close(
         compiled_product(x, describe(linear, linear.bias)), linear(x), atol=1e-3, rtol=1e-5
     )
@@ -89,7 +92,38 @@ def test_the_decode_step_gives_the_readable_logits(layout):
     calls, expected = [], network(ids)
     fast.decoder.blocks[0].register_forward_hook(lambda *_: calls.append(1))
     torch.testing.assert_close(step_by_step(fast, ids), expected, atol=2e-5, rtol=1e-5)
-    assert len(calls) == 1  # only the prompt went through the modules
+    assert not calls  # no token went through the modules
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("padding", [[0], [0, 0], [0, 3, 16, 21]])
+@torch.inference_mode()
+def test_the_step_reads_padded_prompts_and_batches_as_the_modules_do(layout, padding, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    network = tiny_network(**{"width": 64, "context": 80} | LAYOUTS[layout])
+    fast, cache, calls = with_kernels(network, new_tokens=MANY), KVCache(2), []
+    fast.decoder.blocks[0].register_forward_hook(lambda *_: calls.append(1))
+    ids, mask = torch.randint(50, (len(padding), 75)), torch.arange(75) >= torch.tensor([padding]).T
+    found = [
+        fast(ids[:, start:end], mask[:, :end] if any(padding) else None, cache=cache)
+        for start, end in itertools.pairwise([0, 53, 54, 55, 75])
+    ]
+    assert not calls
+    torch.testing.assert_close(torch.cat(found, dim=1), network(ids, mask), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("processor", ["AVX512", "NEON"])
+@torch.inference_mode()
+def test_torch_multiplies_many_rows_of_floats_where_it_may_be_faster(processor, monkeypatch):
+    linear, x = nn.Linear(45, 37), torch.randn(2, 40, 45)
+    matrix, network = PackedLinear(linear.weight, BF16, linear.bias), tiny_network()
+    fast, calls = with_kernels(network, new_tokens=MANY), []
+    fast.decoder.blocks[0].register_forward_hook(lambda *_: calls.append(1))
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
+    monkeypatch.setattr(packed, "compiled_product", None)
+    torch.testing.assert_close(matrix(x), x @ matrix.weight.T + linear.bias)
+    fast(torch.randint(50, (3, 30)), cache=KVCache(2))
+    assert calls
 
 
 @pytest.mark.parametrize("layout", ["qwen", "gpt2", "odd"])
@@ -112,9 +146,9 @@ def test_a_quantised_model_equals_the_readable_code_on_its_rounded_weights(layou
 def test_packing_loses_nothing(dtype, format):
     model, ids = tiny_model(**LAYOUTS["qwen"]), torch.randint(50, (1, 12))
     model.network.to(dtype).float()
-    packed = pack(model).network
-    assert getattr(packed.decoder.blocks[0].feed_forward.up, "format", None) == format
-    found = step_by_step(with_kernels(packed, new_tokens=MANY), ids)
+    network = pack(model).network
+    assert getattr(network.decoder.blocks[0].feed_forward.up, "format", None) == format
+    found = step_by_step(with_kernels(network, new_tokens=MANY), ids)
     torch.testing.assert_close(found, model.network(ids), atol=2e-5, rtol=1e-5)
 
 
@@ -150,11 +184,11 @@ def test_an_unknown_module_takes_the_readable_path(change):
 
 
 @torch.inference_mode()
-def test_hooks_padding_and_batches_pass_the_step_by():
+def test_hooks_and_padding_inside_a_text_pass_the_step_by():
     network = tiny_network()
-    ids, mask = torch.randint(50, (2, 4)), torch.tensor([[False, True, True, True]] * 2)
+    ids, mask = torch.randint(50, (2, 4)), torch.tensor([[True, False, True, True]] * 2)
     hooks = {"decoder.0.feed_forward.output": torch.zeros_like}
-    for rows, mask_, hooks_ in ((2, None, None), (1, mask[:1], None), (1, None, hooks)):
+    for rows, mask_, hooks_ in ((2, mask, None), (1, None, hooks)):
         fast, cache = with_kernels(network, new_tokens=MANY), KVCache(2)
         fast(ids[:rows, :3], None if mask_ is None else mask_[:, :3], cache=cache, hooks=hooks_)
         found = fast(ids[:rows, 3:], mask_, cache=cache, hooks=hooks_)
