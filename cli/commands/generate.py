@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tfm.cli import options
+from tfm.cli.commands.own_code import WithCode, own_code
 from tfm.cli.console import note, warn
 from tfm.cli.output.flags import Destination, OutputFile, ThemeName
 from tfm.model.inference.settings import (
@@ -76,6 +77,7 @@ def command(
     file: OutputFile = None,
     force: options.Force = False,
     theme: ThemeName = "auto",
+    with_code: WithCode = None,
     quantize: options.Quantize = None,
     device: options.Device = "auto",
     sampling: Sampling,
@@ -94,36 +96,37 @@ def command(
     check_together(sampling, search)
     sampling = dataclasses.replace(sampling, stop=[unescape(stop) for stop in sampling.stop or ()])
     destination = Destination(file, output.json, force, theme)
-    destination.check([input, model])
+    destination.check([input, model, with_code])
     if file and framing.chat and prompt is None and input is None:
         raise UsageError("-o cannot keep a live conversation. Give a PROMPT or --input FILE.")
     prompts = _read_prompts(prompt, input, reading, framing.chat)
 
-    from tfm.model.inference.loading import load_for_inference
+    with own_code(with_code):
+        from tfm.model.inference.loading import load_for_inference
 
-    new_tokens = sampling.max_tokens or DEFAULT_MAX_TOKENS
-    loaded = load_for_inference(
-        model, device, quantize, note, kernels=machine.kernels, new_tokens=new_tokens
-    )
+        new_tokens = sampling.max_tokens or DEFAULT_MAX_TOKENS
+        loaded = load_for_inference(
+            model, device, quantize, note, kernels=machine.kernels, new_tokens=new_tokens
+        )
 
-    from tfm.cli.views.generation import Printer
-    from tfm.model.inference.generate import Generator
-    from tfm.model.inference.machine import running_on
-    from tfm.model.inference.prompts import suggest_line_break
+        from tfm.cli.views.generation import Printer
+        from tfm.model.inference.generate import Generator
+        from tfm.model.inference.machine import running_on
+        from tfm.model.inference.prompts import suggest_line_break
 
-    suggest_line_break(prompt or "", warn)
-    with running_on(machine):
-        generator = Generator(loaded, sampling, search, framing, warn, note, steering=steering)
-        printer = Printer(generator, json=output.json, echo=output.echo, copied=output.copied)
-        if framing.chat and prompts is None:
-            _converse(generator, printer, reading)
-            return
-        rows = _rows(printer, prompts, reading)
-        one_text = generator.task == "continue" and input is None
-        if one_text and not (output.json or printer.lists or file):
-            printer.stream(rows[0].text, generator.stream(rows[0].text))
-        else:
-            _answer_all(printer, rows, batch.batch_size, destination)
+        suggest_line_break(prompt or "", warn)
+        with running_on(machine):
+            generator = Generator(loaded, sampling, search, framing, warn, note, steering=steering)
+            printer = Printer(generator, json=output.json, echo=output.echo, copied=output.copied)
+            if framing.chat and prompts is None:
+                _converse(generator, printer, reading)
+                return
+            rows = _rows(printer, prompts, reading)
+            one_text = generator.task == "continue" and input is None
+            if one_text and not (output.json or printer.lists or file):
+                printer.stream(rows[0].text, generator.stream(rows[0].text))
+            else:
+                _answer_all(printer, rows, batch.batch_size, destination)
 
 
 def _read_prompts(

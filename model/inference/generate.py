@@ -11,6 +11,7 @@ The model decides the task, and the settings decide how its tokens are chosen (t
 """
 
 import dataclasses
+import functools
 import itertools
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -167,7 +168,10 @@ class Generator:
         results = [NOTHING] * len(starts)
         progress(sum(not start.source for start in starts))
         for batch in translation.batches_by_length(starts, self._beam, batch_size):
-            found = self._complete([starts[index] for index in batch])
+            search = self.search
+            if search and starts[batch[0]].has_blanks and not search.is_wanted:
+                search = dataclasses.replace(search, beam=1)  # a wider beam leaves T5's blanks out
+            found = self._decode([starts[index] for index in batch], self.hooks, search)
             for index, completion in zip(batch, found, strict=True):
                 results[index] = translation.on_one_line(completion)
             progress(len(batch))
@@ -197,12 +201,15 @@ class Generator:
 
     def _complete(self, batch: Sequence[Prompt]) -> Sequence[Completion]:
         if self.steering:
-            return self.steering.compare(batch, self._decode, self.hooks)
-        return self._decode(batch, self.hooks)
+            decode = functools.partial(self._decode, search=self.search)
+            return self.steering.compare(batch, decode, self.hooks)
+        return self._decode(batch, self.hooks, self.search)
 
-    def _decode(self, batch: Sequence[Prompt], hooks: Hooks) -> list[Completion]:
-        if self.search:
-            return beam_search(self.model, batch, self.search, self.sampling, hooks)
+    def _decode(
+        self, batch: Sequence[Prompt], hooks: Hooks, search: Search | None
+    ) -> list[Completion]:
+        if search:
+            return beam_search(self.model, batch, search, self.sampling, hooks)
         return sample_whole(self.model, batch, self.sampling, hooks)
 
     def _read(self, prompt: Input) -> Prompt:

@@ -39,6 +39,7 @@ class Prompt:
 
     ids: list[int]  # for the decoder
     source: list[int] | None = None  # for the encoder, in a translation
+    has_blanks: bool = False  # the source holds T5's <extra_id_0>
     sample: int = 0  # which of the texts that are drawn for this prompt
     prefix: str = ""  # the ending that was taken off, which the first token must begin with
     may_back_up: bool = False  # it ends in a letter or digit, perhaps inside a word

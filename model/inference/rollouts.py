@@ -1,6 +1,7 @@
 """Samples from a network that is being trained, for reinforcement learning."""
 
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,13 +25,16 @@ def sample_groups(
     prompts: Sequence[Sequence[int]],
     group_size: int,
     sampling: Sampling,
+    compiled: bool = False,
 ) -> list[list[Rollout]]:
     """`group_size` continuations of each prompt, drawn in one batch from the current weights.
 
     The network stays in training mode, and torch's random numbers are not used. To draw from the
     model's own distribution, give `Sampling(temperature=1, max_tokens=..., seed=...)`.
+    `compiled` uses the CPU's compiled decode step, which repays its loading in a long training.
     """
-    model = Model(with_kernels(network), tokenizer)  # it shares the weights, and has no dropout
+    # The copy shares the weights, and has no dropout.
+    model = Model(with_kernels(network, new_tokens=sys.maxsize if compiled else 0), tokenizer)
     numbers = itertools.count()  # each continuation gets random numbers of its own
     starts = [Prompt(list(ids), sample=next(numbers)) for ids in prompts for _ in range(group_size)]
     rollouts = [

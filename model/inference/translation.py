@@ -14,6 +14,7 @@ from tfm.tokenizer.common.notices import Notify
 
 # Source tokens × hypotheses in one batch. More would fill the memory and be no faster.
 BATCH_TOKENS = 6_000
+FIRST_BLANK = "<extra_id_0>"  # T5 writes what belongs in the place of such tokens
 
 
 def read_sources(
@@ -36,21 +37,27 @@ def read_sources(
             f"The end of {long:,} of {len(encoded):,} sentences was cut, because the model reads "
             f"at most {room:,} tokens. Put each sentence on a line of its own."
         )
-    return [Prompt(start, source=[*ids[:room], eos] if ids else []) for ids in encoded]
+    blank = model.tokenizer.backend.token_to_id(FIRST_BLANK)
+    return [Prompt(start, [*ids[:room], eos] if ids else [], blank in ids) for ids in encoded]
 
 
 def batches_by_length(
     prompts: Sequence[Prompt], beam: int, batch_size: int | None
 ) -> Iterator[list[int]]:
-    """The indices of sentences of like length, so that a batch has little padding."""
+    """The indices of sentences of like length, so that a batch has little padding.
+
+    Sentences with blanks are searched in another way, so they get batches of their own.
+    """
     lengths = [len(prompt.source or ()) for prompt in prompts]
-    order = sorted((i for i, length in enumerate(lengths) if length), key=lambda i: -lengths[i])
-    start = 0
-    while start < len(order):
-        rows = batch_size or BATCH_TOKENS // lengths[order[start]]
-        size = max(1, rows // beam)
-        yield order[start : start + size]
-        start += size
+    longest_first = sorted(range(len(prompts)), key=lambda i: -lengths[i])
+    for has_blanks in (False, True):
+        order = [i for i in longest_first if lengths[i] and prompts[i].has_blanks == has_blanks]
+        start = 0
+        while start < len(order):
+            rows = batch_size or BATCH_TOKENS // lengths[order[start]]
+            size = max(1, rows // beam)
+            yield order[start : start + size]
+            start += size
 
 
 def report_unfinished(model: Model, translations: Sequence[Completion], notify: Notify) -> None:

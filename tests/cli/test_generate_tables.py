@@ -116,3 +116,15 @@ def test_steering_can_be_saved_as_a_slide_and_as_a_table(tfm, tmp_path):
         assert tfm(*command, "-o", tmp_path / name).code == 0
     assert "Unsteered" in (tmp_path / "out.svg").read_text(encoding="utf-8")
     assert rows_of(tmp_path / "out.csv")[0][:3] == ["text", "unsteered", "steered"]
+
+
+def test_with_runs_the_learners_function_and_sets_no_kernel_aside(tfm, tmp_path):
+    command = ("generate", tiny_run(tmp_path / "run"), "The dog", "--seed", 1, "--json")
+    (plain,) = results(tfm(*command, "--max-tokens", 30))
+    found = []
+    for number, body in enumerate(["x.softmax(-1)", "x.softmax(-1).flip(-1)"]):
+        (file := tmp_path / f"mine{number}.py").write_text(f"def softmax(x):\n    return {body}\n")
+        done = tfm(*command, "--max-tokens", 30, "--with", file)
+        assert "softmax" in done.err and "set aside" not in done.err
+        found += results(done)
+    assert found[0]["ids"] == plain["ids"] != found[1]["ids"]

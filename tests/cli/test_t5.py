@@ -38,3 +38,12 @@ def test_t5_is_scored_on_its_translations_and_asks_for_its_task(tfm, tmp_path):
     done = tfm(*command, "--beam", 1, "--prefix", TASK)
     assert json.loads(done.out)["bleu"] == pytest.approx(right) and right > 10 and not done.err
     assert "--prefix" in tfm(*command, "--beam", 1).err
+
+
+def test_t5_fills_its_blanks_also_among_other_sentences(tfm):
+    pretrained_folder(T5)
+    blanks = "Put the bread in the <extra_id_0> and bake it for thirty <extra_id_1>."
+    filled, translated = tfm(
+        "generate", T5, stdin=f"{blanks}\n{TASK} {ENGLISH[0]}"
+    ).out.splitlines()
+    assert filled.startswith("<extra_id_0> oven<extra_id_1> minutes") and translated == GERMAN[0]

@@ -128,14 +128,16 @@ def test_steering_that_cannot_work_is_refused(settings, steering, cause):
         Generator(tiny_model(**settings), steering=Steering(**steering))
 
 
-def test_rollouts_follow_the_live_weights_and_leave_training_alone():
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_rollouts_follow_the_live_weights_and_leave_training_alone(compiled):
     model = tiny_model(dropout=0.5, tie_embeddings=False)
     network, prompts = model.network, [[5, 6, 7], [8]]
     for _ in range(2):
         expected = [uncached_greedy(model, prompt, 6) for prompt in prompts]
         network.train()
         random = torch.get_rng_state()
-        groups = sample_groups(network, model.tokenizer, prompts, 3, Sampling(6, temperature=0))
+        greedy = Sampling(6, temperature=0)
+        groups = sample_groups(network, model.tokenizer, prompts, 3, greedy, compiled)
         assert [[one.ids for one in group] for group in groups] == [[ids] * 3 for ids in expected]
         assert network.decoder.training and torch.equal(torch.get_rng_state(), random)
         network.eval().head.tokens.weight.data.neg_()
