@@ -1,13 +1,17 @@
 """The rule for kernels: one runs only where it gives the readable code's results.
 
-The comparison is made on the model at hand, each time that kernels are put in. So an edit to the
-readable code needs no flag: the kernel no longer agrees with it, and is set aside.
+The two are compared when kernels are put in, with the settings of the model at hand. So an edit
+to the readable code needs no flag: the kernel no longer agrees with it, and is set aside.
 """
 
 import contextlib
 import copy
+import functools
+import inspect
+import re
+import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +52,27 @@ class Kernel:
                 for arguments in self.trials(module, config)
             )
         return False
+
+
+def remembered_checks() -> dict[Hashable, bool]:
+    """The results of this process's checks so far. They are forgotten if the model's code changes.
+
+    The checks take longer than a short text does, and a program may generate many times.
+    """
+    code = []
+    for name in [name for name in list(sys.modules) if re.fullmatch(r"tfm\.model\.\w+", name)]:
+        values = list(vars(sys.modules[name]).values())
+        classes = [value for value in values if isinstance(value, type)]
+        for value in [*values, *(member for kind in classes for member in vars(kind).values())]:
+            function = value.func if isinstance(value, functools.cached_property) else value
+            if inspect.isfunction(function):
+                code.append(getattr(inspect.unwrap(function), "__code__", function))
+    return _checks_of(tuple(code))
+
+
+@functools.lru_cache(maxsize=1)
+def _checks_of(code: tuple[object, ...]) -> dict[Hashable, bool]:
+    return {}
 
 
 def install(module: nn.Module, method: str, run: Any) -> None:
@@ -131,8 +156,8 @@ def trial_vectors(width: int) -> Tensor:
 def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
     """Whether a kernel may skip calling this module: no subclass, torch hook or replaced method."""
     replaced = any(
-        callable(getattr(kind, name, None)) and not has_kernel(module, name)
-        for name in vars(module)
+        callable(value) and hasattr(kind, name) and not has_kernel(module, name)
+        for name, value in vars(module).items()
     )
     hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
     return type(module) is kind and not hooked and not replaced
@@ -141,8 +166,8 @@ def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
 def readable_copy(module: Any) -> Any:
     """The same tree of modules over the same weights, without kernels."""
     copied = copy.copy(module)
-    for name in vars(module):
-        if has_kernel(module, name):
+    for name, value in vars(module).items():
+        if type(value) is types.MethodType and has_kernel(module, name):
             del vars(copied)[name]
     vars(copied)["_parameters"] = dict(module._parameters)
     vars(copied)["_buffers"] = dict(module._buffers)

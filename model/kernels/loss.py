@@ -1,4 +1,4 @@
-"""Equals `summed_loss` in model/training/loss.py."""
+"""Equals `summed_loss` in model/evaluation/loss.py."""
 
 import contextlib
 import functools
@@ -59,7 +59,7 @@ def choose_loss(
             arguments = (small, size * torch.randn(8, config.width), targets, smoothing)
             require(same_results(readable, kernel, arguments, table.parameters()))
         return kernel
-    notify(set_aside("loss", "the logits and the loss in model/training/loss.py"))
+    notify(set_aside("loss", "the logits and the loss in model/evaluation/loss.py"))
     return readable
 
 

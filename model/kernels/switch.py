@@ -10,7 +10,14 @@ from torch import Tensor, nn
 
 from tfm.model.embeddings import Embedding
 from tfm.model.kernels.attention import ATTENTION
-from tfm.model.kernels.checking import Kernel, install, readable_copy, set_aside
+from tfm.model.kernels.checking import (
+    Kernel,
+    install,
+    is_plain,
+    readable_copy,
+    remembered_checks,
+    set_aside,
+)
 from tfm.model.kernels.decode_step import add_decode_step, is_worth_compiling
 from tfm.model.kernels.feed_forward import FEED_FORWARD, FEED_FORWARD_IN_PLACE
 from tfm.model.kernels.matmul import LINEAR, UNEMBED, computing_dtype
@@ -87,33 +94,35 @@ def add_training_kernels(
 
 
 def _install(network: Transformer, kernels: Sequence[Kernel], notify: Notify) -> None:
+    config, modules, checks = network.config, list(network.modules()), remembered_checks()
     tried: set[tuple[nn.Module, str]] = set()
     for kernel in kernels:
-        verdicts: dict[str, bool] = {}
-        for module in network.modules():
-            own = type(module) is kernel.owner and kernel.method not in vars(module)
-            untried = (module, kernel.method) not in tried
-            if own and untried and kernel.covers(module, network.config):
+        differs = False
+        for module in modules:
+            is_owner = type(module) is kernel.owner and kernel.method not in vars(module)
+            if is_owner and (module, kernel.method) not in tried and kernel.covers(module, config):
                 tried.add((module, kernel.method))
-                settings = _settings(module)  # modules that are set up alike are checked once
-                if settings not in verdicts:
-                    verdicts[settings] = kernel.agrees(module, network.config)
-                if verdicts[settings]:
+                key = (kernel, config, _settings(module))  # modules set up alike are checked once
+                if key not in checks:
+                    checks[key] = kernel.agrees(module, config)
+                if checks[key]:
                     install(module, kernel.method, kernel.run)
-        if not all(verdicts.values()):
+                else:
+                    differs = True
+        if differs:
             notify(set_aside(kernel.name, kernel.equals))
 
 
 def _settings(module: nn.Module) -> str:
     """All that can tell two modules of a class apart, other than their weights' values."""
     if type(module) is nn.Linear:
-        return str(module.bias is None)
+        return str([module.training, module.bias is None])
     attributes = {name: value for name, value in vars(module).items() if not name.startswith("_")}
-    parts = [(type(part), bool(part._forward_hooks)) for part in module.children()]
+    parts = [(type(part), is_plain(part, type(part))) for part in module.children()]
     return str([attributes, parts, [weight.shape for weight in module.parameters(recurse=False)]])
 
 
 def _narrow_residual(module: Embedding, *arguments: Any, **options: Any) -> Tensor:
-    """The readable embedding in 16 bits, which halves every later pass over the residual stream."""
+    """The readable embedding in 16 bits, which halves the bytes that every later step moves."""
     residual = Embedding.forward(module, *arguments, **options)
     return residual.to(computing_dtype(residual))

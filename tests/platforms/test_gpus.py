@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from tests.support.models import tiny_network, tiny_run
 from tests.support.training import write_text
 from tfm.model.device import choose_device, training_state
+from tfm.model.evaluation import loss
 from tfm.model.kernels.switch import add_training_kernels, with_kernels
-from tfm.model.training import loss
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError
 

@@ -46,14 +46,12 @@ SERIAL_ROWS = 8  # up to here, work on rows is done sooner than threads can be s
 def _multiplier(format: int) -> Any:
     """A function that multiplies any number of rows by one tile, as many at once as it can."""
     many, fewer, one = (tile_product(format, rows) for rows in (ROWS, FEWER_ROWS, 1))
-    step_bytes = BYTES if format == FLOAT32 else GROUP_BYTES[format]  # for each unit of `length`
 
     def multiply_tile(
         tile: int, length: int, x: int, x_stride: int, out: int, out_stride: int, rows: int
     ) -> None:
-        upcoming = (x if format == FLOAT32 else tile) + length * step_bytes  # the next tile
         while rows:
-            at = (tile, length, x, x_stride, out, out_stride, upcoming)
+            at = (tile, length, x, x_stride, out, out_stride)
             if rows == ROWS or (rows > ROWS and rows != 2 * FEWER_ROWS):
                 many(*at)
                 done = ROWS
@@ -64,7 +62,6 @@ def _multiplier(format: int) -> Any:
                 one(*at)
                 done = 1
             x, out, rows = x + done * x_stride, out + done * out_stride, rows - done
-            upcoming += done * length * step_bytes // TILE
 
     multiply_tile.__qualname__ += f"_{format}"  # numba names the machine code after it
     return inner(multiply_tile)

@@ -16,7 +16,7 @@ ROUNDED_GROUP_BYTES = 2 * GROUP + 4  # a group of activations as int16, then its
 
 
 def _float_tile(
-    emit: Emitter, format: int, weights: Any, rows: list[Any], groups: Any, upcoming: Any
+    emit: Emitter, format: int, weights: Any, rows: list[Any], groups: Any
 ) -> list[Any]:
     """Each input, times its 16 weights, is added to the 16 outputs."""
     builder = emit.builder
@@ -26,7 +26,6 @@ def _float_tile(
     with cgutils.for_range(builder, builder.mul(groups, I64(GROUP // 4))) as loop:
         start = emit.offset(weights, loop.index, 4 * 2 * TILE)
         emit.prefetch(start, 4 * 2 * TILE)
-        _prefetch_upcoming(emit, upcoming, loop.index, 4 * 2 * TILE, len(rows))
         for step in range(4):
             address = emit.offset(start, step, 2 * TILE)
             column = emit.load_bf16(address) if format == BF16 else emit.load_float16(address)
@@ -37,14 +36,15 @@ def _float_tile(
 
 
 def _float32_tile(
-    emit: Emitter, format: int, columns: Any, rows: list[Any], inputs: Any, upcoming: Any
+    emit: Emitter, format: int, columns: Any, rows: list[Any], inputs: Any
 ) -> list[Any]:
     """torch's layout is not packed, so the roles are swapped: `rows` are rows of the weight, and
     `columns` holds the inputs of 16 tokens, one token in each lane.
     """
     sums = [emit.new_sum() for _ in rows]
+    next_tile = emit.offset(rows[0], inputs, 4 * TILE)
     with emit.loop(inputs) as index:
-        _prefetch_upcoming(emit, upcoming, index, 4 * TILE, len(rows))
+        emit.prefetch(emit.offset(next_tile, index, 4 * len(rows)), 1, ahead=0)
         column = emit.load(emit.offset(columns, index, 4 * TILE), F32, TILE)
         for row, total in zip(rows, sums, strict=True):
             weight = emit.load(emit.offset(row, index, 4), F32)
@@ -53,7 +53,7 @@ def _float32_tile(
 
 
 def _integer_tile(
-    emit: Emitter, format: int, weights: Any, rows: list[Any], groups: Any, upcoming: Any
+    emit: Emitter, format: int, weights: Any, rows: list[Any], groups: Any
 ) -> list[Any]:
     """A group's products are summed as integers, then scaled by the weights' and inputs' scales."""
     builder, pairs = emit.builder, I64(GROUP // 2)
@@ -65,7 +65,6 @@ def _integer_tile(
     with emit.loop(groups) as group:
         start = emit.offset(weights, group, group_bytes(format))
         emit.prefetch(start, group_bytes(format))
-        _prefetch_upcoming(emit, upcoming, group, group_bytes(format), len(rows))
         levels = emit.offset(start, 2 * TILE)  # after the scales
         inputs = [emit.offset(row, group, ROUNDED_GROUP_BYTES) for row in rows]
         exact = [cgutils.alloca_once_value(builder, emit.broadcast(I32(0))) for _ in rows]
@@ -90,13 +89,6 @@ def _integer_tile(
     return [builder.load(total) for total in sums]
 
 
-def _prefetch_upcoming(emit: Emitter, upcoming: Any, step: Any, step_bytes: int, rows: int) -> None:
-    """The passes for 16 rows share the fetching of the next tile, so that memory is never idle."""
-    if rows > 1:
-        size = step_bytes * rows // TILE
-        emit.prefetch(emit.offset(upcoming, step, size), size, ahead=0)
-
-
 def _levels(emit: Emitter, format: int, levels: Any, pair: Any) -> Any:
     """The weights of one pair of inputs for the 16 outputs, as int16."""
     builder = emit.builder
@@ -110,27 +102,29 @@ def _levels(emit: Emitter, format: int, levels: Any, pair: Any) -> Any:
 
 
 def tile_product(format: int, rows: int) -> Callable[..., None]:
-    """A function that multiplies so many rows of inputs by one tile of a matrix.
-
-    It takes the addresses and strides that `emit_code` names, and the tile's length.
-    """
+    """A function that multiplies so many rows of inputs by one tile of a packed matrix."""
 
     def emit_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        weights, groups, x, x_stride, out, out_stride, upcoming = cgutils.unpack_tuple(
-            builder, arguments[0]
-        )
+        weights, groups, x, x_stride, out, out_stride = arguments
         emit = Emitter(builder)
         if format == FLOAT16 and not has_float16(emit.features):
             return  # nothing is packed as float16 on such a processor
         loops = {FLOAT32: _float32_tile, BF16: _float_tile, FLOAT16: _float_tile}
         loop = loops.get(format, _integer_tile)
         inputs = [emit.offset(x, row, x_stride) for row in range(rows)]
-        for row, total in enumerate(loop(emit, format, weights, inputs, groups, upcoming)):
-            emit.store(total, emit.offset(out, row, out_stride))
+        outputs = [emit.offset(out, row, out_stride) for row in range(rows)]
+        for address in outputs:  # they lie far apart, so the processor does not foresee them
+            emit.prefetch(address, 1, ahead=4 * TILE - 1)
+        for total, address in zip(
+            loop(emit, format, weights, inputs, groups), outputs, strict=True
+        ):
+            emit.store(total, address)
 
     @intrinsic
-    def product(typing: Any, *given: Any) -> Any:
-        return types.void(types.StarArgUniTuple(types.int64, 7)), emit_code
+    def product(
+        typing: Any, weights: Any, groups: Any, x: Any, x_stride: Any, out: Any, out_stride: Any
+    ) -> Any:
+        return types.void(*[types.int64] * 6), emit_code
 
     return product
 

@@ -12,11 +12,12 @@ from tests.support.models import tiny_model, tiny_network
 from tests.support.training import TINY_TEXT, weights, write_text
 from tfm.model import attention, embeddings, layers, masks, norms, positions
 from tfm.model.cache import KVCache
+from tfm.model.data.batches import Batch
+from tfm.model.evaluation import loss as evaluation_loss
 from tfm.model.inference.generate import Generator
 from tfm.model.inference.settings import Sampling
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.training import loss
-from tfm.model.training.data.batches import Batch
 from tfm.tokenizer.common.replaceable import replacing
 
 # name: (owner, function, old text, new text, the kernel that must be set aside)
@@ -136,6 +137,7 @@ def test_an_edit_changes_training_and_generation_as_no_kernels_does(name, edit, 
 @pytest.mark.parametrize("name", SUBTLE_EDITS)
 def test_an_edit_that_shows_only_on_some_inputs_is_noticed(name, edit):
     *change, kernel = SUBTLE_EDITS[name]
+    with_kernels(tiny_network(context=256))  # its checks must be forgotten after the edit
     edit(*change)
     network, notices = tiny_network(context=256), []
     fast = with_kernels(network, notices.append, new_tokens=10_000)
@@ -165,11 +167,12 @@ def test_an_edit_between_the_kernels_sets_the_decode_step_aside(change, edit):
     "change",
     [
         (embeddings, "unembed", "x @ table.T", "(x @ table.T).clamp(-15, 15)"),
-        (loss, "token_losses", "losses.append(loss)", "losses.append(loss.square())"),
+        (evaluation_loss, "summed_loss", "total + loss", "total + loss.square()"),
     ],
 )
-def test_an_edit_to_the_logits_or_the_loss_is_trained_with(change, edit):
+def test_an_edit_to_the_logits_or_the_loss_is_trained_with(change, edit, monkeypatch):
     edit(*change)
+    monkeypatch.setattr(loss, "summed_loss", evaluation_loss.summed_loss)
     network, notices, ids = tiny_network(), [], torch.randint(50, (2, 9))
     batch = Batch(ids, ids.flip(1), ids.numel())
     expected = loss.Loss(network, kernels=False)(batch)

@@ -7,12 +7,12 @@ import torch
 
 from tests.support.models import tiny_network
 from tfm.model.cache import KVCache
+from tfm.model.data.batches import IGNORED, Batch
 from tfm.model.dropout import Dropout
 from tfm.model.kernels.attention import ATTENTION
 from tfm.model.kernels.checking import has_kernel
 from tfm.model.kernels.switch import no_kernels, with_kernels
 from tfm.model.training import lora
-from tfm.model.training.data.batches import IGNORED, Batch
 from tfm.model.training.loss import Loss
 from tfm.tokenizer.common.errors import UsageError
 
