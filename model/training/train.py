@@ -26,7 +26,8 @@ from tfm.model.storage.overwrite import RUN, check_folder
 from tfm.model.storage.record import Record
 from tfm.model.training.clock import Stopwatch
 from tfm.model.training.events import Event, Events, Finished, Planned
-from tfm.model.training.settings import PRESETS, Settings, given
+from tfm.model.training.presets import PRESETS
+from tfm.model.training.settings import Settings, given
 from tfm.tokenizer.bpe import END_OF_TEXT, check_vocab_size
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
