@@ -15,6 +15,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from tfm.model.evaluation.scores import Scores
+from tfm.model.evaluation.settings import PairFiles, Scoring
 from tfm.model.exercises.using import using
 from tfm.model.hooks import Hooks
 from tfm.model.inference import generate as generation
@@ -46,6 +48,7 @@ from tfm.model.inspection.prediction import explanation as prediction_explanatio
 from tfm.model.inspection.prediction.settings import PredictionSettings
 from tfm.model.inspection.settings import TextOrChat, TextSettings
 from tfm.model.inspection.view import Progress, ViewInput, no_progress
+from tfm.model.objectives import evaluate as evaluation
 from tfm.model.storage.run import Model
 from tfm.model.storage.summary import summarise
 from tfm.model.training import train as training
@@ -53,6 +56,7 @@ from tfm.model.training.events import Event
 from tfm.model.training.settings import Settings
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
+from tfm.tokenizer.readers.settings import ReadSettings
 
 __all__ = [
     "Architecture",
@@ -65,12 +69,14 @@ __all__ = [
     "Model",
     "Prediction",
     "Samples",
+    "Scores",
     "Steered",
     "Tagged",
     "TfmError",
     "UsageError",
     "architecture",
     "attention",
+    "evaluate",
     "explain_attention",
     "explain_prediction",
     "fill_blanks",
@@ -140,11 +146,10 @@ def train(
     `settings` are the flags of `tfm train`, such as `time="90s"` or `vocab_size=512`, with
     `start_from` for `--from`. For pairs, `files` is `[]`.
     """
-    paths = [Path(files)] if isinstance(files, str | PathLike) else [Path(file) for file in files]
     chosen = Settings.from_values(settings)
-    events = training.train(paths, Path(output), chosen, force=force, notify=notify)
+    events = training.train(_paths(files), Path(output), chosen, force=force, notify=notify)
     training.to_the_end(events, on_event)
-    return load(output, chosen.machine.device or "auto")
+    return _load_trained(output, chosen)
 
 
 def resume(
@@ -157,7 +162,16 @@ def resume(
     """Go on from the run's last checkpoint, and return the best model."""
     chosen = Settings.from_values(settings)
     training.to_the_end(training.resume(Path(run), chosen, notify=notify), on_event)
-    return load(run, chosen.machine.device or "auto")
+    return _load_trained(run, chosen)
+
+
+def _load_trained(run: Name, settings: Settings) -> Model:
+    with using(settings.machine.with_code):
+        return load(run, settings.machine.device or "auto")
+
+
+def _paths(files: Name | Iterable[Name]) -> list[Path]:
+    return [Path(files)] if isinstance(files, str | PathLike) else [Path(file) for file in files]
 
 
 def load(
@@ -165,6 +179,19 @@ def load(
 ) -> Model:
     """A run folder, a Hugging Face folder or a hub name."""
     return load_for_inference(str(model), device_for(device, quantize), quantize, notify)
+
+
+def evaluate(
+    model: Model, files: Name | Iterable[Name] = (), *, notify: Notify = ignore, **settings: Any
+) -> Scores:
+    """What `tfm evaluate` measures, as in `scores["bits_per_byte"]`. `.data` is its JSON."""
+    for name in settings.keys() & {"source", "target", "pairs"}:
+        settings[name] = None if settings[name] is None else Path(settings[name])
+    pairs, scoring, reading, machine = from_values(
+        settings, PairFiles, Scoring, ReadSettings, Machine
+    )
+    with running_on(machine):
+        return evaluation.evaluate(_loaded(model), _paths(files), pairs, scoring, reading, notify)
 
 
 def generate(

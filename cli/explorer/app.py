@@ -134,7 +134,7 @@ class Explorer(App[None]):
 
     def _tabs(self, width: int) -> Text:
         names = [f" {number} {view} " for number, view in enumerate(self.cursor.views, 1)]
-        if sum(map(len, names)) > width:  # closer together, before any name is given up
+        if sum(map(len, names)) > width:  # first remove the spaces, and only then the names
             names = [name.rstrip() for name in names]
         all_fit, tabs = sum(map(len, names)) <= width, Text()
         for name, view in zip(names, self.cursor.views, strict=True):

@@ -41,7 +41,7 @@ class AttentionCursor(Cursor):
         elif isinstance(result, Lesson):
             position = result.followed
         else:
-            position = links.telling_query(raw_weights(self.given, self.kind), self.head)
+            position = links.informative_query(raw_weights(self.given, self.kind), self.head)
         self.word = self.tokens.word_at(min(position, len(self.tokens) - 1))
 
     def bindings(self) -> list[Key]:

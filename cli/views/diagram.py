@@ -56,7 +56,7 @@ def _stack(architecture: Architecture, stack: StackLayout, screen: Screen) -> Sl
         dark, light = COLOURS[part.kind]
         style = filled(dark if screen.palette is DARK else light) if screen.palette else Style()
         name = f" {part.name}".ljust(NAME) if screen.palette else f"[{part.name:<{NAME - 2}}]"
-        count = f"{part.parameters:,}" * bool(part.parameters)
+        count = f"{part.parameters:,}" if part.parameters else ""
         return Text.assemble((left, theme.ACCENT), (name, style)), part.shape, count
 
     def plain(left: str, words: str, right: str = "") -> Row:

@@ -88,7 +88,7 @@ def cells(
     ramp = screen.colours(scale) if screen.palette else None
 
     def cell(value: float, level: int, width: int) -> tuple[str, Style | None]:
-        if value != value:
+        if math.isnan(value):
             return " " * width, None
         digits = number(value) if number else ""
         if ramp is None:
@@ -96,7 +96,7 @@ def cells(
             faint = shade == SHADES[0]
             return (digits or (shade if faint else shade * min(width, 2))).rjust(width), None
         digits = "" if digits == "·" else digits
-        return (digits + " " * (len(digits) < width)).rjust(width), filled(ramp[level])
+        return digits.rjust(width - 1).ljust(width), filled(ramp[level])
 
     rows = zip(values.tolist(), scale.levels(values).tolist(), strict=True)
     drawn = [list(map(cell, row, levels, widths)) for row, levels in rows]
@@ -142,7 +142,7 @@ def column_labels(names: Sequence[str], cell: int, screen: Screen) -> Lines:
 
 
 def _level_labels(texts: Sequence[str], widths: Sequence[int], screen: Screen) -> Text:
-    padding = " " * (screen.palette is not None)  # as `cells` pads its numbers
+    padding = " " if screen.palette else ""  # as `cells` pads its numbers
     pairs = zip(texts, widths, strict=True)
     return Text().join(fitted(Text(text + padding), width, right=True) for text, width in pairs)
 
@@ -274,10 +274,11 @@ def legend(scale: Scale, screen: Screen, masked: bool = False, shades: bool = Tr
         edges = [f"{edge * scale.top:.2g}" for edge in SHADE_EDGES]
         items = [Text(f"{SHADES[0]} under {edges[0]}")]
         items += [Text(f"{s} {edge}+") for s, edge in zip(SHADES[1:], edges, strict=True)]
-        items += [Text(f"- below −{edges[0]}"), Text(f"= below −{edges[2]}")] * scale.signed
+        if scale.signed:
+            items += [Text(f"- below −{edges[0]}"), Text(f"= below −{edges[2]}")]
     else:
         items = []
-    return screen.flow(items + [Text("empty: masked", theme.MUTED)] * masked)
+    return screen.flow([*items, Text("empty: masked", theme.MUTED)] if masked else items)
 
 
 def _runs(pieces: Sequence[tuple[str, Style | None]]) -> Text:

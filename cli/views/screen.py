@@ -119,6 +119,13 @@ class Screen:
         ]
         return [_trimmed(line) for line in lines]
 
+    def bars(self, rows: Iterable[tuple[str, str, float, str]], width: int) -> Lines:
+        """Each row is a name, a figure, the share of a full bar, and a colour."""
+        table = [
+            [Text(name), Text(x), bar(share, width, colour)] for name, x, share, colour in rows
+        ]
+        return self.table([], table, right=">>")
+
 
 def paragraphs(*blocks: Lines) -> Lines:
     """The blocks that are not empty, with an empty line between them."""

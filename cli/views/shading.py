@@ -53,13 +53,17 @@ def shaded_text(
         if any(position in chosen for position in word):
             body = plain.lstrip(" ")
             plain = f"{plain[: len(plain) - len(body)]}*{body}*"
-        return Text(plain + f"({value:.2f})" * (abs(value) >= NOTED_FROM * max(1, scale.top)))
+        is_noted = abs(value) >= NOTED_FROM * max(1, scale.top)
+        return Text(f"{plain}({value:.2f})" if is_noted else plain)
 
     pieces, position = [], 0
     for word in words or tokens.words:
-        pieces += [Text(" …", theme.MUTED)] * (word[0] != position) + [drawn(word)]
+        if word[0] != position:
+            pieces.append(Text(" …", theme.MUTED))
+        pieces.append(drawn(word))
         position = word[-1] + 1
-    pieces += [Text(" …", theme.MUTED)] * (position < len(tokens))
+    if position < len(tokens):
+        pieces.append(Text(" …", theme.MUTED))
     return _wrapped(pieces, min(screen.width, PROSE_WIDTH))
 
 

@@ -118,9 +118,9 @@ class PromptBatch:
         return states[torch.arange(len(self)), self.places - self.skipped]
 
     def repeated(self, times: int) -> "PromptBatch":
-        """A batch of one prompt, in as many rows as there are experiments to run on it."""
-        rows, prefix = self.places.new_zeros(times), copy.deepcopy(self.prefix)
-        if prefix is not None:
+        """The rows again and again: once for each experiment that is to run on them."""
+        rows = torch.arange(len(self), device=self.ids.device).repeat(times)
+        if (prefix := copy.deepcopy(self.prefix)) is not None:
             prefix.select(rows)
         tensors: dict[str, Any] = {
             name: x[rows] for name, x in vars(self).items() if isinstance(x, Tensor)
@@ -128,7 +128,7 @@ class PromptBatch:
         return dataclasses.replace(self, prefix=prefix, **tensors)
 
     @torch.no_grad()
-    def with_prefix(self, columns: int) -> "PromptBatch":
+    def with_prefix(self, columns: int, hooks: Hooks | None = None) -> "PromptBatch":
         """Run a decoder's first columns now, into a KV cache, so that later passes skip them.
 
         A decoder never looks ahead, so no change to a later token can alter those columns.
@@ -139,7 +139,7 @@ class PromptBatch:
             return self
         prefix = KVCache(config.layers)
         mask = None if self.mask is None else self.mask[:, :columns]
-        self.model.network.hidden(self.ids[:, :columns], mask, cache=prefix)
+        self.model.network.hidden(self.ids[:, :columns], mask, cache=prefix, hooks=hooks)
         return dataclasses.replace(self, prefix=prefix)
 
     def _forward(self, hooks: Hooks | None, start: Start | None = None) -> Tensor:

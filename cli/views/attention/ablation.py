@@ -37,28 +37,32 @@ def slides(ablation: Ablation, screen: Screen) -> list[Slide]:
         )
     table = screen.table(["off", *columns.values(), "heads"], rows)
     guesses = [_guesses(n, o, screen) for n, o in zip(names[:3], outcomes, strict=False)]
-    captions = [
-        "A head is switched off by zeroing its output. Loss is in nats a token; lower is better.",
-        "The repeat is the second copy of a run of random tokens." * ("repeat_loss" in columns),
-        "Random heads come from the same layers."
-        if ablation.controls
-        else "These layers have too few other heads to draw random ones from.",
-    ]
-    off = " ".join(map(str, ablation.ablated.heads))
-    off = off if len(ablation.ablated.heads) <= MOST_NAMED else f"{len(off.split())} heads"
-    before, after = ablation.intact.answer_probability, ablation.ablated.answer_probability
-    change = f"goes from {_chance(before)} to {_chance(after)}"
-    title = f"With {off} off, '{label(ablation.answer)}' {change}"
+    repeat = (
+        "The repeat is the second copy of a run of random tokens. "
+        if "repeat_loss" in columns
+        else ""
+    )
+    controls = "Random heads come from the same layers."
+    if not ablation.controls:
+        controls = "These layers have too few other heads to draw random ones from."
+    heads_off = ablation.ablated.heads
+    off = (
+        " ".join(map(str, heads_off)) if len(heads_off) <= MOST_NAMED else f"{len(heads_off)} heads"
+    )
+    before, after = (_chance(x.answer_probability) for x in outcomes[:2])
     chances = [
-        [Text(f"{name} off"), Text(_chance(p := x.answer_probability)), bar(p, 30, colour)]
+        (f"{name} off", _chance(x.answer_probability), x.answer_probability, colour)
         for name, x, colour in zip(names, outcomes, colours, strict=True)
     ]
-    answer = paragraphs(screen.table([], chances, right=">>"), screen.beside(guesses, 2))
-    how = " ".join(filter(None, captions))
-    parts = [Slide(title, answer, f"as the prediction {label(ablation.place, 60)}")]
+    answer = Slide(
+        f"With {off} off, '{label(ablation.answer)}' goes from {before} to {after}",
+        paragraphs(screen.bars(chances, 30), screen.beside(guesses, 2)),
+        f"as the prediction {label(ablation.place, 60)}",
+    )
     if not columns:
-        return [*parts, Slide("", screen.caption(captions[-1]))]
-    return [*parts, Slide("The loss", table, text=how)]
+        return [answer, Slide("", [], note=controls)]
+    how = "A head is switched off by zeroing its output. Loss is in nats a token; lower is better."
+    return [answer, Slide("The loss", table, text=f"{how} {repeat}{controls}")]
 
 
 def _chance(probability: float) -> str:

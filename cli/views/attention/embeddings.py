@@ -26,7 +26,7 @@ def matrices(found: WordVectors) -> list[Matrix]:
 
 def slides(found: WordVectors, screen: Screen) -> list[Slide]:
     closest = [_closest(found, screen)] if len(found.words) > 1 else []
-    return [*_maps(found, screen), *closest, _journey(found, screen)]
+    return [*_maps(found, screen), *closest, _by_layer(found, screen)]
 
 
 def _maps(found: WordVectors, screen: Screen) -> list[Slide]:
@@ -41,7 +41,8 @@ def _maps(found: WordVectors, screen: Screen) -> list[Slide]:
     maps = [heat_map(part, scale, each, shown) for part in parts]
     blocks = [each.heading(title) + drawn.lines for title, drawn in zip(titles, maps, strict=True)]
     text = "The cosine of each pair of words: 1 is the same direction."
-    text += " Numbers are hundredths." * maps[0].has_numbers
+    if maps[0].has_numbers:
+        text += " Numbers are hundredths."
     if window is not None:
         text += f" A window: words {shown[0]} to {shown[-1]} of {len(words)}."
     if (step := maps[0].columns_in_cell) > 1:
@@ -80,26 +81,28 @@ def _decimals(column: np.ndarray) -> int:
     return int(np.clip(3 - np.floor(np.log10(np.abs(column).max() + 1e-12)), 0, 6))
 
 
-def _journey(found: WordVectors, screen: Screen) -> Slide:
+def _by_layer(found: WordVectors, screen: Screen) -> Slide:
     vectors, words, word, depth = found.vectors, found.words, found.word, found.depth
     copies = [i for i, id in enumerate(words.ids) if id == words.ids[word] and i != word]
     # "The" and " the" are one word to a reader, but two rows of the table.
     equal = [i for i in copies if np.array_equal(vectors[0, i], vectors[0, word])]
-    twin = (equal or copies)[:1]
+    other = (equal or copies)[:1]
     spread = np.linspace(0, len(vectors) - 1, MAX_DEPTHS).round().astype(int).tolist()
     rows = []
     for at in sorted({*spread, depth}):
-        compared = np.array([vectors[0, word], *vectors[at, twin]])
+        compared = np.array([vectors[0, word], *vectors[at, other]])
         likeness = cosines(vectors[at, word][None], compared)[0]
         figures = [Text(f" {x:.2f} ", screen.fill(x, Scale())) for x in likeness]
         names = ", ".join(label(name) for name, _ in found.nearest[at])
         rows.append([Text(depth_name(at), "bold" if at == depth else ""), *figures, Text(names)])
-    header = ["", "input", *(label(words.name([i]), 10) for i in twin), "nearest tokens"]
+    header = ["", "input", *(label(words.name([i]), 10) for i in other), "nearest tokens"]
     text = "Each row gives the word's cosine with its own input vector"
-    text += ", and with its other occurrence." if twin else ", which falls as it takes in context."
+    text += (
+        ", and with its other occurrence." if other else ". Under 1, the layers have changed it."
+    )
     if equal:
-        text += " They start equal, and part as each takes in its context."
-    elif twin:
+        text += " They start equal, so any difference comes from position and context."
+    elif other:
         text += " A capital or a space makes them different tokens, so they differ from the start."
     title = f"'{label(words.name([word]))}', layer by layer"
     text += " Nearest tokens are from the whole vocabulary."

@@ -105,7 +105,9 @@ def first_on_page(explanation: AttentionExplanation) -> tuple[str, int | None]:
             return maps.matrix_name(result.record, head), cell[0]
         case Overview() | Maps():
             head = next(iter(leading_heads(result) or result.record.weights))
-            return maps.matrix_name(result.record, head), links.telling_query(result.record, head)
+            return maps.matrix_name(result.record, head), links.informative_query(
+                result.record, head
+            )
     return "", None
 
 

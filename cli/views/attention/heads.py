@@ -43,23 +43,25 @@ def slides(heads: HeadScores, screen: Screen) -> list[Slide]:
     scores = {name: heads.scores[name] for name in MEANINGS if heads.scores.get(name)}
     everyone = list(scores["entropy"])
     small = len(everyone) <= (screen.height - 2 if screen.slide else MAX_TABLE_ROWS)
-    listed = heads.chosen or everyone * small
+    listed = heads.chosen or (everyone if small else [])
     groups = {
         "on random tokens given twice": [name for name in scores if name in KINDS],
         "on this text": [name for name in scores if name not in KINDS],
     }
     parts = []
     if leaders := [_leaders(name, scores[name]) for name in KINDS if name in scores]:
-        meanings = _meanings(list(KINDS), screen) * screen.slide
+        meanings = _meanings(list(KINDS), screen) if screen.slide else []
         lines = paragraphs(screen.beside(leaders, gap=2), meanings)
         parts.append(Slide("Heads of known kinds", lines, "found with random tokens given twice"))
     if listed:
         lines = _table(scores, listed, screen)
-        parts.append(Slide("Scores", lines + _meanings(list(scores), screen) * small))
+        parts.append(Slide("Scores", lines + _meanings(list(scores) if small else [], screen)))
     for where, names in groups.items():
         if names and not small:
             grids = screen.beside([_grid(name, scores[name], screen) for name in names], gap=1)
-            relative = screen.caption("as a share of each grid's range") * ("entropy" in names)
+            relative = screen.caption(
+                "as a share of each grid's range" if "entropy" in names else ""
+            )
             key = screen.flow(legend(Scale(), screen) + relative)
             lines = grids + key + _meanings(names, screen)
             parts.append(Slide(f"Scores {where}", lines, "layers run down, and heads across"))
@@ -112,7 +114,7 @@ def _grid(name: str, scores: dict[Head, float], screen: Screen) -> Lines:
     shown = min(heads, screen.width - 4)
     ticks = "".join(str(i).ljust(4 * width) for i in range(0, shown - 1, 4)).rstrip()
     body = cells(matrix.values[:, :shown], scale, screen, width)
-    detail = f"0 to {scale.top:g}" + f", first {shown}" * (shown < heads)
+    detail = f"0 to {scale.top:g}" + (f", first {shown}" if shown < heads else "")
     margin = len(matrix.rows[-1])
     rows = [
         Text.assemble((layer.rjust(margin), theme.MUTED), line)

@@ -105,7 +105,7 @@ def _charted_roles(history: History) -> list[str]:
     """A role that no head comes near gets a line of words instead."""
     present = [role for role in ROLES if role in history.curves]
     taken = {onset.role for onset in history.onsets if onset.at or onset.role != "sink"}
-    if len(taken) > 2:  # and so does a sink, which is the least telling, if there are many
+    if len(taken) > 2:  # too many charts, and the sink's says least
         taken.discard("sink")
     return [role for role in present if role in taken] or present[:2]
 
@@ -138,7 +138,7 @@ def _main_onset(history: History) -> Onset | None:
 
 def _kind_of_head(onset: Onset) -> str:
     name = NAMES[onset.role]
-    return f"{'partly ' * (not onset.clear)}{'an' if name[0] in 'aeiou' else 'a'} {name} head"
+    return f"{'' if onset.clear else 'partly '}{'an' if name[0] in 'aeiou' else 'a'} {name} head"
 
 
 def _headline(history: History) -> str:
@@ -181,7 +181,9 @@ def _story(history: History, screen: Screen) -> Lines:
         if role in history.curves and all(onset.role != role for onset in onsets):
             best = max(map(max, history.curves[role].values()))
             sentences.append(f"No {NAMES[role]} head forms: the best score is {best:.2f}.")
-    more = f"{len(onsets) - len(told)} more roles are in --json. " * (len(onsets) > len(told))
+    more = (
+        f"{len(onsets) - len(told)} more roles are in --json. " if len(onsets) > len(told) else ""
+    )
     caption = (
         f"{more}Each line is a head, scored as by --view heads at {len(history.steps)} snapshots. "
         f"A role is clear from a score of {CLEAR} and partial from {PARTIAL}; a dotted line marks "
@@ -237,7 +239,7 @@ def _filmstrip(history: History, screen: Screen) -> Slide:
             Text(f"step {history.steps[i]:,}", theme.ACCENT),
             *_still(records[i], head, scale, screen, side),
         ]
-        for i in _telling_frames(records, head, count)
+        for i in _most_different_frames(records, head, count)
     ]
     caption = "Rows look at columns, and both run through the text."
     key = [legend(scale, screen), screen.caption(caption)]
@@ -245,7 +247,7 @@ def _filmstrip(history: History, screen: Screen) -> Slide:
     return Slide(f"Head {head} as it learns", lines)
 
 
-def _telling_frames(records: Sequence[AttentionRecord], head: Head, count: int) -> list[int]:
+def _most_different_frames(records: Sequence[AttentionRecord], head: Head, count: int) -> list[int]:
     """The first, the last, and those that are least like any frame chosen so far."""
     maps = [record.weights[head] for record in records]
 
@@ -272,7 +274,7 @@ def _frame(history: History, now: int, screen: Screen) -> Slide:
         lines = paragraphs(_map(history, now, screen), _charts(history, screen, 2, now))
         return Slide(title, lines, detail)
     picture = _map(history, now, screen.narrowed(min(screen.width - CHARTS_WIDTH, LARGEST_MAP)))
-    whole = screen.narrowed(screen.width + 12 * screen.slide)  # this slide is limited by its height
+    whole = screen.narrowed(screen.width + 12) if screen.slide else screen  # its height limits it
     charts = _charts(history, whole.narrowed(whole.width - width_of(picture) - 3), 2, now)
     return Slide(title, whole.beside([charts, picture]), detail)
 

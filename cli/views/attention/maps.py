@@ -73,7 +73,7 @@ def slides(maps: Maps, screen: Screen) -> list[Slide]:
         parts += close_ups(maps.record, maps.findings, screen).values()
     if maps.best_aligned:
         count = len(candidate_heads(maps.record))
-        where = " in the later layers" * (count < len(maps.record.weights))
+        where = " in the later layers" if count < len(maps.record.weights) else ""
         best = f"best of {plural(count, 'head')}{where}."
         if screen.slide:
             parts[0] = dataclasses.replace(parts[0], detail=f"The {best} Rows are the translation.")
@@ -161,7 +161,7 @@ def draw_maps(
     each = screen.narrowed((screen.width + GAP) // across - GAP)
     room = each.narrowed(each.width - SINK_COLUMN * len(sinks))
     titled = len(heads) > 1 or not screen.slide  # else the slide's own title says it
-    titles = [_title(head, findings.get(head), each) * titled for head in heads]
+    titles = [_title(head, findings.get(head), each) if titled else [] for head in heads]
     blocks = []
     for title, (head, part) in zip(titles, parts.items(), strict=True):
         drawn = heat_map(part, scale, room, keys, _captioned_cell(findings.get(head), rows, keys))
@@ -169,13 +169,13 @@ def draw_maps(
         for sink in sinks:
             sunk = record.weights[head][rows, sink]
             body = _with_sink(body, _sink_name(record, sink, sinks), sunk, drawn.rows_in_line)
-        padding = [BLANK] * (max(map(len, titles)) - len(title)) * (across > 1)
+        padding = [BLANK] * (max(map(len, titles)) - len(title)) if across > 1 else []
         blocks.append(title + padding + body)
     key = legend(scale, screen, masked=record.kind == "decoder", shades=not drawn.has_numbers)
     if brief or screen.slide:
-        notes = ["Rows look at columns.", "Orange: a sink, in %." * bool(sinks and screen.palette)]
-        notes += [_how_pooled(drawn, screen), MEASURES[record.measure]]
-        caption = screen.caption(" ".join(filter(None, notes)))
+        orange = "Orange: a sink, in %." if sinks and screen.palette else ""
+        pooled = _how_pooled(drawn, screen)
+        caption = screen.caption("Rows look at columns.", orange, pooled, MEASURES[record.measure])
         return screen.beside(blocks, GAP) + screen.beside([key, caption], 2, spaced=False)
     captions = [_how_to_read(record, drawn.has_numbers or bool(sinks)), MEASURES[record.measure]]
     if sinks:
@@ -187,8 +187,7 @@ def draw_maps(
         captions.append("Rollout drains into a sink with depth, so --layer 0 or 1 may show more.")
     if window is not None:
         captions.append(f"A window: positions {rows[0]} to {rows[-1]} of {len(record.rows)}.")
-    captions.append(_how_pooled(drawn, screen))
-    caption = screen.caption(" ".join(filter(None, captions)))
+    caption = screen.caption(*captions, _how_pooled(drawn, screen))
     return paragraphs(screen.beside(blocks, GAP), key + caption)
 
 
@@ -217,7 +216,7 @@ def _how_to_read(record: AttentionRecord, has_numbers: bool) -> str:
         what = f"Each row is a target {unit}, and shows which source {unit}s were read to write it."
     else:
         what = f"Each row is a {unit}, and shows which {unit}s it looks at."
-    return f"{what} A row sums to 1{'; numbers are percentages' * has_numbers}."
+    return f"{what} A row sums to 1{'; numbers are percentages' if has_numbers else ''}."
 
 
 def _how_pooled(drawn: HeatMap, screen: Screen) -> str:
@@ -269,7 +268,8 @@ def draw_grid(
     step = max(math.ceil(keys / room), math.ceil(queries / (2 * most_lines)))
     if not screen.pool:
         step, screen = 1, screen.narrowed(max(screen.width, across * (max(keys, 5) + gap)))
-    large = step == 1 and 2 * keys <= room and queries <= most_lines * (1 + (len(layers) == 1))
+    tallest = 2 * most_lines if len(layers) == 1 else most_lines
+    large = step == 1 and 2 * keys <= room and queries <= tallest
     longest = max(len(f"{head} {note}") for head, note in notes.items())
 
     def thumbnail(head: Head) -> Lines:
@@ -278,7 +278,7 @@ def draw_grid(
             body = cells(values, Scale(), screen, 2)
         else:
             body = pixels(max_pool(values, step, step), Scale(), screen)
-        note = f" {notes[head]}" * (longest <= room)
+        note = f" {notes[head]}" if longest <= room else ""
         title = Text.assemble((str(head), theme.HEADING), (note, theme.MUTED))
         return [fitted(title, max(title.cell_len, min(room, longest))), *body]
 
@@ -288,6 +288,6 @@ def draw_grid(
     if down > 1:
         text += f" Max-pooled: a cell is the largest of {down} × {step} weights."
     key = legend(Scale(), screen, masked=record.kind == "decoder")
-    captions = screen.caption(f"{text} {MEASURES[record.measure]}".strip())
+    captions = screen.caption(text, MEASURES[record.measure])
     maps = paragraphs(*rows) if large else [line for row in rows for line in row]
     return paragraphs(maps, screen.beside([key, captions], gap=2, spaced=False))

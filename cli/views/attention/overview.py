@@ -39,24 +39,26 @@ GRID_MARGIN, NARROWEST_KEY = len("layer 0 "), 56
 WORDS_AROUND = 8  # of a long text, on each side of a link's two ends
 
 
-class Look(NamedTuple):
+class RoleCell(NamedTuple):
+    """How a role is drawn in the grid: its text, and its colour on a dark and a light page."""
+
     word: str
     letter: str
     dark: str
     light: str
 
 
-LOOKS = {
-    "previous": Look("prev", "p", "#4aa8e8", "#8ccaf5"),
-    "next": Look("next", "n", "#45c4b8", "#8fe0d6"),
-    "self": Look("self", "s", "#7d6bc4", "#c5b8f2"),
-    "duplicate": Look("dup", "d", "#6cc070", "#a5dfa0"),
-    "induction": Look("ind", "i", "#f5c242", "#f9d56e"),
-    "alignment": Look("algn", "a", "#f5c242", "#f9d56e"),
-    "vertical": Look("one", "o", "#b8606e", "#f3b3bd"),
-    "mixed": Look("mix", "m", "#5d4560", "#f5e4ea"),
-    "broad": Look("wide", "w", "#364360", "#d5ddea"),
-    "sink": Look("·", "·", "#222a3f", "#eef2f6"),
+ROLE_CELLS = {
+    "previous": RoleCell("prev", "p", "#4aa8e8", "#8ccaf5"),
+    "next": RoleCell("next", "n", "#45c4b8", "#8fe0d6"),
+    "self": RoleCell("self", "s", "#7d6bc4", "#c5b8f2"),
+    "duplicate": RoleCell("dup", "d", "#6cc070", "#a5dfa0"),
+    "induction": RoleCell("ind", "i", "#f5c242", "#f9d56e"),
+    "alignment": RoleCell("algn", "a", "#f5c242", "#f9d56e"),
+    "vertical": RoleCell("one", "o", "#b8606e", "#f3b3bd"),
+    "mixed": RoleCell("mix", "m", "#5d4560", "#f5e4ea"),
+    "broad": RoleCell("wide", "w", "#364360", "#d5ddea"),
+    "sink": RoleCell("·", "·", "#222a3f", "#eef2f6"),
 }
 
 
@@ -163,7 +165,9 @@ def _thumbnails(overview: Overview, screen: Screen, room: int) -> Lines:
     if len(overview.roles) > MAX_THUMBNAILS or each < min(unpooled, SMALLEST_THUMBNAIL):
         return []
     roles = overview.roles.items()
-    notes = {head: role.name + "←" * (head == overview.marked) for head, role in roles}
+    notes = {
+        head: f"{role.name}←" if head == overview.marked else role.name for head, role in roles
+    }
     return draw_grid(record, notes, screen, each)
 
 
@@ -198,9 +202,9 @@ def _role_grid(
         head = Head(column, row) if turned else Head(row, column)
         if head not in roles:
             return Text(" " * width)
-        look = LOOKS[roles[head].name]
-        text = look.word if width >= 5 else look.letter
-        style = _style(look, screen) + Style(reverse=head == marked or None)
+        drawn = ROLE_CELLS[roles[head].name]
+        text = drawn.word if width >= 5 else drawn.letter
+        style = _style(drawn, screen) + Style(reverse=head == marked or None)
         return Text.assemble((text.center(width), style))
 
     lines, per_line = [], (screen.width - GRID_MARGIN) // width
@@ -220,9 +224,9 @@ def _role_grid(
 def _key(record: AttentionRecord, roles: Mapping[Head, Role], screen: Screen, words: bool) -> Lines:
     items = []
     for name, meaning in _meanings(record, roles).items():
-        look = LOOKS[name]
-        sign = look.word if words else look.letter
-        swatch = (f" {sign} ", _style(look, screen)) if screen.palette else f"{sign} ="
+        drawn = ROLE_CELLS[name]
+        sign = drawn.word if words else drawn.letter
+        swatch = (f" {sign} ", _style(drawn, screen)) if screen.palette else f"{sign} ="
         items.append(Text.assemble(swatch, (f" {meaning}", theme.MUTED)))
     return screen.flow(items)
 
@@ -241,7 +245,7 @@ def _meanings(record: AttentionRecord, roles: Mapping[Head, Role]) -> dict[str, 
     return meanings
 
 
-def _style(look: Look, screen: Screen) -> Style:
+def _style(drawn: RoleCell, screen: Screen) -> Style:
     if screen.palette is None:
         return Style.null()
-    return filled(look.dark if screen.palette is DARK else look.light)
+    return filled(drawn.dark if screen.palette is DARK else drawn.light)

@@ -65,7 +65,8 @@ def slides(facts: PositionFacts, screen: Screen) -> list[Slide]:
     picked = np.unique(np.linspace(0, len(dimensions) // 2, 3).round().astype(int))
     waves = [Text("position ", theme.MUTED) + header[0]]
     for i in picked:
-        waves += [BLANK] * screen.slide + _wave(names[i], values[i])
+        waves += [BLANK] if screen.slide else []
+        waves += _wave(names[i], values[i])
     vectors = (
         framed(header, names[::2], pixels(values, scale, screen, pool=False), MARGIN)
         + legend(scale, screen)

@@ -1,5 +1,6 @@
 """The lesson: one head's arithmetic on the user's own text, a small matrix at each step."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +16,6 @@ from tfm.model.inspection.attention.steps import SHOWN_TOKENS, Lesson
 from tfm.model.inspection.heads import Head
 
 CELL = 6
-SLIDE_WIDTH = 68  # narrower than a slide's usual lines, which makes the letters larger
 # These stages have a query for each row, and a key for each column.
 SQUARE = ("dot_products", "scaled", "position_bias", "biased", "masked", "weights")
 Step = tuple[str, str, Lines]  # a title, an explanation and a drawing
@@ -33,7 +33,7 @@ def matrices(lesson: Lesson) -> list[Matrix]:
 
 
 def slides(lesson: Lesson, screen: Screen) -> list[Slide]:
-    return _Steps(lesson, screen.narrowed(SLIDE_WIDTH) if screen.slide else screen).slides()
+    return _Steps(lesson, screen.for_large_letters()).slides()
 
 
 class _Steps:
@@ -56,7 +56,7 @@ class _Steps:
             steps.append(self._join(self.head))
         parts, detail = [], self._whose() if self.screen.slide else ""
         for number, (title, explanation, body) in enumerate(steps, 1):
-            check = self._check() * (number == len(steps))
+            check = self._check() if number == len(steps) else []
             parts.append(Slide(f"{number}. {title}", paragraphs(body, check), detail, explanation))
         return [*parts, Slide("", self._footnote())]
 
@@ -64,7 +64,7 @@ class _Steps:
         """What the small print of a terminal says, for a slide."""
         shown = f", tokens {self.rows[0]} to {self.rows[-1]} of {len(self.queries)}"
         whose = "The simple lesson" if self.head is None else f"Head {self.head}"
-        return whose + shown * (len(self.rows) < len(self.queries))
+        return whose + shown if len(self.rows) < len(self.queries) else whose
 
     def _tokens(self) -> Step:
         names = [(label(self.queries.labels[i]), self.queries.ids[i]) for i in self.rows]
@@ -84,7 +84,7 @@ class _Steps:
             f"Each id picks a row of {self.config.width} numbers from a table. To begin with, that "
             "one vector is the token's query, key and value: Q = K = V, with nothing else learned."
         )
-        return [("Embeddings", text, self._panels(tokens="Q = K = V"))]
+        return [("Embeddings", text, self._stages(tokens="Q = K = V"))]
 
     def _full_start(self) -> list[Step]:
         assert self.head is not None
@@ -93,11 +93,11 @@ class _Steps:
         if "positions" in self.matrices:
             text += f"A {self.config.positions} vector for its position is added"
             text += ", and the sum is normalised." if self.config.embedding_norm else "."
-            embedded = self._panels(tokens="embedding", positions="+ position", embedded="= input")
+            embedded = self._stages(tokens="embedding", positions="+ position", embedded="= input")
         else:
             later = rotates or "position_bias" in self.matrices
             text += "Position comes in at a later step." if later else "No position is added."
-            embedded = self._panels(embedded="embedding")
+            embedded = self._stages(embedded="embedding")
         projected = self._on_the_way(self.head) + (
             f"Head {self.head} multiplies each vector by three learned matrices, to get "
             f"{self.config.head_width} numbers each: a query (what am I looking for?), a key (what "
@@ -110,19 +110,21 @@ class _Steps:
             projected += " Keys and values come from the encoder's reading of the source."
         if rotates:
             turned = self.config.rotary_width
-            part = f"the first {turned} numbers of " * (turned < self.config.head_width)
+            part = f"the first {turned} numbers of " if turned < self.config.head_width else ""
             projected += f" RoPE then rotates {part}queries and keys by an angle set by position."
         return [
             ("Embeddings and positions", text, embedded),
-            ("Q, K and V", projected, self._panels(queries="Q", keys="K", values="V")),
+            ("Q, K and V", projected, self._stages(queries="Q", keys="K", values="V")),
         ]
 
     def _on_the_way(self, head: Head) -> str:
         """What happens between the embeddings and this head, so that no step is skipped."""
-        passed = [plural(head.layer, "layer")] * bool(head.layer)
-        passed += ["this layer's self-attention"] * (self.kind == "cross")
-        events = [f"pass through {' and '.join(passed)}"] * bool(passed)
-        events += ["are normalised"] * (self.config.norm_position == "pre")
+        passed = [plural(head.layer, "layer")] if head.layer else []
+        if self.kind == "cross":
+            passed.append("this layer's self-attention")
+        events = [f"pass through {' and '.join(passed)}"] if passed else []
+        if self.config.norm_position == "pre" and self.config.norm != "none":
+            events.append("are normalised")
         return f"The vectors {', and '.join(events)}. " if events else ""
 
     def _attention(self) -> list[Step]:
@@ -133,27 +135,27 @@ class _Steps:
             f"everything. So divide by √{size} = {size**0.5:.3g}."
         )
         steps = [
-            ("Q·Kᵀ", dot, self._panels(dot_products="")),
-            ("Scale by √d", scale, self._panels(scaled="")),
+            ("Q·Kᵀ", dot, self._stages(dot_products="")),
+            ("Scale by √d", scale, self._stages(scaled="")),
         ]
         if self.head is not None and not self.config.scale_scores:
             unscaled = (
-                f"Most Transformers now divide by √{size}. This one does not: its weights were "
-                "trained to give scores of the right size."
+                f"Most Transformers now divide by √{size}. This one does not, so its weights "
+                "alone set the size of the scores."
             )
-            steps[1] = ("No scaling", unscaled, self._panels(scaled=""))
+            steps[1] = ("No scaling", unscaled, self._stages(scaled=""))
         if "position_bias" in self.matrices:
             bias = (
                 "The head has learned a number for each distance from query to key. It is all that "
                 "this model knows of word order."
             )
-            steps.append(("Position bias", bias, self._panels(position_bias="")))
-            steps.append(("Add the bias", "Each score plus its bias.", self._panels(biased="")))
-        if self.head is not None and self.kind == "decoder":
+            steps.append(("Position bias", bias, self._stages(position_bias="")))
+            steps.append(("Add the bias", "Each score plus its bias.", self._stages(biased="")))
+        if self.head is not None and self.kind == "decoder" and self.config.causal_mask:
             mask = "A token may not see those after it, which it must predict. They are set to −∞."
-            steps.append(("Mask", mask, self._panels(masked="")))
+            steps.append(("Mask", mask, self._stages(masked="")))
         elif self.head is not None:
-            unmasked = self._panels(masked="") * self.screen.slide
+            unmasked = self._stages(masked="") if self.screen.slide else []
             steps.append(("Mask", "None here: every token may see all of the keys.", unmasked))
         softmax = (
             "Take e to the power of each score and divide by the row's sum. These are the "
@@ -161,8 +163,8 @@ class _Steps:
         )
         return [
             *steps,
-            ("Softmax", softmax, self._panels(weights="") + self._rest()),
-            ("Weighted sum of V", self._mixture(), self._panels(mixed="")),
+            ("Softmax", softmax, self._stages(weights="") + self._rest()),
+            ("Weighted sum of V", self._mixture(), self._stages(mixed="")),
         ]
 
     def _rest(self) -> Lines:
@@ -177,7 +179,7 @@ class _Steps:
         first, *rest = np.argsort(-weights)[:3]
         top = [first, *(i for i in rest if weights[i] >= 0.005)]
         terms = [f"{weights[i]:.2f} × V({label(self.keys.labels[i])})" for i in top]
-        more = ["…"] * bool((weights > 0).sum() > len(top))
+        more = ["…"] if (weights > 0).sum() > len(top) else []
         name = label(self.queries.labels[self.followed])
         return f"Each token takes that mix of the values. For '{name}': {' + '.join(terms + more)}"
 
@@ -188,9 +190,9 @@ class _Steps:
             f"(this head's are numbers {first} to {last - 1}), and one more learned matrix mixes "
             "them. The outcome is added to the token's vector in the residual stream."
         )
-        return "Join the heads", text, self._panels(joined="joined", output="projected")
+        return "Join the heads", text, self._stages(joined="joined", output="projected")
 
-    def _panels(self, **titles: str) -> Lines:
+    def _stages(self, **titles: str) -> Lines:
         """Stages side by side. Vectors show as many of their first dimensions as fit."""
         shared = self.kind != "cross" or "keys" not in titles  # one margin serves them all
         room = self.screen.width - self.margin * (1 if shared else len(titles))
@@ -202,13 +204,15 @@ class _Steps:
             matrix = self.matrices[name]
             rows = self.columns if name in ("keys", "values") else self.rows
             columns = self.columns if name in SQUARE else range(len(matrix.columns))[:dimensions]
-            block = self._panel(matrix.part(rows, columns), title, labelled=not (shared and blocks))
+            block = self._stage(matrix.part(rows, columns), title, labelled=not (shared and blocks))
             blocks.append(block)
         cut = self.screen.slide and name not in SQUARE and len(columns) < len(matrix.columns)
-        note = self.screen.caption(f"The first {len(columns)} numbers of each vector.") * cut
+        note = self.screen.caption(
+            f"The first {len(columns)} numbers of each vector." if cut else ""
+        )
         return self.screen.beside(blocks, gap=2) + note
 
-    def _panel(self, matrix: Matrix, title: str, labelled: bool) -> Lines:
+    def _stage(self, matrix: Matrix, title: str, labelled: bool) -> Lines:
         scale = Scale.covering(matrix.shown(), signed=True) if matrix.signed else Scale()
         body = cells(matrix.shown(), scale, self.screen, CELL, _formatter(scale.top))
         if matrix.name == "masked" and self.kind == "decoder":
@@ -257,5 +261,5 @@ def _names(names: Sequence[str], screen: Screen) -> Text:
 
 def _with_infinities(line: Text, count: int) -> Text:
     """Masked cells are all at the end of a row, and have been left empty."""
-    kept = -(-len(line.plain.rstrip()) // CELL)
+    kept = math.ceil(len(line.plain.rstrip()) / CELL)
     return Text.assemble(line[: kept * CELL], ("−∞ ".rjust(CELL) * (count - kept), theme.MUTED))

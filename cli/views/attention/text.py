@@ -32,7 +32,7 @@ def _word(word: WordAttention, screen: Screen) -> list[Slide]:
     sinks = [] if reverse else record.sinks
     at_once = ON_A_SLIDE if screen.slide else len(shown)
     parts = []
-    for title, note, matrix in _panels(word):
+    for title, note, matrix in _shown_heads(word):
         rows = [attention_of(matrix, span, reverse=reverse) for span in shown]
         scale = screen.weight_scale(np.delete(np.array(rows), sinks, axis=1))
         for start in range(0, len(shown), at_once):
@@ -40,31 +40,34 @@ def _word(word: WordAttention, screen: Screen) -> list[Slide]:
             blocks = [_occurrence(record, *each, scale, screen, reverse) for each in group]
             lines = paragraphs(*blocks) + legend(scale, screen, shades=False)
             claims = [_strongest(word, *each, sinks) for each in group]
-            claim = f": {', '.join(claims)}" * screen.slide
+            claim = f": {', '.join(claims)}" if screen.slide else ""
             parts.append(Slide(title + claim, lines, note))
-    captions = [
-        "Shading shows the weight." if screen.palette else "Weights from 0.05 follow their word.",
-        "Bars are whole words." * (len(record.columns.words) < len(record.columns)),
-        "Unshaded words are masked." * (record.kind == "decoder" and screen.palette is not None),
-        "A sink stays off the scale; its bar is its true weight." * bool(sinks),
-        f"Only the first {len(shown)} of {len(word.spans)} occurrences are shown; WORD#N picks "
-        "another." * (len(shown) < len(word.spans)),
-        MEASURES[record.measure],
+    notes = [
+        "Shading shows the weight." if screen.palette else "Weights from 0.05 follow their word."
     ]
-    return [*parts, Slide("", screen.caption(" ".join(filter(None, captions))))]
+    if len(record.columns.words) < len(record.columns):
+        notes.append("Bars are whole words.")
+    if record.kind == "decoder" and screen.palette:
+        notes.append("Unshaded words are masked.")
+    if sinks:
+        notes.append("A sink stays off the scale; its bar is its true weight.")
+    if len(shown) < len(word.spans):
+        count = f"{len(shown)} of {len(word.spans)}"
+        notes.append(f"Only the first {count} occurrences are shown; WORD#N picks another.")
+    return [*parts, Slide("", screen.caption(*notes, MEASURES[record.measure]))]
 
 
-def _panels(word: WordAttention) -> list[tuple[str, str, np.ndarray]]:
+def _shown_heads(word: WordAttention) -> list[tuple[str, str, np.ndarray]]:
     """A title, a note and a map for each head that is shown."""
     weights, note = word.record.weights, ""
     if word.runners_up is not None:
-        note = f"the most telling link of {plural(1 + len(word.runners_up), 'head')}"
-        note += f"; then {', '.join(map(str, word.runners_up[:3]))}" * bool(word.runners_up)
-    panels = [(head_name(head), note, weights[head]) for head in word.heads]
+        note = f"the clearest link of {plural(1 + len(word.runners_up), 'head')}"
+        note += f"; then {', '.join(map(str, word.runners_up[:3]))}" if word.runners_up else ""
+    shown = [(head_name(head), note, weights[head]) for head in word.heads]
     if not word.with_mean:
-        return panels
+        return shown
     mean = np.asarray(sum(weights.values())) / len(weights)
-    return [("All heads", f"the mean of {len(weights)}", mean), *panels]
+    return [("All heads", f"the mean of {len(weights)}", mean), *shown]
 
 
 def _strongest(word: WordAttention, span: Span, weights: np.ndarray, sinks: list[int]) -> str:
@@ -74,7 +77,8 @@ def _strongest(word: WordAttention, span: Span, weights: np.ndarray, sinks: list
     bars = _ranked_words(others, weights, sinks, word.reverse) + [[sink] for sink in sinks]
     best = max(bars, key=lambda other: _total(weights, other, word.reverse))
     query, key = (best, span) if word.reverse else (span, best)
-    return f"'{label(rows.title(query))}' looks at '{label(columns.title(key))}'"
+    weight = _total(weights, best, word.reverse)
+    return f"'{label(rows.title(query))}' looks at '{label(columns.title(key))}' ({weight:.0%})"
 
 
 def _occurrence(
@@ -141,14 +145,10 @@ def _bars(
     for word in top + [[sink] for sink in sinks[:3] if weights[sink] >= 0.005]:
         weight, sunk = _total(weights, word, reverse), word[0] in sinks
         colour = theme.SECOND if sunk else theme.ACCENT
+        name = Text("  " + label(tokens.title(word), 14), colour if sunk else "")
+        length = bar(weight, min(40, screen.width - 30)).plain.rstrip()
         rows.append(
-            [
-                Text("  " + label(tokens.title(word), 14), colour if sunk else ""),
-                Text(f"{weight:.2f}"),
-                Text(
-                    bar(weight, min(40, screen.width - 30)).plain.rstrip() + " sink" * sunk, colour
-                ),
-            ]
+            [name, Text(f"{weight:.2f}"), Text(f"{length} sink" if sunk else length, colour)]
         )
     return screen.table([], rows, right=">")
 
@@ -178,6 +178,5 @@ def _ranking(ranking: Ranking, screen: Screen) -> list[Slide]:
         )
     if len(rankings) > MAX_OCCURRENCES:
         caution += f" Only {MAX_OCCURRENCES} of {len(rankings)} pairs are shown; WORD#N picks one."
-    caution = f"{caution} {MEASURES[record.measure]}".strip()
-    lines = paragraphs(screen.beside(blocks), screen.caption(caution))
+    lines = paragraphs(screen.beside(blocks), screen.caption(caution, MEASURES[record.measure]))
     return [Slide("Which heads link these words?", lines)]

@@ -10,7 +10,7 @@ from tfm.cli.views.heatmap import Matrix
 from tfm.cli.views.prediction import parts
 from tfm.cli.views.prediction.parts import goal, signed
 from tfm.cli.views.report import Slide
-from tfm.cli.views.screen import Lines, Screen, bar, label, paragraphs
+from tfm.cli.views.screen import Lines, Screen, label, paragraphs
 from tfm.cli.views.shading import shaded_text
 from tfm.model.inspection.forward import takes_the_mean
 from tfm.model.inspection.prediction.attribution import CONSTANTS, Effects, why_no_exact_split
@@ -103,18 +103,15 @@ def looked_at(effects: Effects, screen: Screen, bars: int = 4, words: int = 60) 
     best = next((i for i in ranked if i not in sinks and weights[i] >= 0.1), ranked[0])
     how = "looks at" if best == ranked[0] else "rests on a sink, and looks at"
     how += " its own token," if best in own else ""
-    rows = [
-        [Text(label(keys.title([i]))), Text(f"{weights[i]:.0%}"), bar(float(weights[i]), 36)]
-        for i in ranked[:bars]
-        if i == ranked[0] or weights[i] >= 0.005
-    ]
+    listed = [i for i in ranked[:bars] if i == ranked[0] or weights[i] >= 0.005]
+    rows = [(label(keys.title([i])), f"{weights[i]:.0%}", weights[i], theme.ACCENT) for i in listed]
     first = max(0, min(keys.word_at(best) - words // 2, len(keys.words) - words))
     shown, scale = keys.words[first : first + words], screen.weight_scale(weights)
     text: Lines = shaded_text(keys, weights, scale, screen, chosen=own, words=shown)
     name = parts.capitalised(parts.in_a_sentence(effects.attention.head))
     return Slide(
         f'{name} {how} "{label(keys.title([best]))}" ({weights[best]:.0%})',
-        paragraphs(text, screen.table([], rows, right=">>")),
+        paragraphs(text, screen.bars(rows, 36)),
         parts.of_first(effects.cases),
         caption="Its attention at the place of the prediction.",
         note="--head shows another head.",

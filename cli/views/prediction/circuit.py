@@ -10,7 +10,7 @@ from tfm.cli.views.prediction.parts import FOR, for_and_against, head_matrix, si
 from tfm.cli.views.prediction.patching import two_texts
 from tfm.cli.views.ramps import Scale
 from tfm.cli.views.report import Slide
-from tfm.cli.views.screen import Lines, Screen, bar, fitted, paragraphs
+from tfm.cli.views.screen import Lines, Screen, fitted, paragraphs
 from tfm.model.inspection.heads import AttentionLayer, attention_layers, head_names
 from tfm.model.inspection.prediction.averages import Averages
 from tfm.model.inspection.prediction.circuit import RANDOM_SETS, Circuit, Member
@@ -126,8 +126,4 @@ def _faithfulness(circuit: Circuit, total: int, screen: Screen) -> Lines:
         ("no heads", circuit.empty_faithfulness, theme.MUTED),
     ]
     top = max(share for _, share, _ in shares)
-    rows = [
-        [Text(name), Text(signed_percent(x).lstrip("+")), bar(x / top, width, colour)]
-        for name, x, colour in shares
-    ]
-    return screen.table([], rows, right=">>")
+    return screen.bars(((name, f"{x:z.0%}", x / top, colour) for name, x, colour in shares), width)

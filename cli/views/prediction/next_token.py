@@ -71,11 +71,7 @@ def _histogram(cases: list[Case], bins: int, bar_width: int, screen: Screen) -> 
     probabilities = [case.answer.probability for case in cases]
     counts, edges = np.histogram(probabilities, bins, range=(0, 1))
     rows = [
-        [
-            Text(f"{100 * low:.0f}-{high:.0%}"),
-            Text(plural(count, "prompt"), theme.MUTED),
-            bar(count / len(cases), bar_width, parts.FOR),
-        ]
+        (f"{100 * low:.0f}-{high:.0%}", plural(count, "prompt"), count / len(cases), parts.FOR)
         for low, high, count in zip(edges, edges[1:], counts.tolist(), strict=False)
     ]
     mean, spread = mean_and_spread(probabilities)
@@ -83,7 +79,7 @@ def _histogram(cases: list[Case], bins: int, bar_width: int, screen: Screen) -> 
     what = "Its first token" if any(len(x.answer.ids) > 1 for x in cases) else "It"
     return Slide(
         f"{parts.capitalised(parts.the_answer(cases))} gets {chance(mean)} ± {chance(spread)}",
-        screen.table([], rows[::-1], right=">>"),
+        screen.bars(rows[::-1], bar_width),
         parts.of_all(cases),
         caption=f"{what} is the likeliest in {leads} of {len(cases)} prompts.",
     )
@@ -161,7 +157,7 @@ def _surprise(result: NextToken, screen: Screen) -> list[Slide]:
     shown = [i for word in words for i in word if not np.isnan(bits[i])]
     ranked = sorted(shown, key=lambda i: -bits[i])[:5]
     rows = [
-        [Text(label(tokens.labels[i])), Text(f"{bits[i]:.1f} bits"), bar(bits[i] / scale.top, 30)]
+        (label(tokens.labels[i]), f"{bits[i]:.1f} bits", bits[i] / scale.top, theme.ACCENT)
         for i in ranked
     ]
     text = shaded_text(tokens, bits, scale, screen, words=words)
@@ -169,9 +165,7 @@ def _surprise(result: NextToken, screen: Screen) -> list[Slide]:
     return [
         Slide(
             f'In the text, "{label(tokens.labels[ranked[0]])}" surprised the model most',
-            paragraphs(
-                text, legend(scale, screen, shades=False), screen.table([], rows, right=">>")
-            ),
+            paragraphs(text, legend(scale, screen, shades=False), screen.bars(rows, 30)),
             parts.of_first(result.cases),
             caption="Each bit of surprise halves a token's probability.",
             note=f"A token's surprise is measured {how}; the mean is {np.nanmean(bits):.1f} bits.",

@@ -3,20 +3,20 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from tfm.model.hooks import Hooks
 from tfm.model.inspection.attention.induction import repeated_tokens
 from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.forward import PromptBatch, answer_logits
 from tfm.model.inspection.heads import Head, Kind, attention_point, check_heads, parse_heads
+from tfm.model.inspection.losses import predicting_states, token_losses, unmasked_positions
 from tfm.model.inspection.prediction.answers import answer_probabilities, candidate, likeliest
 from tfm.model.inspection.prompt import Prompt
 from tfm.model.inspection.view import ViewInput
@@ -25,7 +25,7 @@ from tfm.tokenizer.common.errors import TfmError, UsageError
 
 CONTROLS = 3  # random sets of heads; each costs as many passes as the ablation itself
 TOP = 5
-HIDDEN_IN_TURN = 16  # an encoder's loss is measured on at most this many tokens
+MASKED_TOKENS = 16  # an encoder's loss is measured on at most this many tokens
 TOKENS_AT_ONCE = 2048  # in that batch, which keeps a long text as cheap as one pass
 
 
@@ -53,15 +53,6 @@ class Ablation:
         outcomes = {"intact": self.intact.data(), "ablated": self.ablated.data()}
         controls = [control.data() for control in self.controls]
         return {"ablation": vars(self) | outcomes | {"controls": controls}}
-
-
-@dataclass(frozen=True)
-class _Predictions:
-    """The places of a text at which the model is tested."""
-
-    states: Callable[[Hooks], Tensor]  # (places, width)
-    answers: list[int]  # for the first places; any others have none
-    places: list[str]
 
 
 def silencing(kind: Kind, heads: Sequence[Head]) -> Hooks:
@@ -104,18 +95,25 @@ def ablate(
 ) -> Ablation:
     check_heads(model.config, kind, heads)
     sets = [[], list(heads), *random_heads(heads, model.config.heads, seed)]
-    tested = _predictions(model, prompt)
-    states = [tested.states(silencing(kind, off)) for off in sets]
-    losses = [_losses(model, state, tested.answers) for state in states]
+    positions, answers, places = _tested_places(model, prompt)
+
+    def states_without(off: list[Head]) -> Tensor:
+        if not model.config.labels:
+            return predicting_states(model, prompt, positions, silencing(kind, off))
+        batch = PromptBatch.of(model, [prompt])
+        return batch.at_places(batch.hidden(silencing(kind, off)))
+
+    states = [states_without(off) for off in sets]
+    losses = [token_losses(model, state[: len(answers)], answers) for state in states]
     # The place with no answer, if there is one; or else where the ablation hurts most.
-    open_ended = len(tested.places) > len(tested.answers)
-    place = len(tested.answers) if open_ended else int((losses[1] - losses[0]).argmax())
+    open_ended = len(places) > len(answers)
+    place = len(answers) if open_ended else int((losses[1] - losses[0]).argmax())
     chances = [answer_probabilities(model, answer_logits(model, state[place])) for state in states]
-    answer = int(chances[0].argmax()) if open_ended else tested.answers[place]
+    answer = int(chances[0].argmax()) if open_ended else answers[place]
     outcomes = [
         Outcome(
             heads=off,
-            loss=float(loss.mean()) if tested.answers else None,
+            loss=float(loss.mean()) if answers else None,
             repeat_loss=_repeat_loss(model, silencing(kind, off), seed),
             top=[(x.token, x.probability) for x in likeliest(model, chance, TOP)],
             answer_probability=float(chance[answer]),
@@ -123,60 +121,36 @@ def ablate(
         for off, chance, loss in zip(sets, chances, losses, strict=True)
     ]
     name = candidate(model, [answer], chances[0][answer]).token
-    return Ablation(outcomes[0], outcomes[1], outcomes[2:], tested.places[place], name)
+    return Ablation(outcomes[0], outcomes[1], outcomes[2:], places[place], name)
 
 
-def _predictions(model: Model, prompt: Prompt) -> _Predictions:
-    batch = PromptBatch.of(model, [prompt])
+def _tested_places(model: Model, prompt: Prompt) -> tuple[list[int], list[int], list[str]]:
+    """The positions to predict, their true tokens, and each place in words.
 
-    def states(hooks: Hooks) -> Tensor:
-        return batch.hidden(hooks)[0]
-
+    The last place may have no true token: it is the next token, the blank or the label.
+    """
     if model.config.output_head == "classifier" and model.config.label_kind != "regression":
-        return _Predictions(lambda x: batch.at_places(batch.hidden(x)), [], ["for the whole text"])
+        return [], [], ["for the whole text"]
     model.require_language_head("show what an ablation costs")
-    if model.config.architecture == "encoder":
-        return _masked_predictions(model, prompt)
+    text, following = prompt.text, list(range(1, len(prompt.tokens) + 1))
     if prompt.written is not None:
         places = [f"where the translation has '{x.strip()}'" for x in prompt.written.labels]
-        return _Predictions(states, prompt.written.ids, places)
-    places = [f"after '{label.strip()}'" for label in prompt.text.labels]
-    return _Predictions(states, prompt.text.ids[1:], places)
-
-
-def _masked_predictions(model: Model, prompt: Prompt) -> _Predictions:
-    """An encoder can see every token, so each one that it is asked about is hidden in turn."""
-    text, mask = prompt.text, model.tokenizer.specials.mask
-    if mask is None:
+        return following, prompt.written.ids, places
+    if model.config.architecture == "decoder":
+        return following, text.ids[1:], [f"after '{label.strip()}'" for label in text.labels]
+    if model.tokenizer.specials.mask is None:
         raise TfmError(f"{model.name} has no mask token, so it has no loss. Leave out --ablate.")
-    known = [i for i in range(len(text)) if i not in text.markers + text.blanks]
-    most = max(1, min(HIDDEN_IN_TURN, TOKENS_AT_ONCE // len(text)))
-    hidden = known[:: max(1, math.ceil(len(known) / most))]
-    asked = hidden + text.blanks[:1]
-    copies = PromptBatch.of(model, [prompt] * len(asked))
-    copies.ids[range(len(asked)), asked] = mask
-
-    def states(hooks: Hooks) -> Tensor:
-        return copies.hidden(hooks)[range(len(asked)), asked]
-
-    places = [f"with '{text.labels[i].strip()}' hidden" for i in hidden]
-    if text.blanks:
-        places.append("for the blank")
-    return _Predictions(states, [text.ids[i] for i in hidden], places)
-
-
-def _losses(model: Model, states: Tensor, answers: list[int]) -> Tensor:
-    wanted = torch.tensor(answers, dtype=torch.long, device=states.device)
-    parts = zip(states[: len(answers)].split(128), wanted.split(128), strict=True)
-    return torch.cat(
-        [F.cross_entropy(model.network.logits(x), y, reduction="none") for x, y in parts]
-    )
+    known, most = unmasked_positions(prompt), min(MASKED_TOKENS, TOKENS_AT_ONCE // len(text))
+    masked = known[:: max(1, math.ceil(len(known) / most))]
+    places = [f"with '{text.labels[i].strip()}' hidden" for i in masked]
+    places += ["for the blank"] if text.blanks else []
+    return masked + text.blanks[:1], [text.ids[i] for i in masked], places
 
 
 def _repeat_loss(model: Model, hooks: Hooks, seed: int) -> float | None:
     repeat = repeated_tokens(model, seed)
-    if model.config.architecture != "decoder" or repeat.length < 2:
+    if model.config.architecture != "decoder" or model.config.labels or repeat.length < 2:
         return None
-    first, last = int(repeat.second[0]), int(repeat.second[-1])  # nothing foretells the first
-    states = PromptBatch.of(model, [Prompt(repeat.tokens)]).hidden(hooks)[0, first:last]
-    return float(_losses(model, states, repeat.tokens.ids[first + 1 : last + 1]).mean())
+    positions = repeat.second[1:].tolist()  # nothing shows where the second copy will begin
+    states = predicting_states(model, Prompt(repeat.tokens), positions, hooks)
+    return float(token_losses(model, states, [repeat.tokens.ids[i] for i in positions]).mean())

@@ -1,4 +1,4 @@
-"""Single links from one word to another: the telling ones, and the heads that make a given one."""
+"""Single links from one word to another: the notable ones, and the heads that make a given one."""
 
 from dataclasses import dataclass
 
@@ -42,13 +42,13 @@ def informative_links(record: AttentionRecord, roles: dict[Head, Role], count: i
     First come heads that join different words at a distance, then the clearest head of each role.
     """
     words = merge_words(record)
-    cells = _telling_cells(words)
+    cells = _informative_cells(words)
     choices = words.allowed.sum(axis=1)
 
     def surprise(link: Link) -> float:
-        # A weight of 0.5 means more among 20 words than among 2; and short words are mostly glue.
-        substance = min(len(words.keys[link.key[0]].strip()), 5) * min(_gap(words, link), 4)
-        return substance * link.weight * float(np.log(1e-9 + link.weight * choices[link.query[0]]))
+        # A weight of 0.5 means more among 20 words than among 2. Short words count for less.
+        importance = min(len(words.keys[link.key[0]].strip()), 5) * min(_gap(words, link), 4)
+        return importance * link.weight * float(np.log(1e-9 + link.weight * choices[link.query[0]]))
 
     distant = [link for head in candidate_heads(words) if (link := _strongest(words, head, cells))]
     distant = sorted((x for x in distant if surprise(x) > 0), key=surprise, reverse=True)
@@ -77,7 +77,7 @@ def heads_for_word(
         total = 0.0
         for span in spans:
             weights = attention_of(record.weights[head], span, reverse=reverse)
-            by_word = np.add.reduceat(weights, starts) / sizes * is_word
+            by_word = np.where(is_word, np.add.reduceat(weights, starts) / sizes, 0)
             total += float((by_word * interest[span[0]]).max())
         return total
 
@@ -87,7 +87,7 @@ def heads_for_word(
 
 def clearest_link(record: AttentionRecord, head: Head, window: range | None = None) -> Link | None:
     """The cell of a head's map that says most: one between two words, and of no common pattern."""
-    return _strongest(record, head, _telling_cells(record, window))
+    return _strongest(record, head, _informative_cells(record, window))
 
 
 def is_strong(record: AttentionRecord, link: Link) -> bool:
@@ -104,15 +104,15 @@ def is_example(record: AttentionRecord, link: Link, role: Role) -> bool:
     return cells is not None and bool(cells[np.ix_(link.query, link.key)].any())
 
 
-def telling_query(record: AttentionRecord, head: Head, window: range | None = None) -> int:
+def informative_query(record: AttentionRecord, head: Head, window: range | None = None) -> int:
     """The row to show first: the rarer word with the clearest link, or else the last word.
 
-    A vocabulary lists common tokens first, so the lower half of a text's ids are glue like "the".
+    A vocabulary lists common tokens first, so the lower half of a text's ids are words like "the".
     """
     rows = window or range(len(record.rows))
     is_word, ids = _in_words(record.rows, []), np.array(record.rows.ids)
     common = np.median([ids[row] for row in rows if is_word[row]] or [0])
-    cells = _telling_cells(record, window)
+    cells = _informative_cells(record, window)
     rarer = cells & (ids > common)[:, None]
     if link := _strongest(record, head, rarer) or _strongest(record, head, cells):
         return link.query[0]
@@ -124,7 +124,7 @@ def _gap(record: AttentionRecord, link: Link) -> int:
 
 
 def _interest(record: AttentionRecord, others: Tokens, span: Span) -> np.ndarray:
-    """Every model has heads that look next door or at a copy, so those links count for less."""
+    """Every model has heads that look at a neighbour or a copy, so those links count for less."""
     if record.kind == "cross":
         return np.ones(len(others.words))
     own = others.word_at(span[0])
@@ -149,7 +149,7 @@ def _in_words(tokens: Tokens, sinks: list[int]) -> np.ndarray:
     return np.repeat(_are_words(tokens, sinks), [len(word) for word in tokens.words])
 
 
-def _telling_cells(record: AttentionRecord, window: range | None = None) -> np.ndarray:
+def _informative_cells(record: AttentionRecord, window: range | None = None) -> np.ndarray:
     """The cells between two words that belong to no common pattern."""
     cells = record.allowed & _in_words(record.columns, record.sinks)
     cells = cells & _in_words(record.rows, [])[:, None]

@@ -9,7 +9,7 @@ import torch
 from tfm.model.attention import attention
 from tfm.model.config import ModelConfig
 from tfm.model.inspection.attention.activations import Named, StackActivations, activations_of
-from tfm.model.inspection.attention.links import telling_query
+from tfm.model.inspection.attention.links import informative_query
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.forward import attention_module, to_numpy
@@ -49,7 +49,7 @@ class Lesson:
 
 
 def lesson(given: ViewInput, settings: AttentionSettings) -> Lesson:
-    """It follows the word that was asked for or else, of those shown, the most telling."""
+    """It follows the word that was asked for or else, of those shown, the most informative."""
     head = None if settings.simple else next(iter(settings.heads_in(given.config)), Head(0, 0))
     kind = settings.stack_in(given.config) if head is None else settings.kind_in(given.config)
     seen, network = activations_of(given, kind), given.model.network
@@ -62,7 +62,7 @@ def lesson(given: ViewInput, settings: AttentionSettings) -> Lesson:
         weights = {Head(0, 0): stages.values["weights"]}
         record = AttentionRecord(kind if head else "encoder", queries, keys, weights, {}, 1, 1)
         shown = window or range(len(queries))[queries.preamble :][:SHOWN_TOKENS]
-        followed = telling_query(record, Head(0, 0), shown)
+        followed = informative_query(record, Head(0, 0), shown)
     return Lesson(stages, network.config, kind, head, queries, keys, followed, window)
 
 

@@ -60,7 +60,7 @@ class WordAttention:
     spans: list[Span]  # each occurrence of the word
     heads: list[Head]
     reverse: bool  # who looks at the word, instead of what it looks at
-    runners_up: list[Head] | None = None  # if the head was chosen as the most telling
+    runners_up: list[Head] | None = None  # if the head was chosen as the most informative
     with_mean: bool = False  # the mean of all heads is shown too
 
     def data(self) -> dict[str, Any]:
@@ -188,14 +188,16 @@ def word_attention(given: ViewInput, settings: AttentionSettings) -> WordAttenti
 
 
 def _queries(record: AttentionRecord, settings: AttentionSettings) -> list[Span]:
-    """The word that was asked for; or else the blanks; or else the most telling word."""
+    """The word that was asked for; or else the blanks; or else the most informative word."""
     tokens = record.rows
     if settings.token is not None:
         return tokens.find(settings.token)
     if tokens.blanks:
         return [[blank] for blank in tokens.blanks]
     found = links.informative_links(record, {}, 1)
-    row = found[0].query[0] if found else links.telling_query(record, next(iter(record.weights)))
+    row = (
+        found[0].query[0] if found else links.informative_query(record, next(iter(record.weights)))
+    )
     return [tokens.words[tokens.word_at(row)]]
 
 

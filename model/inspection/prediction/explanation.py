@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,8 @@ def read_prompts(
     if not find_view(views, view).reads_prompts:
         if text is not None:
             raise UsageError(f"The {view} view reads --input, not a TEXT. Leave the text out.")
+        if not isinstance(records, str | PathLike | None):
+            raise UsageError("Give `input` as the path of a text file or a folder.")
         return []
     rows: Sequence[Row] = [] if records is None else read_rows(records, settings.encoding, notify)
     if view == "circuit":

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 
 from tfm.model.inference.sampling import COLDEST, keep_top_k, keep_top_p
-from tfm.model.inspection.forward import PromptBatch, answer_logits, in_passes
+from tfm.model.inspection.losses import predicting_states, token_losses, unmasked_positions
 from tfm.model.inspection.prediction.ablation import word_effects
 from tfm.model.inspection.prediction.averages import Averages, cases_of, measure_each
 from tfm.model.inspection.prediction.case import Case
@@ -17,7 +16,6 @@ from tfm.model.inspection.prediction.settings import PredictionSettings
 from tfm.model.inspection.view import ViewInput
 
 MASKED_TOKENS = 48  # an encoder needs a pass for each token's surprise, so only these get one
-ROWS_OF_LOGITS = 128  # at once; a long text's would fill the memory
 
 
 @dataclass(frozen=True)
@@ -71,24 +69,15 @@ def classify(given: ViewInput, settings: PredictionSettings) -> Labels:
 
 def surprise(case: Case) -> np.ndarray:
     """−log₂ of the probability of each of the prompt's tokens; NaN where nothing predicts it."""
-    model, tokens, place = case.model, case.prompt.tokens, case.prompt.place
-    batch, bits = PromptBatch.of(model, [case.prompt]), np.full(len(tokens), np.nan, np.float32)
+    model, prompt = case.model, case.prompt
+    positions = list(range(1, len(prompt.tokens)))
     if model.config.architecture == "encoder":
-        # An encoder sees every token, so each is replaced by the blank in a row of its own.
-        positions = [i for i in range(len(tokens)) if i not in tokens.markers + tokens.blanks]
-        positions = sorted(positions, key=lambda i: abs(i - place))[:MASKED_TOKENS]
-        parts, states = list(in_passes(positions, model.config, len(tokens))), []
-        for part in parts:
-            copies, rows = batch.repeated(len(part)), range(len(part))
-            copies.ids[rows, part] = tokens.ids[place]
-            states.append(copies.hidden()[rows, part])
-    else:
-        size, before = ROWS_OF_LOGITS, batch.hidden()[0]
-        parts = [list(range(i, min(i + size, len(tokens)))) for i in range(1, len(tokens), size)]
-        states = [before[part[0] - 1 : part[-1]] for part in parts]
-    for part, state in zip(parts, states, strict=True):
-        nats = F.cross_entropy(answer_logits(model, state), batch.ids[0, part], reduction="none")
-        bits[part] = (nats / math.log(2)).tolist()
+        nearest = sorted(unmasked_positions(prompt), key=lambda i: abs(i - prompt.place))
+        positions = nearest[:MASKED_TOKENS]
+    states = predicting_states(model, prompt, positions)
+    nats = token_losses(model, states, [prompt.tokens.ids[i] for i in positions])
+    bits = np.full(len(prompt.tokens), np.nan, dtype=np.float32)
+    bits[positions] = (nats / math.log(2)).tolist()
     return bits
 
 
