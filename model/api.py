@@ -10,7 +10,7 @@ views of tfm.cli, which it imports when a program first asks for an explanation 
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -53,6 +53,8 @@ from tfm.model.storage.run import Model
 from tfm.model.storage.summary import summarise
 from tfm.model.training import train as training
 from tfm.model.training.events import Event
+from tfm.model.training.experiments import results, running
+from tfm.model.training.experiments.design import checked_vary
 from tfm.model.training.settings import Settings
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -64,6 +66,7 @@ __all__ = [
     "AttentionRecord",
     "Classified",
     "Completion",
+    "Experiment",
     "Filled",
     "HookedPass",
     "Model",
@@ -77,6 +80,7 @@ __all__ = [
     "architecture",
     "attention",
     "evaluate",
+    "experiment",
     "explain_attention",
     "explain_prediction",
     "fill_blanks",
@@ -84,7 +88,9 @@ __all__ = [
     "generate_many",
     "hook_points",
     "load",
+    "load_experiment",
     "resume",
+    "resume_experiment",
     "run_with_hooks",
     "samples",
     "snapshots",
@@ -126,6 +132,9 @@ class Prediction(prediction_explanation.Prediction, Drawable): ...
 
 
 class Samples(history.Samples, Drawable): ...
+
+
+class Experiment(results.Results, Drawable): ...
 
 
 def _as(drawable: type[T], result: Any) -> T:
@@ -172,6 +181,46 @@ def _load_trained(run: Name, settings: Settings) -> Model:
 
 def _paths(files: Name | Iterable[Name]) -> list[Path]:
     return [Path(files)] if isinstance(files, str | PathLike) else [Path(file) for file in files]
+
+
+def experiment(
+    files: Name | Iterable[Name],
+    output: Name,
+    vary: Mapping[str, Sequence[Any]],
+    *,
+    seeds: int | None = None,
+    jobs: int | None = None,
+    force: bool = False,
+    on_event: Callable[[running.Event], None] | None = None,
+    notify: Notify = ignore,
+    **settings: Any,
+) -> Experiment:
+    """`tfm train --vary`, with `vary` such as `{"heads": [1, 2, 4]}`."""
+    chosen, varied = Settings.from_values(settings), checked_vary(vary.items())
+    events = running.start(
+        _paths(files), Path(output), chosen, varied, seeds, jobs=jobs, force=force, notify=notify
+    )
+    return _as(Experiment, running.to_the_end(events, on_event))
+
+
+def resume_experiment(
+    folder: Name,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    *,
+    jobs: int | None = None,
+    on_event: Callable[[running.Event], None] | None = None,
+    notify: Notify = ignore,
+    **settings: Any,
+) -> Experiment:
+    """Train the runs that have not ended. `vary` is needed again only if it named code."""
+    chosen, varied = Settings.from_values(settings), checked_vary((vary or {}).items())
+    events = running.resume(Path(folder), chosen, varied, jobs=jobs, notify=notify)
+    return _as(Experiment, running.to_the_end(events, on_event))
+
+
+def load_experiment(folder: Name) -> Experiment:
+    """An experiment's `.conditions`, each with its `.values`, `.mean` and `.verdict`."""
+    return _as(Experiment, results.read_results(Path(folder)))
 
 
 def load(

@@ -5,7 +5,7 @@ from pathlib import Path
 from tfm.cli.output.files import write_report
 from tfm.cli.output.flags import Destination, Theme
 from tfm.cli.output.svg import to_svg
-from tfm.cli.views import diagram, explanation
+from tfm.cli.views import diagram, experiment, explanation
 from tfm.cli.views.attention.frame import record_report
 from tfm.cli.views.info import samples
 from tfm.cli.views.ramps import LIGHT
@@ -15,6 +15,7 @@ from tfm.model.inspection.architecture import Architecture
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.history import Samples
 from tfm.model.inspection.view import Explanation
+from tfm.model.training.experiments.results import Results
 
 
 def report_of(result: object) -> Report:
@@ -27,6 +28,8 @@ def report_of(result: object) -> Report:
             return diagram.report(result)
         case Samples():
             return samples.report(result)
+        case Results():
+            return experiment.report(result)
     raise TypeError(f"A {type(result).__name__} has no drawing.")
 
 

@@ -63,8 +63,8 @@ def reading(model, text):
     return given
 
 
-def build(subject, asked):
-    return report(explain_view(subject, asked))
+def build(inputs, asked):
+    return report(explain_view(inputs, asked))
 
 
 def assert_fits(view, screen):
@@ -80,20 +80,20 @@ def assert_fits(view, screen):
 @example(text=SENTENCE * 9, width=41, colour=False)
 @example(text="a", width=40, colour=False)
 def test_no_line_is_wider_than_the_terminal(architecture, text, width, colour):
-    subject, screen = reading(model(architecture), text), Screen(width, DARK if colour else None)
-    kinds = kinds_of(subject.model.config)
+    inputs, screen = reading(model(architecture), text), Screen(width, DARK if colour else None)
+    kinds = kinds_of(inputs.model.config)
     for flags, kind in zip(FLAGS * len(kinds), itertools.cycle(kinds)):
-        assert_fits(build(subject, AttentionSettings(kind=kind, **flags)), screen)
-    assert_fits(build(subject, AttentionSettings(measure="rollout", kind=kinds[-1])), screen)
-    assert_fits(build(subject, AttentionSettings(ablate=["0.0", "1.1"])), screen)
-    assert_fits(build(subject, AttentionSettings(compare="The dog")), screen)
+        assert_fits(build(inputs, AttentionSettings(kind=kind, **flags)), screen)
+    assert_fits(build(inputs, AttentionSettings(measure="rollout", kind=kinds[-1])), screen)
+    assert_fits(build(inputs, AttentionSettings(ablate=["0.0", "1.1"])), screen)
+    assert_fits(build(inputs, AttentionSettings(compare="The dog")), screen)
 
 
 @pytest.mark.parametrize(("layers", "heads"), [(12, 12), (30, 9), (2, 40), (1, 1)])
 def test_models_of_any_shape_fit_too(layers, heads):
-    subject = reading(model("decoder", layers=layers, heads=heads, width=2 * heads), SENTENCE)
+    inputs = reading(model("decoder", layers=layers, heads=heads, width=2 * heads), SENTENCE)
     for view, width in itertools.product(("overview", "map", "heads"), (40, 57, 80)):
-        assert_fits(build(subject, AttentionSettings(view)), Screen(width))
+        assert_fits(build(inputs, AttentionSettings(view)), Screen(width))
 
 
 @pytest.mark.parametrize(("palette", "direction"), [(DARK, 1), (LIGHT, -1)])
@@ -120,10 +120,10 @@ def test_pooling_keeps_a_lone_strong_link():
 
 
 def test_a_sink_is_drawn_apart_at_its_true_value():
-    subject = reading(model("decoder"), "The dog bites man")
+    inputs = reading(model("decoder"), "The dog bites man")
     weights = [[1, 0, 0, 0], [0.9, 0.1, 0, 0], [0.8, 0.15, 0.05, 0], [0.7, 0.2, 0.04, 0.06]]
-    subject.record("decoder").weights[Head(0, 0)] = np.array(weights)
-    lines = build(subject, AttentionSettings(head=["0.0"])).draw(Screen(80, None))
+    raw_weights(inputs, "decoder").weights[Head(0, 0)] = np.array(weights)
+    lines = build(inputs, AttentionSettings(head=["0.0"])).draw(Screen(80, None))
     assert ["man", "20", "4", "6", "70"] in [line.plain.split() for line in lines]
 
 
@@ -145,19 +145,19 @@ def test_a_short_translation_of_a_long_source_keeps_every_row(palette):
 
 @pytest.mark.parametrize(("width", "numbers"), [(40, False), (200, True)])
 def test_a_maps_caption_speaks_of_numbers_only_if_it_has_them(width, numbers):
-    subject = reading(model("decoder"), SENTENCE)
-    record = subject.record("decoder")
+    inputs = reading(model("decoder"), SENTENCE)
+    record = raw_weights(inputs, "decoder")
     record.weights[Head(0, 0)] = np.eye(len(record.rows))  # which has no sink
-    lines = build(subject, AttentionSettings(head=["0.0"])).draw(Screen(width, None))
+    lines = build(inputs, AttentionSettings(head=["0.0"])).draw(Screen(width, None))
     assert any("percentages" in line.plain for line in lines) == numbers
 
 
 def test_the_overview_says_which_occurrence_a_link_joins():
-    subject = reading(model("decoder"), "The dog bites the man and the dog")
-    record = subject.record("decoder")
+    inputs = reading(model("decoder"), "The dog bites the man and the dog")
+    record = raw_weights(inputs, "decoder")
     (query,), (key,) = record.rows.find("dog#2")[0], record.rows.find("bites")[0][-1:]
     record.weights[Head(0, 0)][query] = np.eye(len(record.rows))[key]
-    lines = build(subject, AttentionSettings()).draw(Screen(200, None))
+    lines = build(inputs, AttentionSettings()).draw(Screen(200, None))
     assert "Head 0.0 links 'dog#2' to 'bites' with a weight of 100%" in prose(
         " ".join(line.plain for line in lines)
     )

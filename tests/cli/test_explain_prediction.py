@@ -93,7 +93,11 @@ def test_every_view_fits_the_screen_and_has_the_contracts_keys(tfm, runs, layout
             last = data["lens"][-1]["answer_probability"]
             assert last == pytest.approx(data["answer_probability"], abs=1e-6)
         if view == "patching":  # only one token differs, so before any block it holds everything
-            assert sorted(data["residual"][0])[-2:] == pytest.approx([0, 1], abs=1e-3)
+            assert data["residual_columns"] == ["changed", "others", "prediction"]
+            first = rows_for(layout)[0]
+            alone = numbers(tfm, runs[layout], first["text"], "--compare", first["compare"])
+            assert sorted(map(abs, alone["residual"][0]))[-2:] == pytest.approx([0, 1], abs=1e-3)
+            assert data["residual"][0][1:] == pytest.approx([0, 0], abs=1e-3)
         if view == "circuit":
             assert data["circuit"]["prompts"] == {"searched": 4, "held_out": 2}
 
@@ -184,6 +188,19 @@ def test_unusable_rows_are_named(tfm, run, tmp_path):
     assert "line 3" in refused(tfm, run, "--input", write_pairs(file, [*good[:2], bad]))
     assert "no 'compare'" in refused(tfm, run, "--input", write_pairs(file, [{"text": TEXT}]))
     assert "at least 3" in refused(tfm, run, "--input", write_pairs(file, good[:2] * 5))
+
+
+@pytest.mark.parametrize("command", ["explain-attention", "explain-prediction"])
+def test_the_users_own_code_runs_and_is_repeated_in_the_next_command(tfm, run, tmp_path, command):
+    code = tmp_path / "even.py"
+    code.write_text(
+        "def softmax(x):\n    return x.isfinite() / x.isfinite().sum(-1, keepdim=True)\n"
+    )
+    arguments = command, run, TEXT, "--with", code, "--threads", "1", "--head", "1.1"
+    data = json.loads(tfm(*arguments, "--json").out)
+    weights = data["heads"]["1.1"][-1] if "heads" in data else data["attention"]["weights"]
+    assert weights == pytest.approx([1 / len(weights)] * len(weights))
+    assert "--with" in tfm(*arguments, "--view", "overview").out.rpartition("\ntfm ")[2]
 
 
 def test_files(tfm, run, tmp_path):

@@ -124,8 +124,9 @@ def test_explanations_draw_themselves_in_a_real_kernel(run):
 
     try:
         cell(f"import sys; from tfm.model import api; model = api.load({str(run)!r})")
-        cell(f"lesson = api.explain_attention(model, {SENTENCE!r}, view='steps')")
+        cell("api.generate(model, 'The', max_tokens=1); api.attention(model, 'The').weights;")
         assert cell("[x for x in sys.modules if x.startswith('tfm.cli')]")["text/plain"] == "[]"
+        cell(f"lesson = api.explain_attention(model, {SENTENCE!r}, view='steps')")
         assert "7. Softmax" in picture("lesson")
         assert "7. Softmax" in cell("lesson")["text/plain"]
         assert "Head 1.2" in picture("api.attention(model, '<b>The dog', heads=['1.2'])")

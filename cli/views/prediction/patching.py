@@ -26,7 +26,7 @@ def slides(patching: Patching, screen: Screen) -> list[Slide]:
     strongest = Slide(
         _headline(patching),
         paragraphs(
-            two_texts(cases[0], screen, (cases[0].score, patching.compare_scores[0])),
+            two_texts(cases[0], screen, (cases[0].score, cases[0].compare_score)),
             parts.for_and_against(patching.shares, 1, 6, screen, parts.signed_percent),
         ),
         detail,

@@ -97,6 +97,12 @@ class Case:
     def score(self) -> float:
         return sum(float(term.scores(self._logits_after(term.prompt))) for term in self.terms)
 
+    @cached_property
+    def compare_score(self) -> float:
+        """The same score on the comparison, for a case that has one."""
+        batches = [(x, PromptBatch.of(self.model, [x.compare])) for x in self.terms if x.compare]
+        return sum(float(term.scores(batch.logits())) for term, batch in batches)
+
     def positions_in(self, term: Term) -> list[int]:
         """Where each token of the text stands in a term's text, which may be longer."""
         positions, blank = range(len(self.prompt.text)), self.prompt.blank

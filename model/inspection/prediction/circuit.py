@@ -123,7 +123,7 @@ class PromptPairs:
         self.measured: dict[frozenset[str], float] = {}
         self.text_score = statistics.fmean(case.score for case in cases)
         self.compare_score = compare_total / self.count
-        check_gap(self.text_score, self.compare_score)
+        check_gap(self.text_score - self.compare_score)
 
     def faithfulness(self, heads: Collection[str]) -> float:
         if (key := frozenset(heads)) not in self.measured:

@@ -43,7 +43,6 @@ class Patching:
     residual: np.ndarray  # (layers, columns): the stream as it enters each block
     residual_spread: np.ndarray | None
     by_position: bool  # the columns are the text's positions; or else they are GROUPS
-    compare_scores: list[float]
 
     @property
     def heads(self) -> dict[str, float]:
@@ -51,10 +50,10 @@ class Patching:
 
     @property
     def compare_score(self) -> float:
-        return float(np.mean(self.compare_scores))
+        return float(np.mean([case.compare_score for case in self.cases]))
 
     def data(self) -> dict[str, Any]:
-        scores = Averages.of([{"compare_logit_difference": x} for x in self.compare_scores])
+        scores = Averages.of([{"compare_logit_difference": x.compare_score} for x in self.cases])
         residual: dict[str, Any] = {"residual": self.residual.tolist()}
         if self.residual_spread is not None:
             residual["spread"] = {"residual": self.residual_spread.tolist()}
@@ -70,8 +69,8 @@ def activation_patching(given: ViewInput, settings: PredictionSettings) -> Patch
     return given.once(("patching", *cases), lambda: _patch_all(given, cases))
 
 
-def check_gap(text_score: float, compare_score: float) -> None:
-    if abs(text_score - compare_score) < SMALLEST_GAP:
+def check_gap(gap: float) -> None:
+    if abs(gap) < SMALLEST_GAP:
         raise UsageError(
             "The answer scores the same on the text and on the comparison, so there is no "
             "difference to explain. Compare with a text that changes the answer."
@@ -143,36 +142,40 @@ def _patch(value: Tensor, source: Tensor, slots: list[int]) -> Tensor:
     return value
 
 
-def _patch_all(given: ViewInput, cases: list[Case]) -> Patching:
+def _patch_all(given: ViewInput, all_cases: list[Case]) -> Patching:
+    gaps = [case.score - case.compare_score for case in all_cases]
+    check_gap(max(map(abs, gaps)))
+    cases = [case for case, gap in zip(all_cases, gaps, strict=True) if abs(gap) >= SMALLEST_GAP]
+    if len(cases) < len(gaps):
+        given.notify(
+            f"Skipped {len(gaps) - len(cases)} of {len(gaps)} prompts, in which the answer scores "
+            "the same on the text and on the comparison."
+        )
+    if count := sum(gap <= -SMALLEST_GAP for gap in gaps):
+        given.notify(reversed_gap(f" in {count} of {len(gaps)} prompts" if len(gaps) > 1 else ""))
     each = [_patch_case(given, x, len(cases) == 1) for x in given.counted("Patching", cases)]
-    scores, heads, maps = (list(x) for x in zip(*each, strict=True))
-    if count := sum(score > case.score for score, case in zip(scores, cases, strict=True)):
-        given.notify(reversed_gap(f" in {count} of {len(cases)} prompts" if cases[1:] else ""))
+    heads, maps = [x[0] for x in each], [x[1] for x in each]
     by_position = len({(len(x.prompt.text), *_changed(x)) for x in cases}) == 1
     if not by_position:
         maps = [_grouped(case, x) for case, x in zip(cases, maps, strict=True)]
     residual, spread = mean_and_spread(maps)
-    return Patching(cases, Averages.of(heads), residual, spread, by_position, scores)
+    return Patching(cases, Averages.of(heads), residual, spread, by_position)
 
 
-def _patch_case(
-    given: ViewInput, case: Case, alone: bool
-) -> tuple[float, dict[str, float], np.ndarray]:
-    """The comparison's score, and the shares of the heads and of the residual stream."""
+def _patch_case(given: ViewInput, case: Case, alone: bool) -> tuple[dict[str, float], np.ndarray]:
+    """The shares of the heads, and of the residual stream."""
     patchers = [Patcher(case.model, term) for term in case.terms]
-    compare_score = sum(x.compare_score for x in patchers)
-    check_gap(case.score, compare_score)
     if alone and (tokens := patchers[0].compare.tokens_run) > MANY_TOKENS:
         given.notify(
             f"Each of up to {tokens:,} tokens is patched in every layer, a pass at a time, so this "
             "may take long. Half the text takes a quarter of the time."
         )
     # The gap is taken without its sign, so that a positive share always raises the answer.
-    gap, progress = abs(case.score - compare_score), given.progress if alone else no_progress
+    gap, progress = abs(case.score - case.compare_score), given.progress if alone else no_progress
     heads = np.sum([x.heads(progress) for x in patchers], axis=0) / gap
     residual = np.sum([x.residual(case.positions_in(x.term), progress) for x in patchers], axis=0)
     names = head_names(case.model.config)
-    return compare_score, dict(zip(names, heads.tolist(), strict=True)), residual / gap
+    return dict(zip(names, heads.tolist(), strict=True)), residual / gap
 
 
 def _changed(case: Case) -> list[int]:
