@@ -70,7 +70,7 @@ def choice_log_probabilities(network: Transformer, batch: Sequence[Encoded]) -> 
 def _after_first_token(
     network: Transformer, cache: KVCache, cached_mask: Tensor, choices: list[list[int]]
 ) -> Tensor:
-    """The summed log-probability of each choice's other tokens. Row i of `cache` is its question."""
+    """The summed log-probability of each choice's other tokens. `cache` has their questions."""
     ids, mask = _padded(choices, network.device)
     inputs, targets, is_scored = ids[:, :-1], ids[:, 1:], mask[:, 1:]
     hidden = network.hidden(inputs, torch.cat([cached_mask, is_scored], dim=1), cache=cache)

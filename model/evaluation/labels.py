@@ -17,7 +17,7 @@ from tfm.model.storage.record import ACCURACY, Metric
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError, UsageError
 
-MACRO_F1 = Metric("macro_f1", "macro F1", higher_is_better=True, is_share=True)
+MACRO_F1 = Metric("macro_f1", "Macro F1", higher_is_better=True, is_share=True)
 MAJORITY = Metric("majority_accuracy", "majority guess", higher_is_better=True, is_share=True)
 BATCH_TOKENS = 2048
 _MOST_ERRORS = 100  # that are listed

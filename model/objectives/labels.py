@@ -73,7 +73,8 @@ class Labels(Objective):
         head = {name: getattr(config, name) for name in _HEAD}
         details = {"pairs": rows[0].pair is not None}
         noun = "pair" if details["pairs"] else "text"
-        return job.write_examples(tokenizer, encoded, noun, model=head, details=details)
+        prepared = job.write_examples(tokenizer, encoded, noun, model=head, details=details)
+        return prepared.with_facts(context=max(128, prepared.data.context))  # for longer new texts
 
     @classmethod
     def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
@@ -142,8 +143,7 @@ class Labels(Objective):
         return validation_seconds
 
     def guessing(self) -> tuple[float, float]:
-        commonest = np.bincount(self.train.labels).argmax()
-        return 1 / len(self.labels), float((self.valid.labels == commonest).mean())
+        return 1 / len(self.labels), float(np.bincount(self.valid.labels).max() / len(self.valid))
 
     def meaning(self, value: float) -> str:
         return (
