@@ -18,9 +18,8 @@ SOURCES = sorted(
 LAYERS = [
     ["tfm.model.api"],  # the way in for programs; its results draw themselves with cli's views
     ["tfm.cli"],
-    ["tfm.model.exercises"],
     ["tfm.model.training", "tfm.model.inspection"],
-    ["tfm.model.objectives"],
+    ["tfm.model.exercises", "tfm.model.objectives"],
     ["tfm.model.evaluation"],
     ["tfm.model.data"],
     ["tfm.model.inference"],

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from rich.text import Text
 
 from tfm.cli.views import theme
+from tfm.cli.views.confusion import confusion
 from tfm.cli.views.facts import Facts
 from tfm.cli.views.report import Report, Table
 from tfm.cli.views.safe import visible
@@ -19,6 +20,7 @@ _LONGEST_SAMPLE = 300  # characters
 # Each drawing is shown above the figures, for scores that have a detail of its name.
 DRAWINGS: dict[str, Callable[[Screen, Scores, Tokenizer], Lines]] = {
     "surprise": surprise,
+    "confusion": confusion,
 }
 
 

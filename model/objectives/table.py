@@ -1,6 +1,8 @@
 """All the objectives. Where several could take the same data, the first one does."""
 
+from tfm.model.objectives.choices import Choices
 from tfm.model.objectives.conversations import Conversations
+from tfm.model.objectives.labels import Labels
 from tfm.model.objectives.lists import Lists
 from tfm.model.objectives.masked import Masked
 from tfm.model.objectives.objective import Objective
@@ -13,4 +15,6 @@ OBJECTIVES: list[type[Objective]] = [
     Conversations,
     Masked,
     Pairs,
+    Labels,
+    Choices,
 ]
