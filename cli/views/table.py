@@ -20,6 +20,10 @@ from tfm.cli.views.attention import (
 from tfm.cli.views.attention import overview as attention_overview
 from tfm.cli.views.heatmap import Matrix
 from tfm.cli.views.prediction import attribution, circuit, lens, next_token, overview, patching
+from tfm.cli.views.prediction import neuron, tracing, words
+from tfm.model.inspection.prediction.words import word_effects
+from tfm.model.inspection.prediction.tracing import causal_tracing
+from tfm.model.inspection.prediction.neuron import neuron_examples
 from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen
 from tfm.model.inspection.attention.ablation import ablate_heads
@@ -65,5 +69,8 @@ PREDICTION_VIEWS = {
     "attribution": View(direct_attribution, attribution.slides, attribution.matrices),
     "patching": View(activation_patching, patching.slides, patching.matrices),
     "circuit": View(find_circuit, circuit.slides, circuit.matrices),
+    "words": View(word_effects, words.slides, words.matrices),
+    "tracing": View(causal_tracing, tracing.slides, tracing.matrices),
+    "neuron": View(neuron_examples, neuron.slides, neuron.matrices, reads_prompts=False),
 }
 VIEWS = {"explain-attention": ATTENTION_VIEWS, "explain-prediction": PREDICTION_VIEWS}

@@ -1,0 +1,149 @@
+"""The tracing view: maps of where a restored state brings a fact back."""
+
+import numpy as np
+from rich.text import Text
+
+from tfm.cli.views import theme
+from tfm.cli.views.facts import plural
+from tfm.cli.views.heatmap import Matrix, cells, framed, legend, percent
+from tfm.cli.views.prediction import parts
+from tfm.cli.views.prediction.parts import FOR, MATTERS, chance
+from tfm.cli.views.ramps import Scale
+from tfm.cli.views.report import Slide
+from tfm.cli.views.screen import Lines, Screen, bar, label, width_of
+from tfm.model.inspection.prediction.tracing import POINTS, SAMPLES, Tracing
+from tfm.model.inspection.prediction.tracing_facts import LAST_OF_SUBJECT
+
+NAMES = {"residual": "the residual stream", "mlp": "the MLPs", "attention": "attention"}
+MOST_ROWS = 16  # tokens in a map
+SCALE = Scale(1.0)  # one for all three maps, so that they compare
+
+
+def slides(tracing: Tracing, screen: Screen) -> list[Slide]:
+    screen = screen.for_large_letters()
+    if not tracing.needs_the_subject:
+        return [_noise(tracing, screen)]
+    found = [_noise(tracing, screen), *(_map(tracing, kind, screen) for kind in POINTS)]
+    return found if len(tracing.traces) == 1 else [*found, _early_site(tracing, screen)]
+
+
+def matrices(tracing: Tracing) -> list[Matrix]:
+    corrupted = tracing.probabilities.mean["corrupted"]
+    maps = {kind: corrupted + tracing.gains(kind) for kind in POINTS}
+    if len(tracing.traces) > 1:
+        maps |= {f"{kind} spread": tracing.spread(kind) for kind in POINTS}
+    layers = [f"L{layer}" for layer in range(len(maps["residual"]))]
+    return [Matrix(name, values, layers, tracing.columns) for name, values in maps.items()]
+
+
+def _noise(tracing: Tracing, screen: Screen) -> Slide:
+    chances, facts = tracing.probabilities, [trace.fact for trace in tracing.traces]
+    answer, subject = parts.the_answer([fact.case for fact in facts]), "the subject"
+    if len(facts) == 1:
+        words = "".join(facts[0].case.prompt.text.spellings[i] for i in facts[0].subject)
+        subject = f'"{label(words, 24)}"'
+    rows = [
+        [
+            Text(name),
+            Text(chance(chances.mean[run])),
+            Text(f"±{chances.spread[run]:.0%}" if chances.spread else "", theme.MUTED),
+            bar(chances.mean[run], 24, FOR),
+        ]
+        for run, name in (("clean", "as written"), ("corrupted", "with noise"))
+    ]
+    clean, corrupted = (chance(chances.mean[run]) for run in ("clean", "corrupted"))
+    title = f"Noise on {subject} takes {answer} from {clean} to {corrupted}"
+    if not tracing.needs_the_subject:
+        caption = (
+            "The noise takes too little away, so there is nothing to trace. Choose a fact that "
+            "the model is surer of, or a subject that decides the answer."
+        )
+    else:
+        caption = "Each map puts one clean state back, and shows how much of the answer returns."
+    return Slide(
+        title,
+        screen.table([], rows, right=" >>"),
+        f"mean of {len(facts)} facts" if len(facts) > 1 else "",
+        caption=caption,
+        note=f"Means of {SAMPLES} samples of noise. {parts.spread_note(chances)}".strip(),
+    )
+
+
+def _map(tracing: Tracing, kind: str, screen: Screen) -> Slide:
+    shares, names = tracing.shares(kind), [label(name, 22) for name in tracing.columns]
+    shown, subject = list(range(len(names))), list[int]()
+    if len(tracing.traces) == 1:
+        fact = tracing.traces[0].fact
+        ranked = sorted(fact.traced, key=lambda i: (i not in fact.subject, -shares[:, i].max()))
+        shown, subject = sorted(ranked[:MOST_ROWS]), fact.subject
+    rows = [label(names[i], 12) + "*" if i in subject else names[i] for i in shown]
+    what = "after each layer"
+    if kind != "residual":
+        what = f"in {plural(tracing.window, 'layer')} around each layer"
+    note = "* is the subject. " if subject and kind == "residual" else ""
+    return Slide(
+        _headline(tracing, kind),
+        _grid(shares[:, shown].T, rows, screen),
+        caption=f"Percent of the lost probability that returns, with {NAMES[kind]} restored at "
+        f"one token, {what}.",
+        note=(note + parts.positions_that_fit(len(shown), len(names))).strip(),
+    )
+
+
+def _grid(shares: np.ndarray, rows: list[str], screen: Screen) -> Lines:
+    """A row for each token and a column for each layer, as in the paper."""
+    layers = shares.shape[1]
+    margin = min(width_of([Text(row) for row in [*rows, "layer"]]), screen.width // 3) + 1
+    width = max(1, min(4, (screen.width - margin) // layers))
+    body = cells(shares, SCALE, screen, width, percent if width == 4 else None)
+    if width == 4:
+        padding = "" if screen.palette is None else " "
+        numbers = "".join(f"{layer}{padding}".rjust(width) for layer in range(layers))
+    else:
+        numbers = "".join(str(layer).ljust(5 * width) for layer in range(0, layers, 5))
+    header = Text(f"{'layer':>{margin - 1}} {numbers}".rstrip(), theme.MUTED)
+    lines = [header, *framed([], rows, body, margin)]
+    for line in lines:
+        line.truncate(screen.width)
+    return lines if width == 4 else lines + legend(SCALE, screen)
+
+
+def _headline(tracing: Tracing, kind: str) -> str:
+    shares = tracing.shares(kind)
+    if kind == "residual":  # after the last layer, the place of the prediction always restores all
+        shares = shares[: max(1, len(shares) // 2)]
+    layer, column = np.unravel_index(shares.argmax(), shares.shape)
+    name, place = parts.capitalised(NAMES[kind]), f"the {tracing.columns[column]}"
+    if len(tracing.traces) == 1:
+        place = f'"{label(tracing.traces[0].fact.case.prompt.text.title([int(column)]))}"'
+    if shares.max() < MATTERS:
+        where = "in an early layer" if kind == "residual" else "at one token"
+        return f"{name} {where}: less than {MATTERS:.0%} returns"
+    if kind == "residual":
+        return f"Early on, the stream restores most at {place}: {shares.max():.0%} in layer {layer}"
+    verb = "restore" if kind == "mlp" else "restores"
+    return f"{name} {verb} most at {place}: {shares.max():.0%} around layer {layer}"
+
+
+def _early_site(tracing: Tracing, screen: Screen) -> Slide:
+    column, rows = tracing.columns.index(LAST_OF_SUBJECT), []
+    for kind in POINTS:
+        shares = tracing.shares(kind)[:, column]
+        layer = int(shares.argmax())
+        spread = tracing.spread(kind)[layer, column] / tracing.lost
+        rows.append(
+            [
+                Text(NAMES[kind].removeprefix("the ")),
+                Text(f"layer {layer}"),
+                Text(f"{shares[layer]:z.0%}"),
+                Text(f"±{spread:.0%}", theme.MUTED),
+                bar(shares[layer], 20, FOR),
+            ]
+        )
+    verdict = "appears" if tracing.has_early_site else "does not appear"
+    return Slide(
+        f"The paper's early site {verdict} in these {len(tracing.traces)} facts",
+        screen.table(["at the subject's end", "best", "", "", ""], rows, right="  >>"),
+        caption="Meng et al. found that the subject's last token brings a fact back well before "
+        "the last layer, through the MLPs more than through attention.",
+    )
