@@ -19,11 +19,17 @@ from tfm.cli.views.attention import (
 )
 from tfm.cli.views.attention import overview as attention_overview
 from tfm.cli.views.heatmap import Matrix
-from tfm.cli.views.prediction import attribution, circuit, lens, next_token, overview, patching
-from tfm.cli.views.prediction import neuron, tracing, words
-from tfm.model.inspection.prediction.words import word_effects
-from tfm.model.inspection.prediction.tracing import causal_tracing
-from tfm.model.inspection.prediction.neuron import neuron_examples
+from tfm.cli.views.prediction import (
+    attribution,
+    circuit,
+    lens,
+    neuron,
+    next_token,
+    overview,
+    patching,
+    tracing,
+    words,
+)
 from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen
 from tfm.model.inspection.attention.ablation import ablate_heads
@@ -36,9 +42,12 @@ from tfm.model.inspection.attention.weights import head_maps, survey_heads, word
 from tfm.model.inspection.prediction.attribution import direct_attribution
 from tfm.model.inspection.prediction.circuit import find_circuit
 from tfm.model.inspection.prediction.lens import logit_lens
+from tfm.model.inspection.prediction.neuron import neuron_examples
 from tfm.model.inspection.prediction.next_token import next_distribution
 from tfm.model.inspection.prediction.overview import survey_prediction
 from tfm.model.inspection.prediction.patching import activation_patching
+from tfm.model.inspection.prediction.tracing import causal_tracing
+from tfm.model.inspection.prediction.words import word_effects
 from tfm.model.inspection.view import Result, ViewInput
 
 
