@@ -32,6 +32,8 @@ def learned_a_list(model: Model) -> bool:
 def learned_documents(model: Model) -> bool:
     """Whether tfm trained the model on rows, records or items, rather than on one long text."""
     data = model.training.get("data", {})
+    if "base_learned_documents" in data.get("details", {}):  # tuned on preferences or rewards
+        return bool(data["details"]["base_learned_documents"])
     if "documents" in data:
         return bool(data["documents"] > 1)
     # The first version of the run format has no count of documents.

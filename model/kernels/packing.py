@@ -1,7 +1,6 @@
 """A whole model with its matrices packed, for inference on a CPU. It cannot be trained or saved."""
 
 import ctypes
-import dataclasses
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -11,36 +10,17 @@ from torch import Tensor, nn
 
 from tfm.model.config import ModelConfig
 from tfm.model.embeddings import EmbeddingTable
-from tfm.model.kernels.checking import is_plain, readable_copy
+from tfm.model.kernels.checking import is_plain
 from tfm.model.kernels.decode_step import is_worth_compiling
 from tfm.model.kernels.formats import BF16, FLOAT16, FLOAT32, INT4, INT8
 from tfm.model.kernels.packed import PackedEmbedding, PackedLinear
-from tfm.model.kernels.switch import kernels_enabled, with_kernels
+from tfm.model.kernels.switch import kernels_enabled
 from tfm.model.shapes import count_parameters
-from tfm.model.storage.run import Model
 from tfm.model.storage.weights import empty_network
 from tfm.model.transformer import Transformer
-from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 
-LARGE = 400_000_000  # weights; from here, even a short answer is not worth twice the memory
-
-
-def pack(model: Model, *, consume: bool = False) -> Model:
-    """The model with each matrix in 16 bits, if that loses nothing. Results stay the same.
-
-    With `consume`, the given model is changed, and each old matrix is freed once it is packed.
-    """
-    return _repacked(model, 16, consume, ignore)
-
-
-def quantize(
-    model: Model, notify: Notify = ignore, *, consume: bool = False, bits: int = 8
-) -> Model:
-    """The model with its matrices rounded to 8 or 4 bits. See `pack` for `consume`."""
-    if bits not in (4, 8):
-        raise UsageError(f"Weights can be rounded to 8 or 4 bits, not {bits}.")
-    return _repacked(model, bits, consume, notify)
+LARGE = 400_000_000  # weights; from here, halving the memory matters even for a short answer
 
 
 def is_worth_packing(config: ModelConfig, new_tokens: int) -> bool:
@@ -48,29 +28,18 @@ def is_worth_packing(config: ModelConfig, new_tokens: int) -> bool:
     return is_worth_compiling(config, new_tokens) or count_parameters(config) >= LARGE
 
 
+@torch.no_grad()
 def build_packed(
     config: ModelConfig, weights: Iterator[tuple[str, Tensor]], bits: int, notify: Notify = ignore
 ) -> Transformer:
-    """Pack each weight as it is read, so that the float32 network is never in memory."""
-    network = empty_network(config)
-    _fill(network, weights, bits, notify)
-    return network.eval()
+    """A network with its matrices in 16, 8 or 4 bits, and all else in float32.
 
-
-def _repacked(model: Model, bits: int, consume: bool, notify: Notify) -> Model:
-    network = model.network if consume else readable_copy(model.network)
-    names = [name for name, _ in network.named_parameters(remove_duplicate=False)]
-    _fill(network, ((name, network.get_parameter(name)) for name in names), bits, notify)
-    return dataclasses.replace(model, network=with_kernels(network))
-
-
-@torch.no_grad()
-def _fill(
-    network: Transformer, weights: Iterator[tuple[str, Tensor]], bits: int, notify: Notify
-) -> None:
-    """Give the network these weights: its matrices packed, and all else in float32."""
+    Each weight is packed as it is read, so the float32 network is never in memory. With 16 bits,
+    a matrix is packed only if that changes no value.
+    """
     from tfm.model.kernels.compiled.launch import announcing
 
+    network = empty_network(config)
     with announcing(notify):
         for count, (name, weight) in enumerate(weights):
             path, _, kind = name.rpartition(".")
@@ -95,6 +64,7 @@ def _fill(
         if first := next((m for m in network.modules() if isinstance(m, PackedLinear)), None):
             first(torch.zeros(first.in_features))
     _return_freed_memory()
+    return network.eval()
 
 
 def _format(path: str, weight: Tensor, bits: int) -> int:

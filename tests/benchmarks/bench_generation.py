@@ -21,6 +21,7 @@ from tests.benchmarks import engines
 from tests.benchmarks.engines import SHORT_PROMPT, TOKENS, WINDOW, LlamaCpp, Timed
 from tests.benchmarks.measuring import arguments, row, table, usage
 from tests.support.pretrained import GPT2, SMOL
+from tfm.model.device import choose_precision
 from tfm.model.inference.loading import load_for_inference
 from tfm.model.kernels.packed import PackedMatrix
 from tfm.model.kernels.switch import no_kernels, with_kernels
@@ -28,12 +29,13 @@ from tfm.model.storage.gguf.export import export_gguf
 from tfm.model.storage.loading import load_model
 
 QUANTIZE = {"tfm": None, "tfm int8": "int8", "tfm int4": "int4"}
+JOBS = {"one_text": f"One text of {TOKENS}", "prompt": "Prompt of 256", "batch": "Batch of 16"}
 RATIOS = [
-    ("one_text", "tfm", "transformers"),
+    *((job, "tfm", peer) for job in JOBS for peer in ("transformers", "transformers bf16")),
+    *((job, "tfm int8", "CTranslate2 int8") for job in JOBS),
     *(("one_text", "tfm", f"llama.cpp {kind}") for kind in ("F32", "BF16", "F16")),
     ("one_text", "tfm int8", "llama.cpp Q8_0"),
     ("one_text", "tfm int4", "llama.cpp Q4_0"),
-    ("prompt", "tfm int8", "CTranslate2 int8"),
 ]
 
 
@@ -56,6 +58,9 @@ def bytes_a_token(network):
 
 def peers(exact, packs, ids, folder, options):
     yield "transformers", Timed(engines.transformers_writer(exact.name, torch.float32), ids)
+    if choose_precision(torch.device("cpu")) == "bf16":  # this processor multiplies in bf16
+        write = engines.transformers_writer(exact.name, torch.bfloat16)
+        yield "transformers bf16", Timed(write, ids)
     if options.llama:
         export_gguf(exact, folder / "F32.gguf", "f32")
         for kind in (*(("BF16", "F16") if packs else ("F32",)), "Q8_0", "Q4_0"):
@@ -72,23 +77,24 @@ def peers(exact, packs, ids, folder, options):
 
 def race(racers, models, turns):
     speeds = {
-        job: [{name: getattr(racer, job)() for name, racer in racers.items()} for _ in range(count)]
-        for job, count in (("one_text", turns), ("prompt", turns), ("batch", 1))
+        job: [{name: getattr(racer, job)() for name, racer in racers.items()} for _ in range(turns)]
+        for job in JOBS
     }
     limit = bandwidth()
     read = f"Read, of {limit / 1e9:.1f} GB/s"
-    table("Tokens a second", f"One text of {TOKENS}", "Prompt of 256", "Batch of 16", read)
+    table("Tokens a second", *JOBS.values(), read)
     for name in racers:
         medians = [statistics.median(turn[name] or 0 for turn in job) for job in speeds.values()]
         flow = medians[0] * bytes_a_token(models[name].network) if name in models else 0
         share = f"{flow / 1e9:.1f} GB/s, {flow / limit:.0%}" if flow else ""
         row(name, *(f"{median:,.1f}" if median else "" for median in medians), share)
-    print()
+    table("Work", "Engine", "Peer", "Ratio", "Lowest to highest")
     for job, ours, theirs in RATIOS:
         if theirs in racers:
             ratios = [turn[ours] / turn[theirs] for turn in speeds[job]]
             median, spread = statistics.median(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
-            print(f"- {job}: {ours} is {median:.2f} times {theirs} ({spread}).")
+            row(JOBS[job], ours, theirs, f"{median:.2f}", spread)
+    print()
 
 
 @torch.inference_mode()
@@ -145,7 +151,7 @@ def main():
     parser.add_argument("--llama", type=Path, default=os.environ.get("LLAMA_CPP"))
     parser.add_argument("--models", nargs="+", default=[SMOL, GPT2])
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--characters", type=int, default=14_000, help="to score; 0 for speed only")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)

@@ -31,14 +31,14 @@ class Timed:
     def __init__(self, write, ids):
         self.write, self.long = write, [ids[:LONG_PROMPT]]
         self.prompts = [ids[at * SHORT_PROMPT :][:SHORT_PROMPT] for at in range(BATCH)]
-        for count in (1, TOKENS):
-            write(self.prompts[:1], count)
+        write(self.long, 1)  # the first calls are slower
+        write(self.prompts, 2)
 
     def one_text(self):
         return self._writing(self.prompts[:1], TOKENS)
 
     def prompt(self):
-        return LONG_PROMPT / self._seconds(self.long, 1)
+        return LONG_PROMPT / min(self._seconds(self.long, 1) for _ in range(2))
 
     def batch(self):
         return self._writing(self.prompts, BATCH_TOKENS)
@@ -94,11 +94,14 @@ def tfm_writer(model):
     tokenizer = copy.copy(model.tokenizer)
     tokenizer.specials = dataclasses.replace(tokenizer.specials, eos=None, extra_eos=())
     endless = dataclasses.replace(model, tokenizer=tokenizer)
-    generators = {
-        count: Generator(endless, Sampling(max_tokens=count, temperature=0), notify=print)
-        for count in (1, BATCH_TOKENS, TOKENS)
-    }
-    return lambda prompts, count: [found.ids for found in generators[count].run(prompts, BATCH)]
+    # It is set up for a text of TOKENS, so a prompt's time is the wait for that text's first token.
+    generator = Generator(endless, Sampling(max_tokens=TOKENS), notify=print)
+
+    def write(prompts, count):
+        generator.sampling = Sampling(max_tokens=count, temperature=0)
+        return [found.ids for found in generator.run(prompts, BATCH)]
+
+    return write
 
 
 def transformers_writer(name, dtype):

@@ -1,11 +1,15 @@
 """Models whose next token is known, and the slow, obvious way to generate."""
 
+import dataclasses
+
 import torch
 
 from tests.support.models import tiny_tokenizer
 from tfm.model.config import ModelConfig
 from tfm.model.inference.generate import Generator
 from tfm.model.inference.settings import Search
+from tfm.model.kernels.packing import build_packed
+from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.model.transformer import Transformer
 
@@ -35,6 +39,12 @@ LAYOUTS = {
 
 def generate_all(model, prompts, sampling, search=None):
     return list(Generator(model, sampling, search or Search()).run(prompts))
+
+
+def quantize(model, bits=8):
+    """The model with its matrices packed, as `load(..., quantize=...)` packs them."""
+    network = build_packed(model.config, iter(model.network.state_dict().items()), bits)
+    return dataclasses.replace(model, network=with_kernels(network))
 
 
 def scripted_model(following, tokenizer=None, **settings):

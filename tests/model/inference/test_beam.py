@@ -7,11 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.generating import generate_all, scripted_model
+from tests.support.generating import generate_all, quantize, scripted_model
 from tests.support.models import tiny_model, tiny_network, tiny_tokenizer
 from tfm.model.inference.generate import generate, translate
 from tfm.model.inference.settings import Sampling, Search
-from tfm.model.kernels.packing import quantize
 from tfm.model.storage.run import Model
 from tfm.tokenizer.tokenizer import SpecialTokens, Tokenizer
 

@@ -5,12 +5,11 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from tests.support.generating import generate_all
+from tests.support.generating import generate_all, quantize
 from tests.support.models import tiny_model
 from tfm.model.inference.decoding import Decoding, pad
 from tfm.model.inference.generate import fill_blanks, translate
 from tfm.model.inference.settings import Sampling, Search
-from tfm.model.kernels.packing import quantize
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage.weights import build_network

@@ -9,13 +9,13 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from tests.support.checkpoints import tiny_checkpoint
+from tests.support.generating import quantize
 from tests.support.models import tiny_model, tiny_network, tiny_run
 from tfm.model.cache import KVCache
 from tfm.model.inference.loading import load_for_inference
 from tfm.model.kernels import decode_step, packed
 from tfm.model.kernels.formats import BF16, FLOAT16, INT4, INT8
 from tfm.model.kernels.packed import PackedEmbedding, PackedLinear, compiled_product, describe
-from tfm.model.kernels.packing import pack, quantize
 from tfm.model.kernels.switch import no_kernels, with_kernels
 from tfm.model.storage.loading import load_model
 from tfm.model.training import lora
@@ -146,7 +146,7 @@ def test_a_quantised_model_equals_the_readable_code_on_its_rounded_weights(layou
 def test_packing_loses_nothing(dtype, format):
     model, ids = tiny_model(**LAYOUTS["qwen"]), torch.randint(50, (1, 12))
     model.network.to(dtype).float()
-    network = pack(model).network
+    network = quantize(model, bits=16).network
     assert getattr(network.decoder.blocks[0].feed_forward.up, "format", None) == format
     found = step_by_step(with_kernels(network, new_tokens=MANY), ids)
     torch.testing.assert_close(found, model.network(ids), atol=2e-5, rtol=1e-5)
