@@ -9,6 +9,7 @@ from tfm.model.inference.settings import (
     DEFAULT_BEAM,
     DEFAULT_LENGTH_PENALTY,
     PREFIX_HELP,
+    Sampling,
     Search,
 )
 from tfm.tokenizer.common.errors import TfmError, UsageError
@@ -43,10 +44,13 @@ class Scoring:
     template: str | None = flag(
         None, "For multiple choice: how to ask, such as 'Question: {question}\\nAnswer:'.", "TEXT"
     )
+    reward: str | None = flag(None, "Score the answers to prompts by this.", "exact|FILE.py")
+    max_tokens: int | None = flag(None, "With --reward: the longest answer.", "N")
 
     def __post_init__(self) -> None:
         if self.context is not None and self.context < 1:
             raise UsageError(f"--context must be at least 1, not {self.context}.")
+        Sampling(self.max_tokens)
         Search(self.beam, self.length_penalty)
 
 

@@ -21,9 +21,12 @@ def objective_named(name: str) -> type[Objective]:
     raise TfmError(f"This run learns '{name:.40}', which this tfm does not know. Upgrade tfm.")
 
 
-def candidates(are_pairs: bool, asked: str | None = None) -> Objectives:
-    """Any two columns could be pairs, so data is read as pairs only if the user calls it so."""
+def candidates(are_pairs: bool, asked: str | None = None, reward: str | None = None) -> Objectives:
+    """Any two columns could be pairs, and any text a prompt, so only flags can call for those."""
     found = [own for own in OBJECTIVES if own.takes("pairs") == are_pairs]
+    if not are_pairs:
+        is_rewarded = reward is not None or asked == "rewards"
+        found = [own for own in found if ("reward" in own.flags) == is_rewarded]
     if asked is None:
         return found
     names = {own.name: [own] for own in found}

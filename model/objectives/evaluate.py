@@ -45,7 +45,7 @@ def open_test(
 ) -> tuple[type[Objective], Corpus]:
     """This needs no weights, so a wrong file can be refused before they are loaded."""
     check_test_files(files, pair_files)
-    objectives = candidates(are_pairs=not files)
+    objectives = candidates(are_pairs=not files, reward=scoring.reward)
     corpus: Corpus
     if pair_files.source and pair_files.target:
         corpus = AlignedFiles(pair_files.source, pair_files.target, reading, notify)

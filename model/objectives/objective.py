@@ -59,6 +59,7 @@ class Objective:
     needs_base: ClassVar[bool] = False  # it only improves a trained model, so --from is required
     new_weights: ClassVar[tuple[str, ...]] = ()  # names that start so are new, even with --lora
     embeds_by_spelling: ClassVar[bool] = False  # see training/initialise.py
+    validation_effort: ClassVar[int] = 1  # more, if each example gives only a win or a loss
 
     @classmethod
     def takes(cls, kind: str) -> bool:
@@ -137,6 +138,14 @@ class Objective:
     def measure(self, model: Callable[[], Model], fixed: list[Batch]) -> Values:
         """Further metrics, named train_NAME or valid_NAME. `model()` has the latest weights."""
         return {}
+
+    def may_keep(self, metrics: Values) -> bool:
+        """Whether weights that validate like this may become the best."""
+        return True
+
+    def epochs(self, steps: int, tokens: int) -> float:
+        """How many passes over the training data these make."""
+        return tokens / len(self.train.tokens)
 
     def samples(self, model: Callable[[], Model], final: bool) -> list[Sample]:
         """If `final`, training is over and `model()` has the best weights."""

@@ -1,12 +1,15 @@
 """The objectives' own flags. They stand here so that `tfm train --help` needs no torch.
 
 An objective lists the flags that it takes in `flags`, and finds their values in `options`.
-`least` and `below` bound a number. A resumed run forgets a flag with `remembered=False`.
+`least` and `below` bound a number.
 """
 
 from dataclasses import dataclass
 
 from tfm.tokenizer.common.flags import flag
+
+# A resumed run forgets these. A reward file is code, so it runs only when the command names it.
+FORGOTTEN = {"reward"}
 
 
 @dataclass(frozen=True)
@@ -22,3 +25,19 @@ class ObjectiveSettings:
         "In a list such as 1+2=3, learn only what follows this text, and log the accuracy.",
         "TEXT",
     )
+    reward: str | None = flag(
+        None,
+        "Learn from rewards (GRPO): exact, or a file that defines reward(prompt, completion).",
+        "exact|FILE.py",
+    )
+    max_tokens: int | None = flag(None, "With --reward: the longest answer.", "N", least=1)
+    group_size: int | None = flag(
+        None, "With --reward: the answers drawn for each prompt. Default: 8.", "N", least=2
+    )
+    beta: float | None = flag(
+        None,
+        "For preferences and rewards: higher keeps closer to the starting model.",
+        "X",
+        least=0,
+    )
+    guard: bool | None = flag(None, "--no-guard lets preferences and rewards ruin the fluency.")

@@ -3,7 +3,7 @@
 A file is a 16-byte header, then the ids as little-endian unsigned integers. Text begins with the
 end-of-text token, which also parts documents; pairs are source, end, target, end, and so on.
 Conversations and list items stand end to end, with a mask file of the same form beside
-them (see training/data/examples.py).
+them (see model/data/examples.py).
 """
 
 import contextlib

@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn
 import torch
 
 from tfm.model.objectives.objective import Command, Sums, Values
+from tfm.model.objectives.settings import FORGOTTEN
 from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
 from tfm.model.storage.loading import load_model, merge_adapter
@@ -192,6 +193,8 @@ class Loop:
     def _beats_best(self, metrics: Values) -> bool:
         """An accuracy often ties, and then the lower loss wins."""
         monitor, best = self.run.record.monitor, self.state.best_metrics
+        if not self.objective.may_keep(metrics):
+            return False
         if best and metrics[monitor.name] == best[monitor.name]:
             return metrics["loss"] < best["loss"]
         return not best or monitor.better(metrics[monitor.name], best[monitor.name])
@@ -227,14 +230,15 @@ class Loop:
     def _finish(self, signal: int | None) -> Finished:
         state, record, last = self.state, self.run.record, self.log.latest("valid")
         metrics, train = state.best_metrics or last, self.log.latest("train", count=3)
-        name = record.monitor.name
+        name, options = record.monitor.name, vars(self.objective.options)
+        forgotten = [w for n in sorted(FORGOTTEN) if options[n] for w in (f"--{n}", options[n])]
         finished = Finished(
             folder=self.folder,
             complete=state.progress >= 1,
             step=state.step,
             seconds=self.clock.seconds,
             tokens=state.tokens,
-            epochs=state.tokens / len(self.objective.train.tokens),
+            epochs=self.objective.epochs(state.step, state.tokens),
             best_step=state.best_step if state.best_metrics else state.step,
             monitor=record.monitor,
             metrics=metrics,
@@ -246,7 +250,7 @@ class Loop:
             stuck=all(record.is_guessing(own[name]) for own in (metrics, train) if name in own),
             sees_future=self.validation.sees_future,
             signal=signal,
-            next_commands=[self._with_own_code(("train", "--resume", self.folder))],
+            next_commands=[self._with_own_code(("train", "--resume", self.folder, *forgotten))],
             meaning=self.objective.meaning(metrics[name]),
         )
         if not finished.complete:

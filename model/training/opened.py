@@ -1,12 +1,11 @@
 """A run's folder, opened for training: its objective, how far it has come, and its weights."""
 
-import dataclasses
 from pathlib import Path
 
 import torch
 
 from tfm.model.objectives.choose import objective_named
-from tfm.model.objectives.settings import ObjectiveSettings
+from tfm.model.objectives.settings import FORGOTTEN, ObjectiveSettings
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage import layout
 from tfm.model.storage.loading import load_base, load_model
@@ -107,7 +106,6 @@ class OpenRun:
 
 def _options(record: Record, now: ObjectiveSettings) -> ObjectiveSettings:
     """The objective's flags: those of the run's first command, and any that are given again."""
-    fields = dataclasses.fields(ObjectiveSettings)
-    names = {field.name for field in fields if field.metadata.get("remembered", True)}
+    names = vars(now).keys() - FORGOTTEN
     earlier = {name: value for name, value in record.given.items() if name in names}
     return ObjectiveSettings(**earlier | given(now))

@@ -16,7 +16,7 @@ from tfm.model.storage.record import Record
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import source_checksum, tokens_checksum
 from tfm.model.training.scaling import Budget, choose_vocab_size
-from tfm.model.training.settings import Settings
+from tfm.model.training.settings import Settings, given
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify
 from tfm.tokenizer.corpus import Corpus
@@ -88,7 +88,9 @@ def _open_training_data(
     files: Sequence[Path], settings: Settings, base: Model | None, notify: Notify
 ) -> tuple[type[Objective], Corpus]:
     data, reading = settings.data, settings.reading
-    objectives = choose.candidates(are_pairs=not files, asked=settings.objective.objective)
+    objectives = choose.candidates(
+        not files, settings.objective.objective, settings.objective.reward
+    )
     able = choose.fitting(objectives, base.config, training=True) if base else objectives
     corpus: Corpus
     if data.source and data.target:
@@ -115,7 +117,8 @@ def _open_training_data(
         )
     model = (base.name, base.config) if base else None
     objective = choose.choose(corpus, objectives, model, training=True)
-    choose.check_flags(objective, [name for name, value in settings.values().items() if value])
+    changed = [name for name, value in settings.values().items() if value]
+    choose.check_flags(objective, [*changed, *given(settings.objective)])
     return objective, corpus
 
 

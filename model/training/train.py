@@ -10,7 +10,6 @@ A new run is written to its folder, and then trained from there just as a resume
 """
 
 import contextlib
-import dataclasses
 import importlib.util
 import os
 import signal
@@ -19,6 +18,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tfm.model.exercises.answers import find_answers
+from tfm.model.objectives.settings import FORGOTTEN
 from tfm.model.storage import layout
 from tfm.model.storage.claim import locked
 from tfm.model.storage.locate import split_checkpoint
@@ -176,9 +176,7 @@ def _check_output(files: Sequence[Path], folder: Path, settings: Settings, force
 
 def _check_resume(folder: Path, settings: Settings) -> None:
     changed = settings.values().keys() - given(settings.machine).keys()
-    changed -= {"time", "steps", "accumulate"}
-    own = dataclasses.fields(settings.objective)
-    changed -= {field.name for field in own if not field.metadata.get("remembered", True)}
+    changed -= {"time", "steps", "accumulate", *FORGOTTEN}
     _require(not changed, f"A resumed run keeps its settings. Leave out {_flags(changed)}.")
     _check_extras(settings)
     if not (folder.is_dir() and layout.is_run(folder)):

@@ -23,6 +23,7 @@ class Validation:
         # slow, so against the clock it gets fewer.
         least = 2048 if recipe.start_from and recipe.seconds else 8192
         affordable = min(500_000, max(least, trained // 25))
+        affordable = max(affordable, min(objective.validation_effort * least, trained // 10))
         limit = None if len(data.tokens) < 1.5 * affordable else affordable
         self.share = limit / len(data.tokens) if limit else 1.0
         self.batches = list(data.in_order(max(recipe.batch_tokens, recipe.window), limit))

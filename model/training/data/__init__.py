@@ -1,1 +1,0 @@
-"""From files to batches: preparation, the validation split, and the datasets."""
