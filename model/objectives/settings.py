@@ -4,12 +4,9 @@ An objective lists the flags that it takes in `flags`, and finds their values in
 `least` and `below` bound a number.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from tfm.tokenizer.common.flags import flag
-
-# A resumed run forgets these. A reward file is code, so it runs only when the command names it.
-FORGOTTEN = {"reward"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +26,7 @@ class ObjectiveSettings:
         None,
         "Learn from rewards (GRPO): exact, or a file that defines reward(prompt, completion).",
         "exact|FILE.py",
+        remembered=False,  # a reward file is code, so it runs only when the command names it
     )
     max_tokens: int | None = flag(None, "With --reward: the longest answer.", "N", least=1)
     group_size: int | None = flag(
@@ -41,3 +39,7 @@ class ObjectiveSettings:
         least=0,
     )
     guard: bool | None = flag(None, "--no-guard lets preferences and rewards ruin the fluency.")
+
+
+# A resumed run must be given these again.
+FORGOTTEN = {f.name for f in fields(ObjectiveSettings) if not f.metadata.get("remembered", True)}
