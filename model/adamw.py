@@ -17,10 +17,15 @@ def adamw_step(
     eps: float,
     decay: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Move a weight by its mean gradient over its gradient's typical size. Steps count from 1."""
+    """Move a weight by its mean gradient over its gradient's typical size. Steps count from 1.
+
+    `mean` and `power` are running averages, of the gradient and of its square.
+    """
     beta1, beta2 = betas
     mean = beta1 * mean + (1 - beta1) * gradient
     power = beta2 * power + (1 - beta2) * gradient**2
     # Both averages start at zero, so they are too small at first. This is the bias correction.
-    update = mean / (1 - beta1**step) / ((power / (1 - beta2**step)).sqrt() + eps)
+    corrected_mean = mean / (1 - beta1**step)
+    corrected_power = power / (1 - beta2**step)
+    update = corrected_mean / (corrected_power.sqrt() + eps)
     return weight * (1 - rate * decay) - rate * update, mean, power

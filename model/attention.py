@@ -1,6 +1,11 @@
 """Attention: each token asks a question, and takes a weighted mean of the others' answers.
 
 Attention(Q, K, V) = softmax(Q·Kᵀ / √d) · V            (Vaswani et al. 2017, equation 1)
+
+Two things here are not mathematics, and you can read past them:
+
+    hook("name", value)   returns the value, after showing it to the explanations (hooks.py)
+    @replaceable          marks an exercise of `tfm learn`; `--with` runs yours in its place
 """
 
 import math
@@ -44,13 +49,15 @@ def attention(
 @replaceable
 def split_heads(x: Tensor, head_width: int) -> Tensor:
     """(batch, tokens, heads × head_width) → (batch, heads, tokens, head_width)"""
-    return x.unflatten(-1, (-1, head_width)).transpose(1, 2)
+    pieces = x.unflatten(-1, (-1, head_width))  # (batch, tokens, heads, head_width)
+    return pieces.transpose(1, 2)
 
 
 @replaceable
 def join_heads(x: Tensor) -> Tensor:
     """(batch, heads, tokens, head_width) → (batch, tokens, heads × head_width)"""
-    return x.transpose(1, 2).flatten(2)
+    pieces = x.transpose(1, 2)  # (batch, tokens, heads, head_width)
+    return pieces.flatten(2)
 
 
 @replaceable
@@ -99,9 +106,7 @@ class MultiHeadAttention(nn.Module):
     ) -> Tensor:
         """Let `x` (batch, tokens, width) attend to itself or, in cross-attention, to `memory`."""
         if memory is not None and cache is not None and cache.length:
-            # The source stays the same while its translation grows, so only the queries are new.
-            q = self.query_norm(split_heads(self.query(x), self.head_width))
-            return self.output(join_heads(self.attend_heads(q, *cache.read(), mask, hook)))
+            return self._attend_to_cached_memory(x, mask, cache, hook)
 
         def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             q, k = self.query_norm(q), self.key_norm(k)
@@ -120,12 +125,17 @@ class MultiHeadAttention(nn.Module):
         q = hook("queries", q)
         k = hook("keys", k.repeat_interleave(self.group_size, dim=1))
         v = hook("values", v.repeat_interleave(self.group_size, dim=1))
-        mixed = with_steps(attention, hook, self.scaled, mask.bias)(q, k, v, mask.allowed)
-        return hook("mixed", mixed)
+        attend = with_steps(attention, hook, self.scaled, mask.bias)  # usually `attention` itself
+        return hook("mixed", attend(q, k, v, mask.allowed))
+
+    def _attend_to_cached_memory(
+        self, x: Tensor, mask: Mask, cache: LayerCache, hook: HookPoints
+    ) -> Tensor:
+        """The source stays the same while its translation grows, so only the queries are new."""
+        q = self.query_norm(split_heads(self.query(x), self.head_width))
+        k, v = cache.read()
+        return self.output(join_heads(self.attend_heads(q, k, v, mask, hook)))
 
 
 def _head_norm(config: ModelConfig) -> nn.Module:
     return RMSNorm(config.head_width, config.norm_eps) if config.qk_norm else nn.Identity()
-
-
-attend = attention  # until its callers have moved

@@ -31,6 +31,8 @@ class EmbeddingTable(nn.Embedding):
 
 
 class Embedding(nn.Module):
+    """A token's vector plus its position's. RoPE and T5 tell the positions later, in attention."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config

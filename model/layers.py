@@ -44,6 +44,8 @@ def residual_block(x: Tensor, norm: Callable, sublayer: Callable) -> Tensor:
 
 
 class FeedForward(nn.Module):
+    """Holds the layers of `feed_forward`. The values between them are called its neurons."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
@@ -75,6 +77,8 @@ class BlockInputs:
 
 
 class Block(nn.Module):
+    """Attention, then cross-attention in a translator's decoder, then the feed-forward network."""
+
     def __init__(self, config: ModelConfig, layer: int, cross_attends: bool) -> None:
         super().__init__()
         self.layer = layer
@@ -140,6 +144,8 @@ class Block(nn.Module):
         def hooked(x: Tensor) -> Tensor:
             return self.dropout(hook("output", sublayer(hook("input", x))))
 
-        if not self.pre_norm:
+        if not self.pre_norm:  # the norm comes after the sum, and none before the sub-layer
             return norm(residual_block(residual, lambda x: x, hooked))
-        return residual_block(residual, norm if reads is None else lambda _: norm(reads), hooked)
+        if reads is not None:  # a parallel block
+            return residual_block(residual, lambda _: norm(reads), hooked)
+        return residual_block(residual, norm, hooked)

@@ -9,4 +9,5 @@ from tfm.tokenizer.common.replaceable import replaceable
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     """The mean of −ln p, where p is the probability that a row's softmax gives to its target."""
     log_probabilities = logits.log_softmax(dim=-1)  # the same as logits − logsumexp(logits)
-    return -log_probabilities.gather(1, targets[:, None]).mean()
+    of_targets = log_probabilities.gather(1, targets[:, None])  # one from each row
+    return -of_targets.mean()

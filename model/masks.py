@@ -40,10 +40,7 @@ class Mask:
     @cached_property
     def allowed(self) -> Tensor | None:
         """Booleans that broadcast to (batch, heads, queries, keys); None if nothing is hidden."""
-        allowed = None if self.attention_mask is None else self.attention_mask[:, None, None, :]
-        if self.documents is not None:  # each text sees only itself
-            same = self.documents[:, -self.queries :, None] == self.documents[:, None, :]
-            allowed = same[:, None]
+        allowed = self._same_text()
         if not self.causal:
             return allowed
         past = causal_mask(self.queries, self.keys)
@@ -54,4 +51,13 @@ class Mask:
             return past
         # Leading padding may look at itself, because a softmax over nothing is NaN.
         key = torch.arange(self.keys, device=self.device)
-        return past & (allowed | (key == key[-self.queries :, None]))
+        itself = key == key[-self.queries :, None]
+        return past & (allowed | itself)
+
+    def _same_text(self) -> Tensor | None:
+        """False for a key that is padding, or that belongs to another text of a packed row."""
+        if self.documents is not None:
+            return self.documents[:, None, -self.queries :, None] == self.documents[:, None, None]
+        if self.attention_mask is not None:
+            return self.attention_mask[:, None, None, :]
+        return None

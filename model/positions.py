@@ -24,7 +24,8 @@ def frequencies(width: int, base: float = 10_000.0, device: torch.device | None 
 def sinusoidal(positions: Tensor, width: int) -> Tensor:
     """The 2017 paper's vectors, (…) → (…, width): sines in even dimensions, cosines in odd."""
     angles = positions[..., None] * frequencies(width, device=positions.device)
-    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., :width]
+    waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)  # sin, cos, sin, cos, …
+    return waves[..., :width]  # an odd width has no room for the last cosine
 
 
 @replaceable
@@ -43,6 +44,7 @@ def rotary_frequencies(config: ModelConfig, device: torch.device | None = None) 
 
 
 def _stretch(plain: Tensor, scaling: RotaryScaling) -> Tensor:
+    """For a longer context, Llama 3 slows the slow waves further, and keeps the fast ones."""
     turns = scaling.original_context * plain / (2 * math.pi)  # over the context it was trained on
     low, high = scaling.low_frequency_factor, scaling.high_frequency_factor
     kept = ((turns - low) / (high - low)).clamp(0, 1)

@@ -3,6 +3,14 @@
 decoder           each token sees those before it, and predicts the next     GPT-2, Llama
 encoder           each token sees all, and a hidden one is guessed           BERT
 encoder-decoder   a decoder that also attends to an encoder's output         the 2017 paper, T5
+
+For a GPT, all of it comes to these lines:
+
+    x = embedding(ids)                    embeddings.py, positions.py    (batch, tokens, width)
+    for block in blocks:                  layers.py
+        x = x + attention(norm(x))        attention.py, masks.py, norms.py
+        x = x + feed_forward(norm(x))     layers.py
+    logits = unembed(norm(x))             embeddings.py                  (batch, tokens, vocab_size)
 """
 
 from dataclasses import dataclass
@@ -151,9 +159,9 @@ class Transformer(nn.Module):
         new = ids.size(1)
         total = new + (cache.length if cache else 0)
         documents = None
-        if positions is not None:
+        if positions is not None:  # a packed row: each position 0 begins a new text
             documents = (positions == 0).cumsum(dim=1)
-        elif attention_mask is None:
+        elif attention_mask is None:  # the new tokens come after those in the cache
             positions = torch.arange(total - new, total, device=ids.device)[None]
         else:  # padding takes up no positions
             attention_mask = attention_mask.bool()
@@ -169,8 +177,11 @@ class Transformer(nn.Module):
         if memory is not None:
             source_length = memory.states.size(1)
             inputs.memory = memory.states
-            inputs.memory_mask = Mask(new, source_length, ids.device, False, memory.attention_mask)
-        return self.embedding(ids, positions, segments, inputs.hook.within("embedding")), inputs
+            inputs.memory_mask = Mask(
+                new, source_length, ids.device, causal=False, attention_mask=memory.attention_mask
+            )
+        residual = self.embedding(ids, positions, segments, inputs.hook.within("embedding"))
+        return residual, inputs
 
     def _hook_points(self, stack: str, hooks: Hooks) -> HookPoints:
         """One stack's hooks. A name that belongs to no stack of this network is refused."""

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,32 +11,26 @@ from torch import Tensor
 from tfm.model.exercises import clues
 from tfm.model.exercises.exercise import Case, Exercise, numbers
 from tfm.model.exercises.mistakes import RAISED, imitated, known_mistakes, result_of
-from tfm.model.exercises.running import Failure, Outcome, Place, Program, source_line
+from tfm.model.exercises.running import Failure, Outcome, Place, Program
 from tfm.model.exercises.values import TOLERANCE, agreeing, as_grid, copied, same, side_by_side
 from tfm.model.exercises.verdict import Verdict
-from tfm.tokenizer.common.replaceable import replaceable
-
-_REPLACEABLE_CODE = replaceable(len).__code__  # type: ignore[attr-defined]
+from tfm.tokenizer.common.replaceable import unmarked
 
 
 def check(exercise: Exercise, program: Program) -> Verdict:
     verdict = _check(exercise, program)
     # In one file, `attention` may fail only because the `softmax` that it calls is wrong.
     names = vars(program.module)
-    for earlier in exercise.uses if verdict.status == "failed" else ():
-        if (own := names.get(earlier.__name__, earlier)) is not earlier:
+    for earlier in exercise.uses:
+        own = names.get(earlier.__name__, earlier)
+        if verdict.status == "failed" and own is not earlier:
             names[earlier.__name__] = earlier
-            if _check(exercise, program).status == "passed":
-                finding = f"This is right, but it calls your {earlier.__name__}, which is not."
-                verdict = Verdict(
-                    exercise.name,
-                    "failed",
-                    finding,
-                    str(program.path),
-                    clues=[verdict.summary],
-                    can_run=verdict.can_run,
-                )
+            is_right_with_tfms = _check(exercise, program).status == "passed"
             names[earlier.__name__] = own
+            if is_right_with_tfms:
+                finding = f"This is right, but it calls your {earlier.__name__}, which is not."
+                failure = Failure(finding, None, [verdict.summary], verdict.can_run)
+                return failure.verdict(exercise.name, program.path)
     return verdict
 
 
@@ -45,196 +40,160 @@ def _check(exercise: Exercise, program: Program) -> Verdict:
         try:
             return _Check(exercise, program).verdict()
         except Failure as failure:
-            return failed(exercise.name, str(program.path), failure)
+            return failure.verdict(exercise.name, program.path)
 
 
-def failed(name: str, file: str, failure: Failure) -> Verdict:
-    place = failure.place
-    verdict = Verdict(name, "failed", failure.finding, file, clues=list(failure.clues))
-    verdict.can_run = failure.can_run
-    if place:
-        verdict.file, verdict.line, verdict.source = place.file, place.line, source_line(place)
-    return verdict
+@dataclass
+class _Trial:
+    """The learner's function on one case."""
+
+    case: Case
+    outcome: Outcome
+    arguments_after: tuple[Any, ...]
+    actual: Any  # RAISED after an error
+    expected: Any
 
 
 class _Check:
     def __init__(self, exercise: Exercise, program: Program) -> None:
         self.exercise, self.program = exercise, program
         self.function = _function(exercise, program)
-        self.cases = list(exercise.cases())
+        self.trials: list[_Trial] = []
+        for case in exercise.cases():
+            self.trials.append(self._try(case))
 
     def verdict(self) -> Verdict:
-        calls = [self._call(case) for case in self.cases]
-        actual = [
-            RAISED if outcome.failure else result_of(self.exercise, outcome.value, arguments)
-            for outcome, arguments in calls
-        ]
-        expected = [self._expected(case) for case in self.cases]
-        for index, (outcome, _) in enumerate(calls):
-            found, right = actual[index], expected[index]
-            if outcome.failure or self._misfit(found, right) or not same(found, right):
-                return self._wrong(index, outcome, actual, expected)
-        for case, (_, arguments) in zip(self.cases, calls, strict=True):
-            self._require_unchanged(case, arguments)
-        for case in self.cases if self.exercise.has_gradients else ():
-            if verdict := self._wrong_gradient(case):
-                return verdict
+        for trial in self.trials:
+            if self._misfit(trial) or not same(trial.actual, trial.expected):
+                return self._raised(trial) if trial.outcome.failure else self._wrong(trial)
+        for trial in self.trials:
+            self._require_unchanged(trial)
+        if self.exercise.has_gradients:
+            for trial in self.trials:
+                if verdict := self._wrong_gradient(trial):
+                    return verdict
         return Verdict(self.exercise.name, "passed", file=str(self.program.path))
 
-    def _call(self, case: Case) -> tuple[Outcome, tuple[Any, ...]]:
-        """The outcome, and the arguments as the call left them."""
-        arguments = copied(case.arguments)
+    def _try(self, case: Case) -> _Trial:
+        exercise, arguments, others = self.exercise, copied(case.arguments), copied(case.arguments)
         outcome = self.program.run(self.function, *arguments)
         if outcome.failure and not outcome.failure.can_run:
-            if case is not self.cases[0]:
+            if self.trials:
                 outcome.failure.clues.append(f"It happens {case.about}.")
             raise outcome.failure
-        return outcome, arguments
+        actual = RAISED if outcome.failure else result_of(exercise, outcome.value, arguments)
+        expected = result_of(exercise, exercise.solution(*others), others)
+        return _Trial(case, outcome, arguments, actual, expected)
 
-    def _expected(self, case: Case) -> Any:
-        arguments = copied(case.arguments)
-        return result_of(self.exercise, self.exercise.solution(*arguments), arguments)
-
-    def _misfit(self, actual: Any, expected: Any) -> str:
+    def _misfit(self, trial: _Trial) -> str:
         """What is wrong with the type or the shape of a result, if anything."""
-        if actual is None:
-            return "The function returns None. Does it end with `return`?"
-        kind = type(actual).__name__
-        if self.exercise.parts:
-            if isinstance(actual, tuple | list) and len(actual) == len(expected):
-                return next(filter(None, map(self._tensor_misfit, actual, expected)), "")
-            return f"Return {len(expected)} tensors: {', '.join(self.exercise.parts)}."
-        if isinstance(expected, Tensor):
-            return self._tensor_misfit(actual, expected)
-        if not isinstance(actual, Mapping if isinstance(expected, Mapping) else tuple | list):
-            return f"The result is of type {kind}. It should be {self.exercise.returns}."
-        return ""
+        parts, returns = self.exercise.parts, self.exercise.returns
+        if not parts or trial.actual is None:
+            return _misfit(trial.actual, trial.expected, returns)
+        if not isinstance(trial.actual, tuple | list) or len(trial.actual) != len(parts):
+            return f"Return {len(parts)} tensors: {', '.join(parts)}."
+        pairs = zip(trial.actual, trial.expected, strict=True)
+        return next(filter(None, (_misfit(*pair, returns) for pair in pairs)), "")
 
-    def _tensor_misfit(self, actual: Any, expected: Tensor) -> str:
-        if actual is None:
-            return "The function returns None. Does it end with `return`?"
-        if not isinstance(actual, Tensor):
-            return f"The result is of type {type(actual).__name__}. It should be a tensor."
-        if actual.shape != expected.shape:
-            return (
-                f"The result has the shape {tuple(actual.shape)}. It should be "
-                f"{self.exercise.returns}, here {tuple(expected.shape)}."
-            )
-        both_float = actual.is_floating_point() and expected.is_floating_point()
-        if actual.dtype != expected.dtype and not both_float:
-            return f"The result's dtype is {actual.dtype}. It should be {expected.dtype}."
-        return ""
-
-    def _wrong(self, index: int, outcome: Outcome, results: list, rights: list) -> Verdict:
-        """The verdict on the smallest case that fails."""
-        case, actual, expected = self.cases[index], results[index], rights[index]
-        mistakes = known_mistakes(self.exercise, self.cases, results, rights)
+    def _known_mistake(self, trial: _Trial) -> tuple[str, str]:
+        """What to say of a known mistake: first if it shows on this case, second if on another."""
+        results = [(each.case, each.actual, each.expected) for each in self.trials]
+        mistakes = known_mistakes(self.exercise, results)
+        if not mistakes:
+            return "", ""
         named = " Also: ".join(dict.fromkeys(self.exercise.mistakes[key] for key in mistakes))
-        # A known mistake may show only on a later case, after another fault has been mended.
-        known = imitated(self.exercise, mistakes, case)
-        is_named = (
-            bool(named) and (known is RAISED) == (actual is RAISED) and not same(known, expected)
-        )
-        later = [f"There is a second mistake. {named}"] if named and not is_named else []
-        if failure := outcome.failure:
-            if is_named:
-                failure = Failure(named, failure.place, [f"Here it ends in {failure.finding}"])
-            failure.clues += later
-            return self._verdict(failure, case, outcome)
+        known = imitated(self.exercise, mistakes, trial.case)
+        if (known is RAISED) == (trial.actual is RAISED) and not same(known, trial.expected):
+            return named, ""
+        return "", f"There is a second mistake. {named}"
 
-        part, misfit = "", self._misfit(actual, expected)
-        if self.exercise.parts and not misfit:
-            pairs = zip(self.exercise.parts, actual, expected, strict=True)
-            part, actual, expected = next(pair for pair in pairs if not same(*pair[1:]))
-        if misfit:
-            failure = Failure(misfit, outcome.last_place, [clues.relation(actual, expected)])
+    def _raised(self, trial: _Trial) -> Verdict:
+        failure, (named, second) = trial.outcome.failure, self._known_mistake(trial)
+        assert failure is not None
+        if named:
+            failure = Failure(named, failure.place, [f"Here it ends in {failure.finding}"])
+        failure.clues.append(second)
+        return self._verdict(failure, trial)
+
+    def _wrong(self, trial: _Trial) -> Verdict:
+        """The verdict on the smallest case whose result is wrong."""
+        exercise, actual, expected = self.exercise, trial.actual, trial.expected
+        part, misfit, (named, second) = "", self._misfit(trial), self._known_mistake(trial)
+        if exercise.parts and not misfit:
+            triples = zip(exercise.parts, actual, expected, strict=True)
+            part, actual, expected = next(triple for triple in triples if not same(*triple[1:]))
+
+        if misfit and named:
+            failure = Failure(named, None, [misfit])
+        elif misfit:
+            failure = Failure(misfit, trial.outcome.last_place, [clues.relation(actual, expected)])
         elif isinstance(actual, Tensor) and not actual.isfinite().all():
-            failure = self._not_finite(case, actual)
+            failure = clues.not_finite(self._record(trial.case), actual)
+            if named:
+                failure = Failure(named, failure.place, [failure.finding])
+        elif named:
+            failure = Failure(named)
         else:
-            failure = Failure("", clues=[] if named else self._clues(index, actual, expected))
-        if is_named:
-            failure = Failure(named, None if misfit else failure.place, [failure.finding])
-        failure.finding = (
-            failure.finding or f"{part.capitalize() or 'The result'} is wrong {case.about}."
-        )
-        failure.clues = [clue for clue in failure.clues + later if clue]
-        verdict = self._verdict(failure, case, outcome)
-        if outcome.value is not None and not (misfit and self.exercise.parts):
-            if self.exercise.meaning and not misfit:
-                part = self.exercise.meaning[0]
-            where, verdict.actual, verdict.expected = side_by_side(actual, expected)
-            verdict.part = f"{part or 'the result'}{where}" if part or where else ""
+            finding = f"{part.capitalize() or 'The result'} is wrong {trial.case.about}."
+            failure = Failure(finding, None, [] if second else self._clues(trial, actual, expected))
+        failure.clues.append(second)
+
+        verdict = self._verdict(failure, trial)
+        if trial.outcome.value is not None and not (misfit and exercise.parts):
+            if exercise.meaning and not misfit:
+                part = exercise.meaning[0]
+            index, verdict.actual, verdict.expected = side_by_side(actual, expected)
+            verdict.part = f"{part or 'the result'}{index}" if part or index else ""
         return verdict
 
-    def _not_finite(self, case: Case, actual: Tensor) -> Failure:
-        recording = clues.record(self.program, self.function, case.arguments)
-        if place := recording.first(lambda operation: operation.overflowed):
-            finding = "exp() overflows to inf on this line, which ends in NaN or inf."
-            return Failure(finding, place, ["Subtract each row's largest value before exp()."])
-        kind, test = ("NaN", torch.isnan) if actual.isnan().any() else ("inf", torch.isinf)
-        place = recording.first(lambda op: op.result is not None and test(op.result).any())
-        causes = {
-            "NaN": "0 / 0, inf − inf, 0 × inf, the root of a negative number, or a softmax over "
-            "a row that is all −inf",
-            "inf": "log(0) or a division by 0",
-        }
-        first = "first appears on this line" if place else "is in the result"
-        return Failure(f"{kind} {first}.", place, [f"The usual causes are {causes[kind]}."])
-
-    def _clues(self, index: int, actual: Any, expected: Any) -> list[str]:
+    def _clues(self, trial: _Trial, actual: Any, expected: Any) -> list[str]:
         def call(arguments: tuple[Any, ...]) -> Any:
             outcome = self.program.run(self.function, *copied(arguments))
             return outcome.failure or outcome.value
 
         # The last case has no zeros or ones that would make two steps look alike.
-        arguments = self.cases[-1].arguments
-        last = call(arguments)
-        if isinstance(last, Failure) or same(last, self.exercise.solution(*copied(arguments))):
-            arguments = self.cases[index].arguments
-        recording = clues.record(self.program, self.function, arguments)
+        last = self.trials[-1]
+        case = trial.case if last.outcome.failure or same(last.actual, last.expected) else last.case
+        is_first = trial is self.trials[0]
         return [
-            "All the smaller inputs pass, so look at what is new in this one." if index else "",
+            "" if is_first else "All the smaller inputs pass, so look at what is new in this one.",
             clues.relation(actual, expected),
-            clues.unused_arguments(self.exercise, call, arguments),
-            clues.right_steps(self.exercise, recording, arguments),
+            clues.unused_arguments(self.exercise, call, case.arguments),
+            clues.right_steps(self.exercise, self._record(case), case.arguments),
         ]
 
-    def _require_unchanged(self, case: Case, after: tuple[Any, ...]) -> None:
-        for name, old, new in zip(self.exercise.parameters, case.arguments, after, strict=True):
+    def _require_unchanged(self, trial: _Trial) -> None:
+        names, before = self.exercise.parameters, trial.case.arguments
+        for name, old, new in zip(names, before, trial.arguments_after, strict=True):
             if name != self.exercise.writes_to and not same(new, old):
-                recording = clues.record(self.program, self.function, case.arguments)
-                raise Failure(
+                finding = (
                     f"The result is right, but the function changes its input `{name}`, which "
-                    "the caller still needs.",
-                    recording.first(lambda operation: operation.changed_input),
-                    [
-                        "x += y, x[i] = y and methods that end in _ change x itself. "
-                        "Write x = x + y, or work on x.clone()."
-                    ],
+                    "the caller still needs."
                 )
+                place = self._record(trial.case).first(lambda operation: operation.changed_input)
+                raise Failure(finding, place, [_CHANGED_INPUT])
 
-    def _wrong_gradient(self, case: Case) -> Verdict | None:
-        expected = self._gradients(self.exercise.solution, case)
-        outcome = self.program.run(self._gradients, self.function, case)
+    def _wrong_gradient(self, trial: _Trial) -> Verdict | None:
+        expected = self._gradients(self.exercise.solution, trial.case)
+        outcome = self.program.run(self._gradients, self.function, trial.case)
         if outcome.failure:
             outcome.failure.clues.insert(0, "The values are right. This happens with gradients.")
-            return self._verdict(outcome.failure, case, outcome)
+            return self._verdict(outcome.failure, trial)
         largest = max(float(gradient.abs().max()) for gradient in expected.values())
         for name, right in expected.items():
             found = outcome.value[name]
             # A gradient that is 0 in theory is rounding noise in practice.
             is_noise = (found - right).abs() <= 5 * TOLERANCE * max(largest, 1)
             if not (agreeing(found, right) | is_noise).all():
-                recording = clues.record(self.program, self.function, case.arguments)
                 failure = Failure(
                     f"The values are right, but the gradient of `{name}` is not, so training "
                     "would go wrong.",
-                    recording.first(lambda operation: operation.cut_gradient),
+                    self._record(trial.case).first(lambda operation: operation.cut_gradient),
                     [_NAN_GRADIENT if found.isnan().any() else _CUT_GRADIENT],
                 )
-                verdict = self._verdict(failure, case, outcome)
-                where, verdict.actual, verdict.expected = side_by_side(found, right)
-                verdict.part = f"the gradient of {name}{where}"
+                verdict = self._verdict(failure, trial)
+                index, verdict.actual, verdict.expected = side_by_side(found, right)
+                verdict.part = f"the gradient of {name}{index}"
                 return verdict
         return None
 
@@ -246,28 +205,56 @@ class _Check:
             if isinstance(x, Tensor) and x.is_floating_point()
         }
         result = function(*arguments.values())
-        if result.requires_grad:
+        if result.requires_grad:  # uneven weights, because the plain sum of a softmax is constant
             (result * (numbers(*result.shape, seed=99) + 0.05)).sum().backward()
         return {
             name: torch.zeros_like(x) if x.grad is None else x.grad for name, x in leaves.items()
         }
 
-    def _verdict(self, failure: Failure, case: Case, outcome: Outcome) -> Verdict:
-        verdict = failed(self.exercise.name, str(self.program.path), failure)
-        verdict.case, verdict.printed = case.about, outcome.printed
-        for name, value in zip(self.exercise.parameters, case.arguments, strict=True):
-            has_shape = isinstance(value, Tensor) and value.dim() > 2
-            label = f"{name} {tuple(value.shape)}" if has_shape else name
+    def _record(self, case: Case) -> clues.Recording:
+        return clues.record(self.program, self.function, case.arguments)
+
+    def _verdict(self, failure: Failure, trial: _Trial) -> Verdict:
+        """The failure, with the input that caused it."""
+        verdict = failure.verdict(self.exercise.name, self.program.path)
+        verdict.case, verdict.printed = trial.case.about, trial.outcome.printed
+        for name, value in zip(self.exercise.parameters, trial.case.arguments, strict=True):
             grid = as_grid(value)
-            verdict.inputs[name if "shape" in grid[0][0] else label] = grid
+            if isinstance(value, Tensor) and value.dim() > 2 and "shape" not in grid[0][0]:
+                name = f"{name} {tuple(value.shape)}"
+            verdict.inputs[name] = grid
         return verdict
 
 
+_CHANGED_INPUT = (
+    "x += y, x[i] = y and methods that end in _ change x itself. "
+    "Write x = x + y, or work on x.clone()."
+)
 _CUT_GRADIENT = (
     ".detach(), .item(), .data, numpy, torch.no_grad() and torch.tensor(…) all cut a value off "
     "from its gradient."
 )
 _NAN_GRADIENT = "It has NaN. The slope of a root at 0 is infinite, and so is that of exp(inf)."
+
+
+def _misfit(actual: Any, expected: Any, returns: str) -> str:
+    kind = f"The result is of type {type(actual).__name__}."
+    if actual is None:
+        return "The function returns None. Does it end with `return`?"
+    if not isinstance(expected, Tensor):
+        fits = isinstance(actual, Mapping if isinstance(expected, Mapping) else tuple | list)
+        return "" if fits else f"{kind} It should be {returns}."
+    if not isinstance(actual, Tensor):
+        return f"{kind} It should be a tensor."
+    if actual.shape != expected.shape:
+        return (
+            f"The result has the shape {tuple(actual.shape)}. "
+            f"It should be {returns}, here {tuple(expected.shape)}."
+        )
+    both_float = actual.is_floating_point() and expected.is_floating_point()
+    if actual.dtype != expected.dtype and not both_float:
+        return f"The result's dtype is {actual.dtype}. It should be {expected.dtype}."
+    return ""
 
 
 def _function(exercise: Exercise, program: Program) -> Callable[..., Any]:
@@ -277,7 +264,7 @@ def _function(exercise: Exercise, program: Program) -> Callable[..., Any]:
     if not callable(function):
         finding = f"The file has no function {exercise.name}. It should begin: {wanted}"
         raise Failure(finding, can_run=False)
-    function = own_code(function)
+    function = unmarked(function)
     if code := getattr(function, "__code__", None):
         try:
             inspect.signature(function).bind(*exercise.parameters)
@@ -286,9 +273,3 @@ def _function(exercise: Exercise, program: Program) -> Callable[..., Any]:
             finding = f"The model cannot call this. It should begin: {wanted}"
             raise Failure(finding, place, can_run=False) from None
     return function
-
-
-def own_code(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Without the `@replaceable` that a copy of one of the model's files has."""
-    is_marked = getattr(function, "__code__", None) is _REPLACEABLE_CODE
-    return vars(function)["__wrapped__"] if is_marked else function

@@ -103,7 +103,8 @@ class Checker:
             return
         worker = ("-P", "-m", "tfm.model.exercises.worker")
         command = [sys.executable, *worker, self._scratch.name, str(self.limits.time_limit)]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL  # Ctrl-C reaches that process too
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=nowhere)
         self._replies, self._memory_at_start = queue.Queue(), sys.maxsize
         threading.Thread(target=_forward, args=(self._process, self._replies), daemon=True).start()
         try:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from tfm.model.exercises.exercise import Attempt, Exercise, Layer
-from tfm.model.exercises.running import Place, Program
+from tfm.model.exercises.running import Failure, Place, Program
 from tfm.model.exercises.values import copied, in_words, same
 
 MOST_OPERATIONS = 5_000  # that are kept; an answer made of loops has many more
@@ -63,21 +63,39 @@ def record(program: Program, function: Callable[..., Any], arguments: tuple[Any,
     return recording
 
 
+def not_finite(recording: Recording, actual: Tensor) -> Failure:
+    """Where the NaN or inf in a result comes from."""
+    if place := recording.first(lambda operation: operation.overflowed):
+        finding = "exp() overflows to inf on this line, which ends in NaN or inf."
+        return Failure(finding, place, ["Subtract each row's largest value before exp()."])
+    kind, test = ("NaN", torch.isnan) if actual.isnan().any() else ("inf", torch.isinf)
+    place = recording.first(lambda op: op.result is not None and test(op.result).any())
+    causes = {
+        "NaN": "0 / 0, inf − inf, 0 × inf, the root of a negative number, or a softmax over "
+        "a row that is all −inf",
+        "inf": "log(0) or a division by 0",
+    }
+    where = "first appears on this line" if place else "is in the result"
+    return Failure(f"{kind} {where}.", place, [f"The usual causes are {causes[kind]}."])
+
+
 def right_steps(exercise: Exercise, recording: Recording, arguments: tuple[Any, ...]) -> str:
     """How far the learner's values follow the formula, and the first step that they miss."""
     attempt = Attempt()
     exercise.imitate(attempt, *copied(arguments))
     if not attempt.steps or len(recording.operations) > MOST_WITHOUT_LOOPS:
         return ""
-    right, missed = "", ""
+    right, missed, operations = "", "", recording.operations
     for description, step in attempt.steps.items():
-        factors = [(op.place.line, _factor(op.result, step)) for op in recording.operations]
-        if line := next((line for line, factor in factors if factor == 1), None):
-            right, missed = f"Line {line} is right as far as {description}.", ""
+        factors = [_factor(operation.result, step) for operation in operations]
+        lines = [operation.place.line for operation in operations]
+        if 1 in factors:
+            right, missed = f"Line {lines[factors.index(1)]} is right as far as {description}.", ""
+            operations = [op for op, factor in zip(operations, factors, strict=True) if factor != 1]
         elif not missed:
             missed = f"None of your values equals the {'next' if right else 'first'} step: "
             missed += f"{description}."
-            if near := [(line, factor) for line, factor in factors if factor]:
+            if near := [pair for pair in zip(lines, factors, strict=True) if pair[1]]:
                 missed += " Line {} has {:.4g} times that.".format(*near[-1])
     return f"{right} {missed or 'Look at what happens after that.'}".strip()
 
@@ -125,7 +143,7 @@ def relation(actual: Any, expected: Any) -> str:
 
 
 def _are_numbers(*values: Any) -> bool:
-    return all(isinstance(x, Tensor) and x.numel() for x in values)
+    return all(isinstance(x, Tensor) and x.numel() and not x.is_complex() for x in values)
 
 
 def _relations(actual: Tensor, expected: Tensor) -> Iterator[str]:
@@ -137,7 +155,8 @@ def _relations(actual: Tensor, expected: Tensor) -> Iterator[str]:
     for first, second in itertools.combinations(range(-actual.dim(), 0), 2):
         if same(actual.transpose(first, second), expected):
             yield f"The numbers are right, but dimensions {first} and {second} are swapped."
-    if actual.shape != expected.shape or not actual.is_floating_point():
+    both_float = actual.is_floating_point() and expected.is_floating_point()
+    if actual.shape != expected.shape or not both_float:
         return
     if same(actual, -expected):
         yield "The signs are the opposite of the right ones."

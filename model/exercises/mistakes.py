@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from tfm.model.exercises.exercise import Attempt, Case, Exercise
-from tfm.model.exercises.values import agreeing, copied, same
+from tfm.model.exercises.values import agreeing, are_alike, copied, same
 
 RAISED = object()  # stands for the result of a call that ended in an error
 
@@ -20,17 +20,17 @@ def result_of(exercise: Exercise, value: Any, arguments: tuple[Any, ...]) -> Any
     return value
 
 
-def known_mistakes(
-    exercise: Exercise, cases: list[Case], actual: list[Any], expected: list[Any]
-) -> tuple[str, ...]:
-    """The one or two mistakes that explain the `actual` results of all the cases."""
+def known_mistakes(exercise: Exercise, results: list[tuple[Case, Any, Any]]) -> tuple[str, ...]:
+    """The one or two mistakes that explain the results: each case, its actual and its expected."""
+    if all(found is RAISED for _, found, _ in results):  # an error alone is no evidence
+        return ()
     keys = list(exercise.mistakes)
     candidates = [*itertools.combinations(keys, 1), *itertools.combinations(keys, 2)]
     # A wrong answer that equals no mistake exactly may still differ only in where it breaks down.
     nearly: tuple[str, ...] = ()
     for mistakes in candidates:
         is_exact, has_evidence, has_values = True, False, False
-        for case, found, right in zip(cases, actual, expected, strict=True):
+        for case, found, right in results:
             wrong = imitated(exercise, mistakes, case)
             if wrong is RAISED or found is RAISED:
                 is_exact &= wrong is found
@@ -60,6 +60,6 @@ def imitated(exercise: Exercise, mistakes: tuple[str, ...], case: Case) -> Any:
 
 def _same_but_for_nan(found: Any, wrong: Any) -> bool:
     """Where a mistake gives NaN with −inf, the same mistake gives some number with −1e9."""
-    if not isinstance(wrong, Tensor) or getattr(found, "shape", None) != wrong.shape:
+    if not are_alike(found, wrong):
         return same(found, wrong)
-    return isinstance(found, Tensor) and bool((agreeing(found, wrong) | wrong.isnan()).all())
+    return bool((agreeing(found, wrong) | wrong.isnan()).all())

@@ -1,6 +1,7 @@
 """Running a learner's code so that whatever goes wrong is told at the learner's own line."""
 
 import contextlib
+import functools
 import io
 import linecache
 import re
@@ -14,14 +15,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import psutil
 from torch import Tensor
 
 from tfm.model.exercises.advice import advice_for
+from tfm.model.exercises.verdict import Verdict
 
 # A loop is called endless after both of these. The checks' inputs are so small that an answer
 # made of plain Python loops takes a tenth of the time.
 MOST_SECONDS = 2.0  # of the processor's time, so a busy machine changes no verdict
-MOST_LINES = 10_000
+MOST_INSTRUCTIONS = 50_000  # of the learner's own, so a slow import is no loop
+MOST_GIGABYTES = 1.0  # a loop that doubles a tensor fills the memory long before its time is up
 MOST_PRINTED = 2_000  # characters
 
 
@@ -40,6 +44,15 @@ class Failure(Exception):
     clues: list[str] = field(default_factory=list)
     can_run: bool = True  # False if it cannot be called, or would never return
 
+    def verdict(self, name: str, file: Path) -> Verdict:
+        clues = [clue for clue in self.clues if clue]
+        verdict = Verdict(name, "failed", self.finding, str(file), clues=clues)
+        verdict.can_run = self.can_run
+        if self.place:
+            verdict.file, verdict.line = self.place.file, self.place.line
+            verdict.source = source_line(self.place)
+        return verdict
+
 
 @dataclass
 class Outcome:
@@ -51,6 +64,26 @@ class Outcome:
 
 class _Endless(BaseException):
     """It is no Exception, so that the learner's `except Exception` lets it through."""
+
+
+class _Allowance:
+    """The time and the memory that one call may take."""
+
+    def __init__(self) -> None:
+        self.process, self.instructions = psutil.Process(), 0
+        self.started, self.memory = time.process_time(), self.process.memory_info().rss
+        self.next_look = 0.0
+
+    def count_instruction(self) -> None:
+        self.instructions += 1
+        if time.monotonic() < self.next_look:
+            return
+        self.next_look = time.monotonic() + 0.01  # looking takes longer than an instruction
+        seconds = time.process_time() - self.started
+        if self.instructions > MOST_INSTRUCTIONS and seconds > MOST_SECONDS:
+            raise _Endless(f"This loop seems endless: it ran for {MOST_SECONDS:g} seconds.")
+        if self.process.memory_info().rss - self.memory > MOST_GIGABYTES * 1e9:
+            raise _Endless(f"The code was stopped here: it took {MOST_GIGABYTES:g} GB of memory.")
 
 
 class _Printed(io.StringIO):
@@ -96,22 +129,21 @@ class Program:
                     del sys.modules[name]
 
     def owns(self, file: str) -> bool:
-        folder, _, name = file.rpartition(self.path.anchor[-1])
-        return folder == str(self.path.parent) and name.lower().endswith(".py")
+        return _is_python_file_in(self.path.parent, file)
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Outcome:
         """Call the function, keep what it prints, and stop it if it loops without end."""
-        outcome, lines, started = Outcome(), 0, time.process_time()
+        outcome, allowance = Outcome(), _Allowance()
 
         def trace(frame: types.FrameType, event: str, _: Any) -> Any:
-            nonlocal lines
             if event == "call":
-                return trace if self.owns(frame.f_code.co_filename) else None
-            if event == "return":
+                if not self.owns(frame.f_code.co_filename):
+                    return None
+                frame.f_trace_opcodes = True  # `while True: pass` never comes to a new line
+            elif event == "return":
                 outcome.last_place = Place(frame.f_code.co_filename, frame.f_lineno)
-            lines += 1
-            if lines > MOST_LINES and time.process_time() - started > MOST_SECONDS:
-                raise _Endless
+            else:
+                allowance.count_instruction()
             return trace
 
         printed, other_trace = _Printed(), sys.gettrace()
@@ -140,10 +172,12 @@ class Program:
             return Failure(finding, Place(error.filename, error.lineno))
         frames = traceback.walk_tb(error.__traceback__)
         own = [(frame, line) for frame, line in frames if self.owns(frame.f_code.co_filename)]
+        if isinstance(error, RecursionError) and len(own) > 1:
+            own.pop()  # the deepest call had not begun
         place = Place(own[-1][0].f_code.co_filename, own[-1][1]) if own else None
         if isinstance(error, _Endless):
-            finding = f"This loop seems endless: it was stopped after {MOST_SECONDS:g} seconds."
-            return Failure(finding, place, ["Does each round bring it nearer its end?"], False)
+            clue = "Does each round of the loop bring it nearer its end?"
+            return Failure(str(error), place, [clue], can_run=False)
         if isinstance(error, SystemExit):
             return Failure("The code exits the program here. Return the result instead.", place)
         if isinstance(error, NotImplementedError) and not str(error):
@@ -153,7 +187,12 @@ class Program:
         clues = [_shapes(own[-1][0], source_line(place))] if own else []
         clues.append(advice_for(error))
         finding = f"{type(error).__name__}: {words}".rstrip(":. ") + "."
-        return Failure(finding, place, [clue for clue in clues if clue])
+        return Failure(finding, place, clues)
+
+
+@functools.cache  # this is asked at every call of any function
+def _is_python_file_in(folder: Path, file: str) -> bool:
+    return Path(file).parent == folder and file.lower().endswith(".py")
 
 
 def source_line(place: Place | None) -> str:

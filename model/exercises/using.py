@@ -12,13 +12,13 @@ from torch import Tensor
 
 from tfm.model.exercises.answers import find_answers, no_answers
 from tfm.model.exercises.chapters import EXERCISES
-from tfm.model.exercises.check import check, failed, own_code
+from tfm.model.exercises.check import check
 from tfm.model.exercises.running import Failure, Program
 from tfm.model.exercises.values import in_words
 from tfm.model.exercises.verdict import Verdict
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify, ignore
-from tfm.tokenizer.common.replaceable import replacing
+from tfm.tokenizer.common.replaceable import replacing, unmarked
 from tfm.tokenizer.common.shell import command_line
 
 
@@ -37,7 +37,7 @@ def using(path: str | PathLike[str] | None, notify: Notify = ignore) -> Iterator
         f"all {len(functions)} of your functions" if is_all else f"your {in_words(list(functions))}"
     )
     notify(f"Using {names}, from {path}.")
-    wrong = [function.verdict for function in functions.values() if not function.is_right]
+    wrong = [f.verdict for f in functions.values() if f.verdict.status == "failed"]
     for verdict in wrong:
         clue = "" if verdict.line or not verdict.clues else f" {verdict.clues[-1]}"
         notify(f"Your {verdict.name} differs from tfm's, and runs anyway. {verdict.summary}{clue}")
@@ -61,16 +61,15 @@ class Replacement:
 
     def __init__(self, program: Program, verdict: Verdict) -> None:
         self.program, self.verdict = program, verdict
-        self.function: Callable[..., Any] = own_code(vars(program.module)[verdict.name])
+        self.function: Callable[..., Any] = unmarked(vars(program.module)[verdict.name])
         self.files = {Path(file).name: text for file, text in program.files.items()}
-        self.is_right = verdict.status == "passed"
         self.was_called = False
         self._thread = threading.local()
 
     def __call__(self, *arguments: Any) -> Any:
         name = self.verdict.name
         if getattr(self._thread, "is_inside", False):  # a new idea that builds on tfm's function
-            return own_code(EXERCISES[name].solution)(*arguments)
+            return unmarked(EXERCISES[name].solution)(*arguments)
         self.was_called = self._thread.is_inside = True
         try:
             with _on_device_of(arguments):
@@ -78,7 +77,7 @@ class Replacement:
         except TfmError:  # from another of the learner's functions
             raise
         except (Exception, SystemExit) as error:
-            verdict = failed(name, str(self.program.path), self.program.explain(error))
+            verdict = self.program.explain(error).verdict(name, self.program.path)
             raise TfmError(f"Your {name} stopped. {verdict.message}") from error
         finally:
             self._thread.is_inside = False
@@ -107,7 +106,7 @@ def _load(path: Path) -> dict[str, Replacement]:
             if answer.file not in programs:
                 programs[answer.file] = Program(answer.file, answer.text)
         except Failure as failure:
-            verdict = failed(name, str(answer.file), failure)
+            verdict = failure.verdict(name, answer.file)
             raise TfmError(f"{answer.file} cannot be run. {verdict.message}") from None
         verdict = check(EXERCISES[name], programs[answer.file])
         if not verdict.can_run:

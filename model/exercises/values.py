@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import torch
@@ -19,28 +20,32 @@ def copied(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(x.clone() if isinstance(x, Tensor) else copy.copy(x) for x in arguments)
 
 
-def agreeing(actual: Tensor, expected: Tensor, tolerance: float = TOLERANCE) -> Tensor:
+def agreeing(actual: Tensor, expected: Tensor) -> Tensor:
     """True for each number that is right, but for rounding."""
     actual, expected = actual.detach().double(), expected.detach().double()
     largest = float(expected.nan_to_num(0, 0, 0).abs().max()) if expected.numel() else 0.0
-    margin = tolerance * largest + 1e-12
+    margin = TOLERANCE * largest + 1e-12
     return torch.isclose(actual, expected, rtol=0, atol=margin, equal_nan=True)
+
+
+def are_alike(actual: Any, expected: Any) -> bool:
+    """True for two tensors that can be compared number by number."""
+    are_tensors = isinstance(actual, Tensor) and isinstance(expected, Tensor)
+    return are_tensors and actual.shape == expected.shape and not actual.is_complex()
 
 
 def same(actual: Any, expected: Any) -> bool:
     if isinstance(expected, Tensor):
-        alike = isinstance(actual, Tensor) and actual.shape == expected.shape
-        return alike and bool(agreeing(actual, expected).all())
+        return are_alike(actual, expected) and bool(agreeing(actual, expected).all())
     if isinstance(expected, Mapping):  # a count of 0 is as good as none
-        return isinstance(actual, Mapping) and _counts(actual) == _counts(expected)
+        return isinstance(actual, Mapping) and all(
+            same(actual.get(key, 0), expected.get(key, 0)) for key in {*actual, *expected}
+        )
     if isinstance(expected, tuple | list):
         alike = isinstance(actual, tuple | list) and len(actual) == len(expected)
         return alike and all(map(same, actual, expected))
-    return isinstance(actual, type(expected)) and bool(actual == expected)
-
-
-def _counts(counts: Mapping[Any, Any]) -> dict[Any, Any]:
-    return {key: count for key, count in counts.items() if count != 0}
+    kind = Real if isinstance(expected, Real) else type(expected)
+    return isinstance(actual, kind) and bool(actual == expected)
 
 
 def as_grid(value: Any, digits: int = 4) -> Grid:
@@ -61,7 +66,7 @@ def as_grid(value: Any, digits: int = 4) -> Grid:
 
 def side_by_side(actual: Any, expected: Any) -> tuple[str, Grid, Grid]:
     """Both values or, if they are large, the part with the first wrong number, and its index."""
-    if not isinstance(expected, Tensor) or getattr(actual, "shape", None) != expected.shape:
+    if not are_alike(actual, expected):
         return "", as_grid(actual), as_grid(expected)
     right, index = agreeing(actual, expected), []
     actual = torch.where(right, expected, actual.to(expected.dtype))  # rounding is no difference

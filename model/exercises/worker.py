@@ -15,14 +15,14 @@ from typing import Any
 import torch
 
 from tfm.model.exercises.chapters import EXERCISES
-from tfm.model.exercises.check import check, failed
+from tfm.model.exercises.check import check
 from tfm.model.exercises.running import Failure, Program
 
 
 def serve(scratch: str, seconds: float) -> None:
     # A learner's print() or input() must not reach the pipes.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
-    for descriptor in (0, 1, 2):
+    for descriptor in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     os.chdir(scratch)
     torch.set_num_threads(1)
@@ -44,7 +44,7 @@ def serve(scratch: str, seconds: float) -> None:
             send(None)
             verdict = check(EXERCISES[name], programs[version])
         except Failure as failure:
-            verdict = failed(name, file, failure)
+            verdict = failure.verdict(name, Path(file))
         faulthandler.cancel_dump_traceback_later()
         send(dataclasses.asdict(verdict))
 

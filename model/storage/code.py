@@ -5,9 +5,11 @@ computes those numbers again with the code that is in use now. The copy itself i
 """
 
 import ast
+import contextlib
 import dataclasses
 import hashlib
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +32,7 @@ NETWORK_FILES = (
     *("masks.py", "norms.py", "positions.py", "transformer.py"),
 )
 # These change how weights are learned, and not what a network computes from them.
-LEARNING = {"cross_entropy": "loss.py", "adamw_step": "adamw.py"}
+LEARNING_FILES = ("loss.py", "adamw.py")
 _NOT_IN_TRAINING = (
     *("count_pairs", "merge_pair", "extend_cache"),
     *("apply_temperature", "keep_top_k", "keep_top_p"),
@@ -43,9 +45,10 @@ class OtherCode:
     edited: list[str]  # the model's files that were not the release's
     files: list[str]  # the copies in code/
     checksum: str  # equal for two runs that were trained with the same code
-    learning: str  # a checksum of the loss and the optimizer's step, if they differ from tfm's
     is_replaceable: bool  # whether `--with RUN/code` brings all of it back
-    outputs: list[float | None] = dataclasses.field(default_factory=list)  # None stands for NaN
+    # What it computed, in the network and in the loss and the optimizer. None stands for NaN.
+    network: list[float | None] = dataclasses.field(default_factory=list)
+    learning: list[float | None] = dataclasses.field(default_factory=list)
 
     def describe(self) -> str:
         parts = []
@@ -58,17 +61,16 @@ class OtherCode:
 
 def read_code(folder: Path) -> OtherCode | None:
     """None for a run that was trained with a release's own code. It needs no torch."""
-    if not (folder / RECORD).is_file():
+    if not os.path.isfile(folder / RECORD):  # noqa: PTH113  (Path's raises if a name is too long)
         return None
     stored = read_json(path := layout.member(folder, RECORD))
     layout.check_version(stored.pop("version", None), path)
-    kinds = {"functions": str, "edited": str, "files": str, "outputs": float | None}
-    try:
+    with contextlib.suppress(TypeError):
         code = OtherCode(**stored)
-        if all(isinstance(x, kind) for name, kind in kinds.items() for x in stored[name]):  # type: ignore[arg-type]
+        names = [*code.functions, *code.edited, *code.files, code.checksum]
+        numbers = [number for number in (*code.network, *code.learning) if number is not None]
+        if all(type(name) is str for name in names) and {*map(type, numbers)} <= {float}:
             return code
-    except (TypeError, KeyError):
-        pass
     raise TfmError(f"{path} is damaged. Restore it from a copy.")
 
 
@@ -86,9 +88,9 @@ def record_code(folder: Path, config: ModelConfig) -> None:
     code, texts = _in_use()
     if not texts:
         return
-    from tfm.model.storage.code_probe import probe
+    from tfm.model.storage.code_probe import probe_learning, probe_network
 
-    code = dataclasses.replace(code, outputs=probe(config))
+    code = dataclasses.replace(code, network=probe_network(config), learning=probe_learning())
     earlier = own_files(folder)
     for name, text in texts.items():
         write_file(layout.member(folder, f"{CODE}/{name}"), text)
@@ -105,12 +107,12 @@ def require_same_code(folder: Path, config: ModelConfig, training: bool = False)
     """
     if (code := read_code(folder)) is None:
         return
-    now = _in_use()[0]
-    if now.checksum == code.checksum:
+    if _in_use()[0].checksum == code.checksum:
         return
-    from tfm.model.storage.code_probe import is_close, probe
+    from tfm.model.storage.code_probe import is_close, probe_learning, probe_network
 
-    if is_close(probe(config), code.outputs) and not (training and now.learning != code.learning):
+    learns_alike = not training or is_close(probe_learning(), code.learning)
+    if learns_alike and is_close(probe_network(config), code.network):
         return
     copy = folder / CODE
     remedy = f"Read the copy of that code, and if you trust it, add: --with {quote(str(copy))}"
@@ -137,34 +139,24 @@ def require_exportable(folder: Path) -> None:
 def edited_files() -> dict[str, bool]:
     """The model's files that differ from the release's. True if only in replaceable functions."""
     release, now = read_json(CHECKSUMS), checksums()
-    return {name: now[name][1] == release[name][1] for name in now if now[name] != release[name]}
+    changed = [name for name in now if now[name] != release[name]]
+    return {name: now[name]["outside"] == release[name]["outside"] for name in changed}
 
 
-def checksums() -> dict[str, list[str]]:
-    """For each file, of its code, and of its code outside the replaceable functions."""
-    return {name: _checksums(_model_file(name)) for name in (*NETWORK_FILES, *LEARNING.values())}
+def checksums() -> dict[str, dict[str, str]]:
+    return {name: _checksums(_model_file(name)) for name in (*NETWORK_FILES, *LEARNING_FILES)}
 
 
 def _in_use() -> tuple[OtherCode, dict[str, str]]:
-    """The record of today's code, without its outputs, and the text of each file to keep."""
+    """The record of today's code, without its results, and the text of each file to keep."""
     functions = {name: f for name, f in replaced().items() if name not in _NOT_IN_TRAINING}
-    edited, texts, learning = edited_files(), {}, []
-    for name, function in functions.items():
-        files = getattr(function, "files", {})  # see `Replacement` in exercises/using.py
-        texts |= files
-        if name in LEARNING and not getattr(function, "is_right", False):
-            learning += files.values()
+    edited, texts = edited_files(), dict[str, str]()
+    for function in functions.values():
+        texts |= getattr(function, "files", {})  # see `Replacement` in exercises/using.py
     for name in edited:
         texts[f"model_{name}" if name in texts else name] = _model_file(name)
-        if name in LEARNING.values():
-            learning.append(_model_file(name))
-    checksum = _digest(
-        [*sorted(functions), *sorted(_checksums(text)[0] for text in texts.values())]
-    )
-    learned_by = _digest(sorted(_checksums(text)[0] for text in learning)) if learning else ""
-    code = OtherCode(
-        list(functions), list(edited), list(texts), checksum, learned_by, all(edited.values())
-    )
+    checksum = _digest(sorted([*functions, *(_checksums(text)["all"] for text in texts.values())]))
+    code = OtherCode(list(functions), list(edited), list(texts), checksum, all(edited.values()))
     return code, texts
 
 
@@ -172,21 +164,21 @@ def _model_file(name: str) -> str:
     return (MODEL_FOLDER / name).read_text(encoding="utf-8-sig")
 
 
-def _checksums(text: str) -> list[str]:
-    """Comments, docstrings, empty lines and line ends do not count."""
-    lines = {
-        n: re.sub(r"(^|\s)#.*", "", line).rstrip() for n, line in enumerate(text.split("\n"), 1)
-    }
+def _checksums(text: str) -> dict[str, str]:
+    """Of all the code, and of the code outside the replaceable functions.
+
+    Comments, docstrings, empty lines and line ends do not count.
+    """
+    numbered = enumerate(text.split("\n"), 1)
+    lines = {number: re.sub(r"(^|\s)#.*", "", line).rstrip() for number, line in numbered}
     replaceable: set[int] = set()
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             lines |= dict.fromkeys(range(node.lineno, (node.end_lineno or 0) + 1), "")
-        elif isinstance(node, ast.FunctionDef) and "replaceable" in map(
-            ast.unparse, node.decorator_list
-        ):
+        elif isinstance(node, ast.FunctionDef) and ast.unparse(node).startswith("@replaceable"):
             replaceable |= set(range(node.lineno, (node.end_lineno or 0) + 1))
     outside = [line for number, line in lines.items() if number not in replaceable]
-    return [_digest(list(lines.values())), _digest(outside)]
+    return {"all": _digest(list(lines.values())), "outside": _digest(outside)}
 
 
 def _digest(lines: list[str]) -> str:

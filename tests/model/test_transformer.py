@@ -12,9 +12,9 @@ from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError
 
 
-def preset_config(name, task="pairs"):
+def preset_config(name, architecture="encoder-decoder"):
     settings = Settings.from_values(PRESETS[name])
-    material = DataSize(task, settings.model.vocab_size, tokens=10**8, longest=100)
+    material = DataSize(architecture, settings.model.vocab_size, tokens=10**8, longest=100)
     return choose_model(material, Budget(None, steps=100), settings)
 
 
@@ -46,15 +46,15 @@ def test_paper_layout_equals_torch_layers_on_padded_batches():
 
 
 @pytest.mark.parametrize(
-    ("preset", "task", "parameters"),
+    ("preset", "architecture", "parameters"),
     [
-        ("paper-base", "pairs", 63_082_496),
-        ("paper-big", "pairs", 214_245_376),
-        ("gpt2-small", "causal", 124_439_808),
+        ("paper-base", "encoder-decoder", 63_082_496),
+        ("paper-big", "encoder-decoder", 214_245_376),
+        ("gpt2-small", "decoder", 124_439_808),
     ],
 )
-def test_presets_have_the_published_sizes(preset, task, parameters):
-    config = preset_config(preset, task)
+def test_presets_have_the_published_sizes(preset, architecture, parameters):
+    config = preset_config(preset, architecture)
     with torch.device("meta"):
         built = sum(weight.numel() for weight in Transformer(config).parameters())
     assert built == count_parameters(config) == parameters

@@ -22,7 +22,13 @@ def replaceable(function: Function) -> Function:
     def call(*arguments: Any, **options: Any) -> Any:
         return _replacements.get(name, function)(*arguments, **options)
 
+    vars(call)["unmarked"] = function
     return cast(Function, call)
+
+
+def unmarked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function as it is written, whatever replaces it."""
+    return getattr(function, "unmarked", function)
 
 
 @contextlib.contextmanager
