@@ -3,13 +3,17 @@
 import itertools
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from tfm.model.inference.prompts import Prompt
 from tfm.model.inference.sampling import sample_whole
 from tfm.model.inference.settings import Sampling
 from tfm.model.kernels.switch import with_kernels
+from tfm.model.storage.lora import has_adapter, merged
 from tfm.model.storage.run import Model
+from tfm.model.storage.weights import build_network
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.tokenizer import Tokenizer
 
@@ -17,6 +21,34 @@ from tfm.tokenizer.tokenizer import Tokenizer
 class Rollout(NamedTuple):
     ids: list[int]  # every token that was drawn, with the end token if the model wrote it
     text: str  # without the end token
+
+
+def whole_weights(network: Transformer) -> dict[str, Tensor]:
+    """The weights, not copied. Under FSDP they are gathered, so every rank must call this."""
+    weights: dict[str, Any] = network.state_dict()
+    return {n: w.full_tensor() if hasattr(w, "full_tensor") else w for n, w in weights.items()}
+
+
+def for_inference(network: Transformer, compiled: bool = False) -> Transformer:
+    """An ordinary network with the current weights: no dropout, no adapters and no wrappers."""
+    plain = build_network(network.config, merged(whole_weights(network)))
+    return with_kernels(plain, new_tokens=sys.maxsize if compiled else 0)
+
+
+def frozen_copy(network: Transformer, saved: dict[str, Tensor]) -> Transformer:
+    """The network as it was before training. What is needed to make it again is put in `saved`.
+
+    With LoRA that is nothing: the frozen weights are still there, and are shared.
+    """
+    weights = whole_weights(network)
+    if has_adapter(weights):
+        weights = {name: weight for name, weight in weights.items() if not has_adapter([name])}
+    else:
+        for name, weight in weights.items():
+            key = f"reference/{name}"
+            first = saved[key].to(weight.device) if key in saved else weight.clone()
+            saved[key] = weights[name] = first
+    return with_kernels(build_network(network.config, weights))
 
 
 def sample_groups(
@@ -33,8 +65,7 @@ def sample_groups(
     model's own distribution, give `Sampling(temperature=1, max_tokens=..., seed=...)`.
     `compiled` uses the CPU's compiled decode step, which repays its loading in a long training.
     """
-    # The copy shares the weights, and has no dropout.
-    model = Model(with_kernels(network, new_tokens=sys.maxsize if compiled else 0), tokenizer)
+    model = Model(for_inference(network, compiled), tokenizer)
     numbers = itertools.count()  # each continuation gets random numbers of its own
     starts = [Prompt(list(ids), sample=next(numbers)) for ids in prompts for _ in range(group_size)]
     rollouts = [

@@ -1,0 +1,129 @@
+"""What preferences and rewards share: a trained model to start from, and a guard on its fluency.
+
+Both teach a model to win, and neither says that it must go on writing well. Left alone, it finds
+that "??????" asks a question. So each has a term in its loss that holds the model back. This class
+checks that it worked: it watches the loss on ordinary held-out text, and keeps no weights for
+which that has risen too far. `--no-guard` takes away both the term and the check.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tfm.model.data.batches import Batch
+from tfm.model.data.examples import Examples, Row
+from tfm.model.data.ordinary_text import OrdinaryText
+from tfm.model.data.prompts import Prompter
+from tfm.model.evaluation.likelihood import BATCH_TOKENS
+from tfm.model.evaluation.loss import log_probabilities
+from tfm.model.evaluation.scores import Figure, Sample, Scores
+from tfm.model.inference.openings import learned_documents
+from tfm.model.inference.rollouts import for_inference
+from tfm.model.objectives.objective import Command, Objective, Values
+from tfm.model.objectives.preparation import Preparation, Prepared
+from tfm.model.storage.record import DataSummary, Metric, Recipe
+from tfm.model.storage.run import Model
+from tfm.model.storage.tokens import Split
+from tfm.model.transformer import Transformer
+
+TEXT_LOSS_RISE = Metric("text_loss_rise", "rise in text loss", is_share=True)
+MOST_RISE = 0.08  # the promise is 10%, and other text may show a little more than the sample does
+
+
+class Guarded(Objective):
+    needs_base = True
+
+    @classmethod
+    def write(
+        cls,
+        job: Preparation,
+        prompter: Prompter,
+        rows: Mapping[Split, list[Row]],
+        noun: str,
+        group_size: int = 1,
+        **details: Any,
+    ) -> Prepared:
+        """The end of `prepare`. The new run is prompted as its base was, or else as a chat."""
+        base = prompter.model
+        OrdinaryText.of(base).write(job.folder)
+        before = base.training.get("data", {})
+        details |= {"width": base.config.width, "base_learned_documents": learned_documents(base)}
+        prepared = job.write_examples(
+            base.tokenizer,
+            rows,
+            noun,
+            group_size,
+            format="conversations" if prompter.template else before.get("format", "text"),
+            answer_after=before.get("answer_after"),
+            system=job.options.system,
+            details=details,
+        )
+        return dataclasses.replace(prepared, chat_template=prompter.source)
+
+    @classmethod
+    def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
+        # The wider a model, the more it knows already, and the less it should be moved. This
+        # gives 2e-5 at a width of 576, which is a sixth of the rate for chat tuning.
+        return {"lr": float(f"{usual.lr * min(1.0, 96 / data.details['width']):.2g}")}
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.is_guarded = self.options.guard is not False
+        self.is_chat = self.data.format == "conversations"
+        self.ordinary = OrdinaryText.read(self.folder)
+        self._has_refused = False
+
+    def begin(self, network: Transformer) -> None:
+        if "text_loss" not in self.state:  # so these are the starting weights
+            self.state["text_loss"] = torch.tensor(self._text_loss(network))
+
+    def measure(self, model: Callable[[], Model], fixed: list[Batch]) -> Values:
+        loss = self._text_loss(model().network)
+        return {"valid_text_loss": loss, "valid_text_loss_rise": self._rise(loss)}
+
+    def may_keep(self, metrics: Values) -> bool:
+        before = float(self.state["text_loss"])
+        # Where a model is all but sure, as of sums, a few percent of its loss are only noise.
+        is_fluent = metrics["text_loss"] - before <= MOST_RISE * max(before, 1.0)
+        self._has_refused = self.is_guarded and not is_fluent
+        return not self._has_refused
+
+    def report(self, model: Model, share: float, spare: Callable[[], float]) -> Scores:
+        before, after = float(self.state["text_loss"]), self._text_loss(model.network)
+        figures = [
+            Figure(Metric("loss_before", "loss"), before, digits=3),
+            Figure(Metric("loss_after", "then"), after, digits=3),
+        ]
+        warning = ""
+        if self._has_refused:
+            warning = (
+                f"The last weights raised the loss on ordinary text by more than {MOST_RISE:.0%}, "
+                "so earlier ones are kept. Try a lower --lr, a higher --beta or more data. "
+                "--no-guard keeps them all the same."
+            )
+        elif not self.is_guarded and self._rise(after) > MOST_RISE:
+            warning = "With no guard, the model has lost fluency. Read what it writes."
+        return Scores("fluency", figures, self.ordinary.source, warning=warning)
+
+    def closing_seconds(self, parameters: int, validation_seconds: float) -> float:
+        return 2 * super().closing_seconds(parameters, 0) + validation_seconds / 4
+
+    def next_commands(self, samples: Sequence[Sample]) -> list[Command]:
+        prompt = samples[0].prompt if samples else ""
+        asked = [prompt] if prompt.isprintable() and 0 < len(prompt) < 60 else []
+        if self.is_chat:
+            asked = ["--chat"]
+        elif prompt.startswith("-"):
+            asked = []
+        return [("generate", self.folder, *asked), ("info", self.folder)]
+
+    def _rise(self, loss: float) -> float:
+        return round(loss / max(float(self.state["text_loss"]), 1e-6) - 1, 4) + 0.0  # never -0.0
+
+    @torch.no_grad()
+    def _text_loss(self, network: Transformer) -> float:
+        network, text = for_inference(network), Examples.of(self.ordinary.rows)
+        batches = (batch.to(network.device) for batch in text.in_order(BATCH_TOKENS))
+        return -sum(float(log_probabilities(network, one).sum()) for one in batches) / text.targets
