@@ -7,6 +7,8 @@ from tfm.model.objectives.lists import Lists
 from tfm.model.objectives.masked import Masked
 from tfm.model.objectives.objective import Objective
 from tfm.model.objectives.pairs import Pairs
+from tfm.model.objectives.preferences import Preferences
+from tfm.model.objectives.rewards import Rewards
 from tfm.model.objectives.text import Text
 
 OBJECTIVES: list[type[Objective]] = [
@@ -17,4 +19,6 @@ OBJECTIVES: list[type[Objective]] = [
     Pairs,
     Labels,
     Choices,
+    Preferences,
+    Rewards,
 ]
