@@ -1,5 +1,7 @@
 """Matrix products on a CPU. They equal `nn.Linear.forward` and `LMHead.unembed`."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -36,16 +38,29 @@ def multiply(x: Tensor, weight: Tensor) -> Tensor:
     """x · weightᵀ, by the one of torch's products that suits the shape and the processor."""
     if computing_dtype(x) != torch.float32:
         return from_rows(F.linear(as_rows(x.to(computing_dtype(x))), weight), x)
-    if weight.numel() < SMALL or (
-        torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
-    ):
+    if weight.numel() < SMALL or (torch.is_grad_enabled() and weight.requires_grad):
         return F.linear(x, weight)
     rows = x.reshape(-1, x.size(-1))
+    if rows.requires_grad:
+        return from_rows(_FrozenProduct.apply(rows, weight), x)
     if len(rows) >= ONEDNN_ROWS and uses_onednn():
         return from_rows(torch_product(rows, weight), x)
     if 0 < len(rows) <= FEW_ROWS:
         return from_rows(_by_blocks(rows, weight), x)
     return F.linear(x, weight)
+
+
+class _FrozenProduct(torch.autograd.Function):
+    """x · weightᵀ with a gradient for x alone, which is all that an explanation needs."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(weight)
+        return torch_product(rows, weight)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return torch_product(grad, ctx.saved_tensors[0].T), None
 
 
 def computing_dtype(x: Tensor) -> torch.dtype:
