@@ -11,7 +11,7 @@ from tfm.model.storage.record import DataSummary
 from tfm.model.storage.snapshots import snapshot_size
 from tfm.model.training.events import Planned
 
-_LONGEST_PIECE = 160  # characters of the example, such as one message
+_LONGEST_PIECE = 240  # characters of the example, such as one message
 _MOST_PIECES = 12
 
 

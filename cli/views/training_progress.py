@@ -41,7 +41,9 @@ class Progress:
         with self._on_a_terminal(self.console.status("Reading and tokenizing…")):
             plan = next(events)
         assert isinstance(plan, Planned)
-        self.show_plan(plan)
+        self.console.print(
+            plan_view(plan, self._animated and not self.console.no_color), crop=False
+        )
         self._plan, self._history = plan, plan.history
         with self._on_a_terminal(self._live):
             for event in events:
@@ -55,10 +57,6 @@ class Progress:
         if summarise:
             show(*views.summary_view(plan, event))
         return event
-
-    def show_plan(self, plan: Planned) -> None:
-        coloured = self._animated and not self.console.no_color
-        self.console.print(plan_view(plan, coloured), crop=False)
 
     def _chart(self, rows: list[dict[str, Any]], height: int = 9, end: float = 0) -> RenderableType:
         return loss_chart(rows, height, end, metric=self._plan.record.monitor)

@@ -129,24 +129,28 @@ class Dataset(Protocol):
         """A typical example, to show before training."""
 
 
-class Epochs:
-    """Deals out batches of examples' numbers, in a new order for each pass over the data."""
+class Shuffled:
+    """Numbered examples, which are dealt into batches in a new order for each epoch."""
 
-    def __init__(self, shuffled: Callable[[int, int, int], list[np.ndarray]]) -> None:
-        """`shuffled(seed, epoch, size)` gives an epoch's batches. All epochs have equally many."""
-        self._shuffled = shuffled
-        self._key: tuple[int, int, int] | None = None
-        self._batches: list[np.ndarray] = []
+    _dealt: tuple[int, int, int] | None = None  # the seed, epoch and size of `_batches`
+
+    def deal(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
+        """The examples' numbers for each batch. All epochs must have equally many batches."""
+        raise NotImplementedError
+
+    def padded(self, numbers: np.ndarray) -> Batch:
+        raise NotImplementedError
+
+    def batch(self, seed: int, step: int, size: int) -> Batch:
+        return self.padded(self.numbers(seed, step, size))
 
     def numbers(self, seed: int, step: int, size: int) -> np.ndarray:
-        count = len(self._batches or self._epoch(seed, 0, size))
-        epoch, index = divmod(step, count)
-        return self._epoch(seed, epoch, size)[index]
-
-    def _epoch(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
-        if self._key != (seed, epoch, size):
-            self._key, self._batches = (seed, epoch, size), self._shuffled(seed, epoch, size)
-        return self._batches
+        if self._dealt is None:
+            self._dealt, self._batches = (seed, 0, size), self.deal(seed, 0, size)
+        epoch, index = divmod(step, len(self._batches))
+        if self._dealt != (seed, epoch, size):
+            self._dealt, self._batches = (seed, epoch, size), self.deal(seed, epoch, size)
+        return self._batches[index]
 
 
 def preview_of(ids: Iterable[int], scored: Iterable[bool], tokenizer: Tokenizer) -> Preview:

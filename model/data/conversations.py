@@ -29,7 +29,8 @@ def conversation_rows(
         else:
             with_tools += 1
             continue
-        ends = [at for at in range(2, len(ids) + 1) if mask[at - 1] and not any(mask[at : at + 1])]
+        following = [*mask[1:], False]
+        ends = [at + 1 for at in range(1, len(ids)) if mask[at] and not following[at]]  # of answers
         if not ends:
             raise TfmError(
                 f"{conversation.where}: the chat template of {template.name} leaves out the "
@@ -68,7 +69,8 @@ def _encoded(conversation: Conversation, template: ChatTemplate) -> Row | None:
         ignored = template.ignored_fields(messages, conversation.tools)
         if ignored & {"tool_calls", "tools"}:
             return None
-        for name in sorted(name for m in messages for name in _lost_words(m, ignored)):
+        if lost := [name for message in messages for name in _lost_words(message, ignored)]:
+            name = min(lost)
             raise TfmError(
                 f"the chat template of {template.name} has no place for a message's '{name}'. "
                 f"Start --from a model that has one, or leave it out with --ignore-fields {name}."

@@ -11,6 +11,7 @@ import numpy as np
 
 RUN = 32  # bytes, a power of two. Seven or eight words in a row are rarely equal by chance
 _SHORTEST_CUT = 4 * RUN  # a shorter match inside a text is a common phrase, and not a copy
+_SHORT_TEXT = 512  # characters; about a paragraph
 _MOST_COMPARED = 2_000_000  # held-out characters; this bounds the memory to about 100 MB
 _CHARACTERS_AT_ONCE = 2**16  # so that the arrays stay in the processor's cache
 _FILTER_BITS = 23
@@ -49,7 +50,10 @@ class HeldOutText:
         return 1.0 if _whole(text) in self._wholes else _share(self._matches(_hashes(text)[0]))
 
     def cut_from(self, text: str) -> str:
-        """A training text without its long copies of held-out text."""
+        """A training text without its long copies of held-out text.
+
+        A short text is dropped whole, since its rest would be a sentence that nobody wrote.
+        """
         if self.share_of(text) > 0.8:
             return ""
         hashes, places = _hashes(text)
@@ -62,6 +66,8 @@ class HeldOutText:
             if is_at_an_end or matches[-1] + RUN - matches[0] >= _SHORTEST_CUT:
                 kept.append(data[done : places[matches[0]]])
                 done = places[matches[-1] + RUN - 1] + 1
+        if done and len(text) < _SHORT_TEXT:
+            return ""
         return b"".join([*kept, data[done:]]).decode(errors="ignore") if done else text
 
     def _matches(self, hashes: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from tfm.model.data.batches import IGNORED, Batch, Epochs, Preview, preview_of, spread
+from tfm.model.data.batches import IGNORED, Batch, Preview, Shuffled, preview_of, spread
 from tfm.model.storage.tokens import Split, read_tokens, token_writer
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
@@ -27,7 +27,7 @@ UNSCORED, SCORED, FIRST = 0, 1, 2
 AT_ONCE = 10_000  # examples; enough to keep the tokenizer's threads busy
 
 
-class Examples:
+class Examples(Shuffled):
     """`tokens` is all the examples end to end, and `marks` says what each token is.
 
     Each gets a row of a batch to itself. Those of similar length go together, to spare padding.
@@ -41,7 +41,6 @@ class Examples:
         self.targets = int(np.count_nonzero(marks == SCORED))
         self.extras: dict[str, np.ndarray] = {}  # a value for each example, for `Batch.extras`
         self._group_sizes = self.lengths.reshape(-1, group_size).max(axis=1) * group_size
-        self._epochs = Epochs(self._shuffled)
 
     @classmethod
     def of(cls, rows: Iterable[Row], group_size: int = 1) -> Self:
@@ -75,9 +74,6 @@ class Examples:
         )
         return max(1, int(np.fromiter(sizes, np.int64) @ counts))
 
-    def batch(self, seed: int, step: int, size: int) -> Batch:
-        return self.padded(self._epochs.numbers(seed, step, size))
-
     def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
         count = len(self._group_sizes)
         groups = spread(count, limit and count * limit // len(self.tokens))
@@ -99,7 +95,7 @@ class Examples:
             unpadded=int(lengths.sum()),
         )
 
-    def _shuffled(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
+    def deal(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
         random = np.random.default_rng([seed, epoch])
         batches = self._batches_of(random.permutation(len(self._group_sizes)), size)
         return [batches[i] for i in random.permutation(len(batches))]

@@ -80,7 +80,7 @@ def _question_and_answer(item: str, answer_after: str | None) -> tuple[str, str]
 
 class Items(MixedExamples):
     def batch(self, seed: int, step: int, size: int) -> Batch:
-        numbers = self._epochs.numbers(seed, step, size)
+        numbers = self.numbers(seed, step, size)
         lengths = self.lengths[numbers] - 1  # the end token is only a target
         if lengths.mean() > 0.85 * lengths.max():  # packing would waste about as much
             return self.padded(numbers)

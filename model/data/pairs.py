@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tfm.model.data.batches import IGNORED, Batch, Epochs, Preview, spread
+from tfm.model.data.batches import IGNORED, Batch, Preview, Shuffled, spread
 from tfm.model.data.examples import AT_ONCE
-from tfm.model.storage.tokens import Split, read_tokens, write_tokens
+from tfm.model.storage.tokens import Split, read_tokens, token_writer
 from tfm.tokenizer.pairs import Pair
 from tfm.tokenizer.tokenizer import Tokenizer
 
 
-class TokenPairs:
+class TokenPairs(Shuffled):
     """`tokens` is source, end, target, end, and so on. Lengths here include the end token."""
 
     def __init__(self, tokens: np.ndarray, bos: int, eos: int) -> None:
@@ -22,7 +22,6 @@ class TokenPairs:
         self.lengths = np.diff(ends, prepend=0).reshape(-1, 2)  # (pairs, source and target)
         self.starts = ends.reshape(-1, 2) - self.lengths
         self.targets = int(self.lengths[:, 1].sum())
-        self._epochs = Epochs(self._shuffled)
 
     @classmethod
     def read(cls, folder: Path, split: Split, tokenizer: Tokenizer) -> "TokenPairs":
@@ -45,14 +44,11 @@ class TokenPairs:
         source, target = self.pair(int(self.lengths[:, 0].argsort(kind="stable")[len(self) // 2]))
         return [(f"{tokenizer.decode(source)} → ", False), (tokenizer.decode(target), True)]
 
-    def batch(self, seed: int, step: int, size: int) -> Batch:
-        return self._examples(self._epochs.numbers(seed, step, size))
-
     def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
         wanted = None if limit is None else len(self) * limit // len(self.tokens)
-        return map(self._examples, self._by_length(spread(len(self), wanted), size))
+        return map(self.padded, self._by_length(spread(len(self), wanted), size))
 
-    def _shuffled(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
+    def deal(self, seed: int, epoch: int, size: int) -> list[np.ndarray]:
         random = np.random.default_rng([seed, epoch, len(self)])
         batches = self._by_length(random.permutation(len(self)), size)
         return [batches[i] for i in random.permutation(len(batches))]
@@ -69,13 +65,13 @@ class TokenPairs:
                 rows, longest = 1, source
         return np.split(numbers, cuts)
 
-    def _examples(self, numbers: np.ndarray) -> Batch:
-        source, targets = (self._padded(numbers, side) for side in (0, 1))
+    def padded(self, numbers: np.ndarray) -> Batch:
+        source, targets = (self._side(numbers, side) for side in (0, 1))
         ids = np.roll(targets, 1, axis=1)  # the decoder reads what it should have written so far
         ids[:, 0] = self.bos
         return Batch.of(ids, targets, source)
 
-    def _padded(self, numbers: np.ndarray, side: int) -> np.ndarray:
+    def _side(self, numbers: np.ndarray, side: int) -> np.ndarray:
         starts, lengths = self.starts[numbers, side, None], self.lengths[numbers, side, None]
         columns = np.arange(lengths.max())
         ids = self.tokens[starts + np.minimum(columns, lengths - 1)].astype(np.int64)
@@ -86,19 +82,13 @@ def write_pairs(
     folder: Path, split: Split, tokenizer: Tokenizer, pairs: list[Pair], context: int
 ) -> list[Pair]:
     """Store the pairs whose sides both fit into the context, and return them."""
-    kept: list[Pair] = []
-    end = [tokenizer.specials.eos]
-
-    def arrays() -> Iterator[np.ndarray]:
+    kept, end = [], [tokenizer.specials.eos]
+    with token_writer(folder, split, tokenizer.vocab_size) as write:
         for first in range(0, len(pairs), AT_ONCE):
             group = pairs[first : first + AT_ONCE]
             sides = (tokenizer.encode_batch(side) for side in zip(*group, strict=True))
-            ids = []
             for pair, source, target in zip(group, *sides, strict=True):
                 if max(len(source), len(target)) < context:
                     kept.append(pair)
-                    ids += source + end + target + end
-            yield np.array(ids)
-
-    write_tokens(folder, split, arrays(), tokenizer.vocab_size)
+                    write(np.array(source + end + target + end))
     return kept

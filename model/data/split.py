@@ -15,6 +15,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from tfm.model.data.copies import HeldOutText
+from tfm.model.storage.tokens import Split
 from tfm.tokenizer.chunks import Chunk, cut
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
@@ -33,17 +34,17 @@ class HeldOut:
 
     def __init__(self, keys_and_sizes: Iterable[tuple[str, int]], wanted: int) -> None:
         sizes: dict[int, int] = {}  # for each of the lowest hashes, that of all its copies
-        hashes, bar = array("Q"), 2**64
+        hashes, ceiling = array("Q"), 2**64
         self.parts = self.total = 0
         for key, size in keys_and_sizes:
             self.parts, self.total, hashed = self.parts + 1, self.total + size, _hash(key)
             if self.parts <= _MOST_COUNTED:
                 hashes.append(hashed)
-            if hashed < bar:
+            if hashed < ceiling:
                 sizes[hashed] = sizes.get(hashed, 0) + size
             if len(sizes) > 2 * _MOST_CANDIDATES:
-                bar = sorted(sizes)[_MOST_CANDIDATES]
-                sizes = {low: size for low, size in sizes.items() if low < bar}
+                ceiling = sorted(sizes)[_MOST_CANDIDATES]
+                sizes = {low: size for low, size in sizes.items() if low < ceiling}
         ordered = np.frombuffer(hashes, np.uint64)
         ordered.sort()
         self.copies = int((ordered[1:] == ordered[:-1]).sum())
@@ -66,6 +67,9 @@ class Sides(Generic[T]):
     train: Callable[[], Iterator[T]]  # reads the training parts from the start
     valid: list[T]
     size: int  # the characters to train on
+
+    def both(self) -> list[tuple[Split, Iterable[T]]]:
+        return [("train", self.train()), ("valid", self.valid)]
 
 
 @dataclass

@@ -53,11 +53,10 @@ class Windows:
         """The start of a window from the middle of the text."""
         window = min(self.context, _PREVIEW_TOKENS)
         windows = self._read(np.array([(self.targets - window) // 2]), window)
-        ids = windows[0, 1:].tolist()
-        return preview_of(ids, self._scored_in(window), tokenizer)
-
-    def _scored_in(self, window: int) -> list[bool]:
-        return [True] * window
+        batch = self._examples(windows, np.random.default_rng(0))
+        scored = batch.targets[0] != IGNORED
+        ids = batch.targets[0].where(scored, batch.ids[0])
+        return preview_of(ids.tolist(), scored.tolist(), tokenizer)
 
     def _read(self, starts: np.ndarray, window: int) -> np.ndarray:
         """(rows, window + 1): one token more, to be the last target."""
@@ -87,19 +86,13 @@ class MaskedWindows(Windows):
 
     def _examples(self, windows: np.ndarray, random: np.random.Generator) -> Batch:
         ids, window = windows[:, 1:], windows.shape[1] - 1
-        hidden = self._blanks(ids.shape, random)
+        hidden = random.random(ids.shape).argsort(axis=1) < max(1, round(self.share * window))
         at = self.frame.index(IGNORED)
         margins = ((0, 0), (at, len(self.frame) - at - 1))
         inputs = np.pad(np.where(hidden, self.mask_id, ids), margins)
         inputs[:, :at], inputs[:, at + window :] = self.frame[:at], self.frame[at + 1 :]
         targets = np.pad(np.where(hidden, ids, IGNORED), margins, constant_values=IGNORED)
         return Batch.of(inputs, targets)
-
-    def _blanks(self, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
-        return random.random(shape).argsort(axis=1) < max(1, round(self.share * shape[1]))
-
-    def _scored_in(self, window: int) -> list[bool]:
-        return self._blanks((1, window), np.random.default_rng(0))[0].tolist()
 
 
 def masked_windows(tokens: np.ndarray, context: int, tokenizer: Tokenizer, share: float) -> Windows:

@@ -2,9 +2,10 @@
 
 import math
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from tfm.model.data.batches import IGNORED, Batch
@@ -48,7 +49,9 @@ def score_text(job: Evaluation, mask_share: float | None = None) -> Scores:
 
 def score_examples(job: Evaluation, examples: Examples, scored: str) -> Scores:
     """Each example alone, with its loss mask. `scored` names what that covers, as "answers"."""
-    batches = _one_by_one(examples) if job.options.surprise else examples.in_order(BATCH_TOKENS)
+    batches = examples.in_order(BATCH_TOKENS)
+    if job.options.surprise:  # one by one, in the order of the file and not by length
+        batches = map(examples.padded, np.arange(len(examples))[:, None])
     size = examples.scored_bytes(job.model.tokenizer)
     return _score(job, batches, examples.targets, size, scored)
 
@@ -110,12 +113,7 @@ def _score(job: Evaluation, batches: Iterable[Batch], count: int, size: int, sco
     figures = [
         Figure(BITS_PER_BYTE, loss / math.log(2) * count / size, f"lower is better; {fairness}"),
         Figure(LOSS, loss, f"nats a {token}"),
-        Figure(
-            PERPLEXITY,
-            perplexity,
-            f"as unsure of a {token} as of a choice among this many",
-            digits=2,
-        ),
+        Figure(PERPLEXITY, perplexity, f"as unsure of a {token} as among this many choices", 2),
     ]
     details = {"tokens": count, "bytes": size, "scored": scored, "unknown_share": unknown}
     if job.options.surprise:
@@ -152,9 +150,3 @@ def _mean_loss(
         total, count = total + math.fsum(losses), count + len(losses)
         job.progress(count, expected)
     return total / count, first
-
-
-def _one_by_one(examples: Examples) -> Iterator[Batch]:
-    """In the order of the file, where `in_order` would sort them by length."""
-    for number in range(len(examples)):
-        yield from Examples.of([examples.row(number)]).in_order(BATCH_TOKENS)

@@ -8,7 +8,6 @@ from typing import Any
 
 from tfm.model.data.conversations import answers_of, conversation_rows, first_question, template_for
 from tfm.model.data.examples import Examples
-from tfm.model.data.split import held_out_size
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.likelihood import score_examples
 from tfm.model.evaluation.scores import Sample, Scores
@@ -18,11 +17,10 @@ from tfm.model.inference.settings import Framing, Sampling
 from tfm.model.kernels.switch import no_kernels
 from tfm.model.objectives.language import LanguageObjective
 from tfm.model.objectives.objective import Command
-from tfm.model.objectives.preparation import MOST_HELD_OUT, Preparation, Prepared, power_of_two
+from tfm.model.objectives.preparation import Preparation, Prepared, power_of_two
 from tfm.model.storage import layout
 from tfm.model.storage.record import DataSummary, Recipe
 from tfm.model.storage.run import Model
-from tfm.model.storage.tokens import SPLITS
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.files import read_json, write_file
 from tfm.tokenizer.readers.conversations import Conversation, Message
@@ -30,7 +28,6 @@ from tfm.tokenizer.readers.known_layouts import CONVERSATIONS
 
 QUESTIONS = f"{layout.DATA}/questions.json"
 _ANSWER_TOKENS = 40  # a sentence or two
-_TEMPLATING_COST = 10  # a conversation takes about this many times as long to encode as a text
 
 
 class Conversations(LanguageObjective):
@@ -43,18 +40,14 @@ class Conversations(LanguageObjective):
 
     @classmethod
     def prepare(cls, job: Preparation) -> Prepared:
-        total = sum(len(conversation.text) for conversation in job.corpus.conversations())
-        wanted = held_out_size(total, MOST_HELD_OUT // _TEMPLATING_COST)
-        sides = job.splitter.split(
+        sides = job.split(
             job.corpus.conversations,
+            job.valid and job.valid.conversations(),
             lambda conversation: conversation.text,
-            total,
             "conversations with different first questions",
-            job.valid.conversations() if job.valid else wanted,
-            key=first_question,
-            cost=_TEMPLATING_COST,
+            question=first_question,
+            compared=_without_system,
         )
-        sides = job.splitter.without_copies(sides, _without_system)
         job.check_spelling(map(answers_of, sides.train()), "answers")
         # A new tokenizer learns the simple template's words along with the messages.
         messages = (message for conversation in sides.train() for message in conversation.messages)
@@ -65,8 +58,10 @@ class Conversations(LanguageObjective):
         if system is not None:
             source = with_default_system(source, system)
         template = ChatTemplate(source, tokenizer, job.base.name if job.base else "a new model")
-        context, chats = job.longest_allowed(), {"train": sides.train(), "valid": sides.valid}
-        rows = {s: conversation_rows(chats[s], template, context, job.notify) for s in SPLITS}
+        rows = {
+            split: conversation_rows(chats, template, job.longest_allowed(), job.notify_of(split))
+            for split, chats in sides.both()
+        }
         prepared = job.write_examples(tokenizer, rows, "conversation", system=system)
         base = job.base and dataclasses.replace(job.base, chat_template=source)
         write_questions(job.folder, sides.valid, base)

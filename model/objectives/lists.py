@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 from tfm.model.data.batches import Batch, spread
 from tfm.model.data.examples import Examples, Row
 from tfm.model.data.items import Items, item_rows
-from tfm.model.data.split import held_out_size
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.likelihood import BATCH_TOKENS, exact_share, score_examples
 from tfm.model.evaluation.scores import Figure, Sample, Scores
@@ -18,10 +18,10 @@ from tfm.model.inference.generate import Generator, generate
 from tfm.model.inference.settings import Sampling
 from tfm.model.objectives.language import LanguageObjective
 from tfm.model.objectives.objective import Command, Values
-from tfm.model.objectives.preparation import MOST_HELD_OUT_EXAMPLES, Preparation, Prepared
+from tfm.model.objectives.preparation import Preparation, Prepared
 from tfm.model.storage.record import ACCURACY, BITS_PER_BYTE
 from tfm.model.storage.run import Model
-from tfm.model.storage.tokens import SPLITS, Split
+from tfm.model.storage.tokens import Split
 from tfm.tokenizer.readers.known_layouts import TEXT
 
 _SHORT_ITEM = 16  # characters; a list of items this short on average is one of single words
@@ -44,15 +44,9 @@ class Lists(LanguageObjective):
 
     @classmethod
     def prepare(cls, job: Preparation) -> Prepared:
-        count = total = 0
-        for item in job.corpus.documents():
-            count, total = count + 1, total + len(item)
-        wanted = held_out_size(total, MOST_HELD_OUT_EXAMPLES * total // count)
-        valid = job.valid.documents() if job.valid else wanted
-        sides = job.splitter.split(job.corpus.documents, str, total, "items", valid)
-        sides = job.splitter.without_copies(sides, str)
+        sides = job.split(job.corpus.documents, job.valid and job.valid.documents(), str, "items")
         job.check_spelling(sides.train(), "items")
-        if total <= _SHORT_ITEM * count and not job.vocab_size:
+        if statistics.fmean(map(len, job.corpus.documents())) <= _SHORT_ITEM and not job.vocab_size:
             # New words are spelled letter by letter, so tokens are single characters. BPE gets
             # each on its own, and can only join its bytes.
             letters = collections.Counter(itertools.chain.from_iterable(sides.train()))
@@ -62,8 +56,10 @@ class Lists(LanguageObjective):
         else:
             tokenizer = job.tokenizer_for(sides.train(), sides.size)
         context, marker = job.longest_allowed(), job.options.answer_after
-        items = {"train": sides.train(), "valid": sides.valid}
-        rows = {s: item_rows(items[s], tokenizer, context, job.notify, marker) for s in SPLITS}
+        rows = {
+            split: item_rows(items, tokenizer, context, job.notify_of(split), marker)
+            for split, items in sides.both()
+        }
         return job.write_examples(tokenizer, rows, "item", answer_after=marker)
 
     @classmethod
@@ -72,9 +68,9 @@ class Lists(LanguageObjective):
         marker = model.training.get("data", {}).get("answer_after")
         rows = item_rows(job.corpus.documents(), model.tokenizer, sys.maxsize, job.notify, marker)
         examples = Examples.of(window for row in rows for window in _windows(row, job.context))
-        scores = score_examples(job, examples, "items")
         if marker is None:
-            return scores
+            return score_examples(job, examples, "items")
+        scores = score_examples(job, examples, "answers")
         right = exact_share(model.network, examples.in_order(BATCH_TOKENS))
         accuracy = Figure(ACCURACY, right, "of the answers are wholly right")
         return dataclasses.replace(scores, figures=[accuracy, *scores.figures])

@@ -9,6 +9,7 @@ subclass in a file of its own, and enter it in table.py. Its methods are called 
     batch       each step: draw a batch (reinforcement learning samples from the network here)
     loss        each step and each validation: how wrong the network is on a part of that batch
     measure     each validation: anything that is not a mean of `loss`
+    may_keep    each validation: whether these weights may become the best
     samples     each validation, and at the end: something that the model wrote
     report      at the end: figures that take too long to measure every time
     evaluate    `tfm evaluate`
@@ -89,12 +90,8 @@ class Objective:
         notify: Notify = ignore,
     ) -> None:
         """Open a prepared run. This must be quick, since planning does it too."""
-        self.folder, self.record, self.recipe, self.data = (
-            folder,
-            record,
-            record.recipe,
-            record.data,
-        )
+        self.folder, self.record = folder, record
+        self.recipe, self.data = record.recipe, record.data
         self.tokenizer, self.options, self.notify = tokenizer, options, notify
         self.train, self.valid = self.open("train"), self.open("valid")
         self.state: dict[str, Tensor] = {}  # saved with each checkpoint, and restored on resuming

@@ -46,7 +46,7 @@ class Pairs(LanguageObjective):
     @classmethod
     def prepare(cls, job: Preparation) -> Prepared:
         sides = job.splitter.without_copies(_split(job), "\n".join)
-        pairs = {"train": list(sides.train()), "valid": sides.valid}
+        pairs = {split: list(side) for split, side in sides.both()}
         job.check_spelling((target for _, target in pairs["train"]), "targets")
         job.check_spelling((source for source, _ in pairs["train"]), "sources", is_written=False)
         sentences = [sentence for pair in pairs["train"] for sentence in pair]
@@ -97,10 +97,8 @@ class Pairs(LanguageObjective):
             nonlocal done
             job.progress(done := done + count, len(sources))
 
-        search, framing = (
-            Search(options.beam, options.length_penalty),
-            Framing(prefix=options.prefix),
-        )
+        search = Search(options.beam, options.length_penalty)
+        framing = Framing(prefix=options.prefix)
         generator = Generator(model, search=search, framing=framing, notify=job.notify)
         outputs = [output.text for output in generator.run(sources, progress=advance)]
         return score_translations(outputs, references, options.bleu_tokenizer)
@@ -165,5 +163,5 @@ def _write(job: Preparation, split: Split, tokenizer: Tokenizer, pairs: list[Pai
     if not kept:
         raise TfmError(f"{problem}. {remedy}.")
     if dropped:
-        job.notify(f"{problem}, and were dropped. {remedy} to keep them.")
+        job.notify_of(split)(f"{problem}, and were dropped. {remedy} to keep them.")
     return kept

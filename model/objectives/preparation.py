@@ -7,11 +7,11 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tfm.model.data.examples import Examples, Row, write_examples
 from tfm.model.data.spelling import NOTABLE_SHARE, unknown_characters
-from tfm.model.data.split import Splitter
+from tfm.model.data.split import Sides, Splitter, held_out_size
 from tfm.model.objectives.settings import ObjectiveSettings
 from tfm.model.storage.record import DataSummary
 from tfm.model.storage.run import Model
@@ -26,7 +26,9 @@ from tfm.tokenizer.tokenizer import Tokenizer
 MOST_HELD_OUT = 1_000_000  # characters
 MOST_HELD_OUT_EXAMPLES = 1_000
 LONGEST_EXAMPLE = 1024  # tokens; attention's cost grows with the square of this
+_TEMPLATING_COST = 10  # a conversation takes about this many times as long to encode as a text
 _SPELLING_SAMPLE = 500_000  # characters; checking these takes about a second
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,34 @@ class Preparation:
     tokenizer: Tokenizer | None = None  # the base's, or that of --tokenizer
     vocab_size: int | None = None  # these two are the user's flags
     context: int | None = None
-    seconds: float | None = None  # the budget, if it is a time
+
+    def split(
+        self,
+        read: Callable[[], Iterable[T]],
+        valid: Iterable[T] | None,
+        text: Callable[[T], str],
+        noun: str,
+        question: Callable[[T], str] | None = None,
+        compared: Callable[[T], str] | None = None,
+    ) -> Sides[T]:
+        """Hold some examples out, unless there are `valid` ones, and see that they are unseen.
+
+        Conversations with the same `question` stay on one side. Copies are found by the `text`
+        of the examples, or by the part of it that is to be `compared`.
+        """
+        count = total = 0
+        for example in read():
+            count, total = count + 1, total + len(text(example))
+        cost = _TEMPLATING_COST if question else 1
+        most = MOST_HELD_OUT // cost if question else MOST_HELD_OUT_EXAMPLES * total // count
+        wanted = held_out_size(total, most) if valid is None else valid
+        sides = self.splitter.split(read, text, total, noun, wanted, question, cost)
+        return self.splitter.without_copies(sides, compared or text)
+
+    def notify_of(self, split: Split) -> Notify:
+        """For notices that count the examples of only one side."""
+        side = "Training" if split == "train" else "Validation"
+        return lambda notice: self.notify(f"{side} data: {notice}")
 
     def tokenizer_for(
         self,

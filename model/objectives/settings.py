@@ -6,6 +6,7 @@ An objective lists the flags that it takes in `flags`, and finds their values in
 
 from dataclasses import dataclass, fields
 
+from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.flags import flag
 
 
@@ -39,6 +40,10 @@ class ObjectiveSettings:
         least=0,
     )
     guard: bool | None = flag(None, "--no-guard lets preferences and rewards ruin the fluency.")
+
+    def __post_init__(self) -> None:
+        if self.answer_after == "":
+            raise UsageError("--answer-after is empty. Give the text before each answer.")
 
 
 # A resumed run must be given these again.

@@ -33,6 +33,10 @@ class Metric:
     def better(self, one: float, other: float) -> bool:
         return one > other if self.higher_is_better else one < other
 
+    def rank(self, value: float, loss: float) -> tuple[float, float]:
+        """A key that sorts the best first. An accuracy often ties, and then the lower loss wins."""
+        return -value if self.higher_is_better else value, loss
+
 
 LOSS = Metric("loss", "loss", "nats")
 BITS_PER_BYTE = Metric("bits_per_byte", "bits per byte")
@@ -144,20 +148,10 @@ class Record:
             raise TfmError(f"{folder} holds a model but no training. Use --from to fine-tune it.")
         try:
             stored = _migrated(config.training)
-            metrics = tuple(_checked(Metric, metric) for metric in stored["metrics"])
-            if not metrics:
-                raise ValueError("metrics is empty")
-            guesses = (stored.get("blind_guess"), stored.get("frequency_guess"))
-            return cls(
-                _checked(Recipe, stored["recipe"]),
-                _checked(Execution, stored["execution"]),
-                _checked(DataSummary, stored["data"]),
-                dict(stored["given"]),
-                str(stored["objective"]),
-                metrics,
-                *(None if guess is None else float(guess) for guess in guesses),
+            return checked(
+                cls, {name: stored[name] for name in stored.keys() & cls.__annotations__}
             )
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             path = folder / layout.CONFIG
             raise TfmError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
 
@@ -185,22 +179,26 @@ def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
 
 _POSITIVE = {"batch_tokens", "window", "short_context", "expected_steps", "steps", "seconds"}
 _POSITIVE |= {"train_tokens", "train_bytes", "valid_tokens", "valid_bytes", "accumulate"}
+_SIGNED = {"blind_guess", "frequency_guess", "best_loss", "best_metrics"}
 
 
-def _checked(kind: Any, values: dict[str, Any]) -> Any:
-    """The dataclass `kind` from stored values, if each has its declared type and a sound size."""
-    made = kind(**values)
-    for name, hint in typing.get_type_hints(kind).items():
-        value, origin = getattr(made, name), typing.get_origin(hint)
-        if origin is typing.Literal:
-            fits = value in typing.get_args(hint)
-        elif origin is dict:
-            fits = isinstance(value, dict)
-        elif type(value) in (int, float):
-            typed = isinstance(value, hint) or isinstance(0.0, hint)
-            fits = typed and (value > 0 if name in _POSITIVE else value >= 0) and value < math.inf
-        else:
-            fits = isinstance(value, hint)
-        if not fits:
-            raise ValueError(f"{name} is {value!r:.60}")
-    return made
+def checked(kind: Any, value: Any, name: str = "") -> Any:
+    """A stored JSON `value` as the type `kind`. Raises at a wrong type or an impossible size."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = typing.get_type_hints(kind)
+        return kind(**{key: checked(hints[key], item, key) for key, item in value.items()})
+    if origin is dict:
+        return {key: checked(arguments[1], item, name) for key, item in value.items()}
+    if origin is tuple and value:
+        return tuple(checked(arguments[0], item, name) for item in value)
+    if kind is Any or origin is typing.Literal:
+        fits = kind is Any or value in arguments
+    elif type(value) in (int, float):
+        in_range = value > 0 if name in _POSITIVE else value >= 0 or name in _SIGNED
+        fits = (isinstance(value, kind) or isinstance(0.0, kind)) and in_range and value < math.inf
+    else:
+        fits = origin is not tuple and isinstance(value, kind)
+    if not fits:
+        raise ValueError(f"{name} is {value!r:.60}")
+    return value

@@ -87,11 +87,8 @@ class Summary:
         if self.diverged_at or self.record is None or self.record.blind_guess is None:
             return bool(self.diverged_at)
         monitor = self.record.monitor
-        last, margin = (
-            self._last(f"valid_{monitor.name}"),
-            0.95 if monitor.higher_is_better else 1.05,
-        )
-        return monitor.better(margin * self.record.blind_guess, last)
+        margin = 0.95 if monitor.higher_is_better else 1.05
+        return monitor.better(margin * self.record.blind_guess, self._last(f"valid_{monitor.name}"))
 
     @property
     def sees_future(self) -> bool:
@@ -113,11 +110,10 @@ class Summary:
         rows = [row for row in self.metrics if key in row]
         if self.snapshot is not None:
             return next((row for row in rows if row["step"] == self.snapshot), None)
-        candidates = [row for row in self.scheduled_rows if key in row]
+        candidates = [row for row in self.scheduled_rows if key in row and not row.get("refused")]
         if self.checkpoint == "last" or self.record.recipe.keep_last or not candidates:
             return rows[-1] if rows else None
-        best = max if monitor.higher_is_better else min
-        return best(candidates, key=lambda row: row[key])
+        return min(candidates, key=lambda row: monitor.rank(row[key], row.get("valid_loss", 0)))
 
     @property
     def score(self) -> float | None:

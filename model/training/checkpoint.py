@@ -10,7 +10,7 @@ from torch import Tensor
 from tfm.model.storage import layout
 from tfm.model.storage.checks import open_tensors
 from tfm.model.storage.claim import mark_saved
-from tfm.model.storage.record import Recipe
+from tfm.model.storage.record import Recipe, checked
 from tfm.model.storage.run import MODEL_PREFIX
 from tfm.model.storage.weights import write_tensors
 from tfm.tokenizer.common.errors import TfmError
@@ -29,16 +29,6 @@ class TrainState:
     best_loss: float | None = None
     best_metrics: dict[str, float] = field(default_factory=dict)  # the validation at `best_step`
     budget_seconds: float | None = None  # what `progress` is a share of, in a timed run
-
-    def __post_init__(self) -> None:
-        counts = {name: getattr(self, name) for name in ("step", "tokens", "best_step")}
-        amounts = {"progress": self.progress, "seconds": self.seconds}
-        amounts |= {"budget_seconds": self.budget_seconds or 0}
-        scores = dict(self.best_metrics) | {"best_loss": self.best_loss or 0}
-        for name, value in [*counts.items(), *amounts.items(), *scores.items()]:
-            kinds = (int,) if name in counts else (int, float)
-            if type(value) not in kinds or (value < 0 and name not in scores):
-                raise ValueError(f"{name} is {value!r}")
 
     def progress_under(self, recipe: Recipe) -> float:
         """The progress by a budget that may have been changed since the run was saved."""
@@ -68,8 +58,8 @@ def read_state(folder: Path) -> TrainState | None:
         try:
             about = dict(parse_json((file.metadata() or {})["tfm"]))
             layout.check_version(about.pop("version"), path)
-            return TrainState(**about)
-        except (KeyError, TypeError, ValueError) as error:
+            return checked(TrainState, about)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise TfmError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
 
 

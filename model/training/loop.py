@@ -4,10 +4,14 @@ import contextlib
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 import torch
 
+from tfm.model.evaluation.likelihood import sees_future
+from tfm.model.evaluation.scores import Sample
+from tfm.model.kernels.switch import no_kernels
 from tfm.model.objectives.objective import Command, Sums, Values
 from tfm.model.objectives.settings import FORGOTTEN
 from tfm.model.shapes import count_parameters
@@ -28,8 +32,9 @@ from tfm.model.training.events import (
     Stopping,
     Validated,
 )
-from tfm.model.training.metrics import MetricsLog, logged_to_tensorboard
+from tfm.model.training.metrics import MetricsLog, logged_to_tensorboard, of_split
 from tfm.model.training.opened import OpenRun
+from tfm.model.training.optimizer import Weights
 from tfm.model.training.snapshots import save_snapshot
 from tfm.model.training.trainer import Trainer
 from tfm.model.training.validation import Validation
@@ -61,7 +66,8 @@ class Loop:
             self.objective.closing_seconds, count_parameters(run.config.model)
         )
         self.clock = Clock(self.recipe, self.state, stopwatch, seconds)
-        self._has_checked_causality = False
+        self._device = "cpu" if run.execution.fsdp else run.group.device  # where a whole model fits
+        self._sees_future: bool | None = None  # until it has been checked
 
     def events(self) -> Events:
         with contextlib.closing(self._train()) as events:
@@ -149,8 +155,9 @@ class Loop:
 
     def _validate_and_save(self, scheduled: bool, is_last: bool = False) -> Validated:
         """Only `scheduled` weights compete to be the best, or a pause could change which are."""
-        state, began, validation = self.state, self.clock.seconds, self.validation
-        metrics = validation.means(self.trainer)
+        state, objective, began = self.state, self.objective, self.clock.seconds
+        metrics = self.trainer.score(self.validation.batches)
+        metrics |= objective.derive("valid", metrics)
         if not math.isfinite(metrics["loss"]):
             self._diverged(state.step)
         weights, others = self.trainer.state_dict()
@@ -158,51 +165,45 @@ class Loop:
         if not self.group.is_main:
             return Validated(state.step, metrics, {}, False, [])
 
-        @functools.cache
-        def model() -> Model:
-            whole = {name: weight.to(self._device) for name, weight in (frozen | weights).items()}
-            network, config = build_network(self.run.config.model, merged(whole)), self.run.config
-            name, tokenizer = str(self.folder), self.objective.tokenizer
-            return Model(network, tokenizer, name, config.chat_template, config.training)
-
-        measured, on_training = validation.measure(model)
-        metrics |= measured
-        if state.step and (is_last or not self._has_checked_causality):
-            validation.check_causality(model())
-            self._has_checked_causality = True
-        best = state.best_metrics
-        is_best = (scheduled and self._beats_best(metrics)) or self.recipe.keep_last
+        model = functools.cache(lambda: self._model(frozen | weights))  # built only if it is needed
+        measured = objective.measure(model, self.validation.batches)
+        metrics |= of_split(measured, "valid")
+        # The model's settings cannot tell whether it cheats, since its code may be the user's own.
+        if state.step and (is_last or self._sees_future is None):
+            self._sees_future = sees_future(model().network)
+        best, may_keep = state.best_metrics, objective.may_keep(metrics)
+        is_best = (scheduled and may_keep and self._beats_best(metrics)) or self.recipe.keep_last
         if is_best:
-            state.best_step, state.best_loss, state.best_metrics = (
-                state.step,
-                metrics["loss"],
-                metrics,
-            )
-        event = Validated(state.step, metrics, on_training, is_best, [], validation.sees_future)
-        self.log.add_validation(state, event, scheduled)
+            state.best_step, state.best_metrics = state.step, metrics
+            state.best_loss = metrics["loss"]
+        on_training = of_split(measured, "train")
+        event = Validated(state.step, metrics, on_training, is_best, [], bool(self._sees_future))
+        self.log.add_validation(state, event, scheduled, may_keep)
         if is_best or not best:
             save_weights(self.folder, weights)
         if state.step:
             self.log.write(self.folder)
             checkpoint.save(self.folder, state, weights, others)
-        if self.closing:
-            event = dataclasses.replace(event, samples=validation.samples(model, final=False))
+        event.samples.extend(self._samples(model, final=False))
         self.clock.saved(self.clock.seconds - began)
         return event
 
     def _beats_best(self, metrics: Values) -> bool:
-        """An accuracy often ties, and then the lower loss wins."""
         monitor, best = self.run.record.monitor, self.state.best_metrics
-        if not self.objective.may_keep(metrics):
-            return False
-        if best and metrics[monitor.name] == best[monitor.name]:
-            return metrics["loss"] < best["loss"]
-        return not best or monitor.better(metrics[monitor.name], best[monitor.name])
+        if not best:
+            return True
+        new, old = (monitor.rank(own[monitor.name], own["loss"]) for own in (metrics, best))
+        return new < old
 
-    @property
-    def _device(self) -> torch.device:
-        """Where a whole model fits."""
-        return torch.device("cpu") if self.trainer.execution.fsdp else self.group.device
+    def _model(self, weights: Weights) -> Model:
+        config, tokenizer = self.run.config, self.objective.tokenizer
+        whole = merged({name: weight.to(self._device) for name, weight in weights.items()})
+        network = build_network(config.model, whole)
+        return Model(network, tokenizer, str(self.folder), config.chat_template, config.training)
+
+    @no_kernels()  # for so few tokens, loading the compiled ones would not repay
+    def _samples(self, model: Callable[[], Model], final: bool) -> list[Sample]:
+        return self.objective.samples(model, final) if self.closing else []
 
     def _diverged(self, step: int) -> NoReturn:
         if not self.group.is_main:
@@ -232,6 +233,7 @@ class Loop:
         metrics, train = state.best_metrics or last, self.log.latest("train", count=3)
         name, options = record.monitor.name, vars(self.objective.options)
         forgotten = [w for n in sorted(FORGOTTEN) if options[n] for w in (f"--{n}", options[n])]
+        floor = {"loss": abs(math.log1p(-self.recipe.label_smoothing))}
         finished = Finished(
             folder=self.folder,
             complete=state.progress >= 1,
@@ -246,9 +248,9 @@ class Loop:
             train=train,
             starting=self.log.latest("valid", until=0),
             validated_share=self.validation.share,
-            floor=self.validation.floor(),
+            floor=floor | self.objective.derive("valid", floor),
             stuck=all(record.is_guessing(own[name]) for own in (metrics, train) if name in own),
-            sees_future=self.validation.sees_future,
+            sees_future=bool(self._sees_future),
             signal=signal,
             next_commands=[self._with_own_code(("train", "--resume", self.folder, *forgotten))],
             meaning=self.objective.meaning(metrics[name]),
@@ -257,13 +259,12 @@ class Loop:
             return finished
         self.trainer.workers.release()
         del self.trainer  # frees its memory before the best weights are loaded
-        device = "cpu" if self.run.execution.fsdp else self.group.device
         merge_adapter(self.folder, self.run.notify)
         if not self.closing:
             return dataclasses.replace(finished, next_commands=[])
         model = load_model(self.folder, "cpu")
-        model.network.to(device)
-        samples = self.validation.samples(lambda: model, final=True)
+        model.network.to(self._device)
+        samples = self._samples(lambda: model, final=True)
         report = self.objective.report(model, self.validation.share, self.clock.spare_seconds)
         return dataclasses.replace(
             finished,

@@ -38,10 +38,14 @@ class MetricsLog:
             self._unlogged, self._logged_progress = [], state.progress
         return means
 
-    def add_validation(self, state: TrainState, event: Validated, scheduled: bool) -> None:
+    def add_validation(
+        self, state: TrainState, event: Validated, scheduled: bool, may_keep: bool
+    ) -> None:
         row = _named("valid", event.metrics) | _named("train", event.train_metrics)
         if not scheduled:
             row["scheduled"] = 0
+        if not may_keep:
+            row["refused"] = 1
         if event.sees_future:
             row["sees_future"] = 1
         self.add(state, row)
@@ -54,15 +58,22 @@ class MetricsLog:
 
     def latest(self, split: str, count: int = 1, until: float = math.inf) -> Values:
         """Each metric's mean over its last `count` rows, up to the step `until`."""
-        curves: dict[str, list[float]] = {}
-        for row in self.rows:
-            for key, value in row.items():
-                if key.startswith(f"{split}_") and row["step"] <= until:
-                    curves.setdefault(key.removeprefix(f"{split}_"), []).append(value)
+        rows = [of_split(row, split) for row in self.rows if row["step"] <= until]
+        names = dict.fromkeys(name for row in rows for name in row)
+        curves = {name: [row[name] for row in rows if name in row] for name in names}
         return {name: statistics.fmean(curve[-count:]) for name, curve in curves.items()}
 
     def write(self, folder: Path) -> None:
         write_file(folder / layout.METRICS, "".join(json.dumps(row) + "\n" for row in self.rows))
+
+
+def of_split(values: Values, split: str) -> Values:
+    """
+    >>> of_split({"step": 9, "train_loss": 1.0, "valid_loss": 2.0}, "valid")
+    {'loss': 2.0}
+    """
+    prefix = f"{split}_"
+    return {key.removeprefix(prefix): x for key, x in values.items() if key.startswith(prefix)}
 
 
 def _named(split: str, values: Values) -> Values:

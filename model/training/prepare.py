@@ -56,7 +56,6 @@ def prepare_data(
         tokenizer,
         settings.model.vocab_size,
         settings.model.context,
-        budget.seconds,
     )
     prepared, match = objective.prepare(job), corpus.match
     sources = {

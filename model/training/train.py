@@ -191,10 +191,6 @@ def _check_data(files: Sequence[Path], settings: Settings) -> None:
     for one, other in (("source", "target"), ("valid_source", "valid_target")):
         both = (getattr(data, one) is None) == (getattr(data, other) is None)
         _require(both, f"{_flags({one, other})} go together. Give both.")
-    _require(
-        settings.objective.answer_after != "",
-        "--answer-after is empty. Give the text before each answer.",
-    )
     kinds = "text files, --pairs FILE, or --source FILE --target FILE"
     count = sum(map(bool, (files, data.pairs, data.source)))
     _require(count > 0, f"There is nothing to train on. Give {kinds}.")

@@ -54,15 +54,13 @@ class Trainer:
             self._seed(step=0, rank=0)
             lora.add_adapters(network, recipe.lora, objective.new_weights)
         dtype = torch_dtype(execution.precision)
-        kernels = execution.kernels
-        compiled = repays_compiled_kernels(network.config, recipe)
         self.loss = Loss(
             network,
             dtype,
             objective.loss,
             device=group.device,
-            kernels=kernels,
-            compiled=compiled,
+            kernels=execution.kernels,
+            compiled=repays_compiled_kernels(network.config, recipe),
             notify=notify,
         )
         self.loss.train()
@@ -89,7 +87,8 @@ class Trainer:
         # But it uses a KV cache, which activation checkpointing would extend twice; gives ranks
         # unequal numbers of passes, which FSDP forbids; and makes shapes new to torch.compile.
         wrapped = execution.checkpoint_activations or execution.fsdp or execution.compile
-        self._regroups = recipe.padded and kernels and group.device.type == "cpu" and not wrapped
+        on_cpu = group.device.type == "cpu"
+        self._regroups = recipe.padded and execution.kernels and on_cpu and not wrapped
         self.average = WeightAverage(self.weights, recipe.average)
         self.scaler = LossScaler(enabled=dtype == torch.float16)
         self._gradient_scale: Tensor | float = 1.0  # what clipping multiplied the gradients by
@@ -137,12 +136,15 @@ class Trainer:
         loss = self.parallel_loss if self.workers.count > 1 else self.loss
         totals: Sums = {}
         count = 0
-        with self.evaluating():
+        self.network.zero_grad()  # frees their memory
+        self.loss.eval()
+        with self.average.applied():
             for batch in self.objective.validation_batches(self.network, fixed):
                 count += self.objective.count(batch)
                 for micro_batch in self._micro_batches(batch):
                     sums = _named(loss(micro_batch, exact=in_float32), micro_batch)
                     totals = {name: totals.get(name, 0) + x for name, x in sums.items()}
+        self.loss.train()
         return {name: self.group.sum(total).item() / count for name, total in totals.items()}
 
     @torch.no_grad()
@@ -169,15 +171,6 @@ class Trainer:
             for number, output in enumerate(outputs):
                 sizes[f"activation_{number}"] = output.float().square().mean().sqrt()
         return {name: float(size) for name, size in sizes.items()}
-
-    @contextlib.contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Inside the block, the network has the averaged weights and no dropout."""
-        self.network.zero_grad()  # frees their memory
-        self.loss.eval()
-        with self.average.applied():
-            yield
-        self.loss.train()
 
     def state_dict(self) -> tuple[Weights, Weights]:
         """The weights to keep (the averaged ones), and the other tensors that resuming needs.

@@ -52,6 +52,8 @@ def test_a_step_mixes_no_devices_and_never_waits_for_one(monkeypatch, architectu
     A CPU build of torch cannot index or differentiate fake CUDA tensors, so these are on "meta".
     """
     network, batch = tiny_network(architecture=architecture, dropout=0.1), example(architecture, 9)
+    # AdamW's kernel is checked once in a process, on real numbers.
+    make_trainer(tiny_network(), example("decoder", 9), "cpu", "float32").step(1, 0.0)
     trainer = make_trainer(network.to("meta"), batch, "meta", "bf16")
     monkeypatch.setattr(torch, "autocast", lambda *how: contextlib.nullcontext())
     with FakeTensorMode(allow_non_fake_inputs=True):
