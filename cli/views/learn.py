@@ -84,12 +84,12 @@ def _course(marks: Marks, saved: Path | None, screen: Screen) -> Lines:
 
 def _progress(marks: Marks, screen: Screen) -> Lines:
     passed, total = marks.count("passed"), len(marks.verdicts)
-    cells = 2 if screen.width >= 2 * total + 20 else 1
-    line = Text()
-    for verdict in marks.verdicts:
-        shade = {"passed": "█", "failed": "▒", "todo": "░"}[verdict.status]
-        line.append(shade * cells, _SIGNS[verdict.status][1])
-    return [Text.assemble(line, (f"  {passed} of {total} passed", theme.HEADING))]
+    gap = Text(" " if screen.width >= 2 * total + 20 else "")
+    dots = gap.join(
+        Text("●", theme.GOOD) if verdict.status == "passed" else Text(*_SIGNS[verdict.status])
+        for verdict in marks.verdicts
+    )
+    return [Text.assemble(dots, (f"  {passed} of {total} passed", theme.HEADING))]
 
 
 def _chapters(marks: Marks, screen: Screen) -> Lines:

@@ -19,6 +19,10 @@ _ADVICE = {
     r"view size is not compatible": "After a transpose, use .reshape in place of .view.",
     r"is invalid for input of size": "A reshape keeps every number, so its sizes must multiply "
     "to the same total. Read the sizes from the input's .shape.",
+    r"bitwise_xor|for \^": "In Python a power is **, not ^.",
+    r"ints?\b.*\bfloat|'float' object cannot be interpreted|indices must be integers": (
+        "Sizes and indices are whole numbers. / always gives a float; // gives a whole number."
+    ),
     r"must be Tensor, not (int|float)": "torch's functions take tensors. For a plain number, "
     "use the math module, as in math.sqrt(d).",
     r"return_types\.(max|min|sort|topk)": "With a dim, max, sort and topk return two things: "
@@ -53,7 +57,7 @@ _ADVICE = {
     r"'Tensor' object is not callable|'torch.Size' object is not callable": (
         "This is a value, not a function. For one size, write x.shape[-1] or x.size(-1)."
     ),
-    r"'builtin_function_or_method'|builtin_function_or_method": "A method is not called here: "
+    r"builtin_function_or_method": "A method is not called here: "
     "it needs its brackets, as in x.size(-1) or x.exp().",
     r"'Layer'": "This argument is a function. Call it on a tensor, as in layer(x).",
     r"RecursionError": "The function calls itself without end. For torch's function of the same "

@@ -245,7 +245,7 @@ def _misfit(actual: Any, expected: Any, returns: str) -> str:
         fits = isinstance(actual, Mapping if isinstance(expected, Mapping) else tuple | list)
         return "" if fits else f"{kind} It should be {returns}."
     if not isinstance(actual, Tensor):
-        return f"{kind} It should be a tensor."
+        return f"{kind} It should be a tensor, so do without .item(), .tolist() and .numpy()."
     if actual.shape != expected.shape:
         return (
             f"The result has the shape {tuple(actual.shape)}. "
@@ -253,7 +253,10 @@ def _misfit(actual: Any, expected: Any, returns: str) -> str:
         )
     both_float = actual.is_floating_point() and expected.is_floating_point()
     if actual.dtype != expected.dtype and not both_float:
-        return f"The result's dtype is {actual.dtype}. It should be {expected.dtype}."
+        remedy = ".bool() converts it."
+        if expected.is_floating_point():
+            remedy = "A tensor of whole numbers cuts off the decimals of all that is put into it."
+        return f"The result's dtype is {actual.dtype}. It should be {expected.dtype}. {remedy}"
     return ""
 
 

@@ -45,7 +45,7 @@ class Recording(TorchFunctionMode):
             kept = value.detach().clone() if isinstance(value, Tensor) else None
             changed = versions != [x._version for x in self.inputs]
             cut = function.__name__ in _WITHOUT_GRADIENT
-            overflowed = function.__name__ == "exp" and bool(value.isinf().any())
+            overflowed = function.__name__ == "exp" and bool(result.isinf().any())
             self.operations.append(Operation(place, kept, changed, cut, overflowed))
         return result
 
@@ -96,7 +96,9 @@ def right_steps(exercise: Exercise, recording: Recording, arguments: tuple[Any, 
             missed = f"None of your values equals the {'next' if right else 'first'} step: "
             missed += f"{description}."
             if near := [pair for pair in zip(lines, factors, strict=True) if pair[1]]:
-                missed += " Line {} has {:.4g} times that.".format(*near[-1])
+                line, factor = near[-1]
+                example = f"`{exercise.parameters[0]}` of shape {tuple(arguments[0].shape)}"
+                missed += f" With {example}, line {line} has {factor:.4g} times that."
     return f"{right} {missed or 'Look at what happens after that.'}".strip()
 
 
@@ -148,7 +150,7 @@ def _are_numbers(*values: Any) -> bool:
 
 def _relations(actual: Tensor, expected: Tensor) -> Iterator[str]:
     if actual.shape != expected.shape:
-        if same(actual.squeeze(), expected.squeeze()):
+        if actual.dim() != expected.dim() and same(actual.squeeze(), expected.squeeze()):
             yield "The numbers are right. Only a dimension of size 1 is missing, or too many."
         if expected.dim() == 0 and same(actual.float().mean(), expected):
             yield "The mean of your numbers is the right result."

@@ -1,6 +1,7 @@
 """Running a learner's code so that whatever goes wrong is told at the learner's own line."""
 
 import contextlib
+import dis
 import functools
 import io
 import linecache
@@ -24,9 +25,10 @@ from tfm.model.exercises.verdict import Verdict
 # A loop is called endless after both of these. The checks' inputs are so small that an answer
 # made of plain Python loops takes a tenth of the time.
 MOST_SECONDS = 2.0  # of the processor's time, so a busy machine changes no verdict
-MOST_INSTRUCTIONS = 50_000  # of the learner's own, so a slow import is no loop
+MOST_ROUNDS = 1_000  # of the learner's own loops and calls, so a slow import is no loop
 MOST_GIGABYTES = 1.0  # a loop that doubles a tensor fills the memory long before its time is up
 MOST_PRINTED = 2_000  # characters
+_JUMPS_BACK = {number for name, number in dis.opmap.items() if "JUMP_BACKWARD" in name}
 
 
 @dataclass(frozen=True)
@@ -70,17 +72,17 @@ class _Allowance:
     """The time and the memory that one call may take."""
 
     def __init__(self) -> None:
-        self.process, self.instructions = psutil.Process(), 0
+        self.process, self.rounds = psutil.Process(), 0
         self.started, self.memory = time.process_time(), self.process.memory_info().rss
         self.next_look = 0.0
 
-    def count_instruction(self) -> None:
-        self.instructions += 1
+    def count_round(self) -> None:
+        self.rounds += 1
         if time.monotonic() < self.next_look:
             return
-        self.next_look = time.monotonic() + 0.01  # looking takes longer than an instruction
+        self.next_look = time.monotonic() + 0.01  # looking takes longer than most rounds
         seconds = time.process_time() - self.started
-        if self.instructions > MOST_INSTRUCTIONS and seconds > MOST_SECONDS:
+        if self.rounds > MOST_ROUNDS and seconds > MOST_SECONDS:
             raise _Endless(f"This loop seems endless: it ran for {MOST_SECONDS:g} seconds.")
         if self.process.memory_info().rss - self.memory > MOST_GIGABYTES * 1e9:
             raise _Endless(f"The code was stopped here: it took {MOST_GIGABYTES:g} GB of memory.")
@@ -139,13 +141,16 @@ class Program:
             if event == "call":
                 if not self.owns(frame.f_code.co_filename):
                     return None
-                frame.f_trace_opcodes = True  # `while True: pass` never comes to a new line
+                # Lines are not enough: `while True: pass` never comes to a new one.
+                frame.f_trace, frame.f_trace_opcodes = trace, True
+                allowance.count_round()
+            elif event == "opcode" and frame.f_code.co_code[frame.f_lasti] in _JUMPS_BACK:
+                allowance.count_round()  # here, no `except:` inside the loop can catch the stop
             elif event == "return":
                 outcome.last_place = Place(frame.f_code.co_filename, frame.f_lineno)
-            else:
-                allowance.count_instruction()
             return trace
 
+        sys._getframe().f_trace_opcodes = True  # Python 3.12 needs to be told before settrace
         printed, other_trace = _Printed(), sys.gettrace()
         with contextlib.redirect_stdout(printed), warnings.catch_warnings(action="ignore"):
             sys.settrace(trace)

@@ -30,9 +30,9 @@ def starter(exercise: Exercise) -> str:
 def solution(exercise: Exercise) -> str:
     """The model's own function as a file that stands alone, without the hooks that watch it."""
     function = _without_hooks(_source(exercise.solution))
-    imports, definitions = [], []
-    for text in dict.fromkeys(_needs(function, sys.modules[exercise.solution.__module__])):
-        (imports if text.startswith(("import ", "from ")) else definitions).append(text)
+    needed = dict.fromkeys(_needs(function, sys.modules[exercise.solution.__module__]))
+    imports = [text for text in needed if text.startswith(("import ", "from "))]
+    definitions = [text for text in needed if text not in imports]
     where = f"# From {home(exercise)}, where the model runs it."
     head = "\n".join([where, *sorted(imports, key=lambda line: (line[0] == "f", line))])
     return "\n\n\n".join([head, *definitions, function]) + "\n"

@@ -66,7 +66,7 @@ def as_grid(value: Any, digits: int = 4) -> Grid:
 
 def side_by_side(actual: Any, expected: Any) -> tuple[str, Grid, Grid]:
     """Both values or, if they are large, the part with the first wrong number, and its index."""
-    if not are_alike(actual, expected):
+    if not are_alike(actual, expected) or _is_bool(actual) != _is_bool(expected):
         return "", as_grid(actual), as_grid(expected)
     right, index = agreeing(actual, expected), []
     actual = torch.where(right, expected, actual.to(expected.dtype))  # rounding is no difference
@@ -83,6 +83,10 @@ def side_by_side(actual: Any, expected: Any) -> tuple[str, Grid, Grid]:
     digits = next((n for n in (4, 5, 6) if as_grid(actual, n) != as_grid(expected, n)), 7)
     part = f"[{', '.join(index)}]" if index else ""
     return part, as_grid(actual, digits), as_grid(expected, digits)
+
+
+def _is_bool(x: Tensor) -> bool:
+    return x.dtype == torch.bool
 
 
 def _is_small(x: Tensor) -> bool:

@@ -7,6 +7,7 @@ computes those numbers again with the code that is in use now. The copy itself i
 import ast
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -164,6 +165,7 @@ def _model_file(name: str) -> str:
     return (MODEL_FOLDER / name).read_text(encoding="utf-8-sig")
 
 
+@functools.lru_cache(maxsize=64)  # an experiment asks again for each of its runs
 def _checksums(text: str) -> dict[str, str]:
     """Of all the code, and of the code outside the replaceable functions.
 

@@ -153,6 +153,8 @@ def _top_p(wrong: Attempt, logits: Tensor, p: float) -> Tensor:
         stays[0] |= "crossing, but one" in wrong
     if "threshold" in wrong:
         stays = ranked >= p
+    if "inverted" in wrong:
+        stays = ~stays
     return _dropping(wrong, logits, stays.nonzero()[:, 0] if "places" in wrong else order[stays])
 
 
@@ -188,6 +190,7 @@ KEEP_TOP_P = Exercise(
         "unsorted": "The probabilities are added up in the vocabulary's order. Sort them first.",
         "ascending": "This starts from the least likely token. Sort with descending=True.",
         "logits": "This adds up the logits. Add up their softmax, the probabilities.",
+        "inverted": "This drops the likeliest tokens, and keeps the others.",
         "threshold": "This compares each probability with p. Compare their running total.",
         "places": "The mask is in sorted order, and is applied to the unsorted logits. "
         "Use the indices from sort to find each token.",

@@ -176,16 +176,14 @@ def _adamw(
     step = step + 1 if "step + 1" in wrong else 1 if "no exponent" in wrong else step
     corrected = [mean / (1 - beta1**step), power / (1 - beta2**step)]
     top, bottom = (mean, power) if "no correction" in wrong else corrected
-    wrong.step("the corrected mean", top)
-    wrong.step("the corrected power", bottom)
+    wrong.step("m = mean / (1 − beta1^step)", top)
+    wrong.step("p = power / (1 − beta2^step)", bottom)
     size = (bottom + eps).sqrt() if "eps inside" in wrong else bottom.sqrt() + eps
     if "no root" in wrong:
         size = bottom + eps
     elif "eps early" in wrong:
         size = (power.sqrt() + eps) / math.sqrt(1 - beta2**step)
-    move = wrong.step(
-        "the move, rate × corrected mean / (√corrected power + eps)", rate * top / size
-    )
+    move = wrong.step("the move, rate × m / (√p + eps)", rate * top / size)
     if "uphill" in wrong:
         move = -move
     kept = 1 - (0 if "no decay" in wrong else decay if "decay's rate" in wrong else rate * decay)

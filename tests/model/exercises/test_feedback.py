@@ -59,7 +59,7 @@ def test_an_unknown_mistake_shows_the_smallest_input_and_both_values():
 def test_an_unknown_mistake_is_narrowed_down_to_a_step():
     verdict = verdict_on("attention", "s = q @ k.mT\ns = s / 8\nreturn s.softmax(-1) @ v")
     assert "Line 3 is right" in verdict.message and "q·kᵀ / √d" in verdict.message
-    assert "Line 4 has 0.3062 times" in verdict.message  # √6 / 8, on the case with d = 6
+    assert "(2, 3, 4, 6), line 4 has 0.3062 times" in verdict.message  # √6 / 8
     assert "not depend on `allowed`" in verdict.message
 
 
@@ -73,7 +73,8 @@ def test_an_unknown_mistake_is_narrowed_down_to_a_step():
         ("y = 1\nx -= x.amax(-1, True)\nreturn x.softmax(-1)", 4, "changes its input `x`"),
         ("y = x.softmax(-1)\ny = y.detach()\nreturn y", 4, "gradient"),
         ("y = 1\nwhile True: pass", 4, "endless"),
-        ("while True:\n  try: y = 1\n  except Exception: pass", None, "endless"),
+        ("while True:\n  try: y = x + x\n  except: pass", None, "endless"),
+        ("def f(n): return n and f(n - 1) + f(n - 1)\nreturn f(99)", 3, "endless"),
         ("y = torch.ones(9)\nwhile True: y = torch.cat([y, y])", 4, "memory"),
         ("y = 1\nraise SystemExit", 4, "exits"),
         ("return softmax(x)", 3, "RecursionError"),
@@ -85,6 +86,19 @@ def test_a_fault_points_at_the_learners_line(body, line, words, monkeypatch):
     verdict = verdict_on("softmax", body)
     assert verdict.status == "failed" and words in verdict.finding
     assert verdict.file == str(FILE) and verdict.line == (line or verdict.line) is not None
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "words"),
+    [
+        ("sinusoidal", "return 10000 ^ (positions / width)", "**"),
+        ("split_heads", "return x.view(1, -1, x.size(2) / head_width, head_width)", "//"),
+        ("causal_mask", "return torch.ones(queries, keys).tril(keys - queries)", "got [1 0; 1 1]"),
+        ("causal_mask", "return torch.ones(keys, queries).tril(keys - queries) > 0", "swapped"),
+    ],
+)
+def test_a_slip_of_python_gets_its_remedy(name, body, words):
+    assert words in verdict_on(name, body).message
 
 
 def test_a_syntax_error_has_its_line():
