@@ -103,6 +103,8 @@ def _learning(plan: Planned) -> str:
 def _budget(plan: Planned) -> str:
     recipe, how = plan.recipe, plan.execution
     length = duration(recipe.seconds) if recipe.seconds else plural(recipe.steps or 0, "step")
+    if recipe.most_steps:
+        length = f"{plural(recipe.most_steps, 'step')} or at most {length}"
     parts = [
         f"{length} on {how.device}",
         plural(how.threads, "thread") if how.device == "cpu" else "",

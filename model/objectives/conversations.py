@@ -42,7 +42,7 @@ class Conversations(LanguageObjective):
     def prepare(cls, job: Preparation) -> Prepared:
         sides = job.split(
             job.corpus.conversations,
-            job.valid and job.valid.conversations(),
+            job.valid.conversations() if job.valid else None,
             lambda conversation: conversation.text,
             "conversations with different first questions",
             question=first_question,

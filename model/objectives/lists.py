@@ -44,7 +44,8 @@ class Lists(LanguageObjective):
 
     @classmethod
     def prepare(cls, job: Preparation) -> Prepared:
-        sides = job.split(job.corpus.documents, job.valid and job.valid.documents(), str, "items")
+        valid = job.valid.documents() if job.valid else None
+        sides = job.split(job.corpus.documents, valid, str, "items")
         job.check_spelling(sides.train(), "items")
         if statistics.fmean(map(len, job.corpus.documents())) <= _SHORT_ITEM and not job.vocab_size:
             # New words are spelled letter by letter, so tokens are single characters. BPE gets

@@ -67,6 +67,7 @@ class Recipe:
     start_from: str | None
     expected_steps: int  # an estimate, if the budget is a time
     padded: bool = False  # each row of a batch is an example, and their lengths differ
+    most_steps: int | None = None  # a timed run ends here, since more steps would not help
     keep_last: bool = False  # the run's weights are the latest, not those that validated best
 
 
@@ -179,6 +180,7 @@ def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
 
 _POSITIVE = {"batch_tokens", "window", "short_context", "expected_steps", "steps", "seconds"}
 _POSITIVE |= {"train_tokens", "train_bytes", "valid_tokens", "valid_bytes", "accumulate"}
+_POSITIVE |= {"most_steps"}
 _SIGNED = {"blind_guess", "frequency_guess", "best_loss", "best_metrics"}
 
 

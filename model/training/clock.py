@@ -1,6 +1,7 @@
 """When training reports, saves and stops: by the budget, or on a signal such as Ctrl-C."""
 
 import contextlib
+import math
 import signal
 import threading
 import time
@@ -99,11 +100,13 @@ class Clock:
             used = self.seconds - self._began
             left = max(0.0, self.spare_seconds() - self._finishing())
             share = used / (used + left) if left else 1.0
-            self._progress = max(self._progress, 1 - (1 - self._first_progress) * (1 - share))
+            by_time = 1 - (1 - self._first_progress) * (1 - share)
+            by_steps = step / (self.recipe.most_steps or math.inf)
+            self._progress = max(self._progress, by_time, by_steps)
         return self._progress
 
     def seconds_left(self) -> float:
-        if self.recipe.steps is None:
+        if self.recipe.steps is None and self.recipe.most_steps is None:
             return max(0.0, self.spare_seconds())
         pace = (self.seconds - self._began) / max(1e-9, self._progress - self._first_progress)
         return pace * (1 - self._progress)

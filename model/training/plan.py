@@ -156,10 +156,10 @@ def _change_budget(folder: Path, record: Record, settings: Settings) -> None:
         raise TfmError(f"{folder} has no {layout.LAST}. Train on from it with --from {folder}.")
     state = state or TrainState()
     if run.steps is not None:
-        recipe = dataclasses.replace(recipe, steps=run.steps, seconds=None)
+        recipe = dataclasses.replace(recipe, steps=run.steps, seconds=None, most_steps=None)
     elif run.time is not None:
         seconds = state.seconds + parse_duration(run.time)
-        recipe = dataclasses.replace(recipe, steps=None, seconds=seconds)
+        recipe = dataclasses.replace(recipe, steps=None, seconds=seconds, most_steps=None)
     if state.progress_under(recipe) >= 1:
         raise UsageError(
             f"{folder} has finished, at step {state.step:,}. To train it further, add --time, "
