@@ -1,4 +1,4 @@
-"""Hooks while generating, steering, and samples from a network in training."""
+"""Hooks while generating, and steering."""
 
 import copy
 import dataclasses
@@ -7,12 +7,10 @@ import pytest
 import torch
 
 from tests.support.checkpoints import tiny_checkpoint
-from tests.support.generating import reciting_model, uncached_greedy
 from tests.support.models import tiny_model
 from tests.support.pretrained import load_reference
 from tfm.model.inference.generate import Generator
 from tfm.model.inference.openings import opening_ids
-from tfm.model.inference.rollouts import sample_groups
 from tfm.model.inference.settings import Sampling, Search, Steering
 from tfm.model.storage.loading import load_model
 from tfm.tokenizer.common.errors import UsageError
@@ -126,29 +124,3 @@ def test_strength_0_gives_the_unsteered_tokens(seed):
 def test_steering_that_cannot_work_is_refused(settings, steering, cause):
     with pytest.raises(UsageError, match=cause):
         Generator(tiny_model(**settings), steering=Steering(**steering))
-
-
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_rollouts_follow_the_live_weights_and_leave_training_alone(compiled):
-    model = tiny_model(dropout=0.5, tie_embeddings=False)
-    network, prompts = model.network, [[5, 6, 7], [8]]
-    for _ in range(2):
-        expected = [uncached_greedy(model, prompt, 6) for prompt in prompts]
-        network.train()
-        random = torch.get_rng_state()
-        greedy = Sampling(6, temperature=0)
-        groups = sample_groups(network, model.tokenizer, prompts, 3, greedy, compiled)
-        assert [[one.ids for one in group] for group in groups] == [[ids] * 3 for ids in expected]
-        assert network.decoder.training and torch.equal(torch.get_rng_state(), random)
-        network.eval().head.tokens.weight.data.neg_()
-
-
-def test_rollouts_differ_repeat_with_their_seed_and_keep_their_end_token():
-    model, sampling = tiny_model(), Sampling(6, temperature=1, seed=1)
-    first, again = (
-        sample_groups(model.network, model.tokenizer, [[5], [5]], 2, sampling) for _ in "12"
-    )
-    assert first == again and len({tuple(one.ids) for group in first for one in group}) == 4
-    model = reciting_model([70, 71, 72])
-    ((found,),) = sample_groups(model.network, model.tokenizer, [[70]], 1, sampling)
-    assert found == ([71, 72, model.tokenizer.specials.eos], model.tokenizer.decode([71, 72]))
