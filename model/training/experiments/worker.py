@@ -44,7 +44,8 @@ def train_run(job: Job) -> Generator[Update, None, None]:
     notices: list[str] = []
     last = Update(job.run, 1.0, ended=True)
     try:
-        events = resume(Path(job.run), Settings.from_values(job.settings), notify=notices.append)
+        settings = Settings.from_values(job.settings)
+        events = resume(Path(job.run), settings, notify=notices.append, closing=False)
         with contextlib.closing(events):
             for event in events:
                 if isinstance(event, Stepped):
