@@ -101,14 +101,6 @@ def adapt_initial_weights(
         elif ".lstm.bias_" in name:
             weight.zero_()
             if ".bias_ih" in name:
-                _open_forget_gates(weight, config.context, random)
-
-
-def _open_forget_gates(bias: Tensor, context: int, random: torch.Generator) -> None:
-    """Each cell starts with its own length of memory, up to the context (Tallec and Ollivier 2018).
-
-    With a bias of zero, an LSTM would forget half of its state at every token.
-    """
-    input_gate, forget_gate, _, _ = bias.chunk(4)
-    forget_gate.uniform_(1, max(1, context - 1), generator=random).log_()
-    input_gate.copy_(-forget_gate)
+                # The second quarter is the forget gate's. At zero, the LSTM would lose half of its
+                # state at every token; one is the usual remedy (Jozefowicz et al. 2015).
+                weight.chunk(4)[1].fill_(1)

@@ -161,6 +161,10 @@ class Chart:
             ys = [y for y in ys if y > 0] or [1.0]
         low = min(ys) if self.bottom is None else self.bottom
         high = max(ys) if self.top is None else self.top
+        if self.log_y and high > 300 * low:  # so that each number on the axis is a power of ten
+            gaps, top = self.height // 2, math.ceil(math.log10(high))
+            bottom = top - gaps * math.ceil((top - math.log10(low)) / gaps)
+            return Axis(10.0**bottom, 10.0**top, "log")
         # In a narrower range than these, the numbers on the axis would repeat.
         if self.log_y:
             return Axis(low, max(high, 1.05 * low), "log")

@@ -1,13 +1,13 @@
 """An experiment's results: curves with bands, the table of verdicts, and any scaling law."""
 
 import statistics
-from collections.abc import Sequence
 from typing import Any
 
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.curves import Chart, Series, colour_of, direction, letter_of
+from tfm.cli.views.curves import Chart, Series, colour_of, letter_of
+from tfm.cli.views.experiment_chart import learning_slides
 from tfm.cli.views.facts import amount, plural
 from tfm.cli.views.report import Report, Slide, Table
 from tfm.cli.views.safe import visible
@@ -30,79 +30,7 @@ def report(results: Results) -> Report:
 
 def slides(results: Results, screen: Screen) -> list[Slide]:
     laws = [_scaling_slide(results, fit, screen) for fit in results.scaling]
-    return [*curve_slides(results, screen), *laws, verdict_slide(results, screen)]
-
-
-def curve_slides(results: Results, screen: Screen) -> list[Slide]:
-    metric, conditions = results.metric, results.conditions
-    series = condition_series(results, f"valid_{metric.name}", screen)
-    top, digits = _top(results, series), ".0%" if metric.is_share else ".2f"
-    chart = condition_chart(metric.label, series, top=top, number_format=digits)
-    if not (lines := chart.lines(screen)):
-        return []
-    caption = seeds_caption(results)
-    if absent := [c.label for c, s in zip(conditions, series, strict=True) if not s.points]:
-        caption += f" No validation was reached by {', '.join(absent)}."
-    return [Slide("Validation through training", lines, direction(metric), caption=caption.strip())]
-
-
-def seeds_caption(results: Results) -> str:
-    seeds = len(results.conditions[0].values)
-    if seeds < 2:
-        return ""
-    return f"A line is the mean of {seeds} seeds, and its band runs from their lowest to highest."
-
-
-def condition_series(results: Results, key: str, screen: Screen) -> list[Series]:
-    """A column of the log, as a line with a band for each condition."""
-    return [
-        banded(condition.curve(key), index, results, screen)
-        for index, condition in enumerate(results.conditions)
-    ]
-
-
-def banded(
-    points: Sequence[tuple[float, Sequence[float]]], index: int, results: Results, screen: Screen
-) -> Series:
-    """The line of one condition, from each seed's value at each place."""
-    return Series(
-        "",
-        [(x, statistics.fmean(values)) for x, values in points],
-        colour_of(index),
-        tag=_tags(results, screen)[index],
-        band=[(x, min(values), max(values)) for x, values in points if len(values) > 1],
-    )
-
-
-def condition_chart(
-    title: str, series: Sequence[Series], height: int = 13, **options: Any
-) -> Chart:
-    """Tall enough for every line's name, with the baseline drawn on top."""
-    height = max(height, len(series) // 2 * 2 + 5)
-    room = 1 + max(Text(visible(one.tag)).cell_len for one in series)
-    return Chart(title, series[::-1], height, tag_room=room, **options)
-
-
-def _tags(results: Results, screen: Screen) -> list[str]:
-    """The conditions' own names if they leave most of the width to the lines; else letters."""
-    labels = [condition.label for condition in results.conditions]
-    if max(map(len, labels)) <= screen.width * 0.36:
-        return labels
-    return [letter_of(index) for index in range(len(labels))]
-
-
-def _top(results: Results, series: Sequence[Series]) -> float | None:
-    """Leave off the chart the first steps and any failed runs, which would flatten the rest."""
-    if results.metric.higher_is_better:
-        return None
-
-    def highest(one: Series) -> float:
-        settled = one.band or [(x, y, y) for x, y in one.points]
-        return max(high for _, _, high in settled[len(settled) // 6 :])
-
-    drawn = [(c, highest(s)) for c, s in zip(results.conditions, series, strict=True) if s.points]
-    sound = [top for c, top in drawn if not any(run.has_failed for run in c.runs)]
-    return max(sound, default=None)
+    return [*learning_slides(results, screen), *laws, verdict_slide(results, screen)]
 
 
 def verdict_slide(results: Results, screen: Screen) -> Slide:
@@ -254,10 +182,11 @@ def _scaling_slide(results: Results, fit: Scaling, screen: Screen) -> Slide:
 
 
 def _as_table(results: Results) -> Table:
-    """A row for each condition and validation. A condition that had none still gets a row."""
+    """A row for each point of each curve. A condition that has none still gets a row."""
     names, seeds = list(results.conditions[0].settings), results.seeds
     header = ["condition", *map(flag_name, names), "verdict", "score", "spread", "parameters"]
-    header += ["metric", "step", "mean", "lowest", "highest", *(f"seed_{seed}" for seed in seeds)]
+    header += ["metric", "split", "step", "mean", "lowest", "highest"]
+    header += [f"seed_{seed}" for seed in seeds]
     rows: list[list[Any]] = []
     for condition in results.conditions:
         settings = (condition.settings.get(name) for name in names)
@@ -265,7 +194,10 @@ def _as_table(results: Results) -> Table:
         start += [value if type(value) in (int, float) else spelled(value) for value in settings]
         start += [condition.verdict, condition.mean, condition.spread, condition.parameters]
         start.append(results.metric.name)
-        curve = condition.curve(f"valid_{results.metric.name}")
-        ends = [[step, statistics.fmean(v), min(v), max(v), *v] for step, v in curve]
+        ends: list[list[Any]] = [
+            [split, step, statistics.fmean(values), min(values), max(values), *values]
+            for split in ("valid", "train")
+            for step, values in condition.curve(split, results.metric)
+        ]
         rows += [start + end for end in ends or [[]]]
     return [header, *(row + [None] * (len(header) - len(row)) for row in rows)]

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.measuring import row, table, tfm_json, timed
+from tests.benchmarks.measuring import row, table, timed
 from tfm.model import api
 from tfm.model.storage.layout import read_metrics
 
@@ -36,38 +36,16 @@ DEMOS = {
 }
 
 
-WHY = [f"why-{x}" for x in ["positions", "heads", "scale", "mask", "residual", "norm", "attention"]]
-# They were tuned on seeds 0 to 2. A demo uses its seed and the next few, so these share none.
-WHY_SEEDS = range(10, 110, 10)
-
-
-def why(tasks, seeds, folder):
-    table("Demo", "The claim held", "Longest process", "Mean scores", "Seeds that failed")
-    for task in tasks:
-        runs = {
-            seed: tfm_json("demo", "--task", task, "-o", folder / f"{task}-{seed}", "--seed", seed)
-            for seed in seeds
-        }
-        failed = [seed for seed, (_, found) in runs.items() if not found["holds"]]
-        means = zip(
-            *([c["mean"] for c in found["conditions"]] for _, found in runs.values()), strict=True
-        )
-        ranges = ["diverged" if None in m else f"{min(m):.2f} to {max(m):.2f}" for m in means]
-        longest = max(seconds for seconds, _ in runs.values())
-        held = f"{len(runs) - len(failed)} of {len(runs)}"
-        row(task, held, f"{longest:.0f} s", " against ".join(ranges), failed or "")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", help="Not used: the demos make their own.")
-    parser.add_argument("--tasks", nargs="+", choices=[*DEMOS, *WHY], default=[*DEMOS, *WHY])
+    parser.add_argument("--tasks", nargs="+", choices=DEMOS, default=DEMOS)
     parser.add_argument("--seeds", nargs="+", type=int)
     parser.add_argument("--keep", metavar="FOLDER", help="Leave the runs in this folder.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(options.keep or temporary)
-        for task in [task for task in options.tasks if task in DEMOS]:
+        for task in options.tasks:
             measure, columns = DEMOS[task]
             table(f"Seed of {task}", "Whole process", *columns)
             for seed in options.seeds or range(5):
@@ -76,8 +54,6 @@ def main():
                     "-m", "tfm.cli", "demo", "--task", task, "-o", run, "--seed", seed
                 )
                 row(seed, f"{seconds:.0f} s", *measure(run))
-        if tasks := [task for task in options.tasks if task in WHY]:
-            why(tasks, options.seeds or WHY_SEEDS, folder)
 
 
 if __name__ == "__main__":

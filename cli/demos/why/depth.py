@@ -1,21 +1,53 @@
 """Why a deep stack needs residual connections, and why it needs norms."""
 
+import statistics
+
 from tfm.cli.demos.data import sentence
 from tfm.cli.demos.why.frame import SENTENCES, Evidence, Why
-from tfm.cli.views.info import gradients
+from tfm.cli.views.info.gradients import by_layer, layers_slide
+from tfm.cli.views.report import Slide
+from tfm.cli.views.screen import Screen
 from tfm.model.training.experiments.results import Results
 
-_DEEP = SENTENCES | {"layers": 12, "steps": 60, "batch_tokens": 256}
+_LAYERS = 16
+_DEEP = SENTENCES | {"layers": _LAYERS, "batch_tokens": 128}
 _TASK = (
     'The text is random sentences such as "The old fox feeds the brave cook in the garden." '
-    "The model has 12 layers."
+    f"The model has {_LAYERS} layers."
 )
+_FAR = 100  # a size that is off by this factor has vanished or exploded
 
 
-def _evidence(results: Results, unseen: list[str]) -> Evidence:
-    report = gradients.experiment_report(results)
-    assert report.slides is not None
-    return Evidence(report.slides, report.data())
+def _sizes(results: Results, kind: str) -> list[list[float]]:
+    """For each condition and layer, the size in its middle seed."""
+    curves = (by_layer(condition, kind) for condition in results.conditions)
+    return [[statistics.median(sizes) for _, sizes in curve] for curve in curves]
+
+
+def _vanishing(results: Results, unseen: list[str]) -> Evidence:
+    gradients = _sizes(results, "gradient")
+    direct, without = (sizes[0] for sizes in gradients)
+    title = f"The first layer's gradient is {without:.1g} without residuals, and {direct:.1g} with"
+    return Evidence(
+        lambda screen: [layers_slide(results, "gradient", screen, title)],
+        {"gradients": gradients},
+        agrees=without < direct / _FAR,
+    )
+
+
+def _exploding(results: Results, unseen: list[str]) -> Evidence:
+    outputs, gradients = _sizes(results, "activation"), _sizes(results, "gradient")
+    normed, without = (max(sizes) for sizes in outputs)
+
+    def slides(screen: Screen) -> list[Slide]:
+        title = f"A layer's output grows to {without:.1g} without norms, and to {normed:,.0f} with"
+        return [
+            layers_slide(results, "activation", screen, title),
+            layers_slide(results, "gradient", screen),
+        ]
+
+    data = {"activations": outputs, "gradients": gradients}
+    return Evidence(slides, data, agrees=without > normed * _FAR)
 
 
 RESIDUAL = Why(
@@ -25,7 +57,8 @@ RESIDUAL = Why(
     line=sentence,
     vary="residual=yes,no",
     settings=_DEEP,
-    evidence=_evidence,
+    steps=40,
+    evidence=_vanishing,
     limits="a stack of one or two layers learns without them.",
 )
 NORM = Why(
@@ -35,7 +68,8 @@ NORM = Why(
     line=sentence,
     vary="norm=rms,none",
     settings=_DEEP | {"lr": 0.1},
-    evidence=_evidence,
+    steps=24,
+    evidence=_exploding,
     limits="at a low learning rate the stack trains without norms, because each block starts by "
     "adding nothing. Norms are what makes a high rate safe.",
 )

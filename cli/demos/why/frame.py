@@ -12,12 +12,12 @@ import typer
 from rich.text import Text
 from torch import Tensor
 
-from tfm.cli.console import note
-from tfm.cli.demos.tour import Tour, flags
+from tfm.cli.demos.tour import Tour, beside, flags
 from tfm.cli.output.flags import Destination
 from tfm.cli.output.show import show_report
 from tfm.cli.views import experiment
 from tfm.cli.views.curves import colour_of
+from tfm.cli.views.experiment_chart import learning_slides
 from tfm.cli.views.experiment_progress import follow
 from tfm.cli.views.ramps import Scale
 from tfm.cli.views.report import Report, Slide
@@ -31,7 +31,7 @@ from tfm.model.training.experiments.stored import EXPERIMENT
 from tfm.model.training.settings import Settings
 from tfm.tokenizer.common.shell import command_line
 
-TRAIN_LINES, UNSEEN_LINES = 10_000, 200
+TRAIN_LINES, UNSEEN_LINES = 4000, 200
 # One thread and float32, so that the results do not depend on the machine's cores or number types.
 _SHARED = {"threads": 1, "precision": "float32"}
 # For tasks with a question and an answer on each line. Each character is a token.
@@ -54,9 +54,9 @@ class Why:
     line: Callable[[random.Random], str]  # makes one line of the data
     vary: str  # the Transformer as it is, then without the part in question
     settings: dict[str, Any]
+    steps: int  # as few as give a clear result
     evidence: Callable[[Results, list[str]], Evidence]  # from the results and the unseen lines
     limits: str  # where the claim is not true
-    seeds: int = 3
     verdict: str = "worse"  # the one that the claim predicts
 
     def __call__(self, tour: Tour) -> None:
@@ -66,20 +66,18 @@ class Why:
         train, unseen = self._lines(tour.seed)
         text = tour.write("train.txt", "\n".join(train) + "\n")
         settings = {"valid": tour.write("unseen.txt", "\n".join(unseen) + "\n")} | _SHARED
-        settings |= {name: value for name, value in self.settings.items() if name != "steps"}
-        settings |= tour.budget(steps=self.settings["steps"])
-        arguments = ["--vary", self.vary, "--seeds", self.seeds, *flags(settings)]
-        tour.announce("Train with it and without it", ["train", text, "-o", tour.run, *arguments])
+        # Models this small train sooner on a CPU's cores, side by side, than in turn on a GPU.
+        settings["device"] = "cpu" if tour.device == "auto" else tour.device
+        settings |= self.settings | tour.budget(steps=self.steps)
+        tour.draw([])
 
-        chosen = Settings.from_values(settings | {"device": tour.device})
-        vary = design.parse_vary([self.vary])
-        end = follow(
-            running.start([text], tour.run, chosen, vary, self.seeds, force=tour.force, notify=note)
-        )
+        chosen, vary = Settings.from_values(settings), design.parse_vary([self.vary])
+        end = follow(running.start([text], tour.run, chosen, vary, force=tour.force))
         if end.signal:
             tour.end("Stopped and saved. To go on", ["train", "--resume", tour.run])
             raise typer.Exit(128 + end.signal)
-        again = ["train", str(text), "-o", f"{tour.run}-again", *map(str, arguments)]
+        again = ["train", str(text), "-o", str(beside(tour.run, "again")), "--vary", self.vary]
+        again += map(str, flags(settings))
         report = self._report(end.results, self.evidence(end.results, unseen), again)
         title = "To repeat it, or to try other settings:"
         show_report(report, Destination(as_json=tour.as_json), again, title)
@@ -98,10 +96,10 @@ class Why:
             advice = "" if holds else "Try more --steps, or another --seed."
             words = " ".join(filter(None, [_accuracies(results), advice]))
             return [
-                *experiment.curve_slides(results, screen),
+                *learning_slides(results, screen),
                 *evidence.slides(screen),
                 dataclasses.replace(experiment.verdict_slide(results, screen), note=""),
-                Slide(title, [], text=words, caption=f"Its limits: {self.limits}"),
+                Slide(title, [], text=words, caption=f"Where it does not hold: {self.limits}"),
             ]
 
         data = {"claim": self.claim, "holds": holds, "evidence": evidence.data}

@@ -74,7 +74,8 @@ DEMO = Why(
     "An honest model cannot know which word was drawn.",
     line=sentence,
     vary="causal-mask=yes,no",
-    settings=SENTENCES | {"layers": 2, "steps": 200, "batch_tokens": 512},
+    settings=SENTENCES | {"context": 64, "layers": 2, "batch_tokens": 512},
+    steps=150,
     evidence=_evidence,
     limits="an encoder such as BERT needs no mask, because the tokens that it must guess are "
     "removed from its input.",

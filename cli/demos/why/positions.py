@@ -55,7 +55,8 @@ DEMO = Why(
     task="The task is to repeat the first of five letters, as in least=l. The model has one layer.",
     line=_line,
     vary="positions=rotary,none",
-    settings=QUESTIONS | {"layers": 1, "width": 32, "heads": 2, "steps": 100, "batch_tokens": 512},
+    settings=QUESTIONS | {"layers": 1, "width": 32, "heads": 2, "batch_tokens": 512},
+    steps=80,
     evidence=_evidence,
     limits="a decoder with two layers or more can work out positions from its causal mask, "
     "since each token sees a different number of others.",

@@ -3,18 +3,19 @@
 import random
 import statistics
 import string
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from tfm.cli.demos.why.frame import QUESTIONS, Evidence, Why, open_run, token_ids
-from tfm.cli.views.experiment import banded, condition_chart
+from tfm.cli.views.experiment_chart import condition_chart
 from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Screen
 from tfm.model.storage.run import Model
 from tfm.model.training.experiments.results import Results
 
-_SMALLEST = 1e-12  # a saturated softmax can pass exactly nothing, which a log axis cannot show
+_SMALLEST = 1e-30  # a saturated softmax can pass exactly nothing, which a log axis cannot show
 
 
 def _line(draw: random.Random) -> str:
@@ -48,44 +49,39 @@ def _evidence(results: Results, unseen: list[str]) -> Evidence:
         largest.append([(step, [pair[0] for pair in pairs]) for step, pairs in found.items()])
         slopes.append([(step, [pair[1] for pair in pairs]) for step, pairs in found.items()])
     scaled, unscaled = (statistics.fmean(curve[-1][1]) for curve in largest)
-    passed, blocked = (statistics.fmean(curve[-1][1]) for curve in slopes)
+    passed, blocked = (statistics.median(curve[-1][1]) for curve in slopes)
 
     def slides(screen: Screen) -> list[Slide]:
-        weights, gradients = (
-            [banded(curve, i, results, screen) for i, curve in enumerate(curves)]
-            for curves in (largest, slopes)
-        )
+        chart = partial(condition_chart, results, screen=screen, top=1)
         return [
             Slide(
-                f"The largest weight ends at {unscaled:.0%} without √d, and {scaled:.0%} with it",
-                condition_chart(
-                    "share of the attention", weights, 9, bottom=0, top=1, number_format=".0%"
-                ).lines(screen),
+                f"One token takes {unscaled:.0%} of the attention without √d, "
+                f"and {scaled:.0%} with it",
+                chart("the largest attention weight", largest, bottom=0, number_format=".0%"),
             ),
             Slide(
                 f"The softmax's slope ends at {blocked:.1g} without √d, and {passed:.1g} with it",
-                condition_chart(
-                    "slope, on a log scale", gradients, 9, top=1, log_y=True, number_format=".1g"
-                ).lines(screen),
+                chart("slope, on a log scale", slopes, log_y=True, number_format=".1g"),
                 caption="Every gradient to the queries and keys is multiplied by this slope. "
                 "Near zero, the model can no longer learn where to look.",
             ),
         ]
 
     data = {"largest_weight": [scaled, unscaled], "softmax_slope": [passed, blocked]}
-    return Evidence(slides, data, agrees=unscaled > scaled and blocked < passed)
+    return Evidence(slides, data, agrees=unscaled > 0.9 > scaled and blocked < passed / 10)
 
 
 DEMO = Why(
     claim="in a wide head, scores that are not divided by √d saturate the softmax, so that "
     "little gradient gets through.",
-    task="The task is to name the letter that appears three times, as in qzdmzkwazbtn=z. "
-    "The model has one head, 128 numbers wide.",
+    task="The task is to name the letter that appears three times, as in qzdmzkwazbtn=z, "
+    "so the model must attend to many letters at once. It has one head, 128 numbers wide.",
     line=_line,
     vary="scale-scores=yes,no",
     settings=QUESTIONS
     | {"layers": 1, "width": 128, "heads": 1, "ff_width": 32}
-    | {"steps": 100, "batch_tokens": 384, "snapshots": 8},
+    | {"lr": 0.01, "batch_tokens": 384, "snapshots": 8},
+    steps=80,
     evidence=_evidence,
     limits="narrow heads, a lower learning rate or --qk-norm keep the scores small without it. "
     "T5 does not divide, and starts its queries smaller instead.",

@@ -1,11 +1,10 @@
 """`tfm info --view gradients`: how large each layer's gradient and output are, through training."""
 
 import statistics
-from collections.abc import Sequence
 from typing import Any
 
 from tfm.cli.views.curves import Chart, Series, colour_of, points_of
-from tfm.cli.views.experiment import banded, condition_chart
+from tfm.cli.views.experiment_chart import Curve, condition_chart
 from tfm.cli.views.report import Report, Slide, Table
 from tfm.cli.views.screen import Screen
 from tfm.model.storage.summary import Row, Summary
@@ -18,7 +17,10 @@ _MEANINGS = {
     "gradient": "A gradient far smaller in some layers than in others has vanished on the way.",
     "activation": "An output that multiplies from layer to layer is exploding.",
 }
-_AXES = {"gradient": "norm, on a log scale", "activation": "root mean square, on a log scale"}
+_AXES = {
+    "gradient": "the gradient's norm, on a log scale",
+    "activation": "the output's root mean square, on a log scale",
+}
 _LOG_AXIS: dict[str, Any] = {"log_y": True, "number_format": ".2g"}
 _MOST_LINES = 6  # of a deeper stack, layers at even distances are drawn
 
@@ -48,19 +50,12 @@ def run_report(run: Summary) -> Report:
 
 def experiment_report(results: Results) -> Report:
     """Each condition's sizes by layer, at the last step that its runs logged."""
-    curves = {kind: [_by_layer(c, kind) for c in results.conditions] for kind in _KINDS}
+    curves = {kind: [by_layer(c, kind) for c in results.conditions] for kind in _KINDS}
     if not any(curves["gradient"]):
         raise TfmError(f"{results.folder} has no sizes of layers in its logs. Train it further.")
 
     def slides(screen: Screen) -> list[Slide]:
-        deck = []
-        for kind, noun in _KINDS.items():
-            series = [banded(curve, i, results, screen) for i, curve in enumerate(curves[kind])]
-            chart = condition_chart(_AXES[kind], series, 9, unit="layer", **_LOG_AXIS)
-            title = f"The {noun} of each layer"
-            detail, caption = _when(results), _MEANINGS[kind]
-            deck.append(Slide(title, chart.lines(screen), detail, caption=caption))
-        return deck
+        return [layers_slide(results, kind, screen) for kind in _KINDS]
 
     def table() -> Table:
         rows = [
@@ -77,10 +72,21 @@ def experiment_report(results: Results) -> Report:
     return Report.of_slides(str(results.folder), slides, lambda: data, table=table)
 
 
-def _when(results: Results) -> str:
-    if any(None in condition.values for condition in results.conditions):
-        return "at the end, or just before a run diverged"
-    return "at the end of training"
+def layers_slide(results: Results, kind: str, screen: Screen, title: str = "") -> Slide:
+    """`kind` is "gradient" or "activation"."""
+    curves = [by_layer(condition, kind) for condition in results.conditions]
+    has_diverged = any(None in condition.values for condition in results.conditions)
+    when = "at the end, or just before a run diverged" if has_diverged else "at the end of training"
+    lines = condition_chart(results, _AXES[kind], curves, screen, unit="layer", **_LOG_AXIS)
+    caption = f"Measured {when}. {_MEANINGS[kind]}"
+    return Slide(title or f"The {_KINDS[kind]} of each layer", lines, caption=caption)
+
+
+def by_layer(condition: Condition, kind: str) -> Curve:
+    """Each layer, with its size in each seed. A size that overflowed is not in the log."""
+    last_rows = [_sizes(row, kind, run) for run in condition.runs for row in _rows(run)[-1:]]
+    layers = enumerate(zip(*last_rows, strict=True))
+    return [(layer, sizes) for layer, sizes in layers if None not in sizes]
 
 
 def _rows(run: Summary) -> list[Row]:
@@ -93,14 +99,6 @@ def _layers(run: Summary) -> range:
 
 def _sizes(row: Row, kind: str, run: Summary) -> list[float | None]:
     return [row.get(f"{kind}_{layer}") for layer in _layers(run)]
-
-
-def _by_layer(condition: Condition, kind: str) -> list[tuple[int, Sequence[float]]]:
-    """Each layer, with its size in each seed."""
-    last_rows = [row for run in condition.runs for row in _rows(run)[-1:]]
-    keys = {layer: f"{kind}_{layer}" for layer in _layers(condition.runs[0])}
-    sizes = {layer: [row[key] for row in last_rows if key in row] for layer, key in keys.items()}
-    return [(layer, values) for layer, values in sizes.items() if values]
 
 
 def _layer_name(run: Summary, layer: int) -> str:

@@ -73,13 +73,15 @@ class Condition:
     def sees_future(self) -> bool:
         return any(run.sees_future for run in self.runs)
 
-    def curve(self, key: str) -> list[CurvePoint]:
-        """A column of the log, for as long as every seed has it."""
-        runs = self.runs[: len(self.values)] or self.runs[:1]
-        logs = [[row for row in run.scheduled_rows if key in row] for run in runs]
+    def curve(self, split: str, metric: Metric) -> list[CurvePoint]:
+        """A metric on the "train" or the "valid" data, for as long as every seed has it."""
+        runs, key = self.runs[: len(self.values)] or self.runs[:1], f"{split}_{metric.name}"
+        logs = [{row["step"]: row[key] for row in run.scheduled_rows if key in row} for run in runs]
+        if split == "train":  # some of these rows are written by the clock, so in one seed only
+            logs = [{s: x for s, x in log.items() if all(s in o for o in logs)} for log in logs]
         return [
-            CurvePoint(statistics.fmean(row["step"] for row in rows), [row[key] for row in rows])
-            for rows in zip(*logs, strict=False)
+            CurvePoint(statistics.fmean(step for step, _ in points), [x for _, x in points])
+            for points in zip(*(log.items() for log in logs), strict=False)
         ]
 
 
@@ -122,7 +124,6 @@ class Results:
         }
 
     def _condition_data(self, condition: Condition) -> dict[str, Any]:
-        curve = condition.curve(f"valid_{self.metric.name}")
         return {
             "settings": condition.settings,
             "values": condition.values,
@@ -134,7 +135,8 @@ class Results:
             "diverged_at": [run.diverged_at for run in condition.runs],
             "sees_future": condition.sees_future,
             "runs": [str(run.folder) for run in condition.runs],
-            "curve": [point._asdict() for point in curve],
+            "curve": [point._asdict() for point in condition.curve("valid", self.metric)],
+            "training_curve": [point._asdict() for point in condition.curve("train", self.metric)],
         }
 
 
