@@ -82,7 +82,7 @@ def test_the_page_fits_and_names_each_line_by_what_differs(tfm, home, columns):
 def test_curves_go_to_a_spreadsheet_and_to_slides_with_bands(tfm, home):
     assert tfm("info", home / "exp", "-o", "curves.csv").code == 0
     rows = list(csv.DictReader(Path("curves.csv").read_text(encoding="utf-8-sig").splitlines()))
-    own = [row for row in rows if row["condition"] == "lr=0.03"]
+    own = [row for row in rows if (row["condition"], row["split"]) == ("lr=0.03", "valid")]
     assert [float(row["step"]) for row in own] == [2, 4, 6, 8] and rows[-1]["verdict"] == "worse"
     seeds = [float(own[-1][f"seed_{seed}"]) for seed in (5, 6, 7)]
     assert (float(own[-1]["lowest"]), float(own[-1]["highest"])) == (min(seeds), max(seeds))

@@ -4,6 +4,7 @@ import statistics
 
 from tfm.cli.demos.data import sentence
 from tfm.cli.demos.why.frame import SENTENCES, Evidence, Why
+from tfm.cli.views.facts import amount
 from tfm.cli.views.info.gradients import by_layer, layers_slide
 from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Screen
@@ -15,7 +16,7 @@ _TASK = (
     'The text is random sentences such as "The old fox feeds the brave cook in the garden." '
     f"The model has {_LAYERS} layers."
 )
-_FAR = 100  # a size that is off by this factor has vanished or exploded
+_FAR = 10  # sizes that are off by more than this factor have vanished or exploded
 
 
 def _sizes(results: Results, kind: str) -> list[list[float]]:
@@ -37,10 +38,10 @@ def _vanishing(results: Results, unseen: list[str]) -> Evidence:
 
 def _exploding(results: Results, unseen: list[str]) -> Evidence:
     outputs, gradients = _sizes(results, "activation"), _sizes(results, "gradient")
-    normed, without = (max(sizes) for sizes in outputs)
+    normed, without = (sizes[-1] / sizes[0] for sizes in outputs)
 
     def slides(screen: Screen) -> list[Slide]:
-        title = f"A layer's output grows to {without:.1g} without norms, and to {normed:,.0f} with"
+        title = f"Outputs grow {amount(round(without))} times without norms, and {normed:.0f} with"
         return [
             layers_slide(results, "activation", screen, title),
             layers_slide(results, "gradient", screen),
@@ -67,7 +68,7 @@ NORM = Why(
     task=f"{_TASK} It learns at a high rate.",
     line=sentence,
     vary="norm=rms,none",
-    settings=_DEEP | {"lr": 0.1},
+    settings=_DEEP | {"lr": 0.2, "activation": "gelu"},  # squared ReLU overflows too soon to draw
     steps=24,
     evidence=_exploding,
     limits="at a low learning rate the stack trains without norms, because each block starts by "
