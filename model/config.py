@@ -194,7 +194,7 @@ class ModelConfig:
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "ModelConfig":
         known = {field.name: field for field in dataclasses.fields(cls)}
-        for name in values.keys() - known.keys():
+        if name := min(values.keys() - known.keys(), default=None):
             raise TfmError(f"Unknown model setting '{name}'. {did_you_mean(name, known)}")
         for name, field in known.items():
             _require(name in values or field.default is not MISSING, f"{name} is missing")

@@ -76,7 +76,7 @@ class Examples(Shuffled):
 
     def in_order(self, size: int, limit: int | None = None) -> Iterator[Batch]:
         count = len(self._group_sizes)
-        groups = spread(count, limit and count * limit // len(self.tokens))
+        groups = spread(count, None if limit is None else count * limit // len(self.tokens))
         return map(self.padded, _by_length(groups, self._group_sizes[groups], size))
 
     def padded(self, groups: np.ndarray) -> Batch:

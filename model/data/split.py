@@ -129,44 +129,47 @@ class Splitter:
         which a copy can be cut out: it gives a part another text.
         """
         # Examples often share much of their wording, as two questions with the same answer do.
-        mostly = 0.5 if with_text else 0.8
+        most_shared = 0.5 if with_text else 0.8
         held = HeldOutText([text(part) for part in sides.valid])
         sizes = np.array([len(own) for own in held.texts])
+        shares = np.array(held.shares_in(map(text, sides.train())))
+        by_chance = shares[shares <= most_shared]
+        if len(by_chance) and np.median(by_chance) > 0.15:  # In ordinary prose it is about 0.
+            most_shared = 0.95  # This data is made of set phrases.
+
+        def share_of_copies() -> float:
+            return sizes[shares > most_shared].sum() / max(1, sizes.sum())
 
         def pruned() -> Iterator[T]:
             for part in sides.train():
                 if with_text is None:
-                    if held.share_of(text(part)) <= mostly:
+                    if held.share_of(text(part)) <= most_shared:
                         yield part
                 elif rest := held.cut_from(text(part)):
                     yield with_text(part, rest)
 
-        shares = np.array(held.shares_in(map(text, sides.train())))
-        others = shares[shares <= mostly]
-        if len(others) and np.median(others) > 0.15:  # In ordinary prose it is about 0.
-            mostly = 0.95  # This data is made of set phrases, so much of it matches by chance.
-        train, size, is_new = sides.train, sides.size, shares <= mostly
-        if 2 * sizes[is_new].sum() < sizes.sum():
-            is_new = np.array(held.shares_in(map(text, pruned()))) <= mostly
+        train, size = sides.train, sides.size
+        if share_of_copies() > 0.5:
             train, size = pruned, sum(len(text(part)) for part in pruned())
-            if 4 * size < sides.size:
+            if size < sides.size / 4:
                 self.notify(
                     "The data repeats itself so much that none of the validation data is new, so "
                     "its figure flatters. Give more varied data, or give --valid."
                 )
                 return sides
-            if 2 * sizes[is_new].sum() < sizes.sum():
+            shares = np.array(held.shares_in(map(text, pruned())))
+            if share_of_copies() > 0.5:
                 return sides  # It is made of a few set phrases, and so would any new text be.
             self.notify(
                 f"{sides.size - size:,} characters are not trained on, because they are copies of "
                 "the validation data."
             )
-        if (copied := sizes[~is_new].sum() / sizes.sum()) >= 0.01:
+        if share_of_copies() >= 0.01:
             self.notify(
-                f"{copied:.0%} of the validation data is not scored, because the training data "
-                "holds copies or near copies of it."
+                f"{share_of_copies():.0%} of the validation data is not scored, because the "
+                "training data holds copies or near copies of it."
             )
-        return Sides(train, list(itertools.compress(sides.valid, is_new)), size)
+        return Sides(train, list(itertools.compress(sides.valid, shares <= most_shared)), size)
 
     def hold_out(self, sizes: Iterable[tuple[str, int]], wanted: int, noun: str) -> HeldOut:
         held_out = HeldOut(sizes, wanted)

@@ -89,8 +89,8 @@ def check_flags(objective: type[Objective], given: Iterable[str]) -> None:
     for name in given:
         owners = [own.learns_from for own in OBJECTIVES if name in own.flags]
         if owners and name not in objective.flags:
-            purpose = f"is for {owners[0]}, and " if len(owners) == 1 else ""
+            purpose = owners[0] if len(owners) == 1 else f"{owners[0]} and the like"
             raise UsageError(
-                f"--{name.replace('_', '-')} {purpose}does not apply to {objective.learns_from}. "
-                "Leave it out."
+                f"--{name.replace('_', '-')} is for {purpose}, and does not apply to "
+                f"{objective.learns_from}. Leave it out."
             )

@@ -45,6 +45,11 @@ class ObjectiveSettings:
         if self.answer_after == "":
             raise UsageError("--answer-after is empty. Give the text before each answer.")
 
+    def forgotten_flags(self) -> list[str]:
+        """The words that a command must repeat to resume this run."""
+        given = {name: getattr(self, name) for name in FORGOTTEN if getattr(self, name)}
+        return [word for name, value in given.items() for word in (f"--{name}", value)]
+
 
 # A resumed run must be given these again.
 FORGOTTEN = {f.name for f in fields(ObjectiveSettings) if not f.metadata.get("remembered", True)}

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -139,4 +140,4 @@ def gather(part: Tensor, like: Any, dim: int = 0) -> Tensor:
 
 
 def _rows_each(like: Any) -> int:
-    return -(-len(like) // like.device_mesh.size())
+    return math.ceil(len(like) / like.device_mesh.size())

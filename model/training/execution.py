@@ -73,15 +73,16 @@ def plan_execution(
     fsdp = group.size > 1 and (fixed > free / 2 if machine.fsdp is None else machine.fsdp)
     if machine.fsdp and not fsdp:
         notify("--fsdp has no effect on one process. Start several with torchrun.")
-    room = free - fixed / (group.size if fsdp else 1)
-    row = _TYPICAL_PAIR if config.encoder_layers else recipe.window
+    room = free - fixed / (group.size if fsdp else 1)  # the bytes that are left for activations
+    window = _TYPICAL_PAIR if config.encoder_layers else recipe.window
     recomputing = machine.checkpoint_activations
     if recomputing is None:
-        recomputing = row * bytes_per_token(config, row, False) > room
-    per_token = bytes_per_token(config, row, recomputing)
-    if row * per_token > room:
-        raise TfmError(_too_large(config, recipe, free - room + row * per_token, free))
-    needed = math.ceil(recipe.batch_tokens / group.size / (room // (row * per_token) * row))
+        recomputing = window * bytes_per_token(config, window, recomputing=False) > room
+    row_bytes = window * bytes_per_token(config, window, recomputing)
+    if row_bytes > room:
+        raise TfmError(_too_large(config, recipe, free - room + row_bytes, free))
+    tokens_that_fit = room // row_bytes * window
+    needed = math.ceil(recipe.batch_tokens / group.size / tokens_that_fit)
     accumulate = max(needed, settings.learning.accumulate or 1)
     if accumulate > (settings.learning.accumulate or 1):
         notify(f"Each step is split into {accumulate:,} passes, to fit in the free memory.")

@@ -13,7 +13,6 @@ from tfm.model.evaluation.likelihood import sees_future
 from tfm.model.evaluation.scores import Sample
 from tfm.model.kernels.switch import no_kernels
 from tfm.model.objectives.objective import Command, Sums, Values
-from tfm.model.objectives.settings import FORGOTTEN
 from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
 from tfm.model.storage.loading import load_model, merge_adapter
@@ -79,12 +78,11 @@ class Loop:
     def _train(self) -> Events:
         state = self.state
         unread: list[Sums] = []  # they stay on the device until the next report
-        # Workers cope with a busy core as they are. A run of --steps must be repeatable.
-        adapts = self.trainer.workers.count == self.group.size == 1 and self.recipe.steps is None
-        sharing = (
-            sharing_cores() if adapts and not self.machine.threads else contextlib.nullcontext()
-        )
-        with deferred_signals() as signals, sharing:
+        # Giving cores up to a busy program changes the rounding, and --steps must be repeatable.
+        # Workers and ranks cope with a busy core as they are.
+        is_alone = self.trainer.workers.count == self.group.size == 1
+        adapts = is_alone and self.recipe.steps is None and not self.machine.threads
+        with deferred_signals() as signals, sharing_cores() if adapts else contextlib.nullcontext():
             self.objective.begin(self.trainer.network)
             if self.recipe.start_from and not state.best_metrics:
                 yield self._validate_and_save(scheduled=True)  # the figure to beat
@@ -231,8 +229,7 @@ class Loop:
     def _finish(self, signal: int | None) -> Finished:
         state, record, last = self.state, self.run.record, self.log.latest("valid")
         metrics, train = state.best_metrics or last, self.log.latest("train", count=3)
-        name, options = record.monitor.name, vars(self.objective.options)
-        forgotten = [w for n in sorted(FORGOTTEN) if options[n] for w in (f"--{n}", options[n])]
+        name, resume = record.monitor.name, ("train", "--resume", self.folder)
         floor = {"loss": abs(math.log1p(-self.recipe.label_smoothing))}
         finished = Finished(
             folder=self.folder,
@@ -252,7 +249,9 @@ class Loop:
             stuck=all(record.is_guessing(own[name]) for own in (metrics, train) if name in own),
             sees_future=bool(self._sees_future),
             signal=signal,
-            next_commands=[self._with_own_code(("train", "--resume", self.folder, *forgotten))],
+            next_commands=[
+                self._with_own_code((*resume, *self.objective.options.forgotten_flags()))
+            ],
             meaning=self.objective.meaning(metrics[name]),
         )
         if not finished.complete:

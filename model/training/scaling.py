@@ -36,11 +36,10 @@ class DataSize:
 
 def operations_per_token(config: ModelConfig, window: int) -> float:
     """Multiplications and additions to train on one token: 2 a weight forward, and 4 backward."""
-    attention = 12 * config.heads * config.head_width * window * _attention_layers(config)
-    total = 6 * count_parameters(config) + attention / (
-        2 if config.architecture == "decoder" else 1
-    )
-    return total / _stacks(config)
+    attention = 12.0 * config.heads * config.head_width * window * _attention_layers(config)
+    if config.architecture == "decoder":
+        attention /= 2  # the causal mask hides half of the scores
+    return (6 * count_parameters(config) + attention) / _stacks(config)
 
 
 @dataclass(frozen=True)

@@ -66,24 +66,26 @@ def flag_name(field: dataclasses.Field[Any]) -> str:
     return field.metadata.get("flag", field.name).replace("_", "-")
 
 
-class _Group:
-    """Checks each field against the rules that it was declared with."""
-
-    def __post_init__(self: Any) -> None:
-        for field in dataclasses.fields(self):
-            value, rules, name = getattr(self, field.name), field.metadata, flag_name(field)
-            if value is None:
-                continue
-            if "choices" in rules:
-                value = value.lower()
-                object.__setattr__(self, field.name, value)
-            if "choices" in rules and value not in rules["choices"]:
-                hint = did_you_mean(value, rules["choices"])
+def _check_rules(group: Any) -> None:
+    """Check each field against the rules that it was declared with."""
+    for field in dataclasses.fields(group):
+        value, rules, name = getattr(group, field.name), field.metadata, flag_name(field)
+        if value is None:
+            continue
+        if "choices" in rules:
+            object.__setattr__(group, field.name, value.lower())
+            if value.lower() not in rules["choices"]:
+                hint = did_you_mean(value.lower(), rules["choices"])
                 raise UsageError(f"--{name} '{value}' is unknown. {hint}")
-            least, below = rules.get("least"), rules.get("below", math.inf)
-            if least is not None and not least <= value < below:
-                upper = f" and below {below:,}" if below < _LARGEST or value >= least else ""
-                raise UsageError(f"--{name} must be at least {least}{upper}, not {value}.")
+        least, below = rules.get("least"), rules.get("below", math.inf)
+        if least is not None and not least <= value < below:
+            upper = f" and below {below:,}" if below < _LARGEST or value >= least else ""
+            raise UsageError(f"--{name} must be at least {least}{upper}, not {value}.")
+
+
+class _Group:
+    def __post_init__(self) -> None:
+        _check_rules(self)
 
 
 @dataclass(frozen=True)
@@ -204,7 +206,7 @@ class Settings:
     objective: ObjectiveSettings = dataclasses.field(default_factory=ObjectiveSettings)
 
     def __post_init__(self) -> None:
-        _Group.__post_init__(self.objective)
+        _check_rules(self.objective)
 
     @classmethod
     def from_values(cls, values: dict[str, Any]) -> "Settings":
@@ -235,8 +237,8 @@ class Settings:
             values: dict[str, Any] = {}
             for key, value in tables.items():
                 inner = value if isinstance(value, dict) else {key: value}
-                for name in inner.keys() & values.keys():
-                    raise UsageError(f"The setting '{name}' is given twice. Remove one.")
+                if twice := inner.keys() & values.keys():
+                    raise UsageError(f"The setting '{min(twice)}' is given twice. Remove one.")
                 values |= inner
             return cls.from_values(values)
         except (ValueError, RecursionError) as error:

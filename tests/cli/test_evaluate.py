@@ -216,3 +216,13 @@ def test_a_source_with_several_targets_is_scored_once_against_all():
 def test_single_words_get_no_bleu():
     scores = score_translations(["Haus", "Hund"], [["Haus"], ["Katze"]])
     assert (scores["bleu"], scores["exact"]) == (None, 0.5)
+
+
+def test_a_run_with_answer_after_gets_the_share_of_wholly_right_answers(tfm, tmp_path):
+    tokenizer = tiny_tokenizer()
+    model = reciting_model([tokenizer.specials.bos, *tokenizer.encode("1=23")])
+    training = training_of("lines")
+    training["data"]["answer_after"] = "="
+    save_model(dataclasses.replace(model, training=training), tmp_path / "m")
+    found = result(tfm("evaluate", tmp_path / "m", "-", "--json", stdin="1=23\n1=2\n1=24\n1=234\n"))
+    assert (found["accuracy"], found["scored"]) == (0.25, "answers")

@@ -122,6 +122,7 @@ def test_bad_toml_is_named(tfm, tmp_path, text, run, toml, named):
         (("--valid", ""), "empty"),
         (("--dropout", 1), "below 1"),
         (("--positions", "rotery"), "Did you mean 'rotary'?"),
+        (("--schedule", "polynomial"), "Choose from"),  # no name is near enough to suggest
         (("--vocab-size", 100), "257"),
         (("--width", 30, "--heads", 4), "multiple of heads"),
         (("--lora", 4), "--from"),

@@ -57,6 +57,21 @@ def test_an_answer_that_is_marked_bad_is_read_but_not_learned(dry_run):
     assert scored(done) == ["Welcome.<|endoftext|>"] and "Go away." in done.out
 
 
+def test_an_end_marker_in_an_answer_is_learned_as_one_end_token(dry_run):
+    records = [{"prompt": f"Hello {n}", "completion": "Hi.<|endoftext|>"} for n in range(20)]
+    done = dry_run(records, "--json")
+    data = json.loads(done.out)["data"]
+    assert scored(done) == ["Hi.<|endoftext|>"] and data["train_bytes"] == 4 * data["documents"]
+
+
+def test_a_conversation_that_is_marked_bad_is_left_out_and_counted(dry_run):
+    records = [chat(f"Hello {n}", "Hi.") | {"label": True} for n in range(20)]
+    records += [chat(f"Help {n}", "Go away.") | {"label": False} for n in range(30)]
+    done = dry_run(records, "--json")
+    data = json.loads(done.out)["data"]
+    assert data["documents"] + data["valid_documents"] == 20 and "30 conversations" in done.err
+
+
 def test_reasoning_that_the_template_would_drop_is_refused(dry_run):
     records = [chat(f"Hello {n}", "Hi.", reasoning_content="They greet me.") for n in range(20)]
     assert "--ignore-fields reasoning_content" in dry_run(records).err

@@ -9,6 +9,7 @@ import torch
 from tests.model.objectives.toy import Spelling
 from tests.support.training import same_files, weights
 from tfm.model.objectives.table import OBJECTIVES
+from tfm.model.storage.summary import summarise
 
 SMALL = ("--width", 16, "--layers", 1, "--steps", 12, "--threads", 1)
 
@@ -62,3 +63,15 @@ def test_it_fine_tunes_with_lora(tfm, tmp_path, words):
     flags = ("--from", tmp_path / "base", "--lora", 2, "--steps", 4, "--json")
     end = json.loads(tfm("train", words, "-o", tmp_path / "run", *flags).out)
     assert end["margin"] > end["starting_margin"]
+
+
+def test_info_names_the_weights_that_were_kept(tfm, tmp_path, words, monkeypatch):
+    verdicts = iter([True, True, False, False])
+    monkeypatch.setattr(Spelling, "may_keep", lambda self, metrics: next(verdicts))
+    done = tfm("train", words, "-o", tmp_path / "run", *SMALL, "--eval-every", 3, "--json")
+    end, summary = json.loads(done.out), summarise(tmp_path / "run")
+    assert summary.validation["step"] == end["best_step"] == 6
+    assert (
+        summary.score == pytest.approx(end["margin"], abs=1e-4)
+        and end["last_margin"] > end["margin"]
+    )

@@ -9,7 +9,7 @@ import pytest
 from tests.support.training import TINY_TEXT, spawn, wait_for, weights, write_text
 from tfm.model.training.checkpoint import read_state
 
-pytestmark = pytest.mark.posix
+pytestmark = [pytest.mark.posix, pytest.mark.slow]
 
 # An odd vocabulary and width of the feed-forward network leave FSDP's slices unequal.
 SETTINGS = (

@@ -1,5 +1,7 @@
 """The loss, the optimizers and the batches, each against something independent."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -177,3 +179,16 @@ def test_cosine_schedule_is_torchs():
         assert ours == pytest.approx(referee.get_last_lr()[0])
         optimizer.step()
         referee.step()
+
+
+def test_examples_let_go_of_their_tokens_at_once():
+    """Windows cannot move a run's files while they are mapped."""
+    for make in (
+        lambda: Examples.of([([1, 2, 3], [False, True, True])]),
+        lambda: TokenPairs(np.array([5, 0, 6, 0]), 0, 0),
+    ):
+        data = make()
+        data.batch(seed=0, step=0, size=8)
+        tokens = weakref.ref(data.tokens)
+        del data
+        assert tokens() is None

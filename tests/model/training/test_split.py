@@ -168,3 +168,13 @@ def test_bounding_the_memory_changes_no_choice(monkeypatch):
         held_out = split.HeldOut(((part, 1) for part in parts), 150)
         choices.append([part for n, part in enumerate(parts) if held_out.holds(n, part)])
     assert choices[0] == choices[1] and len(choices[0]) == 150
+
+
+def test_no_record_is_learned_with_its_middle_cut_out(tmp_path, sides):
+    shared = [prose(1, n).strip() for n in range(20)]
+    seen = [f"{' '.join(words(2, n))} {text}" for n, text in enumerate(shared, 100)]
+    new = [prose(1, n).strip() for n in range(200, 260)]
+    for name, texts in (("a", seen + new), ("b", shared)):
+        rows = (json.dumps({"text": text}) + "\n" for text in texts)
+        (tmp_path / f"{name}.jsonl").write_text("".join(rows))
+    assert sides(tmp_path / "a.jsonl", "--valid", tmp_path / "b.jsonl")[:2] == (new, shared)
