@@ -7,7 +7,7 @@ from typing import Literal
 
 from tfm.tokenizer.batches import encode_chunks
 from tfm.tokenizer.chunks import CHUNK_SIZE, Chunk, cut
-from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.errors import NotTextError, TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.conversations import Conversation
 from tfm.tokenizer.readers.data_file import DataFile
@@ -15,7 +15,6 @@ from tfm.tokenizer.readers.fields import SplitName
 from tfm.tokenizer.readers.folders import about_the_data, find_splits, is_within, walk
 from tfm.tokenizer.readers.known_layouts import DESCRIPTIONS
 from tfm.tokenizer.readers.layout import Example, Layout, Match
-from tfm.tokenizer.readers.not_text import NotTextError
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
 from tfm.tokenizer.readers.source import Source
 

@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from tfm.model.storage import layout
 from tfm.model.storage.overwrite import not_ours, own_run_files
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.files import delete, move, remove_leftovers, write_file
+from tfm.tokenizer.common.files import copy_mode, delete, move, remove_leftovers, write_file
 
 
 @contextlib.contextmanager
@@ -101,11 +101,9 @@ def _keep_one_run(folder: Path) -> None:
 
 
 def _copy_modes(folder: Path) -> None:
-    """A file that only its owner could read stays so when a new run replaces it."""
     previous = folder / layout.PREVIOUS
     for name in _files_in(previous):
-        with contextlib.suppress(OSError):  # the new run may have no such file
-            shutil.copymode(previous / name, folder / name)
+        copy_mode(previous / name, folder / name)
 
 
 def _files_in(folder: Path) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfm.model.storage.overwrite import FolderKind, check_folder
-from tfm.tokenizer.common.files import atomic_path, delete, move
+from tfm.tokenizer.common.files import atomic_path, copy_mode, delete, move
 
 
 @contextlib.contextmanager
@@ -19,6 +19,7 @@ def export_folder(path: Path, kind: FolderKind) -> Iterator[Path]:
     """
     check_folder(path, kind, force=True)
     exists, complete = path.is_dir(), path / ".tfm-export"
+    shutil.rmtree(complete, ignore_errors=True)  # a kill may have left it
     with atomic_path(complete if exists else path) as stage:
         stage.mkdir()
         yield stage
@@ -40,6 +41,5 @@ def export_folder(path: Path, kind: FolderKind) -> Iterator[Path]:
 def _move_in(source: Path, target: Path, names: list[Path]) -> None:
     for name in filter(lambda name: os.path.lexists(source / name), names):
         (target / name).parent.mkdir(exist_ok=True)
-        with contextlib.suppress(OSError):  # there may be no earlier file
-            shutil.copymode(target / name, source / name)
+        copy_mode(target / name, source / name)
         move(source / name, target / name)

@@ -224,6 +224,12 @@ def test_a_bad_record_is_refused_with_its_line(read, line, cause):
         read(LINES + line, "a.jsonl")
 
 
+@pytest.mark.parametrize("ending", ["", "] [", '{"text": ' + "[" * 200 + "]" * 200 + "}]"])
+def test_a_json_list_that_does_not_end_properly_is_refused(read, ending):
+    with pytest.raises(TfmError, match=r"a\.json, record 4"):
+        read(json.dumps(RECORDS).removesuffix("]") + ending, "a.json")
+
+
 def test_a_broken_record_is_refused_whatever_the_file_is_called(read):
     with pytest.raises(TfmError, match="record 2"):
         read(LINES.replace('"id": 1,', '"id": 1'), "a.txt")

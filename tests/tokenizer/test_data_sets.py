@@ -141,6 +141,8 @@ def test_chats_keep_their_roles_beside_a_readme_and_are_refused_beside_other_tex
         ("news_train.txt", "news_val.txt", "news_test.txt"),
         ("wiki.train.tokens", "wiki.valid.tokens", "wiki.test.tokens"),
         ("news.train", "news.dev", "news.test"),
+        ("train.en", "dev_matched.en", "test_2016_news.en"),
+        ("traindata.txt", "newsdev2016.txt", "testset.txt"),
         ("book.txt", "validation.txt", "test.txt"),
     ],
 )
@@ -167,9 +169,10 @@ def test_books_and_code_with_such_words_in_their_names_are_no_splits():
     assert sorted(Corpus(["set"]).documents()) == sorted(names)
 
 
-def test_a_column_may_say_which_split_a_row_is_in():
-    splits = ["train"] * 150 + ["Test", "validation"]
-    write({"a.csv": table([("text", "split"), *((f"Row {n}.", s) for n, s in enumerate(splits))])})
+@pytest.mark.parametrize("name", ["split", "data_split", "usage"])
+def test_a_column_may_say_which_split_a_row_is_in(name):
+    splits = ["train"] * 150 + ["Test_hard", "validation"]
+    write({"a.csv": table([("text", name), *((f"Row {n}.", s) for n, s in enumerate(splits))])})
     corpus = Corpus(["a.csv"], layouts=KNOWN)
     assert list(corpus.other_split("valid").documents()) == ["Row 151."]
     assert len(list(corpus.documents())) == 150

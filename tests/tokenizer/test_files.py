@@ -45,14 +45,6 @@ def test_a_failure_keeps_the_old_file(tmp_path, failure, expected):
     assert (path.read_text(), names(tmp_path)) == ("old", ["weights"])
 
 
-def test_a_folder_replaces_a_folder(tmp_path):
-    write_file(tmp_path / "out" / "old", "")
-    with atomic_path(tmp_path / "out") as temporary:
-        write_file(temporary / "new", "")
-    assert (names(tmp_path), names(tmp_path / "out")) == (["out"], ["new"])
-
-
-@pytest.mark.posix
 def test_a_file_never_replaces_a_folder_or_a_pipe(tmp_path):
     write_file(tmp_path / "out" / "precious", "")
     os.mkfifo(tmp_path / "pipe")

@@ -218,7 +218,7 @@ def test_named_fields_keep_their_spaces(tmp_path, text):
     (tmp_path / "a").write_text(text)
     ((place, row),) = read_named(tmp_path / "a", ["text", "answer", "versus"])
     assert row == {"text": "Give it to", "answer": " Mary", "versus": ""} and "record 1" in place
-    with pytest.raises(TfmError, match="no field 'prompt'"):
+    with pytest.raises(TfmError, match="'prompt'"):
         list(read_named(tmp_path / "a", ["prompt"]))
 
 

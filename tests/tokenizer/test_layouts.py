@@ -81,6 +81,12 @@ def test_records_of_another_kind_are_refused_by_name(corpus, make, kind, word):
         (lambda n, a, b: {"text": a, "result": n * 5 % 7}, "result"),
         (lambda n, a, b: {"text": a, "line": b.split()[-1].strip(".?!")}, "line"),
         (lambda n, a, b: {"prompt": a, "reply": b, "type": ["fine", "poor"][n % 2]}, "type"),
+        (lambda n, a, b: {"text": a, "Class Index": n % 2}, "Class Index"),
+        (lambda n, a, b: {"text": a, "topic_id": n % 2}, "topic_id"),
+        (lambda n, a, b: {"text": a, "labels": [n % 2, 7]}, "labels"),
+        (lambda n, a, b: {"text": f"{a} {b}", "summary": a}, "summary"),
+        (lambda n, a, b: {"text": a, "model": f"it is number {n}"}, "model"),
+        (lambda n, a, b: {"input": a, "output": b, "task": f"Use style {n % 2}"}, "task"),
         (lambda n, a, b: {"text": a, "spam": n % 2 == 0}, "spam"),
         (lambda n, a, b: {"text": a, "toxicity": n / 7}, "toxicity"),
         (lambda n, a, b: {"text": a, "comments": [{"body": b}]}, "comments"),
@@ -97,6 +103,12 @@ def test_the_flag_that_a_refusal_names_settles_it(corpus, make, field):
         corpus(each(make))
     flag, value = re.search(r"--(field|ignore-fields) (\w+)", str(refusal.value)).groups()
     assert len(list(corpus(each(make), **{flag.replace("-", "_"): value}).documents())) == 6
+
+
+def test_two_lists_side_by_side_are_not_multiplied(corpus):
+    record = {"questions": ENGLISH, "answers": [german for _, german in SENTENCES], "id": 1}
+    with pytest.raises(TfmError, match="'answers'"):
+        corpus([record] * 2)
 
 
 def test_labels_are_not_learned_in_place_of_a_text_that_is_empty(corpus):
@@ -248,6 +260,7 @@ SHAPES = {
     "comments": "// Lesson 1\n[ /* all */\n"
     + "".join(f"{json.dumps(r)}, // ok\n" for r in ROWS)
     + "]",
+    "one line, with last commas": json.dumps(ROWS).replace('"}', '",}').replace("}]", "},]"),
     "commented lines": "# Lesson 1\n" + "".join(f"{json.dumps(r)} // ok\n" for r in ROWS),
 }
 

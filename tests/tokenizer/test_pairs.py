@@ -1,8 +1,9 @@
 import csv
 import json
+import re
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.support.texts import ENGLISH, GERMAN, PAIRS, table
@@ -78,6 +79,8 @@ cell = st.text(",;|\t\"\n ab\u2028é'", max_size=8).map(lambda text: f"x{text}."
 def test_whatever_csv_writes_is_read_back(
     tmp_path_factory, pairs, delimiter, quoting, case, title, line_end, encoding
 ):
+    # A line with a tab in it, inside quotes, cannot be told from a row between quotation marks.
+    assume(delimiter != "\t" or not any(re.search("\n.*\t", text) for text in sum(pairs, ())))
     text = title + table([map(case, HEADER), *pairs], delimiter, quoting=quoting)
     path = tmp_path_factory.mktemp("table") / "pairs.csv"
     path.write_bytes(text.replace("\n", line_end).encode(encoding))
@@ -94,6 +97,11 @@ def test_whatever_csv_writes_is_read_back(
 )
 def test_quotation_marks_in_a_pasted_file_are_text(read, pairs):
     assert read("".join(f"{a}\t{b}\n" for a, b in pairs), "pairs.tsv") == pairs
+
+
+def test_a_spreadsheets_cell_may_hold_code_that_is_indented_with_tabs(read):
+    pairs = [("Say yes.", "if x:\n\tyes()"), ("Say no.", "no()")]
+    assert read(table([HEADER, *pairs], "\t"), "pairs.tsv") == pairs
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,10 @@ class UsageError(TfmError):
     """An argument or a setting that is wrong in itself, whatever the files hold."""
 
 
+class NotTextError(TfmError):
+    """A file that holds neither text nor records. In a folder, such a file is skipped."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence with the known name that is nearest to a mistyped one.
 

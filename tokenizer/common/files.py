@@ -15,6 +15,7 @@ from typing import Any
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH, MB
 
+TOO_DEEP = f"its JSON is nested more than {MAX_JSON_DEPTH} levels deep"
 _TEMPORARY = re.compile(r"\.tfm-partial-(?P<pid>\d{1,9})-[0-9a-f]{8}-(?P<name>.*)", re.DOTALL)
 _NAME_KEPT = 50  # characters of the real name, which must leave room for the prefix
 # Seconds between attempts on a file that is in use: 5 in all, which outlasts a virus scan.
@@ -28,7 +29,7 @@ def atomic_path(path: Path | str) -> Iterator[Path]:
     """Yield a place to write a file or make a folder, which then takes `path` in one step.
 
     The place does not exist yet, and has the same suffix as `path`. If the block fails,
-    `path` stays as it was.
+    `path` stays as it was. A folder at `path` is never replaced.
     """
     target = Path(os.path.abspath(path))  # noqa: PTH100 - resolve() would follow a link
     if target.exists() and not (target.is_file() or target.is_dir()):
@@ -43,7 +44,10 @@ def atomic_path(path: Path | str) -> Iterator[Path]:
         yield temporary
         for written in [*temporary.rglob("*"), temporary]:
             _sync(written)
-        _replace(temporary, target)
+        if target.is_dir():
+            raise TfmError(f"{path} is a folder. Give the name of a file to write.")
+        copy_mode(target, temporary)
+        move(temporary, target)
         _sync(target.parent)
     except Exception as error:
         if is_disk_full(error):
@@ -66,6 +70,12 @@ def write_file(path: Path | str, data: bytes | str) -> None:
 def move(source: Path, target: Path) -> None:
     """Rename `source`, replacing any file at `target`."""
     _when_free(lambda: source.replace(target), source if source.is_dir() else target)
+
+
+def copy_mode(old: Path, new: Path) -> None:
+    """A file that only its owner could read stays so when it is replaced."""
+    with contextlib.suppress(OSError):  # either may be absent, and some file systems have no modes
+        shutil.copymode(old, new)
 
 
 def delete(path: Path) -> None:
@@ -139,44 +149,27 @@ def read_json(path: Path | str, max_bytes: int = MAX_JSON_BYTES) -> dict[str, An
     return value
 
 
-def parse_json(text: str | bytes, **options: Any) -> Any:
+def parse_json(text: str | bytes) -> Any:
     """`json.loads`, raising ValueError also for nesting that could overflow a later reader."""
-    too_deep = ValueError(f"its JSON is nested more than {MAX_JSON_DEPTH} levels deep")
     try:
-        value = json.loads(text, **options)
+        value = json.loads(text)
     except RecursionError:
-        raise too_deep from None
-    if isinstance(text, str) and text.count("[") + text.count("{") <= MAX_JSON_DEPTH:
-        return value
+        raise ValueError(TOO_DEEP) from None
+    check_depth(value, text)
+    return value
+
+
+def check_depth(value: Any, spelled: str | bytes) -> None:
+    """Raise ValueError if a JSON value, which was `spelled` so, is nested past the limit."""
+    if isinstance(spelled, str) and spelled.count("[") + spelled.count("{") <= MAX_JSON_DEPTH:
+        return
     level = [value]
     for _ in range(MAX_JSON_DEPTH + 1):
         level = [item for item in level if isinstance(item, dict | list)]
         if not level:
-            return value
+            return
         level = [v for item in level for v in (item.values() if isinstance(item, dict) else item)]
-    raise too_deep
-
-
-def _replace(temporary: Path, target: Path) -> None:
-    if not temporary.is_dir():
-        if target.is_dir():
-            raise TfmError(f"{target} is a folder. Give the name of a file to write.")
-        with contextlib.suppress(OSError):  # it may be new, and some file systems have no modes
-            shutil.copymode(target, temporary)
-        move(temporary, target)
-    elif not os.path.lexists(target):
-        move(temporary, target)
-    else:
-        # A folder cannot be renamed over another. The old one steps aside under a name that
-        # is never swept up, so even a kill between the two renames loses nothing.
-        old = target.with_name(f"{target.name}.replaced-{os.urandom(4).hex()}")
-        move(target, old)
-        try:
-            move(temporary, target)
-        except BaseException:
-            move(old, target)
-            raise
-        _remove(old)
+    raise ValueError(TOO_DEEP)
 
 
 def _sync(path: Path) -> None:

@@ -25,8 +25,8 @@ class Tally:
         self._noun, self._what_happened = noun, what_happened
         self._count, self._first = 0, ""
 
-    def add(self, where: str) -> None:
-        self._count += 1
+    def add(self, where: str, count: int = 1) -> None:
+        self._count += count
         self._first = self._first or where
 
     def report(self, notify: Notify) -> None:

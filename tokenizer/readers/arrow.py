@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.limits import MAX_COLUMNS, MAX_LINE, MB
-from tfm.tokenizer.readers.records import Number, Record, flatten
+from tfm.tokenizer.common.limits import MAX_LINE, MB
+from tfm.tokenizer.readers.records import Number, Record, check_columns, flatten
 from tfm.tokenizer.readers.source import Source
 
 _BATCH_ROWS = 256  # few enough that a batch of whole books still fits into memory
@@ -19,11 +19,7 @@ def read_arrow(source: Source, format: str) -> Iterator[Record]:
     count = 0
     try:
         for batch in _batches(source, format):
-            if batch.num_columns > MAX_COLUMNS:
-                raise TfmError(
-                    f"{source.name} is over the limit of {MAX_COLUMNS:,} columns. "
-                    "Keep only the columns with text."
-                )
+            check_columns(source.name, batch.num_columns)
             batch.validate(full=True)  # a damaged file could otherwise be read out of bounds
             classes = _class_names(batch.schema.metadata or {})
             for row in batch.to_pylist():

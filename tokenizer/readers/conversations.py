@@ -17,14 +17,13 @@ from tfm.tokenizer.readers.messages import (
     is_turns,
     read_message,
     without_end_marker,
-    without_fields,
 )
 from tfm.tokenizer.readers.templated import read_templated
 
 __all__ = ["Conversation", "Message", "as_turns", "read_conversations", "read_prompt", "read_tools"]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Conversation:
     """Messages that end with an answer. `where` names the file and the record, for errors.
 
@@ -61,41 +60,26 @@ def read_conversations(
     unscored = Tally("answer", "marked bad, and left out of the loss")
     cut = Tally("conversation", "cut after the last answer, since no answer follows")
     for example in examples:
-        where = example.where
-        if text := example.get("templated"):
-            messages, markers, spans = read_templated(text, where)
-            bad = set()
-        else:
-            turns = _turns(example, ignored) + _answer_turns(example, ignored)
-            messages = [read_message(turn, where, ignored) for turn in turns]
-            bad = {index for index, turn in enumerate(turns) if is_marked_bad(turn)}
-            markers, spans = (), ()
-        answers = _find_answers(messages, where)
-        if left := [m for m in messages[answers[-1] + 1 :] if m["content"].strip()]:
+        found, where = _whole_conversation(example, ignored), example.where
+        answers = _find_answers(found.messages, where)
+        if left := [m for m in found.messages[answers[-1] + 1 :] if m["content"].strip()]:
             cut.add(f"{where}, where the {left[-1]['role']} says {left[-1]['content'][:60]!r}")
-        good = [index for index in answers if index not in bad]
+        good = [index for index in answers if index not in found.unscored]
         if not good or is_bad(example.get("verdict")):
             skipped.add(where)
             continue
-        for _ in bad.intersection(answers):
-            unscored.add(where)
-        kept = [i for i in range(good[-1] + 1) if not _is_blank_system(messages[i])]
-        yield Conversation(
-            [messages[index] for index in kept],
-            where,
-            text,
-            markers,
-            spans,
-            unscored=frozenset(kept.index(index) for index in bad.intersection(answers, kept)),
-            tools=read_tools(example),
-        )
+        del found.messages[good[-1] + 1 :]
+        if found.unscored:
+            unscored.add(where, len(answers) - len(good))
+            found.unscored = frozenset(i for i in answers if i < good[-1] and i not in good)
+        yield found
     for tally in (skipped, unscored, cut):
         tally.report(notify)
 
 
 def read_prompt(example: Example, ignored: Collection[str] = ()) -> list[Message]:
     """The messages in an example's `PROMPT_ROLES`: everything that comes before its answer."""
-    return [read_message(turn, example.where, ignored) for turn in _turns(example, ignored)]
+    return [read_message(turn, example.where, ignored) for turn in _prompt_turns(example, ignored)]
 
 
 def as_turns(value: Any, role: str) -> list[Any]:
@@ -105,7 +89,23 @@ def as_turns(value: Any, role: str) -> list[Any]:
     return [value if is_message(value) else {"role": role, "content": value}]
 
 
-def _turns(example: Example, ignored: Collection[str]) -> list[Any]:
+def _whole_conversation(example: Example, ignored: Collection[str]) -> Conversation:
+    where, values = example.where, example.values
+    if text := values.get("templated"):
+        messages, markers, answers = read_templated(text, where)
+        messages = [message for message in messages if not _is_blank_system(message)]
+        return Conversation(messages, where, text, markers, answers)
+    turns = values.get("messages") if len(values) == 1 else None  # the usual case, and the quickest
+    found = Conversation([], where, tools=read_tools(example))
+    for turn in turns or _prompt_turns(example, ignored) + _answer_turns(example):
+        if not _is_blank_system(message := read_message(turn, where, ignored)):
+            if is_marked_bad(turn, ignored):
+                found.unscored |= {len(found.messages)}
+            found.messages.append(message)
+    return found
+
+
+def _prompt_turns(example: Example, ignored: Collection[str]) -> list[Any]:
     turns = []
     history = example.get("history", [])
     if is_turns(history):
@@ -124,10 +124,10 @@ def _turns(example: Example, ignored: Collection[str]) -> list[Any]:
             turns += as_turns(part, "user")
         else:
             texts += texts_in(part)
-    if example.get("messages") and not example.get("answer"):
+    if texts and example.get("messages") and not example.get("answer"):
         said = "\n".join(texts_in(turns))
         texts = [text for text in texts if text.strip() not in said]
-        turns = _with_preface(turns, texts, example.where) if texts else turns
+        turns = _with_preface(turns, texts, example.where, ignored) if texts else turns
     elif texts:
         turns += as_turns("\n\n".join(texts), "user")
     if system := example.get("system"):
@@ -136,19 +136,21 @@ def _turns(example: Example, ignored: Collection[str]) -> list[Any]:
         opening = as_turns(content, "system")
         if not turns or list(texts_in(opening[0]))[-1:] != list(texts_in(turns[0]))[-1:]:
             turns = opening + turns
-    return [without_fields(turn, ignored) for turn in turns]
+    return turns
 
 
-def _with_preface(turns: list[Any], texts: list[str], where: str) -> list[Any]:
+def _with_preface(
+    turns: list[Any], texts: list[str], where: str, ignored: Collection[str]
+) -> list[Any]:
     """Beside whole messages, an instruction or a passage opens the first turn of the user."""
     for index, turn in enumerate(turns):
-        if (message := read_message(turn, where))["role"] == "user":
+        if (message := read_message(turn, where, ignored))["role"] == "user":
             message["content"] = "\n\n".join([*texts, message["content"]])
             return [*turns[:index], message, *turns[index + 1 :]]
     return turns + as_turns("\n\n".join(texts), "user")
 
 
-def _answer_turns(example: Example, ignored: Collection[str]) -> list[Any]:
+def _answer_turns(example: Example) -> list[Any]:
     answer = example.get("answer")
     turns = [] if is_empty(answer) else as_turns(answer, "assistant")
     if reasoning := example.get("reasoning"):
@@ -158,7 +160,7 @@ def _answer_turns(example: Example, ignored: Collection[str]) -> list[Any]:
                 "'reasoning_content', or leave the field out with --ignore-fields."
             )
         turns[-1] = turns[-1] | {"reasoning_content": reasoning}
-    return [without_fields(turn, ignored) for turn in turns]
+    return turns
 
 
 def _find_answers(messages: list[Message], where: str) -> list[int]:
@@ -168,17 +170,23 @@ def _find_answers(messages: list[Message], where: str) -> list[int]:
             f"{where} is not a conversation, unlike the records around it. Give it "
             "'messages', or a 'prompt' and a 'completion', or remove it."
         )
-    answers = [index for index, m in enumerate(messages) if m["role"] == "assistant"]
-    for index in answers:
-        messages[index]["content"] = without_end_marker(messages[index]["content"])
-    filled = [i for i in answers if messages[i]["content"].strip() or "tool_calls" in messages[i]]
-    if not filled:
+    answers, first_empty, first_question = [], len(messages), len(messages)
+    for index, message in enumerate(messages):
+        if message["role"] == "assistant":
+            message["content"] = without_end_marker(message["content"])
+            if message["content"].strip() or "tool_calls" in message:
+                answers.append(index)
+            else:
+                first_empty = min(first_empty, index)
+        elif message["role"] == "user" and message["content"].strip():
+            first_question = min(first_question, index)
+    if not answers:
         raise TfmError(f"{where} has no answer. Add the assistant's reply, or remove the record.")
-    if filled != answers[: len(filled)]:
+    if first_empty < answers[-1]:
         raise TfmError(f"{where} has an empty answer. Fill it in, or remove that exchange.")
-    if not any(m["role"] == "user" and m["content"].strip() for m in messages[: filled[-1]]):
+    if first_question > answers[-1]:
         raise TfmError(f"{where} has no question. Add the user's message, or remove the record.")
-    return filled
+    return answers
 
 
 def _is_blank_system(message: Message) -> bool:
@@ -187,7 +195,6 @@ def _is_blank_system(message: Message) -> bool:
 
 def read_tools(example: Example) -> list[Any] | None:
     """The tools that the assistant may call."""
-    tools = as_json(example.get("tools"))
-    if not tools:
+    if "tools" not in example.values or not (tools := as_json(example["tools"])):
         return None
     return tools if isinstance(tools, list) else [tools]

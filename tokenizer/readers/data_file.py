@@ -33,24 +33,23 @@ class DataFile:
         self.split: SplitName | None = None  # to read, if its records are of several
         offered = layouts or (*CONVERSATIONS, *TEXT)
         format = binary_format(source)
-        self._start = "" if format else next(source.blocks())
+        start = "" if format else source.start()
         if not (format or source.settings.input_format):
-            format = find_document_format(source, self._start)
+            format = find_document_format(source, start)
         self.format = format or find_format(source, offered, KNOWN)
         self.is_list = self.format == "lines"
-        self._has_markers = bool(_END_OF_TEXT in self._start and _ENDS_DOCUMENT.search(self._start))
+        self._has_markers = bool(_END_OF_TEXT in start and _ENDS_DOCUMENT.search(start))
         if self.format in RECORD_FORMATS:
             self.table = Examples(source, self.format, offered, strict=bool(layouts))
         if self.format != "text":
             next(self._parts(), None)
-        elif _END_OF_TEXT in self._start and not source.settings.separator:
+        elif _END_OF_TEXT in start and not source.settings.separator:
             source.notify(
                 f"{source.name}: a line that ends in {_END_OF_TEXT} ends a document."
                 if self._has_markers
                 else f"{source.name} spells {_END_OF_TEXT} inside its lines, where it stays "
                 f"ordinary text. To end a document there, give --separator '{_END_OF_TEXT}'."
             )
-        self._start = ""  # a folder may have thousands of files
 
     @property
     def match(self) -> Match | None:
@@ -82,7 +81,7 @@ class DataFile:
             or CODE_SUFFIXES.fullmatch(self.source.suffix)
         ):
             return False
-        return are_items(next(self.source.blocks()).split("\n")[:JUDGED_LINES])
+        return are_items(self.source.start().split("\n")[:JUDGED_LINES])
 
     def examples(self) -> Iterator[Example]:
         if self.table is None:

@@ -4,9 +4,8 @@ import html
 import itertools
 import re
 
-from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.errors import NotTextError, TfmError
 from tfm.tokenizer.common.limits import MAX_JSON_BYTES, MAX_SMALL_FILE
-from tfm.tokenizer.readers.not_text import NotTextError
 from tfm.tokenizer.readers.source import Source
 
 _TIME = r"\d+:\d+:\d+[,.]\d+"

@@ -4,18 +4,33 @@ source.py then decodes strictly, so a byte that does not fit is refused with its
 """
 
 import codecs
+import itertools
 import re
+import string
 import textwrap
 from collections.abc import Iterator
 
 import chardet
 
+from tfm.tokenizer.common.errors import NotTextError
 from tfm.tokenizer.common.notices import Notify
-from tfm.tokenizer.readers.not_text import NotTextError, refuse_other_types
 
-_SAMPLE = 1 << 21  # bytes that chardet judges, at least; a later one may still be refused
-_BEYOND_ASCII = re.compile(rb"[\0\x80-\xff]|\x1b\$")  # UTF-16 has zeros, and ISO-2022 escapes
+_ASCII_TEXT = string.printable.encode()
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x19]")
+# What people give in place of a text: by the MIME type that chardet finds, or by its first bytes.
+_OFFICE = "an Office file, not text. Save it as text, CSV or .xlsx"
+_OTHER_TYPES: dict[str | bytes, str] = {
+    "pdf": "a PDF, not text. Extract its text first, for example with pdftotext",
+    "document": _OFFICE,
+    "zip": "a ZIP archive or an e-book. Unpack it, or save it as text or CSV",
+    "image/": "an image, not text. Give a text file",
+    "parquet": "a Parquet table in a compressed file. Unpack it",
+    "zstd": "compressed with zstd. Unpack it first, or pipe it in with zstdcat",
+    "x-tar": "a tar archive. Unpack it, and give the folder",
+    b"\xd0\xcf\x11\xe0": _OFFICE,
+    b"{\\rtf": "rich text (RTF). Save it as plain text",
+    b"version https://git-lfs": "a Git LFS pointer, not the data. Fetch that with 'git lfs pull'",
+}
 
 
 def find_encoding(name: str, blocks: Iterator[bytes], given: str | None, notify: Notify) -> str:
@@ -29,7 +44,9 @@ def find_encoding(name: str, blocks: Iterator[bytes], given: str | None, notify:
     found = chardet.detect(
         sample, max_bytes=len(sample) + 1, prefer_superset=True, exclude_encodings=["utf-7", "hz"]
     )
-    refuse_other_types(name, sample, found["mime_type"] or "")
+    for sign, kind in _OTHER_TYPES.items():
+        if sample.startswith(sign) if isinstance(sign, bytes) else sign in str(found["mime_type"]):
+            raise NotTextError(f"{name} is {kind}.")
     detected = "utf-8-sig" if sample.startswith(codecs.BOM_UTF8) else codec_name(found["encoding"])
     if detected in ("utf-8-sig", "utf-16", "utf-32"):  # by a byte-order mark
         return detected
@@ -63,19 +80,13 @@ def codec_name(encoding: str | None) -> str:
 
 
 def _sample(blocks: Iterator[bytes]) -> bytes:
-    """The file's first kilobyte, which shows its type, and its part from the first accent on."""
-    start = b""
-    for block in blocks:
-        if not _is_plain(block) and (found := _BEYOND_ASCII.search(text := start + block)):
-            skipped = max(
-                1024, found.start() - 4096
-            )  # the words before an accent show its language
-            sample = text[:1024] + text[skipped:]
-            while len(sample) < _SAMPLE and (more := next(blocks, b"")):
-                sample += more
-            return sample.removesuffix(b"\x1a")  # DOS programs end a file with Ctrl-Z
-        start = (start + block)[:1024] + (start + block)[1024:][-4096:]
-    return start
+    """The file's first kilobyte, which shows its type, and up to two blocks at its first accent."""
+    start = next(blocks, b"")
+    accented = itertools.dropwhile(_is_plain, itertools.chain([start[1024:]], blocks))
+    rest = b"".join(itertools.islice(accented, 2))
+    # Many pages of ASCII would mislead chardet, but the words before an accent show its language.
+    skipped = max(0, len(rest) - len(rest.lstrip(_ASCII_TEXT)) - 4096)
+    return (start[:1024] + rest[skipped:]).removesuffix(b"\x1a")  # DOS ends a file with Ctrl-Z
 
 
 def _is_mostly_utf8(sample: bytes) -> bool:
@@ -88,7 +99,7 @@ def _is_mostly_utf8(sample: bytes) -> bool:
 
 
 def _is_plain(block: bytes) -> bool:
-    """`not _BEYOND_ASCII.search(block)`, but ten times as fast."""
+    """Whether it is ASCII, without the zeros of UTF-16 or the escapes of ISO-2022."""
     return block.isascii() and b"\0" not in block and b"\x1b$" not in block
 
 

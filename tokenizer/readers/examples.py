@@ -5,11 +5,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.errors import NotTextError, TfmError
 from tfm.tokenizer.readers import refusals
 from tfm.tokenizer.readers.fields import (
-    SPLIT_FIELDS,
-    SPLIT_WORDS,
     Holds,
     SplitName,
     find_named,
@@ -19,12 +17,12 @@ from tfm.tokenizer.readers.fields import (
     mean_words,
     show_field,
     show_fields,
+    split_named,
 )
 from tfm.tokenizer.readers.formats import read_records
 from tfm.tokenizer.readers.known_layouts import KNOWN
 from tfm.tokenizer.readers.layout import Example, Layout, Match, Role
 from tfm.tokenizer.readers.matching import Fit, Sample, best_fit
-from tfm.tokenizer.readers.not_text import NotTextError
 from tfm.tokenizer.readers.records import Record, unnest, with_item
 from tfm.tokenizer.readers.source import Source
 
@@ -53,8 +51,7 @@ class Examples:
         self._ignored: dict[str, None] = {}  # the fields that --ignore-fields has taken out
         self._is_checked = False
         self._fit = self._match()
-        left = list(self._fit.left_over()) if self._fit else []
-        self._split_field = next(iter(find_named(left, SPLIT_FIELDS)), None)
+        self._split_field = self._fit.split_field() if self._fit else None
 
     @property
     def match(self) -> Match | None:
@@ -75,8 +72,7 @@ class Examples:
         return set(map(self.split_of, self)) if self._split_field else set()
 
     def split_of(self, example: Example) -> SplitName:
-        word = str(example.record.get(self._split_field or ""))
-        return SPLIT_WORDS.get(word.strip().lower(), "train")
+        return split_named(example.record.get(self._split_field or "")) or "train"
 
     def announce(self) -> None:
         """Say which fields are read, unless the user chose them or there is no choice."""
@@ -177,7 +173,9 @@ class Examples:
 
     def _list_to_open(self, sample: Sample, fit: Fit | None) -> str | None:
         names = fit.lost(self._strict) if fit else sample.names
-        lists = [name for name in names or sample.names if _is_list(sample, name)]
+        # Lists that lie side by side would give every item of one with every item of the other.
+        inner = (n for n in names or sample.names if not sample.path or is_inside(n, sample.path))
+        lists = [n for n in inner if _is_list(sample, n) and fold(n) not in ("label", "labels")]
         wanted = self._flags.values()
         named = [name for name in lists if any(is_inside(path, name) for path in wanted)]
         return max(named or lists, key=lambda name: mean_words(sample.values(name)), default=None)

@@ -15,6 +15,7 @@ class Holds(enum.Enum):
     WORDS = enum.auto()
     VERDICT = enum.auto()  # a label, a score, or yes and no
     CATEGORY = enum.auto()  # such as a topic or a language
+    SPLIT = enum.auto()  # says whether the record is for training, validation or testing
     CONSTANT = enum.auto()  # the same few words in every record
     REPEAT = enum.auto()  # only what other fields say too
     BOOKKEEPING = enum.auto()  # an id, a date, a count or a credit
@@ -56,7 +57,7 @@ SPLIT_WORDS: dict[str, SplitName] = {
     **dict.fromkeys(["valid", "validation", "val", "dev", "eval", "evaluation"], "valid"),
     **dict.fromkeys(["test", "testing", "heldout", "holdout"], "test"),
 }
-SPLIT_FIELDS = ("split", "set", "subset", "partition")  # may say which split a record is in
+_SPLIT_FIELDS = _words("split set subset partition")
 
 NUMBER = re.compile(r"[\d\s.,:/+-]++(?:[eE][+-]?\d+)?")  # or a date
 _DATE = re.compile(
@@ -64,10 +65,11 @@ _DATE = re.compile(
 )
 _CODE = re.compile(r"(?a)[\w.:/#@-]*\d[\w.:/#@-]*+")  # such as "doc-17" or a hash
 _CREDIT = re.compile(r"CC[- ]BY|CC0|©|(?i:attribution|copyright)|^(?:https?://|www\.)\S+$")
+_SENTENCE = re.compile(r"[.!?。！？]$|(?:\b[a-z]+ ){2}[a-z]")  # names are written with capitals
 # Chinese and Japanese have about two characters to a word, and Thai about four. A run of katakana
 # is one word.
 WORD = re.compile(r"[\u30a0-\u30ff]+|[\u3040-\u9fff]{1,2}|[\u0e00-\u0eff]{1,4}|\S+")
-_FEW_WORDS = 4  # a category or an id has at most so many, on average
+_FEW_WORDS = 4  # a label or an id has at most so many, on average, and a category half as many
 _JUDGED = 2000  # characters of a value
 
 
@@ -92,9 +94,10 @@ def find_named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     >>> find_named(["meta.text", "Body", "id"], ["text", "body"])
     ['Body', 'meta.text']
     """
-    names = [name for name in names if could_be_name(name)]
-    whole = [name for one in wanted for name in names if fold(name) == fold(one)]
-    nested = [name for one in wanted for name in names if fold(one) in _path_ends(name)]
+    names, wanted = list(filter(could_be_name, names)), list(map(fold, wanted))
+    names = [name for name in names if fold(name) in wanted or "." in name]  # the rest cannot be
+    whole = [name for one in wanted for name in names if fold(name) == one]
+    nested = [name for one in wanted for name in names if one in _path_ends(name)]
     return list(dict.fromkeys(whole + nested))
 
 
@@ -135,9 +138,14 @@ def what_it_holds(name: str, values: Sequence[Any]) -> Holds:
     cells = _cells(values)
     if not cells:
         return Holds.NOTHING
-    words = _name_words(name)
-    last, size, different = words[-1], mean_words(values), len(set(cells))
-    is_short = size <= _FEW_WORDS
+    words, size, different = _name_words(name), mean_words(values), len(set(cells))
+    is_number_of = words[-1] in ("id", "idx", "index", "no", "num", "number") and len(words) > 1
+    if is_number_of and words[-2] in _VERDICTS | _CATEGORIES and different <= len(cells) / 2:
+        return Holds.VERDICT if words[-2] in _VERDICTS else Holds.CATEGORY  # such as "label_id"
+    last, is_short = words[-1], size <= _FEW_WORDS
+    splits = list(map(split_named, cells))
+    if is_short and (all(splits) or (last in _SPLIT_FIELDS and any(splits))):
+        return Holds.SPLIT
     if _is_bookkeeping(last, cells, size):
         return Holds.BOOKKEEPING
     is_worded, answers = has_letters(cells), {cell.lower() for cell in cells}
@@ -155,7 +163,16 @@ def what_it_holds(name: str, values: Sequence[Any]) -> Holds:
     if is_short and (last in _ORIGINS or words[-2:] in _ORIGIN_NAMES) and not _are_sentences(cells):
         # Beside a "target", a "source" that never repeats is one half of a pair.
         return Holds.BOOKKEEPING if different <= len(cells) / 2 else Holds.CATEGORY
-    return Holds.CATEGORY if is_short and last in _CATEGORIES else Holds.WORDS
+    return Holds.CATEGORY if size <= _FEW_WORDS / 2 and last in _CATEGORIES else Holds.WORDS
+
+
+def split_named(value: object) -> SplitName | None:
+    """The split that a cell names.
+
+    >>> split_named("Dev"), split_named("test_sft"), split_named("Test of Time")
+    ('valid', 'test', None)
+    """
+    return SPLIT_WORDS.get(str(value).strip().lower().partition("_")[0])
 
 
 def mean_words(values: Sequence[Any]) -> float:
@@ -191,7 +208,7 @@ def _is_bookkeeping(word: str, cells: list[str], size: float) -> bool:
         return True
     if word in _COUNTS:
         return not has_letters(cells) or all(map(_CODE.fullmatch, cells))
-    is_named = word in _IDS or word in _DATES or word in _CREDITS or word in SPLIT_FIELDS
+    is_named = word in _IDS or word in _DATES or word in _CREDITS or word in _SPLIT_FIELDS
     return is_named and size <= 2 * _FEW_WORDS and not _are_sentences(cells)
 
 
@@ -204,7 +221,7 @@ def _are_row_numbers(cells: list[str]) -> bool:
 
 
 def _are_sentences(cells: Sequence[str]) -> bool:
-    return sum(cell.endswith(tuple(".!?。！？")) for cell in cells) > len(cells) / 2
+    return sum(_SENTENCE.search(cell) is not None for cell in cells) > len(cells) / 2
 
 
 def _name_words(name: str) -> list[str]:

@@ -4,11 +4,13 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tfm.tokenizer.readers.fields import SPLIT_WORDS, SplitName
 from tfm.tokenizer.readers.formats import CODE_SUFFIXES
 
-_SURE_WORDS = ("valid", "validation", "test")  # these name a split even with no "train" beside them
+_SURE_WORDS = ("val", "valid", "validation", "test")  # splits even with no "train" beside them
+_JOINED = re.compile(r"\b(?:news)?(train|test|dev|valid)(?:data|set)?(?![a-z])")  # "testset2016"
 _SHARD = re.compile(r"\d+|of|part|shard|set|data|split|[0-9a-f]{16,}")
 # A run, finished or not, may lie inside the folder that it is trained on, and is no part of it.
 _MODEL_SIGNS = ("model.safetensors", ".preparing", ".unsaved")
@@ -16,8 +18,15 @@ _ABOUT_THE_DATA = re.compile(
     r"(?:read_?me|licen[cs]e|copying|citation|changelog|notice|data_?(?:set_?)?card)"
     r"(?:[._-](?:[a-z]{2}|mit|apache|code|data))?(?:\.(?:md|txt|rst|cff|bib))?"
     r"|(?:dataset_infos?|dataset_dict|state|dataset-metadata)\.json|cache-\w+\.arrow|_success"
+    r"|sample_?submission\.csv"
 )
 _TABLES = re.compile(r"\.(?:jsonl?|ndjson|csv|tsv|tab|parquet|arrow|feather|xlsx)(?:\.\w+)?$")
+
+
+class _SplitInName(NamedTuple):
+    word: str  # such as "dev"
+    rest: tuple[str, ...]  # the name's other words
+    leads: bool  # the name begins with the word, and has no spaces as a title would
 
 
 def walk(folder: Path) -> Iterator[Path]:
@@ -46,19 +55,23 @@ def find_splits(files: Sequence[Path], folder: Path | None) -> dict[Path, SplitN
     """The split of each file that has one, by its name or that of a subfolder.
 
     "test.csv", "test/a.txt" and "test-00000-of-00002.parquet" are test files by themselves.
-    "news_test.csv" is one beside "news_train.csv". "The Test of Time.txt" is a book.
+    "news_test.csv" is one beside "news_train.csv", and "test_2016_news.csv" beside any name that
+    begins with "train". "The Test of Time.txt" is a book.
     Without a `folder`, the user has named the files, and only a training file makes a split.
     """
     named = {}
     for path in files:
         parts = path.relative_to(folder).parts if folder else path.parts[-2:]
-        if not CODE_SUFFIXES.fullmatch(path.suffix) and (found := _split_word(parts)):
+        if not CODE_SUFFIXES.fullmatch(path.suffix) and (found := _split_in_name(parts)):
             named[path] = found
-    training = {rest for word, rest in named.values() if SPLIT_WORDS[word] == "train"}
+    training = [name for name in named.values() if SPLIT_WORDS[name.word] == "train"]
+    partners, any_leads = {name.rest for name in training}, any(name.leads for name in training)
     return {
         path: SPLIT_WORDS[word]
-        for path, (word, rest) in named.items()
-        if rest in training or (folder and not rest and word in _SURE_WORDS)
+        for path, (word, rest, leads) in named.items()
+        if rest in partners
+        or (leads and any_leads)
+        or (folder and not rest and word in _SURE_WORDS)
     }
 
 
@@ -69,16 +82,17 @@ def is_within(path: Path, other: Path) -> bool:
     return path.samefile(other) or path.resolve().is_relative_to(other.resolve())
 
 
-def _split_word(parts: Sequence[str]) -> tuple[str, tuple[str, ...]] | None:
-    """The word that names a split in the last part that has one, and that part's other words."""
+def _split_in_name(parts: Sequence[str]) -> _SplitInName | None:
+    """Of the first part of a path that has a split's word in it."""
     *folders, name = parts or ["."]  # the path "." has no parts
     stem = re.sub(r"(?:\.\w+)?(?:\.(?:gz|bz2|xz))?$", "", name, count=1)
     # A suffix may be the split too, as in "news.test".
     suffix = name.removeprefix(stem) if name.removeprefix(stem + ".") in SPLIT_WORDS else ""
     for part in [*folders, stem + suffix]:
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<![0-9a-f])([a-z]+)(?=\d+\b)", r"\1 ", part)
-        words = re.findall(r"[^\W_]+", spaced.lower())
+        words = re.findall(r"[^\W_]+", _JOINED.sub(r"\1 ", spaced.lower()))
         for word in words:
             if word in SPLIT_WORDS:
-                return word, tuple(w for w in words if w != word and not _SHARD.fullmatch(w))
+                rest = tuple(w for w in words if w != word and not _SHARD.fullmatch(w))
+                return _SplitInName(word, rest, leads=word == words[0] and " " not in part)
     return None

@@ -62,7 +62,7 @@ def find_format(source: Source, layouts: Sequence[Layout], known: Sequence[Layou
     if CODE_SUFFIXES.fullmatch(source.suffix) and not is_table:
         return "text"
     # Not `lines()`: plain text may be one endless line.
-    head = [line for line in next(source.blocks()).split("\n", 20)[:20] if line.strip()]
+    head = [line for line in source.start().split("\n", 20)[:20] if line.strip()]
     # The second record may be broken: reading it then says so.
     are_records = head and is_record(head[0]) and "".join(head[1:2]).lstrip()[:1] in "{["
     is_header = _header_test(source.settings, layouts, known)
@@ -89,7 +89,8 @@ def read_records(
     is_header = _header_test(source.settings, layouts, known)
     if format == "sheet":
         return read_sheet(source, is_header)
-    return read_table(source, is_header, fewest_columns=2 if _needs_columns(layouts) else 1)
+    keep_spaces = any(layout.keeps_spaces for layout in layouts)
+    return read_table(source, is_header, 2 if _needs_columns(layouts) else 1, keep_spaces)
 
 
 def _needs_columns(layouts: Sequence[Layout]) -> bool:

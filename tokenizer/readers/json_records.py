@@ -1,24 +1,25 @@
 """JSON Lines, and one JSON value in any of the shapes that programs give a table."""
 
-import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.files import parse_json
+from tfm.tokenizer.common.errors import NotTextError, TfmError
+from tfm.tokenizer.common.files import TOO_DEEP, check_depth, parse_json
 from tfm.tokenizer.common.limits import MAX_JSON_BYTES
 from tfm.tokenizer.readers.fields import SPLIT_WORDS
 from tfm.tokenizer.readers.messages import is_message, is_turns
-from tfm.tokenizer.readers.not_text import NotTextError
 from tfm.tokenizer.readers.records import Number, Record, flatten
 from tfm.tokenizer.readers.source import CODE_FENCE, Source
 
-_STRING = r'"(?:[^"\\]++|\\.)*+"'
-_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
-_BETWEEN_RECORDS = re.compile(r"\}[ ,]*+(\s*\n)(?=\{)")
+_DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, strict=False)
+_COMMENT = r"(?://|#)[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
+# What may stand between two records: spaces, commas, comments and Markdown's code fences.
+_GAP = re.compile(rf"(?:[\s,]++|{_COMMENT}|{CODE_FENCE.pattern})*+")
+# A string, which stays, or else a comment or a last comma, which strict JSON does not allow.
+_NOT_STRICT = re.compile(rf'("(?:[^"\\]++|\\.)*+")|{_COMMENT}|,(?=(?:\s|{_COMMENT})*+[\]}}])')
 _HALF_CHARACTER = re.compile(r"\\u[dD][89a-fA-F]")  # JSON spells an emoji as two of these
 
 
@@ -33,66 +34,75 @@ def is_record(line: str) -> bool:
 
 def read_json(source: Source) -> Iterator[Record]:
     """The records of a file that has one on each line, or that is one value."""
-    start = _unfenced(next(source.blocks()))
-    if not is_record(start.partition("\n")[0]):
-        start = _without_comments(start)
-    first, _, rest = start.lstrip().partition("\n")
-    one_value = first.rstrip().endswith((",", "[", "{")) or (
-        first.startswith("[{") and not is_record(first)
-    )
-    is_json = source.suffix in (".json", ".jsonc")
-    if one_value or (is_json and not (is_record(first) and rest.strip())):
-        remedy = "Save it as JSON Lines, with one record on each line"
-        text = _without_comments(_unfenced(source.text(MAX_JSON_BYTES, remedy)))
-        items = _items(_parse(source, _as_one_value(text), 1)) if text.strip() else []
-        for count, item in enumerate(items, 1):
-            yield Record(f"{source.name}, record {count:,}", flatten(_with_messages(item)))
-        return
-    lines = ((n, line) for n, line in enumerate(source.lines(), 1) if _has_data(line))
-    for count, (number, line) in enumerate(lines, 1):
-        where = f"{source.name}, record {count:,}, line {number:,}"
-        yield Record(where, flatten(_with_messages(_parse(source, line, number, count))))
+    if _is_json_lines(source):
+        parts, parse = enumerate(source.lines(), 1), _values
+    else:
+        whole = source.text(MAX_JSON_BYTES, "Save it as JSON Lines, with one record on each line")
+        parts, parse = enumerate([whole]), _items  # line 0 stands for the whole file
+    count = 0
+    for line, text in parts:
+        try:
+            for value in parse(source, text):
+                count += 1
+                where = f"{source.name}, record {count:,}" + (f", line {line:,}" if line else "")
+                yield Record(where, flatten(_with_messages(value)))
+        except (ValueError, RecursionError) as error:
+            raise _broken(source, error, count + 1, line) from error
 
 
-def _has_data(line: str) -> bool:
-    if line.startswith("{"):
-        return True
-    return bool(_without_comments(line).strip()) and not CODE_FENCE.fullmatch(line)
+def _is_json_lines(source: Source) -> bool:
+    start = source.start()
+    first, _, rest = start[_skip_gap(start, 0) :].partition("\n")
+    if source.suffix in (".json", ".jsonc"):
+        return is_record(first) and _skip_gap(rest, 0) < len(rest)
+    opens_more = first.rstrip().endswith((",", "[", "{")) or first.startswith("[{")
+    return is_record(first) or not opens_more
 
 
-def _without_comments(text: str) -> str:
-    """JSON as people type it, with comments and last commas, as strict JSON on the same lines.
+def _values(source: Source, text: str, at: int = 0, closing: str = "") -> Iterator[Any]:
+    """The JSON values that follow one another from `at`, up to a `closing` bracket or the end."""
+    is_cleaned = False
+    while text[(at := _skip_gap(text, at)) : at + 1] != closing:
+        try:
+            value, end = _DECODER.raw_decode(text, at)
+        except ValueError:
+            if is_cleaned:
+                raise
+            text, is_cleaned = text[:at] + _as_strict_json(text[at:]), True
+            continue
+        spelled, at = text[at:end], end
+        check_depth(value, spelled)
+        yield _whole_characters(source, value) if _HALF_CHARACTER.search(spelled) else value
+    if closing and (at := _skip_gap(text, at + 1)) < len(text):
+        raise json.JSONDecodeError("Extra data", text, at)
 
-    >>> _without_comments('["a//b", /* none */ ] // the end')
+
+def _skip_gap(text: str, at: int) -> int:
+    return gap.end() if (gap := _GAP.match(text, at)) else at
+
+
+def _as_strict_json(text: str) -> str:
+    """JSON as people type it, without its comments and last commas, and on the same lines.
+
+    >>> _as_strict_json('["a//b", /* none */ ] // the end')
     '["a//b"  ] '
     """
-    text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
-    return _LAST_COMMA.sub(r"\1", text)
+    return _NOT_STRICT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
 
 
-def _unfenced(text: str) -> str:
-    opening = CODE_FENCE.match(text)
-    return text[opening.end() :].rstrip().removesuffix("```") if opening else text
+def _items(source: Source, text: str) -> Iterator[Any]:
+    """The records of a whole file. A list is parsed item by item, as they are asked for."""
+    start = _skip_gap(text, 0)
+    if not text.startswith("[", start):
+        values = list(_values(source, text))  # several, as jq prints them, are a record each
+        return iter(_records_in(values[0]) if len(values) == 1 else values)
+    items = _values(source, text, start + 1, closing="]")
+    first = list(itertools.islice(items, 1))
+    return iter([[*first, *items]]) if is_turns(first) else itertools.chain(first, items)
 
 
-def _as_one_value(text: str) -> str:
-    r"""Records that follow one another, as jq prints them and people type them, become a list.
-
-    >>> _as_one_value('{\n "a": 1\n}\n{"a": 2},\n')
-    '[{\n "a": 1\n},\n{"a": 2}]'
-    """
-    if not (text.lstrip().startswith("{") and _BETWEEN_RECORDS.search(text)):
-        return text
-    with contextlib.suppress(ValueError):  # it may be one object, written without indents
-        parse_json(text, strict=False)
-        return text
-    return "[" + _BETWEEN_RECORDS.sub(r"},\1", text).rstrip().removesuffix(",") + "]"
-
-
-def _items(value: Any) -> list[Any]:
-    """The records in one JSON value. An object that only wraps a list is one record."""
-    if isinstance(value, list):
-        return [value] if is_turns(value) else value
+def _records_in(value: Any) -> list[Any]:
+    """The records in one JSON object. An object that only wraps a list is one record."""
     if not isinstance(value, dict) or not value:
         return [value]
     if value.keys() >= {"columns", "data"} and _all_are(list, value["columns"], value["data"]):
@@ -151,34 +161,15 @@ def _with_messages(record: Any) -> Any:
     return {"title": record.get("title"), "messages": messages} if messages else record
 
 
-def _parse(source: Source, text: str, line: int, record: int | None = None) -> Any:
-    try:
-        value = parse_json(text, parse_int=Number, parse_float=Number, strict=False)
-    except ValueError as error:
-        if record and (strict := _without_comments(text)) != text:
-            return _parse(source, strict, line, record)
-        cause = str(error)
-        remedy = "Mend it, with one whole record on each line" if record else "Mend it"
-        if isinstance(error, json.JSONDecodeError):
-            line, cause = line + error.lineno - 1, f"it is not valid JSON ({error.msg})"
-            record = record or _first_broken_record(text)
-        place = f"record {record:,}, line {line:,}" if record else f"line {line:,}"
-        kind = NotTextError if source.suffix == ".json" else TfmError
-        raise kind(f"{source.name}, {place}: {cause}. {remedy}.") from error
-    return _whole_characters(source, value) if _HALF_CHARACTER.search(text) else value
-
-
-def _first_broken_record(text: str) -> int | None:
-    """The number of the item at which a JSON list stops being valid."""
-    decoder, separator = json.JSONDecoder(strict=False), re.compile(r"\s*[\[,]\s*")
-    count = end = 0
-    while found := separator.match(text, end):
-        count += 1
-        try:
-            _, end = decoder.raw_decode(text, found.end())
-        except ValueError:
-            break
-    return count or None
+def _broken(source: Source, error: Exception, record: int, line: int) -> TfmError:
+    place = f", record {record:,}" if line or record > 1 else ""
+    remedy = "Mend it, with one whole record on each line" if line else "Mend it"
+    cause = TOO_DEEP
+    if isinstance(error, json.JSONDecodeError):
+        line, cause = line or error.lineno, f"it is not valid JSON ({error.msg})"
+    place += f", line {line:,}" if line else ""
+    kind = NotTextError if source.suffix == ".json" else TfmError
+    return kind(f"{source.name}{place}: {cause}. {remedy}.")
 
 
 def _whole_characters(source: Source, value: Any) -> Any:

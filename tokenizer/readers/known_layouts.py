@@ -85,13 +85,14 @@ def _conversations(*roles: Role, ignores: tuple[str, ...] = ()) -> Layout:
     return Layout("conversations", (*roles, *_ANY_CHAT), ignores)
 
 
+_ASSISTANT = ("assistant", "bot")
 CONVERSATIONS = (
     # A chat service gives each conversation a title, which nobody said in it.
     _conversations(_MESSAGES, *_optional(_PROMPT, _ANSWER), ignores=("title", "name")),
     _conversations(_PROMPT, _ANSWER, *_optional(_MESSAGES)),
     _conversations(replace(_PROMPT, fields=("context",)), _ANSWER),
     # Beside any answer but the assistant's, a "user" column holds people's names.
-    _conversations(replace(_PROMPT, fields=("user",)), replace(_ANSWER, fields=("assistant",))),
+    _conversations(replace(_PROMPT, fields=("user",)), replace(_ANSWER, fields=_ASSISTANT)),
     Layout("conversations", (Role("templated", _DOCUMENT, accepts=is_templated), _VERDICT)),
 )
 
@@ -133,7 +134,7 @@ LABELS = (
             Role("text_pair", _names("sentence2 text2 text_b hypothesis"), True, guess=True),
             Role("label", ("label", "labels"), flag="label"),
         ),
-        ignores=("label_text", "label_name"),
+        ignores=("label_text", "label_name", "label_id"),
     ),
 )
 
@@ -141,10 +142,14 @@ PREFERENCES = (
     Layout(
         "preferences",
         (
-            Role("chosen", _names("chosen chosen_response response_chosen"), accepts=is_content),
+            Role(
+                "chosen",
+                _names("chosen chosen_response response_chosen preferred_output"),
+                accepts=is_content,
+            ),
             Role(
                 "rejected",
-                _names("rejected rejected_response response_rejected"),
+                _names("rejected rejected_response response_rejected non_preferred_output"),
                 accepts=is_content,
             ),
             *PROMPT_ROLES,

@@ -40,6 +40,7 @@ class Layout:
     roles: tuple[Role, ...]
     ignores: tuple[str, ...] = ()  # fields that are known not to matter in such records
     takes_others: bool = False  # the objective uses all other fields, through `Example.others`
+    keeps_spaces: bool = False  # a space before a cell's text is a part of it
 
     @property
     def required(self) -> tuple[Role, ...]:

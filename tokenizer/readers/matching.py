@@ -100,8 +100,9 @@ class Fit:
         left = self.left_over()
         if strict:
             matter = [Holds.WORDS, Holds.VERDICT]
-            if len(self.layout.roles) == 1:  # beside a lone text, a category may be its label
-                matter.append(Holds.CATEGORY)
+            # Beside a lone text, a category may be its label, and a part of it its summary.
+            if len(self.layout.roles) == 1:
+                matter += [Holds.CATEGORY, Holds.REPEAT]
             return [name for name, holds in left.items() if holds in matter]
         if not self.guessed or self.fields(self.layout.required) != self.guessed:
             return []
@@ -112,6 +113,9 @@ class Fit:
             if holds in (Holds.WORDS, Holds.CATEGORY)
             and words < max(5, _STANDS_OUT * mean_words(self.sample.values(name)))
         ]
+
+    def split_field(self) -> str | None:
+        return next((n for n in self.left_over() if self.sample.holds(n) is Holds.SPLIT), None)
 
     def fill_by_name(self, role: Role) -> None:
         """Give a role the free fields that have one of its names."""
@@ -200,7 +204,7 @@ def best_fit(
     fits = [_fit(layout, sample, given) for layout in dict.fromkeys([*offered, *known])]
 
     def badness(fit: Fit) -> tuple[int, ...]:
-        harmless = (Holds.BOOKKEEPING, Holds.REPEAT, Holds.NOTHING)
+        harmless = (Holds.BOOKKEEPING, Holds.SPLIT, Holds.REPEAT, Holds.NOTHING)
         unexplained = sum(holds not in harmless for holds in fit.left_over().values())
         is_foreign = fit.layout not in offered
         is_plain_text = len(fit.layout.roles) == 1  # which almost any record can pass for

@@ -34,6 +34,7 @@ _ROLES = {
     **dict.fromkeys(["tool", "function", "observation", "functionresponse", "ipython"], "tool"),
     **dict.fromkeys(["functioncall", "toolcall"], "call"),
 }
+_PLAIN = {"role", "content"}  # most messages have just these, and are read more quickly
 _END_MARKER = re.compile(
     r"(?:<\|(?:endoftext|end_of_text|im_end|eot_id|end|eos)\|>|<end_of_turn>|<eos>|</s>)\s*\Z"
 )
@@ -42,9 +43,9 @@ _END_MARKER = re.compile(
 def is_message(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
-    fields = _folded(value)
+    fields = value if value.keys() == _PLAIN else _folded(value)
     # A list of posts also has authors, so an unknown speaker needs a layout's own field names.
-    if fields.keys() >= {"role", "content"} or fields.keys() >= {"from", "value"}:
+    if fields.keys() >= _PLAIN or fields.keys() >= {"from", "value"}:
         return True
     return fold(_speaker(fields)) in _ROLES and not fields.keys().isdisjoint(_CONTENT + _CALLS)
 
@@ -63,9 +64,12 @@ def is_bad(verdict: Any) -> bool:
     return str(verdict).strip().lower() in BAD
 
 
-def is_marked_bad(turn: Any) -> bool:
+def is_marked_bad(turn: Any, ignored: Collection[str] = ()) -> bool:
     """Whether a message has a field such as "weight": 0."""
-    return any(is_bad(value) for name, value in _folded(turn).items() if name in VERDICTS)
+    if len(turn) <= len(_PLAIN):
+        return False
+    fields = without_fields(turn, ignored)
+    return any(is_bad(value) for name, value in fields.items() if fold(name) in VERDICTS)
 
 
 def without_end_marker(text: str) -> str:
@@ -89,7 +93,10 @@ def without_fields(turn: Any, ignored: Collection[str]) -> Any:
 
 
 def read_message(turn: Any, where: str, ignored: Collection[str] = ()) -> Message:
-    """A turn as a message. A field that may matter stays in it, for the chat template."""
+    """A turn as a message. Unless `ignored`, a field that may matter stays, for the template."""
+    is_plain = isinstance(turn, dict) and turn.keys() == _PLAIN and isinstance(turn["content"], str)
+    if is_plain and turn["role"] in ("system", "user", "assistant"):
+        return {"role": turn["role"], "content": str(turn["content"])}
     fields = _folded(turn) if isinstance(turn, dict) else {}
     speaker, content = _speaker(fields), _first_name(fields, _CONTENT)
     if not speaker or fields.keys().isdisjoint(_CONTENT + _CALLS):
@@ -101,7 +108,7 @@ def read_message(turn: Any, where: str, ignored: Collection[str] = ()) -> Messag
     if role == "call":  # ShareGPT spells a call as JSON in a message of its own
         call = _tool_call(message["content"], where)
         message = {"role": "assistant", "content": "", "tool_calls": [call]}
-    for name, value in turn.items():
+    for name, value in without_fields(turn, ignored).items():
         if not (fold(name) in _SPEAKER or fold(name) == content or is_empty(value)):
             _add_field(message, name, value, where)
     if any(name in ignored for name in REASONING):  # under whichever name the user knows it

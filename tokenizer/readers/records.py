@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.limits import MAX_COLUMNS
 from tfm.tokenizer.readers.fields import fold, is_empty
 from tfm.tokenizer.readers.messages import is_message, is_turns
 
@@ -30,6 +32,13 @@ class Number(str):
 class Record(NamedTuple):
     where: str  # the file and the record, for messages
     fields: Fields
+
+
+def check_columns(file: str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise TfmError(
+            f"{file} is over the limit of {MAX_COLUMNS:,} columns. Keep only the columns with text."
+        )
 
 
 def flatten(value: Any) -> Fields:

@@ -6,7 +6,7 @@ from typing import Any
 from tfm.tokenizer.common.shell import quote
 from tfm.tokenizer.readers.fields import mean_words, show_fields
 from tfm.tokenizer.readers.known_layouts import DESCRIPTIONS
-from tfm.tokenizer.readers.layout import Layout
+from tfm.tokenizer.readers.layout import Layout, is_text
 from tfm.tokenizer.readers.matching import Fit, Sample
 
 
@@ -55,7 +55,7 @@ def _remedies(fit: Fit, lost: list[str]) -> Iterator[str]:
     labels = [name for name in short if _repeats(fit.sample.values(name))]
     if labels:
         yield f"To train a classifier, give --label {_typed(labels[-1:])}."
-    if len(labels) < len(lost) <= 2:
+    if len(short) < len(lost) <= 2:
         yield (
             "To train a translator, give the file to --pairs. To teach chatting, name two of the "
             "fields question and answer."
@@ -63,7 +63,7 @@ def _remedies(fit: Fit, lost: list[str]) -> Iterator[str]:
 
 
 def _repeats(values: list[Any]) -> bool:
-    return len(set(map(str, values))) < len(values)
+    return all(map(is_text, values)) and len(set(values)) < len(values)
 
 
 def _what(fit: Fit) -> str:

@@ -7,14 +7,15 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.readers.fields import NUMBER, WORD, fold, has_letters
 from tfm.tokenizer.readers.messages import is_turns
-from tfm.tokenizer.readers.records import Record
+from tfm.tokenizer.readers.records import Record, check_columns
 from tfm.tokenizer.readers.source import Source
 
+Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 IsHeader = Callable[[list[str]], bool]  # whether a row names the columns that are wanted
 
 HEADER_DEPTH = 12  # the header is among the first so many rows that are not empty
@@ -29,30 +30,28 @@ _TOTAL = re.compile(
 )
 
 
-class Row(NamedTuple):
-    line: int  # on which it starts
-    cells: list[str]
-
-
 def as_records(source: Source, rows: Iterator[Row], is_header: IsHeader) -> Iterator[Record]:
     """A record for each row of data. Columns without a name are named by their numbers."""
     if not (head := list(itertools.islice(rows, 100))):
         return
-    header, start = _find_header(source, [row.cells for row in head], is_header)
+    lines, first_rows = [line for line, _ in head], [cells for _, cells in head]
+    check_columns(source.name, max(map(len, first_rows)))
+    header, start = _find_header(source, first_rows, is_header)
     if titles := start - 1 if header else start:
-        source.notify(f"{source.name}: skipped the title above line {head[titles].line:,}.")
-    head = head[start:]
-    if header and len(head) > 3 and _is_second_header(head[0].cells, [r.cells for r in head[1:]]):
-        line, cells = head.pop(0)
-        source.notify(f"{source.name}: line {line:,} is a second row of the header.")
+        source.notify(f"{source.name}: skipped the title above line {lines[titles]:,}.")
+    below = first_rows[start + 1 :]
+    if header and len(below) > 2 and _is_second_header(second := first_rows[start], below):
+        source.notify(f"{source.name}: line {lines[start]:,} is a second row of the header.")
+        start += 1
         is_known = is_header(header) or _USUAL_NAMES.intersection(map(fold, header))
-        if not is_known and all(cell.strip() for cell in cells) and are_names(cells):
-            header = cells  # the first row only groups the columns
-    names = _unique(header or [""] * _usual_width([row.cells for row in head]))
-    fitting = _fitting(source, itertools.chain(head, rows), len(names))
+        if not is_known and _filled(second) == len(second) and are_names(second):
+            header = second  # the first row only groups the columns
+    names = _unique(header or [""] * _usual_width(first_rows[start:]))
+    has_chats = any(cell.startswith("[{") for cells in first_rows for cell in cells)
+    fitting = _fitting(source, itertools.chain(head[start:], rows), len(names))
     data = _without_totals(source, _without_headers(fitting, header))
     for count, (line, cells) in enumerate(data, 1):
-        fields = dict(zip(names, map(_value, cells), strict=True))
+        fields = dict(zip(names, map(_value, cells) if has_chats else cells, strict=True))
         yield Record(f"{source.name}, record {count:,}, line {line:,}", fields)
 
 
@@ -82,20 +81,16 @@ def _without_headers(rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
             if sorted(again) == sorted(names):
                 order = None if again == names else [again.index(name) for name in names]
                 continue
-        yield Row(line, [cells[column] for column in order] if order else cells)
+        yield line, [cells[column] for column in order] if order else cells
 
 
 def _without_totals(source: Source, rows: Iterator[Row]) -> Iterator[Row]:
     """Only the last row is taken for a total: in a list of words, "total" is one of them."""
-    held = None
-    for row in rows:
-        if held:
-            yield held
-        held = row
-    if held and len(held.cells) > 1 and _is_total(" ".join(held.cells)):
-        source.notify(f"{source.name}: skipped the total in line {held.line:,}.")
-    elif held:
-        yield held
+    for (line, cells), following in itertools.pairwise(itertools.chain(rows, [(0, [])])):
+        if following[1] or len(cells) == 1 or not _is_total(" ".join(cells)):
+            yield line, cells
+        else:
+            source.notify(f"{source.name}: skipped the total in line {line:,}.")
 
 
 def list_items(source: Source) -> Iterator[str]:
@@ -207,10 +202,12 @@ def _fitting(source: Source, rows: Iterator[Row], width: int) -> Iterator[Row]:
     total, skipped, first = 0, 0, 0
     for line, cells in rows:
         total += 1
-        if "".join(cells[width:]).strip():
+        if len(cells) == width:
+            yield line, cells
+        elif "".join(cells[width:]).strip():
             skipped, first = skipped + 1, first or line
-        elif len(cells) > 1 or width == 1 or not cells[0].startswith("#"):
-            yield Row(line, cells[:width] + [""] * (width - len(cells)))
+        elif len(cells) > 1 or not cells[0].startswith("#"):  # not a comment
+            yield line, cells[:width] + [""] * (width - len(cells))
     if skipped:
         problem = (
             f"{source.name}: {skipped:,} of {total:,} rows {'has' if skipped == 1 else 'have'} "

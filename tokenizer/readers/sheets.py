@@ -8,7 +8,7 @@ from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_WORKBOOK, MB
 from tfm.tokenizer.readers.fields import fold, show_fields
 from tfm.tokenizer.readers.records import Record
-from tfm.tokenizer.readers.rows import IsHeader, Row, as_records
+from tfm.tokenizer.readers.rows import IsHeader, as_records
 from tfm.tokenizer.readers.source import Source
 
 _SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -56,8 +56,8 @@ def read_sheet(source: Source, is_header: IsHeader) -> Iterator[Record]:
     if len(filled) > 1 and not wanted:
         source.notify(f"{source.name}: reading the sheet '{chosen[0]}'. For another, give --sheet.")
     rows = sheets[chosen[0]].iter_rows() if chosen else []
-    cells = (Row(number, list(map(_as_text, row))) for number, row in enumerate(rows, 1))
-    return as_records(source, (row for row in cells if "".join(row.cells).strip()), is_header)
+    texts = enumerate((list(map(_as_text, row)) for row in rows), 1)
+    return as_records(source, ((n, row) for n, row in texts if "".join(row).strip()), is_header)
 
 
 def _members(source: Source) -> dict[str, int]:

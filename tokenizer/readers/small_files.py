@@ -8,13 +8,11 @@ from tfm.tokenizer.common.limits import MAX_SMALL_FILE
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.conversations import read_prompt, read_tools
 from tfm.tokenizer.readers.examples import Examples
-from tfm.tokenizer.readers.fields import find_named, fold, is_empty
-from tfm.tokenizer.readers.formats import find_format, read_records, stated_format
+from tfm.tokenizer.readers.formats import RECORD_FORMATS, find_format, stated_format
 from tfm.tokenizer.readers.known_layouts import PROMPTS, TEXT
 from tfm.tokenizer.readers.layout import Example, Layout, Role
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
 from tfm.tokenizer.readers.source import Source
-from tfm.tokenizer.readers.tables import read_table
 
 
 def read_text(path: Path | str, settings: ReadSettings = DETECT, notify: Notify = ignore) -> str:
@@ -69,26 +67,10 @@ def read_named(
     cell are kept, since " Mary" and "Mary" are different tokens.
     """
     source = Source(path, settings, notify)
-    layouts = [Layout("named", (Role(names[0], (names[0],)),))]
+    roles = tuple(Role(name, (name,), optional=name != names[0]) for name in names)
+    layouts = [Layout("named", roles, takes_others=True, keeps_spaces=True)]
     format = stated_format(source) or find_format(source, layouts)
-    if format in ("text", "lines", "csv"):
-        first = fold(names[0])
-        records = read_table(source, lambda row: first in map(fold, row), keep_spaces=True)
-    else:
-        records = read_records(source, format, layouts)
-    for where, fields in records:
-        found = {name: find_named(list(fields), [name]) for name in names}
-        if not found[names[0]]:
-            raise TfmError(
-                f"{source.name} has no field '{names[0]}'. Give a table with a header, or JSON "
-                f"Lines, with the fields {', '.join(names)}."
-            )
-        values = {name: fields[own[0]] if own else "" for name, own in found.items()}
-        for name, value in values.items():
-            if isinstance(value, bool):
-                values[name] = str(value).lower()
-            elif not isinstance(value, str):
-                if not is_empty(value):
-                    raise TfmError(f"{where}: '{name}' is not text. Make it one string.")
-                values[name] = ""
-        yield where, values
+    for example in Examples(
+        source, format if format in RECORD_FORMATS else "csv", layouts, strict=False
+    ):
+        yield example.where, {name: example.get(name, "") for name in names}

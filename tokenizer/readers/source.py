@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gzip
 import io
+import itertools
 import lzma
 import re
 import shutil
@@ -23,7 +24,8 @@ from tfm.tokenizer.common.notices import Notify, counted, ignore
 from tfm.tokenizer.readers.encoding import codec_name, find_encoding
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
 
-_BLOCK = 1 << 20  # bytes
+_BLOCK = 1 << 18  # bytes
+_START = 4 * _BLOCK  # bytes by which a file's encoding and its format are judged
 _UNPACKERS: dict[bytes, Callable[[BinaryIO], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9]1AY&SY": bz2.open,
@@ -72,12 +74,17 @@ class Source:
     @functools.cached_property
     def encoding(self) -> str:
         """The codec to read the file with. Raises NotTextError for other kinds of file."""
-        return find_encoding(self.name, self._bytes(), self.settings.encoding, self.notify)
+        return find_encoding(self.name, self._bytes(_START), self.settings.encoding, self.notify)
 
     def first_bytes(self) -> bytes:
         """Enough of the file, as it is stored, to tell its type."""
         with self.path.open("rb") as file:
             return file.read(64)
+
+    @functools.lru_cache(maxsize=1)  # noqa: B019 - of one file only: a folder may have thousands
+    def start(self) -> str:
+        """The first megabyte of the text."""
+        return "".join(itertools.islice(self.blocks(), _START // _BLOCK))
 
     def blocks(self) -> Iterator[str]:
         """The text, with CRLF and CR as LF."""
@@ -109,7 +116,8 @@ class Source:
     def _split(self, blocks: Iterable[str]) -> Iterator[str]:
         rest, count = "", 0
         for block in blocks:
-            lines = (rest + block).split("\n")
+            # Joining files leaves their byte-order marks at the starts of lines.
+            lines = (rest + block).removeprefix("\ufeff").replace("\n\ufeff", "\n").split("\n")
             if len(lines[0]) > MAX_LINE:  # the others fit in one block
                 raise TfmError(
                     f"{self.name}, line {count + 1:,} is over the limit of {MAX_LINE:,} "
@@ -117,10 +125,9 @@ class Source:
                 )
             rest = lines.pop()
             count += len(lines)
-            # Joining files leaves their byte-order marks at the starts of lines.
-            yield from (line.removeprefix("\ufeff") for line in lines)
+            yield from lines
         if rest:
-            yield rest.removeprefix("\ufeff")
+            yield rest
 
     def _decoded(self) -> Iterator[str]:
         """The text in blocks. Damage is refused with its line, or replaced if the user asked."""

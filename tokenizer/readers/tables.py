@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.limits import MAX_COLUMNS, MAX_LINE, MB
+from tfm.tokenizer.common.limits import MAX_LINE, MB
 from tfm.tokenizer.readers.records import Record
 from tfm.tokenizer.readers.rows import HEADER_DEPTH, IsHeader, Row, are_names, as_records
 from tfm.tokenizer.readers.source import CODE_FENCE, Source
@@ -24,16 +24,21 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
 
 
 def read_table(
-    source: Source, is_header: IsHeader, fewest_columns: int = 1, *, keep_spaces: bool = False
+    source: Source, is_header: IsHeader, fewest_columns: int, keep_spaces: bool
 ) -> Iterator[Record]:
     """The rows of a CSV or TSV file.
 
     If most rows have spaces around their cells, those are only for the eye and are trimmed,
     unless `keep_spaces`.
     """
-    if not any(block.strip() for block in source.blocks()):
+    head, size = [], 0  # the dialect is judged by the first 500 lines or megabyte
+    for line in itertools.islice(filter(str.strip, _lines(source)), 500):
+        head.append(line)
+        if (size := size + len(line)) > MB:
+            break
+    if not head:
         return iter([])
-    dialect = _find_dialect(source, is_header, fewest_columns, keep_spaces)
+    dialect = _find_dialect(source, head, is_header, fewest_columns, keep_spaces)
     return as_records(source, _rows(source, dialect), is_header)
 
 
@@ -42,9 +47,11 @@ def starts_as_a_table(lines: list[str], is_header: IsHeader, is_pipe: bool = Fal
 
     A pipe has no name to say that it is a table, so less evidence will do.
     """
-    first = [line[:1000] for line in lines[:1]]
+    if len(lines) < 2:
+        return False
+    first = [lines[0][:1000]]
     delimiter = _header_delimiter(first, is_header)
-    if is_pipe and not delimiter and len(lines) > 1:
+    if is_pipe and not delimiter:
         if is_header(first) and first[0].islower():
             return True
         delimiter = _header_delimiter(first, lambda row: all(map(str.isidentifier, row)))
@@ -64,7 +71,7 @@ def _parse(lines: Iterable[str], trim: bool = False, **dialect: Any) -> Iterator
     try:
         for cells in reader:
             if "".join(cells).strip() and not (len(cells) == 1 and CODE_FENCE.fullmatch(cells[0])):
-                yield Row(start, [cell.strip(" ") for cell in cells] if trim else cells)
+                yield start, [cell.strip(" ") for cell in cells] if trim else cells
             start = reader.line_num + 1
     except csv.Error as error:
         raise csv.Error(f"line {start:,}") from error
@@ -72,26 +79,21 @@ def _parse(lines: Iterable[str], trim: bool = False, **dialect: Any) -> Iterator
 
 def _try(lines: list[str], **dialect: Any) -> list[list[str]]:
     try:
-        return [row.cells for row in _parse(lines, **dialect)]
+        return [cells for _, cells in _parse(lines, **dialect)]
     except csv.Error:
         return []
 
 
 def _lines(source: Source) -> Iterator[str]:
     """The lines, with Excel's opening "sep=;" made blank so that the others keep their numbers."""
-    for number, line in enumerate(source.lines()):
-        yield "" if number == 0 and _EXCEL_HINT.fullmatch(line) else line
+    lines = source.lines()
+    first = next(lines, "")
+    return itertools.chain(["" if _EXCEL_HINT.fullmatch(first) else first], lines)
 
 
 def _rows(source: Source, dialect: dict[str, Any]) -> Iterator[Row]:
     try:
-        for row in _parse(_lines(source), strict=True, **dialect):
-            if len(row.cells) > MAX_COLUMNS:
-                raise TfmError(
-                    f"{source.name}, line {row.line:,} is over the limit of {MAX_COLUMNS:,} "
-                    "columns. Keep only the columns with text, or name another --delimiter."
-                )
-            yield row
+        yield from _parse(_lines(source), strict=True, **dialect)
     except csv.Error as error:
         raise TfmError(
             f"{source.name}, {error}: a quoted cell is not closed properly. Wrap the whole cell "
@@ -100,15 +102,10 @@ def _rows(source: Source, dialect: dict[str, Any]) -> Iterator[Row]:
 
 
 def _find_dialect(
-    source: Source, is_header: IsHeader, fewest_columns: int, keep_spaces: bool
+    source: Source, head: list[str], is_header: IsHeader, fewest_columns: int, keep_spaces: bool
 ) -> dict[str, Any]:
-    """The arguments for `_parse`, judged by the first 500 lines or megabyte."""
-    head, size = [], 0
-    for line in itertools.islice(filter(str.strip, _lines(source)), 500):
-        head.append(line)
-        if (size := size + len(line)) > MB:
-            break
-    hint = _EXCEL_HINT.fullmatch(next(source.lines(), ""))
+    """The arguments for `_parse`."""
+    hint = _EXCEL_HINT.fullmatch(source.start().partition("\n")[0])
     delimiter = source.settings.column_delimiter or (hint and hint[1])
     delimiter = delimiter or _find_delimiter(source, head, is_header, fewest_columns)
     rows = _try(head, delimiter=delimiter)
@@ -137,9 +134,9 @@ def _header_delimiter(head: list[str], is_header: IsHeader) -> str | None:
 def _find_delimiter(
     source: Source, head: list[str], is_header: IsHeader, fewest_columns: int
 ) -> str:
-    fits = {delimiter: _regularity(delimiter, head) for delimiter in _DELIMITERS}
-    if (delimiter := _header_delimiter(head, is_header)) and fits[delimiter] > 0:
+    if (delimiter := _header_delimiter(head, is_header)) and _regularity(delimiter, head) > 0:
         return delimiter
+    fits = {delimiter: _regularity(delimiter, head) for delimiter in _DELIMITERS}
     one_will_do = fewest_columns == 1
     if one_will_do and any(is_header([line.strip('"')]) for line in head[:HEADER_DEPTH]):
         return _ONE_COLUMN
@@ -189,7 +186,9 @@ def _quotes_wrap_cells(source: Source, dialect: dict[str, Any]) -> bool:
 
     try:
         for _, cells in _parse(remembered(_lines(source)), strict=True, **dialect):
-            swallowed_rows = any("\n" in cell and dialect["delimiter"] in cell for cell in cells)
+            # Lines of code inside one cell begin with their tabs. Rows have them in the middle.
+            later_lines = (line for cell in cells for line in cell.split("\n")[1:])
+            swallowed_rows = any(dialect["delimiter"] in line.lstrip() for line in later_lines)
             bare_quote = any('"' in cell for cell in cells) and '""' not in "".join(raw)
             if swallowed_rows or bare_quote:
                 return False
