@@ -180,9 +180,9 @@ class Corpus:
             )
         if chosen != "train":
             self.notify(f"Of the splits in {self.name}, reading {names[chosen]}.")
-        for split, word in (("valid", "validation"), ("test", "test")):
-            if purpose == "train" and names[split]:
-                self.notify(f"{names[split]} is the {word} split, so it is not trained on.")
+        for word, files in (("validation", names["valid"]), ("test", names["test"])):
+            if purpose == "train" and files:
+                self.notify(f"{files} is the {word} split, so it is not trained on.")
         return self._splits[chosen]
 
     def _choose_records(self, purpose: SplitName) -> None:

@@ -14,7 +14,7 @@ _BATCH_ROWS = 256  # few enough that a batch of whole books still fits into memo
 
 def read_arrow(source: Source, format: str) -> Iterator[Record]:
     """The rows of a "parquet" or "arrow" file, with the values that a CSV file would give."""
-    import pyarrow
+    import pyarrow  # type: ignore[import-untyped]
 
     count = 0
     try:
@@ -37,8 +37,8 @@ def read_arrow(source: Source, format: str) -> Iterator[Record]:
 
 
 def _batches(source: Source, format: str) -> Iterator[Any]:
-    import pyarrow.ipc
-    import pyarrow.parquet
+    import pyarrow.ipc  # type: ignore[import-untyped]
+    import pyarrow.parquet  # type: ignore[import-untyped]
 
     with source.path.open("rb") as file:
         if format == "parquet":

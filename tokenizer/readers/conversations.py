@@ -118,7 +118,7 @@ def _prompt_turns(example: Example, ignored: Collection[str]) -> list[Any]:
                 )
             turns += as_turns(pair[0], "user") + as_turns(pair[1], "assistant")
     turns += example.get("messages") or []
-    texts = []
+    texts: list[str] = []
     for part in [*(example.get("prompt") or []), *example.get("context", [])]:
         if is_turns(part) or is_message(part):
             turns += as_turns(part, "user")

@@ -217,7 +217,7 @@ class Examples:
 def _values(record: Record, roles: Iterable[tuple[Role, list[str]]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for role, names in roles:
-        found = []
+        found: list[Any] = []
         for name in names:
             if not is_empty(value := record.fields.get(name)):
                 if not role.accepts(value) or (found and not role.several):

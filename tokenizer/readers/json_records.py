@@ -35,14 +35,14 @@ def is_record(line: str) -> bool:
 def read_json(source: Source) -> Iterator[Record]:
     """The records of a file that has one on each line, or that is one value."""
     if _is_json_lines(source):
-        parts, parse = enumerate(source.lines(), 1), _values
+        parts = enumerate(source.lines(), 1)
     else:
         whole = source.text(MAX_JSON_BYTES, "Save it as JSON Lines, with one record on each line")
-        parts, parse = enumerate([whole]), _items  # line 0 stands for the whole file
+        parts = enumerate([whole])  # line 0 stands for the whole file
     count = 0
     for line, text in parts:
         try:
-            for value in parse(source, text):
+            for value in _values(source, text) if line else _items(source, text):
                 count += 1
                 where = f"{source.name}, record {count:,}" + (f", line {line:,}" if line else "")
                 yield Record(where, flatten(_with_messages(value)))
@@ -122,9 +122,9 @@ def _records_in(value: Any) -> list[Any]:
         if len(value) > 1 and columns[0].keys() & columns[1].keys():  # records by their ids
             return [{"key": key} | record for key, record in value.items()]
     if _all_are(list, *columns) and len(value) > 1 and len(set(map(len, columns))) == 1:
-        rows = zip(*columns, strict=True)  # a list for each column
+        by_row = zip(*columns, strict=True)  # the file has a list for each column
         if not any(isinstance(cell, dict) for column in columns for cell in column[:1]):
-            return [dict(zip(value, row, strict=True)) for row in rows]
+            return [dict(zip(value, row, strict=True)) for row in by_row]
     are_keys = _are_ids(value) or sum(" " in key for key in value) > len(value) / 2
     if len(value) > 2 and are_keys and (_all_are(str, *columns) or _all_are(list, *columns)):
         return [{"key": key, "value": item} for key, item in value.items()]
@@ -143,7 +143,8 @@ def _with_messages(record: Any) -> Any:
     """ChatGPT exports a tree of every edit. The conversation is the branch that was last shown."""
     if not (isinstance(record, dict) and isinstance(nodes := record.get("mapping"), dict)):
         return record
-    branch, key = [], record.get("current_node") or next(reversed(nodes), None)
+    branch: list[Any] = []
+    key = record.get("current_node") or next(reversed(nodes), None)
     while (
         isinstance(key, str)
         and isinstance(node := nodes.get(key), dict)
