@@ -16,7 +16,9 @@ from tfm.tokenizer.common.errors import UsageError
 _TEXT = '"When John and Mary went to the shops, John gave the bag to"'
 EXAMPLES = options.examples(
     f"tfm explain-prediction gpt2 {_TEXT}",
-    'tfm explain-prediction book "To be, or not to" --view lens',
+    'tfm explain-prediction book "To be, or not to" --view words',
+    'tfm explain-prediction gpt2 "Tiger Woods plays the sport of" --subject "Tiger Woods"',
+    "tfm explain-prediction book --neuron 1.25 --input book.txt",
     'tfm explain-prediction gpt2 "Rome is a city in" --compare "Paris is a city in"',
     "tfm explain-prediction gpt2 --input pairs.csv -o circuit.png",
     'tfm explain-prediction bert-base-uncased "Paris is the [MASK] of France." -i',
@@ -54,7 +56,6 @@ def command(
         text = read_text("-", ReadSettings(encoding=settings.encoding), warn).removesuffix("\n")
     if text is not None:
         check_text(text)
-
     elif settings.input is None and settings.implied_view is None:
         raise UsageError('There is no text. Give one in quotes, as in "The capital of France is".')
     locate(model, note, weights=False)  # a mistyped name fails before the slow import of torch

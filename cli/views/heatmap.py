@@ -259,6 +259,32 @@ def _pooled(
     return HeatMap(lines, rows_in_line=down, columns_in_cell=step)
 
 
+def grid(
+    matrix: Matrix,
+    scale: Scale,
+    screen: Screen,
+    corner: str,
+    number: Format = percent,
+    widest: int = WIDEST_CELL,
+) -> Lines:
+    """A small matrix whose columns are numbered, as layers and heads are. `corner` says which.
+
+    Cells show their values if there is room for that. If not, a legend follows.
+    """
+    margin = min(max(map(cell_len, [corner, *matrix.rows])), screen.width // 3) + 1
+    width = max(1, min(widest, (screen.width - margin) // len(matrix.columns)))
+    has_numbers = width >= WIDEST_CELL
+    body = cells(matrix.shown(), scale, screen, width, number if has_numbers else None)
+    header = "".join(name.ljust(5 * width) for name in matrix.columns[::5])
+    if has_numbers:
+        header = _level_labels(matrix.columns, [width] * len(matrix.columns), screen).plain
+    lines = [Text(f"{corner:>{margin - 1}} {header}".rstrip(), theme.MUTED)]
+    lines += framed([], matrix.rows, body, margin)
+    for line in lines:
+        line.truncate(screen.width)
+    return lines if has_numbers else lines + legend(scale, screen)
+
+
 def legend(scale: Scale, screen: Screen, masked: bool = False, shades: bool = True) -> Lines:
     """What the colours or the characters stand for. `shades` is False if cells hold numbers."""
     low = -scale.top if scale.signed else 0

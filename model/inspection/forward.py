@@ -4,7 +4,7 @@ batch = PromptBatch.of(model, [prompt])
 batch.logits(hooks)                      at the place of each prediction
 batch.record(points)                     the values at some hook points
 batch.gradients(points, score)           and the gradients at them
-batch.repeated(8).logits(hooks, start)   eight experiments, which skip the early layers
+batch.repeated(8).logits(hooks)          eight experiments side by side
 """
 
 import copy
@@ -16,23 +16,25 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tfm.model.attention import MultiHeadAttention
 from tfm.model.cache import KVCache
 from tfm.model.config import ModelConfig
 from tfm.model.hooks import Hook, Hooks
-from tfm.model.inspection.heads import Kind, attention_name, predicting_stack, stack_of
+from tfm.model.inspection.heads import Kind, attention_name, stack_of
 from tfm.model.inspection.prompt import Prompt
+from tfm.model.kernels.packed import PackedLinear
+from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.model.transformer import Transformer
+from tfm.tokenizer.common.errors import UsageError
 
 # Tokens × layers × width in one pass. For GPT-2 that is 540 tokens: enough to keep the matrix
 # products efficient, while the activations kept for a gradient stay near 0.5 GB.
 ACTIVATIONS_AT_ONCE = 5_000_000
 
 T = TypeVar("T")
-Start = tuple[int, Tensor]  # a layer of the stack that predicts, and the stream that enters it
 Activations = dict[str, Tensor]  # by hook point
 
 
@@ -79,14 +81,14 @@ class PromptBatch:
         return self.ids.size(1) - self.skipped + (0 if self.source is None else self.text.size(1))
 
     @torch.no_grad()
-    def hidden(self, hooks: Hooks | None = None, start: Start | None = None) -> Tensor:
+    def hidden(self, hooks: Hooks | None = None) -> Tensor:
         """The last states, (rows, tokens that are run, width)."""
-        return self._forward(hooks, start)
+        return self._forward(hooks)
 
     @torch.no_grad()
-    def logits(self, hooks: Hooks | None = None, start: Start | None = None) -> Tensor:
+    def logits(self, hooks: Hooks | None = None) -> Tensor:
         """(rows, possible answers), at the place of each prediction."""
-        return answer_logits(self.model, self.at_places(self.hidden(hooks, start)))
+        return answer_logits(self.model, self.at_places(self.hidden(hooks)))
 
     def record(self, points: Iterable[str], hooks: Hooks | None = None) -> Activations:
         """A copy of the value at each of these hook points, after any hook on it."""
@@ -120,45 +122,32 @@ class PromptBatch:
     def repeated(self, times: int) -> "PromptBatch":
         """The rows again and again: once for each experiment that is to run on them."""
         rows = torch.arange(len(self), device=self.ids.device).repeat(times)
-        if (prefix := copy.deepcopy(self.prefix)) is not None:
-            prefix.select(rows)
         tensors: dict[str, Any] = {
             name: x[rows] for name, x in vars(self).items() if isinstance(x, Tensor)
         }
-        return dataclasses.replace(self, prefix=prefix, **tensors)
+        return dataclasses.replace(self, **tensors)
 
-    @torch.no_grad()
-    def with_prefix(self, columns: int, hooks: Hooks | None = None) -> "PromptBatch":
-        """Run a decoder's first columns now, into a KV cache, so that later passes skip them.
-
-        A decoder never looks ahead, so no change to a later token can alter those columns.
-        """
-        config = self.model.config
-        is_causal = config.architecture == "decoder" and config.causal_mask
-        if not is_causal or columns == 0:
-            return self
-        prefix = KVCache(config.layers)
-        mask = None if self.mask is None else self.mask[:, :columns]
-        self.model.network.hidden(self.ids[:, :columns], mask, cache=prefix, hooks=hooks)
-        return dataclasses.replace(self, prefix=prefix)
-
-    def _forward(self, hooks: Hooks | None, start: Start | None = None) -> Tensor:
+    def _forward(self, hooks: Hooks | None) -> Tensor:
         network, memory = self.model.network, None
         if self.source is not None:
             memory = network.encode(self.source, self.source_mask, hooks=hooks)
         ids, cache = self.ids[:, self.skipped :], copy.deepcopy(self.prefix)  # a pass extends it
-        given: dict[str, Any] = {"segments": self.segments, "memory": memory, "cache": cache}
-        if start is None:
-            return network.hidden(ids, self.mask, **given, hooks=hooks)
-        stack, (layer, stream) = predicting_stack(network.config), start
-        _, inputs = network.embed(stack, ids, self.mask, **given, hooks=hooks)
-        return network.get_submodule(stack)(stream, inputs, first_layer=layer)
+        return network.hidden(
+            ids, self.mask, segments=self.segments, memory=memory, cache=cache, hooks=hooks
+        )
 
 
+@torch.no_grad()
 def with_shared_prefix(first: PromptBatch, second: PromptBatch) -> tuple[PromptBatch, PromptBatch]:
-    """Two batches of one shape, in which the columns before their first difference run once."""
-    first = first.with_prefix(int((first.text != second.text).any(dim=0).nonzero()[0]))
-    return first, dataclasses.replace(second, prefix=first.prefix)
+    """Two batches of one shape. A decoder runs the columns before their first difference now, into
+    a KV cache, so that later passes skip them."""
+    columns = int((first.text != second.text).any(dim=0).nonzero()[0])
+    if columns == 0 or not is_causal(first.model.config):
+        return first, second
+    prefix = KVCache(first.model.config.layers)
+    mask = None if first.mask is None else first.mask[:, :columns]
+    first.model.network.hidden(first.ids[:, :columns], mask, cache=prefix)
+    return dataclasses.replace(first, prefix=prefix), dataclasses.replace(second, prefix=prefix)
 
 
 def recording(points: Iterable[str], seen: Activations) -> Hooks:
@@ -189,6 +178,22 @@ def in_passes(items: Sequence[T], config: ModelConfig, tokens: int) -> Iterator[
     """The items in groups that each fit in one pass, if an item takes a row of this many tokens."""
     size = max(1, ACTIVATIONS_AT_ONCE // (tokens * config.layers * config.width))
     return (list(items[i : i + size]) for i in range(0, len(items), size))
+
+
+def frozen_with_kernels(model: Model) -> Model:
+    """A faster copy that shares the weights. Gradients flow through them, but not into them."""
+    if any(isinstance(module, PackedLinear) for module in model.network.modules()):
+        raise UsageError("Packed weights have no gradients. Load the model without `quantize`.")
+    network = with_kernels(model.network)
+    for module in network.modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            setattr(module, name, nn.Parameter(weight.detach(), requires_grad=False))
+    return dataclasses.replace(model, network=network)
+
+
+def is_causal(config: ModelConfig) -> bool:
+    """Whether a change to a token of the text leaves the earlier tokens' activations alone."""
+    return config.architecture == "decoder" and config.causal_mask
 
 
 def takes_the_mean(config: ModelConfig) -> bool:

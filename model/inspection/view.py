@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 
 from tfm.model.config import ModelConfig
-from tfm.model.inspection.forward import PromptBatch
+from tfm.model.inspection.forward import PromptBatch, frozen_with_kernels
 from tfm.model.inspection.prompt import PLAIN_TEXT, Prompt, read_prompt
 from tfm.model.inspection.rows import Row
 from tfm.model.inspection.settings import TextOrChat, TextSettings, ViewSettings
@@ -57,6 +57,11 @@ class ViewInput:
     @property
     def config(self) -> ModelConfig:
         return self.model.config
+
+    @property
+    def fast_model(self) -> Model:
+        """For views that take many passes, or gradients."""
+        return self.once("fast model", lambda: frozen_with_kernels(self.model))
 
     @property
     def prompt(self) -> Prompt:

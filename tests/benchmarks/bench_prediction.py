@@ -22,19 +22,23 @@ MODEL = "openai-community/gpt2"
 
 
 def tfm_patching():
+    import torch
+
     from tfm.model import api
+    from tfm.model.inspection.forward import frozen_with_kernels
     from tfm.model.inspection.prediction.case import read_case
-    from tfm.model.inspection.prediction.patching import Patcher
+    from tfm.model.inspection.prediction.patching import TermPatches
     from tfm.model.inspection.settings import TextSettings
 
-    model = api.load(MODEL, "cpu")
+    torch.set_grad_enabled(False)
+    model = frozen_with_kernels(api.load(MODEL, "cpu"))
 
     def patch():
         case = read_case(
             model, prompt_pairs.TEXT, TextSettings(), "Mary", "John", prompt_pairs.COMPARE
         )
-        patcher = Patcher(model, case.terms[0])
-        return (patcher.heads() / (case.score - patcher.compare_score)).tolist()
+        patches = TermPatches(model, case.terms[0])
+        return (patches.heads() / (case.score - patches.patcher.unpatched)).tolist()
 
     return patch
 

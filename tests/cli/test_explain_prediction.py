@@ -15,11 +15,13 @@ from tests.support.prompt_pairs import write_pairs
 from tfm.cli.explorer.app import Explorer
 from tfm.cli.explorer.prediction import PredictionCursor
 from tfm.cli.views.ramps import DARK
-from tfm.cli.views.table import PREDICTION_VIEWS as VIEWS
+from tfm.cli.views.table import PREDICTION_VIEWS
 from tfm.model import api
+from tfm.model.inspection.prediction import tracing_facts
 from tfm.model.storage.run import save_model
 
 TEXT, COMPARE = "The dog bites the man and the", "The dog bites the dog and the"
+VIEWS = [name for name, view in PREDICTION_VIEWS.items() if view.reads_prompts]
 LAYOUTS = {
     "decoder": {},
     "encoder": {"architecture": "encoder"},
@@ -38,7 +40,7 @@ def rows_for(layout):
     blank = " [MASK]" * (layout == "encoder")
     return [
         {"text": start + TEXT + blank, "answer": "man", "versus": "dog"}
-        | {"compare": start + COMPARE + blank}
+        | {"compare": start + COMPARE + blank, "subject": "dog"}
         for start in ("", "It was tall. ", "A man is mowing. ", "The grass. ", "but ", "old ")
     ]
 
@@ -49,6 +51,12 @@ def runs(tmp_path_factory):
     for name in LAYOUTS:
         write_pairs(folder / f"{name}.jsonl", rows_for(name))
     return {name: tiny_run(folder / name, context=64, **how) for name, how in LAYOUTS.items()}
+
+
+@pytest.fixture(autouse=True)
+def any_answer_is_traced(monkeypatch):
+    """A model with random weights knows no facts."""
+    monkeypatch.setattr(tracing_facts, "KNOWN_FROM", 0)
 
 
 @pytest.fixture
@@ -79,6 +87,7 @@ def every_view(layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_view_fits_the_screen_and_has_the_contracts_keys(tfm, runs, layout):
     own = {"lens": {"lens"}, "attribution": {"attribution"}, "patching": {"patching", "residual"}}
+    own |= {"words": {"words", "baseline_logit_difference"}, "tracing": {"tracing"}}
     for view in every_view(layout):
         given = runs[layout], "--input", f"{runs[layout]}.jsonl", "--view", view
         for columns in (40, 80):
@@ -105,11 +114,11 @@ def test_every_view_fits_the_screen_and_has_the_contracts_keys(tfm, runs, layout
 def test_the_overview_is_one_screen_and_each_suggested_command_works(tfm, run):
     arguments, views = [run, TEXT], []
     assert len(explain(tfm, *arguments).splitlines()) <= 26
-    for _ in range(3):
+    for _ in range(4):
         command = explain(tfm, *arguments).rpartition("\ntfm ")[2].replace("\\\n", "")
         arguments = [COMPARE if x == "OTHER" else x for x in shlex.split(command)[1:]]
         views.append(numbers(tfm, *arguments)["view"])
-    assert views == ["lens", "attribution", "patching"]
+    assert views == ["words", "lens", "attribution", "patching"]
 
 
 def test_an_answer_is_found_with_or_without_its_space(tfm, run):
@@ -224,6 +233,7 @@ def test_each_page_opens_in_a_browser_and_the_text_stays_text(tfm, run, tmp_path
     with chromium(tmp_path / "profile") as browser:
         for view in VIEWS:
             page, others = tmp_path / f"{view}.html", ("--input", f"{run}.jsonl", "--view", view)
+            others += ("--subject", "img") if view == "tracing" else ()
             explain(tfm, run, text, "--compare", text.replace("x", "y"), *others, "-o", page)
             browser.open(page)
             assert not browser.heard("Runtime.exceptionThrown")

@@ -54,7 +54,9 @@ def suggestion(prediction: Prediction) -> tuple[PredictionSettings | None, str]:
             return asking("circuit"), NEXT
         how = "Next, put 30 or more rows of text, answer, versus and compare in a file:"
         return PredictionSettings(input="pairs.csv"), how
-    if view in ("overview", "next"):
+    if view == "overview":
+        return asking("words"), NEXT
+    if view in ("words", "next"):
         return asking("lens"), NEXT
     if view == "lens" and not why_no_exact_split(given.config):
         rivals = [x.name for x in prediction.next if x.id != prediction.answer.id]

@@ -117,7 +117,7 @@ def _by_layer(lens: Lens, screen: Screen) -> Lines:
         if x.spread:  # each prompt has its own guesses, so none are shown
             rows[-1].append(Text(f"± {chance(x.spread['answer_probability'])}", theme.MUTED))
             continue
-        for guess, name in zip(x.top, token_names(x.top[:guesses]), strict=False):
+        for guess, name in zip(x.top, token_names([y.name for y in x.top[:guesses]]), strict=False):
             styled = label(name, 10), token_style(lens.cases[0], guess)
             rows[-1].append(Text.assemble(styled, (f" {chance(guess.probability)}", theme.MUTED)))
     others = [""] if len(lens.cases) > 1 else ["likeliest", "second", "third"]

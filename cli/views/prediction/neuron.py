@@ -1,7 +1,7 @@
 """The neuron view: the passages that excite a neuron, how often it fires, and what it promotes."""
 
-import itertools
 from collections import Counter
+from functools import partial
 
 import numpy as np
 from rich.cells import cell_len
@@ -16,22 +16,21 @@ from tfm.cli.views.prediction.parts import chance, signed
 from tfm.cli.views.ramps import Scale
 from tfm.cli.views.report import Slide
 from tfm.cli.views.safe import visible
-from tfm.cli.views.screen import PROSE_WIDTH, Screen, bar, fitted, label
+from tfm.cli.views.screen import PROSE_WIDTH, Screen, fitted, label
 from tfm.model.inspection.prediction.averages import Averages
 from tfm.model.inspection.prediction.neuron import Example, NeuronReport
 
 SHOWN = 10  # examples
 LISTED = 6  # tokens of each sign
-BINS = 4  # above zero
 FAINT = 0.15  # of the scale; a token below it is left unshaded, so that the peaks stand out
 
 
 def slides(report: NeuronReport, screen: Screen) -> list[Slide]:
     screen = screen.for_large_letters()
     found = [_passages(report, report.examples, "highest", screen)]
-    if report.gated:
+    if report.gated:  # it is a product of two numbers, so values far below 0 matter too
         found.append(_passages(report, report.lowest, "lowest", screen))
-    return [*found, _how_often(report, screen), _what_it_writes(report, screen)]
+    return [*found, _what_it_writes(report, screen)]
 
 
 def matrices(report: NeuronReport) -> list[Matrix]:
@@ -62,7 +61,11 @@ def _passages(report: NeuronReport, examples: list[Example], end: str, screen: S
     title = f"Neuron {report.neuron.name} is {end} at {', '.join(common)}{more}"
     if end == "highest" and not report.fired:
         title = f"Neuron {report.neuron.name} never fires in this text"
-    return Slide(title, lines, caption=f"The {end} activations, each at the marked token.")
+    caption = (
+        f"The {end} activations, each at the marked token. The neuron fires (is above 0) at "
+        f"{chance(report.fired / report.tokens_read)} of {plural(report.tokens_read, 'token')}."
+    )
+    return Slide(title, lines, caption=caption)
 
 
 def _in_context(example: Example, scale: Scale, room: int, screen: Screen) -> Text:
@@ -72,7 +75,8 @@ def _in_context(example: Example, scale: Scale, room: int, screen: Screen) -> Te
         value, is_peak = example.activations[position], position == example.position
         spelling = example.tokens.spellings[position]
         text = visible(spelling or example.tokens.labels[position] if is_peak else spelling)
-        style = screen.fill(value, scale) if abs(value) >= FAINT * scale.top else Style()
+        is_shaded = is_peak or value * np.sign(example.activation) >= FAINT * scale.top
+        style = screen.fill(value, scale) if is_shaded else Style()
         if not is_peak:
             return Text.assemble((text, style))
         if screen.palette is None:
@@ -89,36 +93,12 @@ def _in_context(example: Example, scale: Scale, room: int, screen: Screen) -> Te
     return Text.assemble(fitted(before, left, right=True), after)
 
 
-def _how_often(report: NeuronReport, screen: Screen) -> Slide:
-    total, peak = report.tokens_read, report.examples[0].activation
-    title = f"It fires at {chance(report.fired / total)} of {plural(total, 'token')}"
-    if not report.fired:
-        return Slide(title, [], caption="Another text may excite it.")
-    edges = np.linspace(0, Scale.covering(np.array([peak])).top, BINS + 1).tolist()
-    above = report.histogram(edges[1:-1])
-    counts = [total - report.fired, above[0] - (total - report.fired), *above[1:]]
-    names = ["0 or less", *(f"{low:g} to {high:g}" for low, high in itertools.pairwise(edges))]
-    rows = [
-        [Text(name), Text(f"{count:,}"), bar(count / total, 24)]
-        for name, count in zip(names, counts, strict=True)
-    ]
-    return Slide(
-        title,
-        screen.table(["activation", "tokens", ""], rows, right=">>"),
-        caption="A neuron fires where its activation is above 0.",
-        note="This one is gated, so a value far below 0 matters too." if report.gated else "",
-    )
-
-
 def _what_it_writes(report: NeuronReport, screen: Screen) -> Slide:
     written = report.promotes[:LISTED] + report.suppresses[:LISTED]
     if not written:
         return Slide("", screen.caption("It has no direct effect on any token or label."))
-    names = [label(token, 14) for token, _ in written]
-    effects = {  # the space before a token is shown only where it tells two of them apart
-        f"␣{name}" if token.startswith(" ") and names.count(name) > 1 else name: effect
-        for name, (token, effect) in zip(names, written, strict=True)
-    }
+    names = parts.token_names([token for token, _ in written])
+    effects = {name: effect for name, (_, effect) in zip(names, written, strict=True)}
     verb = "promotes" if report.promotes else "suppresses"
     top = list(effects)[: min(3, len(report.promotes or report.suppresses))]
     how = "Its output weights, through the output head. Later layers may change the effect."
@@ -126,10 +106,8 @@ def _what_it_writes(report: NeuronReport, screen: Screen) -> Slide:
         how = "What it adds to each logit in the first passage, found by setting it to 0 there."
     return Slide(
         f"When it fires, it {verb} " + ", ".join(f'"{name}"' for name in top),
-        parts.for_and_against(Averages(effects, {}), 0, LISTED, screen, _figure, name=str),
+        parts.for_and_against(
+            Averages(effects, {}), 0, LISTED, screen, partial(signed, digits=3), str
+        ),
         caption=how,
     )
-
-
-def _figure(effect: float) -> str:
-    return signed(effect, 3)

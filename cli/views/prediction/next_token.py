@@ -56,7 +56,7 @@ def distribution(cases: list[Case], count: int, bar_width: int, screen: Screen) 
     listed = [x for x in case.next if x not in extra][: count - len(extra)] + extra
     listed.sort(key=lambda x: -x.probability)
     rows = []
-    for x, name in zip(listed, token_names(listed), strict=True):
+    for x, name in zip(listed, token_names([x.name for x in listed]), strict=True):
         style = token_style(case, x)
         length = bar(x.probability, bar_width, style or theme.MUTED)  # a full bar is certainty
         rows.append([Text(name, style), Text(chance(x.probability), style), length])
@@ -121,7 +121,7 @@ def _sampling(result: NextToken, screen: Screen) -> Slide:
     case, screen = result.cases[0], screen.for_large_letters()
     listed, settings = case.next[:SAMPLED], result.sampling
     plain = Filtered("", 1, [x.probability for x in listed], len(case.logits))
-    names = token_names(listed)
+    names = token_names([x.name for x in listed])
     margin = max(8, *map(len, names))
     width = (screen.width - margin) // (len(settings) + 1) - 8
 

@@ -1,14 +1,15 @@
 """What the prediction views are built from: token names, signed bars and the grid of heads."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.heatmap import Format, Matrix, cells, legend, numbered
+from tfm.cli.views.heatmap import Format, Matrix, grid, numbered
 from tfm.cli.views.ramps import Scale
-from tfm.cli.views.screen import Lines, Screen, bar, fitted, label
+from tfm.cli.views.screen import Lines, Screen, bar, label
 from tfm.model.config import ModelConfig
 from tfm.model.inspection.heads import attention_layers
 from tfm.model.inspection.prediction.answers import Candidate
@@ -78,12 +79,12 @@ def signed_percent(share: float) -> str:
     return f"{signed(100 * share, 0)}%"
 
 
-def token_names(candidates: Sequence[Candidate]) -> list[str]:
+def token_names(tokens: Sequence[str]) -> list[str]:
     """The space before a token is shown only where it tells two of them apart."""
-    names = [label(x.name, 14) for x in candidates]
+    names = [label(token, 14) for token in tokens]
     return [
-        f"␣{name}" if x.token.startswith(" ") and names.count(name) > 1 else name
-        for x, name in zip(candidates, names, strict=True)
+        f"␣{name}" if token.startswith(" ") and names.count(name) > 1 else name
+        for token, name in zip(tokens, names, strict=True)
     ]
 
 
@@ -154,15 +155,15 @@ def spread_note(effects: Averages) -> str:
 def head_matrix(config: ModelConfig, name: str, values: Mapping[str, float]) -> Matrix:
     """A row for each layer and a column for each head, then one for the MLP if it has values."""
     rows = [x for x in attention_layers(config) if x.heads[0] in values]
-    grid = [[values[head] for head in x.heads] for x in rows]
+    table = [[values[head] for head in x.heads] for x in rows]
     columns = numbered(config.heads)
     if "mlp.0" in values:
         last = {x.layer: x for x in rows}  # the attention that each MLP follows
-        for x, row in zip(rows, grid, strict=True):
+        for x, row in zip(rows, table, strict=True):
             row.append(values[f"mlp.{x.layer}"] if last[x.layer] == x else np.nan)
         columns.append("MLP")
     names = [x.name.replace(".", " ") for x in rows]
-    return Matrix(name, np.array(grid, dtype=np.float32), names, columns, signed=True)
+    return Matrix(name, np.array(table, dtype=np.float32), names, columns, signed=True)
 
 
 def head_matrices(config: ModelConfig, name: str, values: Averages) -> list[Matrix]:
@@ -178,21 +179,9 @@ def scale_for(values: np.ndarray, whole: float) -> Scale:
 
 def head_grid(matrix: Matrix, scale: Scale, number: Format, screen: Screen) -> Lines:
     """Numbers stand in the cells that matter, if there is room for them."""
-    margin = max(5, *map(len, matrix.rows))
-    width = max(1, min(5, (screen.width - margin - 1) // len(matrix.columns)))
 
     def if_large(value: float) -> str:
         return number(value) if abs(value) >= scale.top / 12 else "·"
 
-    body = cells(matrix.values, scale, screen, width, if_large if width >= 4 else None)
-    every = 1 if width >= 3 else 5
-    padding = " " if screen.palette is not None and width >= 4 else ""
-    header = "".join(
-        f"{name}{padding}"[:width].rjust(width) if every == 1 else name.ljust(width * every)
-        for name in matrix.columns[::every]
-    )
-    lines = [Text(f"{'head':>{margin}} {header}"[: screen.width].rstrip(), theme.MUTED)]
-    for name, line in zip(matrix.rows, body, strict=True):
-        name = f"L{name}" if name.isdigit() else name
-        lines.append(Text.assemble(fitted(Text(name, theme.MUTED), margin, right=True), " ", line))
-    return lines + ([] if width >= 4 else legend(scale, screen))
+    rows = [f"L{name}" if name.isdigit() else name for name in matrix.rows]
+    return grid(dataclasses.replace(matrix, rows=rows), scale, screen, "head", if_large, widest=5)

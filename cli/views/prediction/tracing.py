@@ -5,18 +5,18 @@ from rich.text import Text
 
 from tfm.cli.views import theme
 from tfm.cli.views.facts import plural
-from tfm.cli.views.heatmap import Matrix, cells, framed, legend, percent
+from tfm.cli.views.heatmap import Matrix, grid, numbered
 from tfm.cli.views.prediction import parts
 from tfm.cli.views.prediction.parts import FOR, MATTERS, chance
 from tfm.cli.views.ramps import Scale
 from tfm.cli.views.report import Slide
-from tfm.cli.views.screen import Lines, Screen, bar, label, width_of
+from tfm.cli.views.screen import Screen, bar, label
 from tfm.model.inspection.prediction.tracing import POINTS, SAMPLES, Tracing
 from tfm.model.inspection.prediction.tracing_facts import LAST_OF_SUBJECT
 
 NAMES = {"residual": "the residual stream", "mlp": "the MLPs", "attention": "attention"}
 MOST_ROWS = 16  # tokens in a map
-SCALE = Scale(1.0)  # one for all three maps, so that they compare
+PALEST_TOP = 0.2  # the colours reach at least this share, so that noise stays pale
 
 
 def slides(tracing: Tracing, screen: Screen) -> list[Slide]:
@@ -77,41 +77,34 @@ def _map(tracing: Tracing, kind: str, screen: Screen) -> Slide:
         ranked = sorted(fact.traced, key=lambda i: (i not in fact.subject, -shares[:, i].max()))
         shown, subject = sorted(ranked[:MOST_ROWS]), fact.subject
     rows = [label(names[i], 12) + "*" if i in subject else names[i] for i in shown]
+    matrix = Matrix(kind, shares[:, shown].T, rows, numbered(len(shares)))  # as in the paper
     what = "after each layer"
     if kind != "residual":
         what = f"in {plural(tracing.window, 'layer')} around each layer"
     note = "* is the subject. " if subject and kind == "residual" else ""
     return Slide(
         _headline(tracing, kind),
-        _grid(shares[:, shown].T, rows, screen),
+        grid(matrix, _scale(tracing), screen, "layer"),
         caption=f"Percent of the lost probability that returns, with {NAMES[kind]} restored at "
         f"one token, {what}.",
         note=(note + parts.positions_that_fit(len(shown), len(names))).strip(),
     )
 
 
-def _grid(shares: np.ndarray, rows: list[str], screen: Screen) -> Lines:
-    """A row for each token and a column for each layer, as in the paper."""
-    layers = shares.shape[1]
-    margin = min(width_of([Text(row) for row in [*rows, "layer"]]), screen.width // 3) + 1
-    width = max(1, min(4, (screen.width - margin) // layers))
-    body = cells(shares, SCALE, screen, width, percent if width == 4 else None)
-    if width == 4:
-        padding = "" if screen.palette is None else " "
-        numbers = "".join(f"{layer}{padding}".rjust(width) for layer in range(layers))
-    else:
-        numbers = "".join(str(layer).ljust(5 * width) for layer in range(0, layers, 5))
-    header = Text(f"{'layer':>{margin - 1}} {numbers}".rstrip(), theme.MUTED)
-    lines = [header, *framed([], rows, body, margin)]
-    for line in lines:
-        line.truncate(screen.width)
-    return lines if width == 4 else lines + legend(SCALE, screen)
+def _telling_shares(tracing: Tracing, kind: str) -> np.ndarray:
+    """Without the late residual stream, which in the end always restores everything."""
+    shares = tracing.shares(kind)
+    return shares[: max(1, len(shares) // 2)] if kind == "residual" else shares
+
+
+def _scale(tracing: Tracing) -> Scale:
+    """One for all three maps, so that they compare."""
+    most = max(_telling_shares(tracing, kind).max() for kind in POINTS)
+    return Scale.covering(np.clip([most], PALEST_TOP, 1))
 
 
 def _headline(tracing: Tracing, kind: str) -> str:
-    shares = tracing.shares(kind)
-    if kind == "residual":  # after the last layer, the place of the prediction always restores all
-        shares = shares[: max(1, len(shares) // 2)]
+    shares = _telling_shares(tracing, kind)
     layer, column = np.unravel_index(shares.argmax(), shares.shape)
     name, place = parts.capitalised(NAMES[kind]), f"the {tracing.columns[column]}"
     if len(tracing.traces) == 1:

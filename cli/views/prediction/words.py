@@ -37,7 +37,7 @@ def slides(effects: WordEffects, screen: Screen) -> list[Slide]:
         paragraphs(
             coloured,
             legend(scale, screen, shades=False),
-            parts.for_and_against(words, 0, LISTED, screen, name=label),
+            parts.for_and_against(words, total, LISTED, screen, name=label),
         ),
         parts.of_all(cases),
         caption="Each word's effect in logits, by integrated gradients.",

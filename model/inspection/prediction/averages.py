@@ -24,7 +24,7 @@ def cases_of(given: ViewInput, settings: PredictionSettings) -> list[Case]:
     if (text := given.text) is None:
         return row_cases(given)
     asked = settings.answer, settings.versus, settings.compare
-    read = partial(read_case, given.model, text, given.text_settings, *asked, given.notify)
+    read = partial(read_case, given.fast_model, text, given.text_settings, *asked, given.notify)
     return [given.once(("case", *asked), read)]
 
 
@@ -42,13 +42,13 @@ def choose_answer(
 
 def row_cases(given: ViewInput) -> list[Case]:
     def read() -> list[Case]:
-        cases, problems = [], []
+        model, cases, problems = given.fast_model, [], []
         for row in given.counted("Reading the prompts", given.rows):
             target = row.target or given.text_settings.target
             how = dataclasses.replace(given.text_settings, target=target)
             asked = row.answer, row.versus, row.compare
             try:
-                case = read_case(given.model, row.text, how, *asked, given.notify)
+                case = read_case(model, row.text, how, *asked, given.notify)
                 cases.append(dataclasses.replace(case, subject=row.subject))
             except UsageError as error:
                 problems.append(f"{row.place}: {error}")

@@ -147,7 +147,7 @@ def find_circuit(given: ViewInput, settings: PredictionSettings) -> Circuit:
 
 
 def _search(given: ViewInput) -> Circuit:
-    model, progress = given.model, given.progress
+    model, progress = given.fast_model, given.progress
     chance, everyone = random.Random(given.seed), head_names(model.config)
     searched, held_out = _split(row_cases(given), chance)
     pairs = PromptPairs(model, searched)

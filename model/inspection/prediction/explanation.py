@@ -20,7 +20,6 @@ from tfm.model.inspection.prediction.settings import PredictionSettings
 from tfm.model.inspection.rows import Records, Row, read_rows, require_comparisons
 from tfm.model.inspection.settings import check_text
 from tfm.model.inspection.view import Explanation, ViewInput, Views, find_view
-from tfm.model.kernels.packed import PackedLinear
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify
 
@@ -142,8 +141,6 @@ def read_prompts(
 
 
 def explain_prediction(given: ViewInput, settings: PredictionSettings, views: Views) -> Prediction:
-    if any(isinstance(module, PackedLinear) for module in given.model.network.modules()):
-        raise UsageError("Packed weights have no gradients. Load the model without `quantize`.")
     if settings.head is not None:
         find_head(given.model.config, settings.head)
     name = settings.implied_view or "overview"

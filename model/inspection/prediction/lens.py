@@ -61,7 +61,7 @@ class Lens:
 
 
 def logit_lens(given: ViewInput, settings: PredictionSettings) -> Lens:
-    model, cases = given.model, cases_of(given, settings)
+    model, cases = given.fast_model, cases_of(given, settings)
     prompt, each = cases[0].prompt, measure_each(given, cases, _answer_by_layer)
     end = min(len(prompt.tokens), max(prompt.place + POSITIONS // 2, POSITIONS))
     positions = range(max(0, end - POSITIONS), end)

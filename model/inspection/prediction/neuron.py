@@ -34,7 +34,6 @@ from tfm.tokenizer.common.errors import TfmError, UsageError
 EXAMPLES = 20  # of each sign
 LISTED = 10  # of the tokens that it promotes, and of those that it suppresses
 BEFORE, AFTER = 24, 8  # the tokens that an example shows around its own
-FLOAT16_VALUES = np.arange(2**16, dtype=np.uint16).view(np.float16)
 
 
 class Neuron(NamedTuple):
@@ -97,20 +96,10 @@ class NeuronReport:
     examples: list[Example]  # the highest activations
     lowest: list[Example]
     fired: int  # at how many tokens the activation was above 0
-    counts: np.ndarray  # how many tokens had each of FLOAT16_VALUES
+    tokens_read: int
     promotes: list[tuple[str, float]]  # tokens or labels, with their effects on the logits
     suppresses: list[tuple[str, float]]
     direct: bool  # those effects are read from its weights; else measured at the first example
-
-    @property
-    def tokens_read(self) -> int:
-        return int(self.counts.sum())
-
-    def histogram(self, edges: Sequence[float]) -> list[int]:
-        """The tokens up to the first edge, between each two edges, and above the last."""
-        seen = self.counts > 0
-        bins = np.searchsorted(edges, FLOAT16_VALUES[seen])
-        return np.bincount(bins, self.counts[seen], len(edges) + 1).astype(int).tolist()
 
     def data(self) -> dict[str, Any]:
         return {
@@ -134,8 +123,7 @@ def neuron_examples(given: ViewInput, settings: PredictionSettings) -> NeuronRep
         raise UsageError("A neuron has no --answer, --versus or --head. Leave them out.")
     model, neuron = given.model, find_neuron(given.config, settings.neuron)
     network, column = _up_to(model.network, neuron)
-    highest, lowest, fired = list[Peak](), list[Peak](), 0
-    counts = np.zeros(len(FLOAT16_VALUES), dtype=np.int64)
+    highest, lowest, fired, read = list[Peak](), list[Peak](), 0, 0
     for passages in read_passages(given, settings.input, settings.encoding, neuron.stack):
         seen: list[Tensor] = []
         _hidden(network, neuron, passages, {neuron.point: seen.append})
@@ -143,18 +131,16 @@ def neuron_examples(given: ViewInput, settings: PredictionSettings) -> NeuronRep
             row, own = row[: len(passage.ids)].copy(), row[passage.own]
             if not np.isfinite(own).all():
                 raise TfmError(f"{model.name} overflows on this text. Use an earlier checkpoint.")
-            fired += int((own > 0).sum())
-            np.add.at(counts, own.clip(-65_504, 65_504).astype(np.float16).view(np.uint16), 1)
+            fired, read = fired + int((own > 0).sum()), read + len(own)
             highest = _strongest(highest, passage, row, sign=1)
             lowest = _strongest(lowest, passage, row, sign=-1)
     if not highest:
         raise UsageError(f"{model.name} finds no tokens in {settings.input}. Give a file of text.")
     direct = not why_no_exact_split(model.config)
-    examples = ([Example.around(model, peak) for peak in peaks] for peaks in (highest, lowest))
+    high, low = ([Example.around(model, peak) for peak in peaks] for peaks in (highest, lowest))
     promotes, suppresses = _written(model, neuron, None if direct else highest[0])
-    high, low = examples
     gated = model.config.gated
-    return NeuronReport(neuron, gated, high, low, fired, counts, promotes, suppresses, direct)
+    return NeuronReport(neuron, gated, high, low, fired, read, promotes, suppresses, direct)
 
 
 def find_neuron(config: ModelConfig, name: str) -> Neuron:

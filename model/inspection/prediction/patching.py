@@ -2,36 +2,25 @@
 
 If that brings the text's answer back, the activation carries what the two texts differ in. Each
 result is the rise of the score, as a share of the gap between the two texts' scores.
-
-Many patches run side by side, one in each row of a batch, and a pass starts at the patched layer,
-since nothing before it changes.
 """
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from tfm.model.inspection.forward import (
-    Activations,
-    PromptBatch,
-    in_passes,
-    recording,
-    with_shared_prefix,
-)
+from tfm.model.inspection.forward import PromptBatch, is_causal
 from tfm.model.inspection.heads import attention_layers, count_layers, head_names, reading_stack
 from tfm.model.inspection.prediction.averages import Averages, cases_of, mean_and_spread
-from tfm.model.inspection.prediction.case import Case, Term
+from tfm.model.inspection.prediction.case import Case, Term, first_difference
+from tfm.model.inspection.prediction.patcher import Patch, Patcher
 from tfm.model.inspection.prediction.settings import PredictionSettings
 from tfm.model.inspection.view import Progress, ViewInput, merged, no_progress
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 
 SMALLEST_GAP = 1e-3  # in logits; shares of less would be mostly float32 rounding
-MANY_TOKENS = 100  # from here GPT-2 needs over a thousand passes
+MANY_TOKENS = 100  # from here GPT-2 takes a minute on a laptop
 # The columns of the residual map, for prompts whose positions do not line up.
 GROUPS = ("changed", "others", "prediction")
 
@@ -85,61 +74,35 @@ def reversed_gap(where: str) -> str:
     )
 
 
-class Patcher:
-    """The activations of both texts for one term, recorded once, and the patches that mix them.
-
-    Its results are changes of the term's score, in logits.
-    """
+class TermPatches:
+    """The changes of one term's score, in logits, when its comparison is patched."""
 
     def __init__(self, model: Model, term: Term) -> None:
         assert term.compare is not None
-        self.config, self.term, stack = model.config, term, reading_stack(model.config)
-        self.streams = [f"{stack}.{i}.resid_pre" for i in range(count_layers(self.config, stack))]
-        batches = (PromptBatch.of(model, [x]) for x in (term.prompt, term.compare))
-        text, self.compare = with_shared_prefix(*batches)
-        outputs = [layer.point("mixed") for layer in attention_layers(self.config)]
-        self.from_text, self.from_compare = text.record(self.streams + outputs), Activations()
-        logits = self.compare.logits(recording(self.streams, self.from_compare))
-        self.compare_score = float(term.scores(logits))
+        self.stack, self.layers = reading_stack(model.config), attention_layers(model.config)
+        depth = count_layers(model.config, self.stack)
+        self.streams = [f"{self.stack}.{layer}.resid_pre" for layer in range(depth)]
+        self.start = first_difference(term.prompt, term.compare) if is_causal(model.config) else 0
+        text, compare = (PromptBatch.of(model, [x]) for x in (term.prompt, term.compare))
+        points = self.streams + [layer.point("mixed") for layer in self.layers]
+        self.patcher = Patcher(text, compare, points, lambda logits: term.scores(logits[:, -1]))
 
-    def heads(self, progress: Progress = no_progress) -> np.ndarray:
-        changes, layers = list[float](), attention_layers(self.config)
-        for layer in layers:
-            for change in self._patched(layer.point("mixed"), layer.layer, range(len(layer.heads))):
-                changes.append(change)
-                progress("Patching heads", len(changes), len(layers) * len(layer.heads))
-        return np.array(changes)
+    def heads(self) -> np.ndarray:
+        patches = []
+        for layer in self.layers:  # a translator's decoder comes after all of its encoder
+            first = layer.layer if layer.kind == self.stack else len(self.streams)
+            patches += [Patch([layer.point("mixed")], first, i) for i in range(len(layer.heads))]
+        return self._changes(patches, self.start)
 
-    def residual(self, positions: list[int], progress: Progress = no_progress) -> np.ndarray:
-        """(layers, these positions of the text)"""
-        skipped, wanted = self.compare.skipped, []
-        for point in self.streams:  # where both texts have the same value, a patch changes nothing
-            differs = (self.from_text[point] != self.from_compare[point]).any(dim=-1)[0].tolist()
-            wanted.append([i for i in positions if i >= skipped and differs[i - skipped]])
-        changes, done = np.zeros((len(self.streams), len(self.term.prompt.text))), 0
-        for layer, point in enumerate(self.streams):
-            found = self._patched(point, layer, [i - skipped for i in wanted[layer]])
-            for position, change in zip(wanted[layer], found, strict=True):
-                changes[layer, position], done = change, done + 1
-                progress("Patching the residual stream", done, sum(map(len, wanted)))
-        return changes[:, positions]
+    def residual(self, position: int) -> np.ndarray:
+        """For each layer."""
+        if position < self.start:  # both texts have the same value there
+            return np.zeros(len(self.streams))
+        patches = [Patch([x], layer, position=position) for layer, x in enumerate(self.streams)]
+        return self._changes(patches, position)
 
-    def _patched(self, point: str, layer: int, slots: Sequence[int]) -> Iterator[float]:
-        """A slot of the value at `point` is a head or a position."""
-        for some in in_passes(slots, self.config, self.compare.tokens_run):
-            start = None
-            if self.config.architecture != "encoder-decoder":
-                start = layer, self.from_compare[self.streams[layer]].expand(len(some), -1, -1)
-            hooks = {point: partial(_patch, source=self.from_text[point], slots=some)}
-            logits = self.compare.repeated(len(some)).logits(hooks, start)
-            yield from (self.term.scores(logits) - self.compare_score).tolist()
-
-
-def _patch(value: Tensor, source: Tensor, slots: list[int]) -> Tensor:
-    """Row i takes `slots[i]`, along the second axis, from `source`."""
-    value = value.clone()
-    value[range(len(slots)), slots] = source[0, slots]
-    return value
+    def _changes(self, patches: list[Patch], first_position: int) -> np.ndarray:
+        return self.patcher.patched(patches, first_position)[:, 0] - self.patcher.unpatched
 
 
 def _patch_all(given: ViewInput, all_cases: list[Case]) -> Patching:
@@ -164,18 +127,22 @@ def _patch_all(given: ViewInput, all_cases: list[Case]) -> Patching:
 
 def _patch_case(given: ViewInput, case: Case, alone: bool) -> tuple[dict[str, float], np.ndarray]:
     """The shares of the heads, and of the residual stream."""
-    patchers = [Patcher(case.model, term) for term in case.terms]
-    if alone and (tokens := patchers[0].compare.tokens_run) > MANY_TOKENS:
+    terms = [(TermPatches(case.model, term), case.positions_in(term)) for term in case.terms]
+    length, names = len(case.prompt.text), head_names(case.model.config)
+    if alone and (tokens := length - terms[0][0].start) > MANY_TOKENS:
         given.notify(
-            f"Each of up to {tokens:,} tokens is patched in every layer, a pass at a time, so this "
-            "may take long. Half the text takes a quarter of the time."
+            f"Each of {tokens:,} tokens is patched in every layer, so this may take long. Half "
+            "the text takes a quarter of the time."
         )
+    progress: Progress = given.progress if alone else no_progress
+    progress("Patching the heads, then each token", 0, length + 1)
+    heads, residual = np.sum([patches.heads() for patches, _ in terms], axis=0), []
+    for i in range(length):
+        progress("Patching the heads, then each token", i + 1, length + 1)
+        residual.append(sum(patches.residual(positions[i]) for patches, positions in terms))
     # The gap is taken without its sign, so that a positive share always raises the answer.
-    gap, progress = abs(case.score - case.compare_score), given.progress if alone else no_progress
-    heads = np.sum([x.heads(progress) for x in patchers], axis=0) / gap
-    residual = np.sum([x.residual(case.positions_in(x.term), progress) for x in patchers], axis=0)
-    names = head_names(case.model.config)
-    return dict(zip(names, heads.tolist(), strict=True)), residual / gap
+    gap = abs(case.score - case.compare_score)
+    return dict(zip(names, (heads / gap).tolist(), strict=True)), np.array(residual).T / gap
 
 
 def _changed(case: Case) -> list[int]:

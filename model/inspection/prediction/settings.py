@@ -17,7 +17,8 @@ class PredictionSettings(ViewSettings):
 
     view: str | None = flag(
         None,
-        "overview, next, lens, attribution, patching or circuit. Other flags imply one.",
+        "overview, next, lens, attribution, patching, circuit, words, tracing or neuron. The other "
+        "flags imply one.",
         "VIEW",
     )
     answer: str | None = flag(None, "The answer to explain. Default: the likeliest token.", "WORDS")
@@ -25,7 +26,7 @@ class PredictionSettings(ViewSettings):
     input: str | None = flag(
         None,
         "Prompts to average over, or to find a circuit from: a table or JSON Lines with text, "
-        "answer, versus and compare. With --neuron, a corpus.",
+        "answer, versus, compare or subject. With --neuron, a corpus.",
         "FILE",
         implies="circuit",
     )

@@ -9,8 +9,8 @@ A state is the residual stream after one layer, at one token. One feed-forward n
 adds too little alone, so their outputs are restored in a window of neighbouring layers.
 """
 
-import dataclasses
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,17 +19,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tfm.model.config import ModelConfig
+from tfm.model.inspection.forward import PromptBatch
 from tfm.model.inspection.heads import count_layers, reading_stack
+from tfm.model.inspection.prediction.answers import answer_probabilities
 from tfm.model.inspection.prediction.averages import Averages, cases_of
 from tfm.model.inspection.prediction.case import Case, Term
+from tfm.model.inspection.prediction.patcher import Patch, Patcher
 from tfm.model.inspection.prediction.settings import PredictionSettings
 from tfm.model.inspection.prediction.tracing_facts import GROUPS, LAST_OF_SUBJECT, Fact, known_facts
-from tfm.model.inspection.prediction.tracing_runs import POINTS, Tracer, window_size
 from tfm.model.inspection.view import ViewInput
-from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 
-# These two are the paper's.
+POINTS = {"residual": "resid_post", "mlp": "feed_forward.output", "attention": "attention.output"}
+# These three are the paper's.
+WINDOW = 10 / 48  # the share of the layers that are restored together
 NOISE = 3  # standard deviations of the token embeddings
 SAMPLES = 10  # of noise; every probability is a mean over them
 
@@ -140,14 +144,13 @@ def causal_tracing(given: ViewInput, settings: PredictionSettings) -> Tracing:
             f"Each of {tokens:,} tokens is restored in every layer, so this may take long. Half "
             "the text takes a quarter of the time."
         )
-    model = dataclasses.replace(given.model, network=with_kernels(given.model.network))
     total = sum(len(fact.traced) * len(_terms_to_run(fact.case)) for fact in facts)
     done = itertools.count(1)
 
     def advance() -> None:
         given.progress("Restoring each token's states", next(done), total)
 
-    traces = [_trace(model, fact, given.seed, advance) for fact in facts]
+    traces = [_trace(fact, given.seed, advance) for fact in facts]
     return Tracing(traces, unknown, window_size(given.config))
 
 
@@ -159,23 +162,56 @@ def subject_noise(model: Model, tokens: int, seed: int) -> Tensor:
     return noise * NOISE * table.std() * config.embedding_scale
 
 
-def _trace(model: Model, fact: Fact, seed: int, advance: Callable[[], None]) -> Trace:
-    noise = subject_noise(model, len(fact.subject), seed)
-    layers = count_layers(model.config, reading_stack(model.config))
+def window_size(config: ModelConfig) -> int:
+    return math.ceil(WINDOW * count_layers(config, reading_stack(config)))
+
+
+def _trace(fact: Fact, seed: int, advance: Callable[[], None]) -> Trace:
+    case, model = fact.case, fact.case.model
+    noise, patches = subject_noise(model, len(fact.subject), seed), _restorations(model.config)
     corrupted = np.ones(SAMPLES)
-    restored = np.ones((len(POINTS), layers, len(fact.case.prompt.text), SAMPLES))
-    for term, tokens in _terms_to_run(fact.case):
-        columns = fact.case.positions_in(term)
-        tracer = Tracer(model, term, tokens, [columns[i] for i in fact.subject], noise)
-        corrupted *= tracer.corrupted
-        for position, column in enumerate(columns):
-            if position in fact.traced:
-                restored[:, :, position] *= tracer.restored(column)
-                advance()
-            else:
-                restored[:, :, position] *= tracer.corrupted
-    maps = dict(zip(POINTS, restored.mean(axis=-1), strict=True))
-    return Trace(fact, float(corrupted.mean()), maps)
+    restored = np.ones((len(patches), len(case.prompt.text), SAMPLES))
+    for term, tokens in _terms_to_run(case):
+        columns = case.positions_in(term)
+        patcher = _noisy_run(model, term, tokens, [columns[i] for i in fact.subject], noise)
+        corrupted *= patcher.unpatched
+        restored[:, : fact.traced.start] *= patcher.unpatched
+        for position in fact.traced:
+            here = [patch._replace(position=columns[position]) for patch in patches]
+            restored[:, position] *= patcher.patched(here, columns[position])
+            advance()
+    maps = np.split(restored.mean(axis=-1), len(POINTS))
+    return Trace(fact, float(corrupted.mean()), dict(zip(POINTS, maps, strict=True)))
+
+
+def _restorations(config: ModelConfig) -> list[Patch]:
+    """For each of POINTS in turn, a patch for each layer. They still lack their position."""
+    stack, size = reading_stack(config), window_size(config)
+    layers = count_layers(config, stack)
+    # The stream that leaves one layer enters the next, so the pass can start there.
+    patches = [Patch([f"{stack}.{layer}.resid_pre"], layer) for layer in range(1, layers)]
+    patches.append(Patch([f"{stack}.{layers - 1}.resid_post"], layers - 1))
+    for kind, layer in itertools.product(("mlp", "attention"), range(layers)):
+        window = range(max(0, layer - size // 2), min(layers, layer - size // 2 + size))
+        patches.append(Patch([f"{stack}.{i}.{POINTS[kind]}" for i in window], window.start))
+    return patches
+
+
+def _noisy_run(
+    model: Model, term: Term, tokens: tuple[int, ...], subject: list[int], noise: Tensor
+) -> Patcher:
+    """Its score is the probability of all of `tokens`, for each sample of noise."""
+    clean = PromptBatch.of(model, [term.prompt])
+
+    def add_noise(embeddings: Tensor) -> Tensor:
+        return embeddings.index_add(1, clean.ids.new_tensor(subject), noise)
+
+    def probability(logits: Tensor) -> Tensor:
+        return answer_probabilities(model, logits)[:, range(len(tokens)), tokens].prod(dim=1)
+
+    points = {point for patch in _restorations(model.config) for point in patch.points}
+    hooks = {f"{reading_stack(model.config)}.embedding.tokens": add_noise}
+    return Patcher(clean, clean.repeated(SAMPLES), points, probability, hooks, len(tokens))
 
 
 def _terms_to_run(case: Case) -> list[tuple[Term, tuple[int, ...]]]:

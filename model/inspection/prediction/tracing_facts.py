@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfm.model.inspection.forward import PromptBatch
+from tfm.model.inspection.forward import PromptBatch, is_causal
 from tfm.model.inspection.prediction.case import Case
 from tfm.model.inspection.tokens import Span
 from tfm.tokenizer.common.errors import UsageError
@@ -35,9 +35,8 @@ class Fact:
     @property
     def traced(self) -> range:
         """The positions that the noise can reach. In a decoder, none before the subject."""
-        config = self.case.model.config
-        is_causal = config.architecture == "decoder" and config.causal_mask
-        return range(self.subject[0] if is_causal else 0, len(self.case.prompt.text))
+        first = self.subject[0] if is_causal(self.case.model.config) else 0
+        return range(first, len(self.case.prompt.text))
 
     def groups(self) -> list[Span]:
         """The positions in each of GROUPS. A translator predicts at none of its source's."""

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tfm.model.inspection.forward import PromptBatch, in_passes, to_numpy
+from tfm.model.inspection.forward import PromptBatch, frozen_with_kernels, in_passes, to_numpy
 from tfm.model.inspection.heads import reading_stack
 from tfm.model.inspection.prediction.answers import Candidate, answer_probabilities, likeliest
 from tfm.model.inspection.prediction.averages import Averages, cases_of, measure_each
@@ -28,7 +28,6 @@ from tfm.model.inspection.prompt import Prompt
 from tfm.model.inspection.settings import TextSettings
 from tfm.model.inspection.tokens import Span, Tokens
 from tfm.model.inspection.view import Progress, ViewInput, merged, no_progress
-from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 
@@ -121,13 +120,12 @@ class WordEffects:
 
 def word_effects(given: ViewInput, settings: PredictionSettings) -> WordEffects:
     cases = cases_of(given, settings)
-    model = dataclasses.replace(given.model, network=with_kernels(given.model.network))
-    name, baseline = baseline_of(model)
+    name, baseline = baseline_of(given.model)
 
     def measure(case: Case) -> TextEffects:
         progress = given.progress if len(cases) == 1 else no_progress
-        words, baseline_score, steps = integrated_gradients(model, case, baseline, progress)
-        return TextEffects(case, words, baseline_score, steps, *_removals(model, case, words))
+        words, baseline_score, steps = integrated_gradients(case, baseline, progress)
+        return TextEffects(case, words, baseline_score, steps, *_removals(case, words))
 
     texts = measure_each(given, cases, measure)
     if rough := sum(not text.adds_up for text in texts):
@@ -141,13 +139,18 @@ def word_effects(given: ViewInput, settings: PredictionSettings) -> WordEffects:
 
 def deciding_words(model: Model, text: str, pair: str | None = None, count: int = 3) -> list[Word]:
     """The words that are most for a classifier's likeliest label, the strongest first."""
+    if model.config.output_head != "classifier":
+        raise UsageError(
+            f"{model.name} is no classifier, so it has no deciding words. Try tfm "
+            "explain-prediction with --view words."
+        )
     if not text.strip() or not model.tokenizer.encode(text):
         return []
     with torch.inference_mode(False), torch.no_grad():
-        case = read_case(model, text, TextSettings(pair=pair))
+        case = read_case(frozen_with_kernels(model), text, TextSettings(pair=pair))
         if not _word_spans(case.prompt):
             return []
-        words, _, _ = integrated_gradients(model, case, baseline_of(model)[1])
+        words, _, _ = integrated_gradients(case, baseline_of(model)[1])
     return _most_for(words)[:count]
 
 
@@ -165,10 +168,10 @@ def baseline_of(model: Model) -> tuple[str, Tensor]:
 
 
 def integrated_gradients(
-    model: Model, case: Case, baseline: Tensor, progress: Progress = no_progress
+    case: Case, baseline: Tensor, progress: Progress = no_progress
 ) -> tuple[list[Word], float, int]:
     """The words with their effects, the baseline's score, and the number of steps taken."""
-    text, spans = case.prompt.text, _word_spans(case.prompt)
+    model, text, spans = case.model, case.prompt.text, _word_spans(case.prompt)
     if not spans:
         raise UsageError("The text has only blanks or special tokens. Give one with words in it.")
     moved = [position for span in spans for position in span]
@@ -256,9 +259,11 @@ def _most_for(words: Sequence[Word]) -> list[Word]:
     return sorted((word for word in words if word.effect > 0), key=lambda word: -word.effect)
 
 
-def _removals(model: Model, case: Case, words: list[Word]) -> tuple[list[Removal], Removal | None]:
-    top = _most_for(words)[: min(REMOVED, len(words) - 1)]
-    others = sorted((word for word in words if word not in top), key=lambda x: abs(x.effect))
+def _removals(case: Case, words: list[Word]) -> tuple[list[Removal], Removal | None]:
+    model, top = case.model, _most_for(words)[: min(REMOVED, len(words) - 1)]
+    # A decoder that loses its last word is asked another question, which would be no fair control.
+    others = words[:-1] if model.config.architecture == "decoder" else words
+    others = sorted((word for word in others if word not in top), key=lambda x: abs(x.effect))
     sets = [top[: count + 1] for count in range(len(top))]
     if 0 < len(top) <= len(others):
         sets.append(others[: len(top)])

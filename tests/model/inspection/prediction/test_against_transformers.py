@@ -70,9 +70,9 @@ def test_patching(twins, family, compare):
     heads = {f"{x}.{h}": referee.patch_head(*ids, x, h) for x in range(2) for h in range(4)}
     residual = [[referee.patch_residual(*ids, x, i) for i in range(len(ids[0]))] for x in range(2)]
     heads = {name: direction(found) * share for name, share in heads.items()}
-    assert found.patching.heads == pytest.approx(heads, abs=2e-3)
+    assert found.patching.heads == pytest.approx(heads, rel=1e-3, abs=2e-3)
     np.testing.assert_allclose(
-        found.patching.residual, direction(found) * np.array(residual), atol=2e-3
+        found.patching.residual, direction(found) * np.array(residual), rtol=1e-3, atol=2e-3
     )
 
 

@@ -69,8 +69,6 @@ def test_a_long_text_equals_hooks_on_transformers(tmp_path, corpus, family, monk
     assert_same(found.data, expected)
     best = model.tokenizer.decode([ids[np.argmax(expected)]], continues=True)
     assert found.data["examples"][0]["token"] == best
-    counts, _ = np.histogram(expected, [-np.inf, 0.1, 0.5, np.inf])
-    assert found.result.histogram([0.1, 0.5]) == counts.tolist()
 
 
 def test_each_record_is_read_alone(tmp_path):

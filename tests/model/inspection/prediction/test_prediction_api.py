@@ -154,7 +154,7 @@ def test_a_trailing_space_is_pointed_out():
     assert len(notices) == 1 and "ends in a space" in notices[0]
 
 
-def test_patching_a_long_text_warns_and_counts_each_patch():
+def test_patching_a_long_text_warns_and_reports_its_progress():
     model, tail, notices, steps = tiny_model(context=128), " and the" * 52, [], {}
 
     def progress(stage, done, total):
@@ -162,9 +162,8 @@ def test_patching_a_long_text_warns_and_counts_each_patch():
 
     asked = {"compare": "The man" + tail, "notify": notices.append, "progress": progress}
     api.explain_prediction(model, "The dog" + tail, **asked)
-    assert "up to 105 tokens" in notices[0]
-    # One position differs before the first block, and all from there on before the second.
-    assert [x[-1] for x in steps.values()] == [(8, 8), (106, 106)]
+    assert "105 tokens" in notices[-1]
+    assert list(steps.values()) == [[(done, 107) for done in range(107)]]  # the heads, 106 tokens
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from tfm.cli.views.prediction import tracing as drawing
 from tfm.cli.views.report import stacked
 from tfm.cli.views.screen import Screen
 from tfm.model import api
-from tfm.model.inspection.prediction import tracing, tracing_facts, tracing_runs
+from tfm.model.inspection.prediction import tracing, tracing_facts
 
 TEXT, SUBJECT = "The old mower bites the", "old mower"
 KINDS = ("residual", "mlp", "attention")
@@ -105,7 +105,7 @@ def test_every_state_equals_hooks_on_transformers(tmp_path, family):
 
 
 def test_windows_of_layers_and_an_answer_of_two_tokens(tmp_path, any_answer, monkeypatch):
-    monkeypatch.setattr(tracing_runs, "WINDOW", 3 / 4)
+    monkeypatch.setattr(tracing, "WINDOW", 3 / 4)
     folder = tiny_checkpoint(tmp_path, "gpt2", num_hidden_layers=4)
     model = api.load(folder, "cpu")
     found = api.explain_prediction(model, "The dog bites", subject="dog", answer=" the man")

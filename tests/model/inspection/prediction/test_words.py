@@ -185,3 +185,8 @@ def test_gpt2_finds_paris_in_eiffel():
     data = explain(pretrained_model(GPT2), "The Eiffel Tower is in the city of").to_dict()
     assert max(data["words"], key=lambda word: word["effect"])["word"] == "Eiffel"
     assert data["without_top"][0]["answer_probability"] < data["answer"]["probability"] / 3
+
+
+def test_only_a_classifier_has_deciding_words():
+    with pytest.raises(api.UsageError, match="--view words"):
+        words.deciding_words(tiny_model(), TEXT)
