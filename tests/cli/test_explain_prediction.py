@@ -183,7 +183,7 @@ def test_refusals_name_the_cause(tfm, runs, layout, arguments, message):
 def test_a_table_gives_the_circuit_that_json_lines_do(tfm, run, tmp_path):
     with (tmp_path / "pairs.csv").open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, delimiter=";")
-        writer.writerow(["Text", "Answer", "Versus", "Compare"])
+        writer.writerow(["Text", "Answer", "Versus", "Compare", "Subject"])
         writer.writerows(row.values() for row in rows_for("decoder"))
     found = [numbers(tfm, run, "--input", x) for x in (tmp_path / "pairs.csv", f"{run}.jsonl")]
     assert found[0] == found[1] and found[0]["circuit"]["heads"]
