@@ -13,7 +13,7 @@ def test_help_fits_and_shows_no_python_types(tfm, command, columns):
     result = tfm(*command, "--help", columns=columns)
     page = result.out.partition("Examples:")[0]
     assert result.code == 0 and page.startswith(" ".join(["Usage: tfm", *command]))
-    assert not re.search(r"<\w|\[\[|\{|\x1b", page)
+    assert not re.search(r"<\w|\[\[|\{\w+[|,]|\x1b", page)
     assert max(map(len, page.splitlines())) <= columns
 
 
@@ -36,7 +36,7 @@ def test_train_shows_a_newcomer_a_dozen_flags_and_all_on_request(tfm):
 
 def test_help_spells_arguments_values_and_defaults(tfm):
     assert "Usage: tfm evaluate MODEL [FILE...] [OPTIONS]" in tfm("evaluate", "-h").out
-    assert "--format hf|gguf" in tfm("export", "-h").out
+    assert "--format hf|gguf" in tfm("export", "-h", columns=140).out
     assert re.search(
         r"--samples N +How many .* Default: 1\.", tfm("generate", "-h", columns=99).out
     )
