@@ -17,7 +17,7 @@ from tfm.model.evaluation.labels import wilson_interval
 from tfm.model.evaluation.likelihood import BATCH_TOKENS, SEES_FUTURE, sees_future
 from tfm.model.evaluation.loss import log_probabilities
 from tfm.model.evaluation.scores import Figure, Sample, Scores
-from tfm.model.inference.rollouts import sample_groups
+from tfm.model.inference.rollouts import Rollouts
 from tfm.model.inference.settings import DEFAULT_TEMPERATURE, Sampling
 from tfm.model.kernels.switch import no_kernels, with_kernels
 from tfm.model.storage.record import ACCURACY, Metric
@@ -114,5 +114,5 @@ def _answers(model: Model, prompts: list[list[int]], temperature: float) -> list
     if not prompts:
         return []
     sampling = Sampling(_ANSWER_TOKENS, temperature, seed=0)
-    groups = sample_groups(model.network, model.tokenizer, prompts, 1, sampling)
+    groups = Rollouts(model.network, model.tokenizer).sample(prompts, 1, sampling)
     return [f"{one.text}…" if len(one.ids) == _ANSWER_TOKENS else one.text for (one,) in groups]

@@ -1,6 +1,5 @@
 """Samples from a network that is being trained, for reinforcement learning."""
 
-import itertools
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -51,25 +50,29 @@ def frozen_copy(network: Transformer, saved: dict[str, Tensor]) -> Transformer:
     return with_kernels(build_network(network.config, weights))
 
 
-def sample_groups(
-    network: Transformer,
-    tokenizer: Tokenizer,
-    prompts: Sequence[Sequence[int]],
-    group_size: int,
-    sampling: Sampling,
-    compiled: bool = False,
-) -> list[list[Rollout]]:
-    """`group_size` continuations of each prompt, drawn in one batch from the current weights.
+class Rollouts:
+    """Draws from a network's current weights, by the code of `tfm generate`.
 
-    The network stays in training mode, and torch's random numbers are not used. To draw from the
-    model's own distribution, give `Sampling(temperature=1, max_tokens=..., seed=...)`.
-    `compiled` uses the CPU's compiled decode step, which repays its loading in a long training.
+    The network stays in training mode, and torch's random numbers are not used.
     """
-    model = Model(for_inference(network, compiled), tokenizer)
-    numbers = itertools.count()  # each continuation gets random numbers of its own
-    starts = [Prompt(list(ids), sample=next(numbers)) for ids in prompts for _ in range(group_size)]
-    rollouts = [
-        Rollout(found.ids if found.end_id is None else [*found.ids, found.end_id], found.text)
-        for found in sample_whole(model, starts, sampling)
-    ]
-    return [rollouts[start : start + group_size] for start in range(0, len(starts), group_size)]
+
+    def __init__(self, network: Transformer, tokenizer: Tokenizer, compiled: bool = False) -> None:
+        """`compiled` uses the CPU's compiled decode step, which repays its loading in a long run."""
+        self._network, self._model = network, Model(for_inference(network, compiled), tokenizer)
+
+    def sample(
+        self, prompts: Sequence[Sequence[int]], group_size: int, sampling: Sampling
+    ) -> list[list[Rollout]]:
+        """`group_size` continuations of each prompt, drawn in one batch."""
+        own = self._model.network.state_dict()
+        for name, weight in merged(whole_weights(self._network)).items():
+            if weight.data_ptr() != own[name].data_ptr():  # shared, except with LoRA or FSDP
+                own[name].copy_(weight)
+        rows = (ids for ids in prompts for _ in range(group_size))
+        # Each continuation gets random numbers of its own.
+        starts = [Prompt(list(ids), sample=number) for number, ids in enumerate(rows)]
+        found = [
+            Rollout(one.ids if one.end_id is None else [*one.ids, one.end_id], one.text)
+            for one in sample_whole(self._model, starts, sampling)
+        ]
+        return [found[start : start + group_size] for start in range(0, len(found), group_size)]

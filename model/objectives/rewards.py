@@ -23,7 +23,7 @@ from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.loss import log_probabilities
 from tfm.model.evaluation.rewards import PROMPTS_AT_ONCE, REWARD, best_and_worst, score_rewards
 from tfm.model.evaluation.scores import Sample, Scores
-from tfm.model.inference.rollouts import frozen_copy, sample_groups
+from tfm.model.inference.rollouts import Rollouts, frozen_copy
 from tfm.model.inference.settings import Sampling
 from tfm.model.objectives.guard import TEXT_LOSS_RISE, Guarded
 from tfm.model.objectives.objective import Sums
@@ -35,7 +35,7 @@ from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.shell import command_line
 
-BETA = 0.1  # the weight of the KL term
+BETA = 0.2  # the weight of the KL term
 GROUP_SIZE = 8
 PATIENCE = 20  # steps, after which a reward that has never varied stops the run
 KL = Metric("kl", "KL drift", "nats")
@@ -77,7 +77,7 @@ class Rewards(Guarded):
 
     def batch(self, network: Transformer, step: int, progress: float) -> Batch:
         drawn = self.train.batch(self.recipe.seed, step - 1, self.prompt_tokens)
-        groups = self._play(network, self.train, drawn.extras["number"].tolist(), step)
+        groups = self._play(self.train, drawn.extras["number"].tolist(), step)
         self._check_variety(groups, step)
         return self._with_reference(groups)
 
@@ -92,13 +92,13 @@ class Rewards(Guarded):
         return len(batch.ids)
 
     def _play(
-        self, network: Transformer, data: Prompts, numbers: Sequence[int], step: int, size: int = 0
+        self, data: Prompts, numbers: Sequence[int], step: int, size: int = 0
     ) -> list[Group]:
         """Sample a group of answers to each of these prompts, and reward them."""
         seed = hash((self.recipe.seed, step)) % 2**32
         sampling = Sampling(self.room, temperature=1, stop=self.data.details["stop"], seed=seed)
         starts, size = [data.ids(number) for number in numbers], size or self.group_size
-        sampled = sample_groups(network, self.tokenizer, starts, size, sampling, self.is_long)
+        sampled = self.policy.sample(starts, size, sampling)
         groups = []
         for number, start, answers in zip(numbers, starts, sampled, strict=True):
             question = data.questions[number]
@@ -134,6 +134,9 @@ class Rewards(Guarded):
         super().begin(network)
         self.reward = prompts.load_reward(self.reward_name)
         self.reference = frozen_copy(network, self.state)
+        # Loading the compiled decode step takes half a second, which a short run would not repay.
+        is_long = self.recipe.expected_steps * network.config.width >= 4096
+        self.policy = Rollouts(network, self.tokenizer, compiled=is_long)
 
     def validation_batches(self, network: Transformer, fixed: list[Batch]) -> Iterable[Batch]:
         """One answer to each prompt, or several if the prompts are few, always by the same dice."""
@@ -144,7 +147,7 @@ class Rewards(Guarded):
         at_once = max(1, PROMPTS_AT_ONCE // size)
         for first in range(0, len(numbers), at_once):
             part = numbers[first : first + at_once]
-            yield self._with_reference(self._play(network, self.valid, part, 0, size))
+            yield self._with_reference(self._play(self.valid, part, 0, size))
 
     @classmethod
     def takes(cls, kind: str) -> bool:
@@ -196,8 +199,6 @@ class Rewards(Guarded):
         self.beta = (options.beta or BETA) if self.is_guarded else 0.0
         self.group_size, self.room = options.group_size or GROUP_SIZE, details["room"]
         self.prompt_tokens = max(1, self.recipe.batch_tokens // self.group_size)
-        # Loading the compiled decode step takes half a second, which a short run would not repay.
-        self.is_long = self.recipe.expected_steps * details["width"] >= 4096
         self.latest: list[Group] = []
 
     def open(self, split: Split) -> Prompts:
@@ -213,7 +214,8 @@ class Rewards(Guarded):
     def samples(self, model: Callable[[], Model], final: bool) -> list[Sample]:
         if final:
             numbers = range(min(len(self.valid), 2 if self.data.details["width"] > 256 else 16))
-            self.latest = self._play(model().network, self.valid, numbers, step=0)
+            self.policy = Rollouts(model().network, self.tokenizer)
+            self.latest = self._play(self.valid, numbers, step=0)
         return best_and_worst(self.latest)
 
     def report(self, model: Model, share: float, spare: Callable[[], float]) -> Scores:
