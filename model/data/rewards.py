@@ -3,16 +3,12 @@
 import contextlib
 import functools
 import inspect
-import math
-import numbers
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from tfm.model.data.examples import report_too_long
 from tfm.model.data.prompts import Prompter, is_chat, text_of
@@ -30,6 +26,7 @@ EXACT = "exact"
 LAYOUTS = tuple(replace(layout, name="prompts", takes_others=True) for layout in (*PROMPTS, *TEXT))
 _ANSWERS = ("answer", "ground_truth", "solution", "target", "completion", "output", "label")
 _USUAL_ANSWER_TOKENS = 32  # a sentence or two; sampling takes time in proportion
+_LARGEST_REWARD = 1e15  # whose square still fits in float32
 _SIGNATURE = "def reward(prompt, completion, **fields)"
 
 
@@ -150,27 +147,25 @@ def _file_reward(path: Path, full_path: Path, code: str) -> Reward:
             with contextlib.redirect_stdout(sys.stderr):  # stdout may be for --json
                 value = function(question.prompt, completion, **fields)
         except (Exception, SystemExit) as error:
-            raise TfmError(f"{_failure(path, full_path, error)}, {about}.") from error
+            raise TfmError(f"{_failure(path, full_path, error)} {about}.") from error
         if getattr(value, "ndim", None) == 0:  # of numpy or torch
             value = value.item()
-        if not (isinstance(value, numbers.Real) and abs(value) < np.finfo(np.float32).max ** 0.5):
-            wanted = "a smaller number" if _is_finite(value) else "a finite number"
-            raise TfmError(f"{path}: reward returned {value!r:.40} {about}. It must be {wanted}.")
+        if not (isinstance(value, int | float) and abs(value) < _LARGEST_REWARD):
+            raise TfmError(
+                f"{path}: reward returned {value!r:.40} {about}. It must return a number between "
+                f"-{_LARGEST_REWARD:g} and {_LARGEST_REWARD:g}."
+            )
         return float(value)
 
     return reward
 
 
-def _is_finite(value: object) -> bool:
-    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
-
-
 def _failure(path: Path, full_path: Path, error: BaseException) -> str:
-    """Such as: check.py, line 3: KeyError: 'answer'"""
+    """Such as: check.py, line 3 raised KeyError ('answer')"""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if frame.filename == str(full_path)]
     place = f"{path}, line {lines[-1]}" if lines else str(path)
-    return f"{place}: {type(error).__name__}: {error!s:.200}"
+    return f"{place} raised {type(error).__name__} ({error!s:.200})"
 
 
 def _read(example: Example, ignored: Sequence[str]) -> Question:

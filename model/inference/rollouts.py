@@ -57,7 +57,7 @@ class Rollouts:
     """
 
     def __init__(self, network: Transformer, tokenizer: Tokenizer, compiled: bool = False) -> None:
-        """`compiled` uses the CPU's compiled decode step, which repays its loading in a long run."""
+        """`compiled` uses the CPU's compiled decode step, which only a long run repays."""
         self._network, self._model = network, Model(for_inference(network, compiled), tokenizer)
 
     def sample(

@@ -7,6 +7,7 @@ which that has risen too far. `--no-guard` takes away both the term and the chec
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,15 @@ from tfm.model.transformer import Transformer
 
 TEXT_LOSS_RISE = Metric("text_loss_rise", "rise in text loss", is_share=True)
 MOST_RISE = 0.08  # the promise is 10%, and other text may show a little more than the sample does
+
+
+def gentle_rate(usual: Recipe, data: DataSummary, steps: int, most: float = 1.0) -> float:
+    """The learning rate: at `most` this share of the rate for chat tuning."""
+    # The wider a model, the more it knows already. A width of 576 gets 2e-5.
+    by_width = min(1.0, 96 / data.details["width"])
+    # Every step moves the weights a little at random, and that adds up with the root of the steps.
+    by_length = min(1.0, math.sqrt(200 / steps), most)
+    return float(f"{usual.lr * by_width * by_length:.2g}")
 
 
 class Guarded(Objective):
@@ -62,12 +72,6 @@ class Guarded(Objective):
         )
         return dataclasses.replace(prepared, chat_template=prompter.source)
 
-    @classmethod
-    def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
-        # The wider a model, the more it knows already, and the less it should be moved. This
-        # gives 2e-5 at a width of 576, which is a sixth of the rate for chat tuning.
-        return {"lr": float(f"{usual.lr * min(1.0, 96 / data.details['width']):.2g}")}
-
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.is_guarded = self.options.guard is not False
@@ -93,8 +97,8 @@ class Guarded(Objective):
     def report(self, model: Model, share: float, spare: Callable[[], float]) -> Scores:
         before, after = float(self.state["text_loss"]), self._text_loss(model.network)
         figures = [
-            Figure(Metric("loss_before", "loss"), before, digits=3),
-            Figure(Metric("loss_after", "then"), after, digits=3),
+            Figure(Metric("loss_before", "loss before"), before, digits=3),
+            Figure(Metric("loss_after", "after"), after, digits=3),
         ]
         warning = ""
         if self._has_refused:

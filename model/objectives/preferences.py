@@ -20,7 +20,6 @@ from tfm.model.data.batches import IGNORED, Batch
 from tfm.model.data.examples import Examples
 from tfm.model.data.preferences import first, preference_rows, read_preferences
 from tfm.model.data.prompts import Prompter
-from tfm.model.data.split import held_out_size
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.loss import log_probabilities
 from tfm.model.evaluation.preferences import (
@@ -32,9 +31,9 @@ from tfm.model.evaluation.preferences import (
 )
 from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.inference.rollouts import for_inference
-from tfm.model.objectives.guard import TEXT_LOSS_RISE, Guarded
+from tfm.model.objectives.guard import TEXT_LOSS_RISE, Guarded, gentle_rate
 from tfm.model.objectives.objective import Sums
-from tfm.model.objectives.preparation import MOST_HELD_OUT, Preparation, Prepared
+from tfm.model.objectives.preparation import Preparation, Prepared
 from tfm.model.storage.record import DataSummary, Metric, Recipe
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split
@@ -108,35 +107,31 @@ class Preferences(Guarded):
         assert job.base
         pairs = read_preferences(job.corpus, job.notify)
         random.Random(0).shuffle(pairs)  # so that any first part is a fair sample
-        total = sum(len(pair.text) for pair in pairs)
-        wanted = held_out_size(total, MOST_HELD_OUT // 10)
-        sides = job.splitter.split(
-            lambda: pairs,
-            lambda pair: pair.text,
-            total,
-            "pairs with different prompts",
-            read_preferences(job.valid, job.notify) if job.valid else wanted,
-            key=lambda pair: pair.question,
-            cost=10,  # as for conversations
-        )
-        sides = job.splitter.without_copies(sides, lambda pair: pair.text)
+        given = read_preferences(job.valid, job.notify) if job.valid else None
+        sides = job.split(lambda: pairs, given, lambda p: p.text, "prompts", lambda p: p.question)
         job.check_spelling((pair.text for pair in sides.train()), "pairs")
         are_chats = any(pair.is_chat for pair in [*pairs, *sides.valid])
         prompter = Prompter(job.base, are_chats, job.notify, job.options.system)
-        train, valid = (
-            list(preference_rows(side, prompter, job.longest_allowed(), job.notify))
-            for side in (sides.train(), sides.valid)
-        )
+        rows = {
+            split: list(
+                preference_rows(side, prompter, job.longest_allowed(), job.notify_of(split))
+            )
+            for split, side in sides.both()
+        }
         write_first_answers(job.folder, sides.valid, prompter)
-        return cls.write(job, prompter, {"train": train, "valid": valid}, "pair", group_size=2)
+        return cls.write(job, prompter, rows, "pair", group_size=2)
 
     @classmethod
     def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
-        # A step's gradient is noisy with fewer than 8 pairs. Small data still gets a few steps.
-        eight_pairs = 8 * data.train_tokens // data.documents
-        batch = min(max(usual.batch_tokens, eight_pairs), 4096, data.train_tokens // 4)
-        batch = max(batch, 2 * usual.window, min(usual.batch_tokens, data.train_tokens // 4))
-        return super().defaults(usual, data) | {"batch_tokens": batch}
+        # A step's gradient is noisy with fewer than 8 pairs, but a pass should take a few steps.
+        wanted = max(usual.batch_tokens, min(4096, 8 * data.train_tokens // data.documents))
+        batch = max(2 * usual.window, min(wanted, data.train_tokens // 4))
+        steps = usual.steps or math.ceil(usual.expected_steps * usual.batch_tokens / batch)
+        # After three passes or 60 steps, the model only learns the chosen answers by heart. A
+        # longer run therefore goes the same way in smaller steps.
+        useful = max(60, 3 * data.train_tokens / batch)
+        rate = gentle_rate(usual, data, steps, most=useful / steps)
+        return {"batch_tokens": batch, "expected_steps": steps, "lr": rate}
 
     @classmethod
     def evaluate(cls, job: Evaluation) -> Scores:

@@ -15,28 +15,27 @@ import torch
 from torch import Tensor
 
 from tfm.model.data import rewards as prompts
-from tfm.model.data.batches import Batch, Preview
+from tfm.model.data.batches import IGNORED, Batch, Preview
 from tfm.model.data.prompts import Prompter
 from tfm.model.data.rewards_batches import Group, Prompts, as_batch, write_prompts
-from tfm.model.data.split import held_out_size
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.loss import log_probabilities
 from tfm.model.evaluation.rewards import PROMPTS_AT_ONCE, REWARD, best_and_worst, score_rewards
 from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.inference.rollouts import Rollouts, frozen_copy
 from tfm.model.inference.settings import Sampling
-from tfm.model.objectives.guard import TEXT_LOSS_RISE, Guarded
+from tfm.model.objectives.guard import TEXT_LOSS_RISE, Guarded, gentle_rate
 from tfm.model.objectives.objective import Sums
-from tfm.model.objectives.preparation import MOST_HELD_OUT_EXAMPLES, Preparation, Prepared
+from tfm.model.objectives.preparation import Preparation, Prepared
 from tfm.model.storage.record import DataSummary, Metric, Recipe
 from tfm.model.storage.run import Model
-from tfm.model.storage.tokens import SPLITS, Split
+from tfm.model.storage.tokens import Split
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.shell import command_line
 
-BETA = 0.2  # the weight of the KL term
-GROUP_SIZE = 8
+BETA = 0.2  # the KL term's weight; at 0.1, a small model came close to the guard's limit
+GROUP_SIZE = 8  # larger groups judge an answer better, and leave room for fewer prompts
 PATIENCE = 20  # steps, after which a reward that has never varied stops the run
 KL = Metric("kl", "KL drift", "nats")
 _NO_VARIETY = (
@@ -74,6 +73,7 @@ class Rewards(Guarded):
     metrics = (REWARD, KL, TEXT_LOSS_RISE)
     train: Prompts
     valid: Prompts
+    latest: Sequence[Group] = ()  # to show
 
     def batch(self, network: Transformer, step: int, progress: float) -> Batch:
         drawn = self.train.batch(self.recipe.seed, step - 1, self.prompt_tokens)
@@ -84,16 +84,14 @@ class Rewards(Guarded):
     def loss(self, network: Transformer, batch: Batch) -> tuple[Tensor, Sums]:
         policy, extras = log_probabilities(network, batch), batch.extras
         loss, kl = grpo_loss(policy, extras["reference"], extras["advantage"], self.beta)
-        is_answer = batch.targets >= 0
+        is_answer = batch.targets != IGNORED
         return (loss * is_answer).sum(), {"reward": extras["reward"].sum(), "kl": kl.sum()}
 
     def count(self, batch: Batch) -> int:
         """Answers, not tokens: dividing by its length would let a bad answer hide by going on."""
         return len(batch.ids)
 
-    def _play(
-        self, data: Prompts, numbers: Sequence[int], step: int, size: int = 0
-    ) -> list[Group]:
+    def _play(self, data: Prompts, numbers: Sequence[int], step: int, size: int = 0) -> list[Group]:
         """Sample a group of answers to each of these prompts, and reward them."""
         seed = hash((self.recipe.seed, step)) % 2**32
         sampling = Sampling(self.room, temperature=1, stop=self.data.details["stop"], seed=seed)
@@ -139,11 +137,12 @@ class Rewards(Guarded):
         self.policy = Rollouts(network, self.tokenizer, compiled=is_long)
 
     def validation_batches(self, network: Transformer, fixed: list[Batch]) -> Iterable[Batch]:
-        """One answer to each prompt, or several if the prompts are few, always by the same dice."""
+        """One answer to each prompt, or several if the prompts are few, with a fixed seed."""
         numbers = [number for batch in fixed for number in batch.extras["number"].tolist()]
+        # Each validation may cost a hundredth of the run, but has from 32 to 256 answers.
         affordable = self.recipe.expected_steps * self.recipe.batch_tokens // 100
         size = min(affordable // sum(batch.size for batch in fixed), 256 // len(numbers))
-        size = max(1, size)
+        size = max(size, math.ceil(32 / len(numbers)))
         at_once = max(1, PROMPTS_AT_ONCE // size)
         for first in range(0, len(numbers), at_once):
             part = numbers[first : first + at_once]
@@ -159,18 +158,15 @@ class Rewards(Guarded):
             raise UsageError("Rewards need --reward exact, or --reward FILE.py.")
         prompts.load_reward(name)  # a file that cannot run is refused before there is a run
         questions = prompts.read_questions(job.corpus, name)
-        total = sum(len(question.text) for question in questions)
-        wanted = held_out_size(total, MOST_HELD_OUT_EXAMPLES * total // len(questions))
-        valid = prompts.read_questions(job.valid, name) if job.valid else wanted
-        sides = job.splitter.split(lambda: questions, lambda q: q.text, total, "prompts", valid)
-        sides = job.splitter.without_copies(sides, lambda question: question.text)
+        given = prompts.read_questions(job.valid, name) if job.valid else None
+        sides = job.split(lambda: questions, given, lambda question: question.text, "prompts")
         everything, context = [*questions, *sides.valid], job.longest_allowed()
         are_chats = any(question.is_chat for question in everything)
         prompter = Prompter(job.base, are_chats, job.notify, job.options.system)
         room = job.options.max_tokens or prompts.answer_room(everything, prompter, name, context)
         rows = {}
-        for split, side in zip(SPLITS, (sides.train(), sides.valid), strict=True):
-            encoded = prompts.encode_questions(side, prompter, room, context, job.notify)
+        for split, side in sides.both():
+            encoded = prompts.encode_questions(side, prompter, room, context, job.notify_of(split))
             rows[split] = write_prompts(job.folder, split, encoded, room)
         stop, is_exact = prompts.stops_for(everything, prompter, name), name == prompts.EXACT
         return cls.write(job, prompter, rows, "prompt", room=room, stop=stop, exact=is_exact)
@@ -179,8 +175,9 @@ class Rewards(Guarded):
     def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
         batch = max(usual.batch_tokens, 4 * GROUP_SIZE * data.train_tokens // data.documents)
         # Sampling and the reference make a token cost about three times as much.
-        steps = math.ceil(usual.expected_steps * usual.batch_tokens / batch / 3)
-        return super().defaults(usual, data) | {"batch_tokens": batch, "expected_steps": steps}
+        steps = usual.steps or math.ceil(usual.expected_steps * usual.batch_tokens / batch / 3)
+        rate = gentle_rate(usual, data, steps)
+        return {"batch_tokens": batch, "expected_steps": steps, "lr": rate}
 
     @classmethod
     def evaluate(cls, job: Evaluation) -> Scores:
@@ -199,7 +196,6 @@ class Rewards(Guarded):
         self.beta = (options.beta or BETA) if self.is_guarded else 0.0
         self.group_size, self.room = options.group_size or GROUP_SIZE, details["room"]
         self.prompt_tokens = max(1, self.recipe.batch_tokens // self.group_size)
-        self.latest: list[Group] = []
 
     def open(self, split: Split) -> Prompts:
         return Prompts.read_with_questions(self.folder, split)
