@@ -52,6 +52,7 @@ class Output:
     json: bool = flag(False, "Print each result as JSON, one object on a line.")
     echo: bool = flag(True, "Print the prompt before its continuation. On by default.")
     copied: bool = flag(False, "Report the longest passage copied from the training text.")
+    words: bool = flag(False, "For a classifier: add the three words that speak most for a label.")
 
 
 @options.with_settings
@@ -99,6 +100,10 @@ def command(
     destination.check([input, model, with_code])
     if file and framing.chat and prompt is None and input is None:
         raise UsageError("-o cannot keep a live conversation. Give a PROMPT or --input FILE.")
+    if output.words and quantize:
+        raise UsageError(
+            "--words needs gradients, which packed weights lack. Leave out --quantize."
+        )
     prompts = _read_prompts(prompt, input, reading, framing.chat)
 
     with own_code(with_code):
@@ -117,7 +122,7 @@ def command(
         suggest_line_break(prompt or "", warn)
         with running_on(machine):
             generator = Generator(loaded, sampling, search, framing, warn, note, steering=steering)
-            printer = Printer(generator, json=output.json, echo=output.echo, copied=output.copied)
+            printer = Printer(generator, **dataclasses.asdict(output))
             if framing.chat and prompts is None:
                 _converse(generator, printer, reading)
                 return

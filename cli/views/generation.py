@@ -71,16 +71,21 @@ class Result(NamedTuple):
     index: int  # of the row
     sample: int  # the number of the sample, or the rank in an n-best list
     found: Completion
+    deciding_words: list[str] | None = None  # with --words
 
 
 class Printer:
-    def __init__(self, generator: Generator, *, json: bool, echo: bool, copied: bool) -> None:
-        self.generator, self.json = generator, json
+    def __init__(
+        self, generator: Generator, *, json: bool, echo: bool, copied: bool, words: bool
+    ) -> None:
+        self.generator, self.json, self.words = generator, json, words
         self.echo = echo and generator.task == "continue" and not generator.template
         # Items have no line breaks, so they need no rule between them and can be drawn in batches.
         self.lists = learned_a_list(generator.model) or generator.sampling.new_only
         if copied:
             require_task(generator.model, "continue", "show what it --copied")
+        if words:
+            require_task(generator.model, "classify", "show the --words that decide a label")
         self.corpus = training_tokens(generator.model, "--copied") if copied else None
 
     def stream(self, prompt: str, events: Iterable[str | Completion], index: int = 0) -> Completion:
@@ -120,7 +125,9 @@ class Printer:
                 # A blank sentence has no alternatives, and must still fill its lines.
                 ranked += [NOTHING] * (n_best - len(ranked))
                 for rank, found in enumerate(ranked):
-                    yield Result(rows[index], index, sample + rank, found)
+                    yield Result(
+                        rows[index], index, sample + rank, found, self._deciding_words(rows[index])
+                    )
 
     def print(self, result: Result, alone: bool = True) -> None:
         """`alone` is False for one prompt among many, whose result should be one line."""
@@ -137,6 +144,8 @@ class Printer:
         elif isinstance(found, Classified) and not alone:
             cells = [found.text, f"{found.labels[0].probability:.4f}"]
             cells += [] if result.row.id is None else [_one_line(str(result.row.id))]
+            if result.deciding_words is not None:
+                cells.append(_one_line(", ".join(result.deciding_words)))
             write("\t".join(cells) + "\n")
         elif isinstance(found, Tagged) and not alone:
             print_lines([guesses.tagged_text(result.row.text, found)])
@@ -163,7 +172,10 @@ class Printer:
             parts = split_at_blanks(generator.model.tokenizer, whole_text(prompt, generator.pair))
             return guesses.blanks(screen, parts, found)
         if isinstance(found, Classified):
-            return guesses.labels(screen, found, generator.model.config, generator.sampling.top_k)
+            lines = guesses.labels(screen, found, generator.model.config, generator.sampling.top_k)
+            if words := ", ".join(result.deciding_words or ()):
+                lines += [BLANK, *screen.prose(f"Most for {found.text}: {words}")]
+            return lines
         if isinstance(found, Tagged):
             return [guesses.tagged_text(prompt, found), *guesses.tags(screen, found)]
         lines = self.whole_text(result).splitlines()
@@ -175,8 +187,18 @@ class Printer:
             values["unsteered"] = _completion_as_json(result.found.unsteered)
         if copied := self._copied(result.found):
             values["copied"] = dataclasses.asdict(copied)
+        if result.deciding_words is not None:
+            values["deciding_words"] = result.deciding_words
         values |= {"prompt": result.row.text, "index": result.index, "sample": result.sample}
         return values if result.row.id is None else values | {"id": result.row.id}
+
+    def _deciding_words(self, row: Row) -> list[str] | None:
+        if not self.words:
+            return None
+        from tfm.model.inspection.prediction.words import deciding_words
+
+        found = deciding_words(self.generator.model, row.text, self.generator.pair)
+        return [word.word for word in found]
 
     def _copied(self, found: Completion) -> Copied | None:
         if self.corpus is None:

@@ -26,6 +26,9 @@ def report(printer: Printer, results: Sequence[Result]) -> Report:
 def _table(printer: Printer, results: Sequence[Result]) -> Table:
     given = [result.row.record or {"text": result.row.text} for result in results]
     added = [_new_cells(printer, result) for result in results]
+    for cells, result in zip(added, results, strict=True):
+        if result.deciding_words is not None:
+            cells["deciding_words"] = ", ".join(result.deciding_words)
     given_names = list(dict.fromkeys(name for cells in given for name in cells))
     added_names = list(dict.fromkeys(name for cells in added for name in cells))
     header, taken = list(given_names), set(map(fold, given_names))

@@ -25,6 +25,12 @@ TASKS: dict[Task, str] = {
     "classify": "label a text",
     "tag": "label each word",
 }
+MODELS: dict[Task, str] = {
+    "continue": "a decoder",
+    "translate": "an encoder-decoder",
+    "fill": "an encoder",
+    "classify": "a classifier",
+}
 WRITING = ("continue", "translate")  # an encoder answers in one pass, and draws no tokens
 
 
@@ -39,11 +45,11 @@ def task_of(model: Model) -> Task:
 
 def require_task(model: Model, wanted: Task, doing: str | None = None) -> None:
     if (task := task_of(model)) != wanted:
-        model.require_language_head(doing or TASKS[wanted])
-        kind = {"continue": "a decoder", "translate": "an encoder-decoder", "fill": "an encoder"}
+        if wanted != "classify":
+            model.require_language_head(doing or TASKS[wanted])
         raise UsageError(
             f"{model.name} can {TASKS[task]}, but it cannot {doing or TASKS[wanted]}. "
-            f"That takes {kind[wanted]}."
+            f"That takes {MODELS[wanted]}."
         )
 
 

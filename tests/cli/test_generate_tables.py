@@ -71,6 +71,29 @@ def test_the_label_and_its_probability_are_added_to_the_users_rows(tfm, tmp_path
     assert table.read_text() == TABLE
 
 
+def test_the_deciding_words_are_those_that_explain_prediction_finds(tfm, tmp_path):
+    run, text = tiny_run(tmp_path / "run", **CLASSIFIER), "The old dog bites a man"
+    view = json.loads(tfm("explain-prediction", run, text, "--view", "words", "--json").out)
+    ranked = sorted(view["words"], key=lambda word: -word["effect"])
+    right = [word["word"] for word in ranked if word["effect"] > 0][:3]
+    found = results(tfm("generate", run, "--words", "--json", stdin=f"{text}\nA cat\n"))
+    assert right and found[0]["deciding_words"] == right
+    assert ", ".join(right) in tfm("generate", run, text, "--words").out
+    tfm("generate", run, "--words", "-o", tmp_path / "out.csv", stdin=f"{text}\nA cat\n")
+    assert rows_of(tmp_path / "out.csv")[1][-1] == ", ".join(right)
+    assert "--quantize" in tfm("generate", run, text, "--words", "--quantize", "int8").err
+    assert "a classifier" in tfm("generate", tiny_run(tmp_path / "lm"), text, "--words").err
+
+
+def test_a_classifier_on_a_decoder_labels_each_text_of_a_batch_as_alone(tfm, tmp_path):
+    settings = CLASSIFIER | {"architecture": "decoder", "pooling": "last"}
+    texts, model = ["A", "The dog bites the man"], tiny_model(**settings)
+    done = tfm("generate", tiny_run(tmp_path, **settings), "--json", stdin="\n".join(texts))
+    for text, found in zip(texts, results(done), strict=True):
+        right = model.network(torch.tensor([model.tokenizer.encode(text)]))[0].softmax(0)
+        assert found["labels"][0]["probability"] == pytest.approx(right.max().item(), abs=1e-5)
+
+
 def test_labels_that_do_not_exclude_each_other_get_a_column_each(tfm, tmp_path):
     run = tiny_run(tmp_path / "run", **CLASSIFIER, label_kind="multi-label")
     tfm("generate", run, "-o", tmp_path / "out.csv", stdin="The dog\nA man\n")
