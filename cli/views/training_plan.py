@@ -29,7 +29,7 @@ def plan_view(plan: Planned, coloured: bool = True) -> RenderableType:
         ("Budget", _budget(plan)),
     ]
     if plan.snapshots:
-        size = file_size(plan.snapshots * snapshot_size(plan.model))
+        size = file_size(plan.snapshots * snapshot_size(plan.model, plan.recipe.lora))
         rows.append(("Snapshots", f"{plan.snapshots:,} to keep, which will take {size} on disk"))
     parts: list[RenderableType] = [title, Facts([row for row in rows if row[1]]), Text()]
     if plan.preview and not plan.step:

@@ -78,6 +78,7 @@ class Splitter:
 
     notify: Notify
     most_characters: float  # to train on; of any more, a random part is read
+    valid_is_given: bool = False  # by the user, and not held out by tfm
     copies: int = 0  # that were found
 
     def split(
@@ -151,7 +152,12 @@ class Splitter:
         train, size = sides.train, sides.size
         if share_of_copies() > 0.5:
             train, size = pruned, sum(len(text(part)) for part in pruned())
-            if size < sides.size / 4:
+            if self.valid_is_given and size < sides.size / 20:
+                raise TfmError(
+                    "The validation data holds copies of nearly all the training data, so the "
+                    "score would flatter. Give other data to validate on, or none."
+                )
+            if not self.valid_is_given and size < sides.size / 4:
                 self.notify(
                     "The data repeats itself so much that none of the validation data is new, so "
                     "its figure flatters. Give more varied data, or give --valid."

@@ -1,7 +1,7 @@
 """Snapshots: a run's weights at chosen steps of its training, which `RUN@STEP` opens. No torch.
 
-Each is a plain model in RUN/snapshots/STEP.safetensors. The folder is the only list of them, so
-there is no index that a kill could leave out of date, and deleting one by hand does no harm.
+Each is a plain model, or a LoRA run's adapter, in RUN/snapshots/STEP.safetensors. The folder is the
+only list of them, so a kill leaves no index out of date, and deleting one by hand does no harm.
 """
 
 import json
@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 from tfm.model.config import ModelConfig
-from tfm.model.shapes import count_parameters
+from tfm.model.shapes import count_parameters, weight_shapes
 from tfm.model.storage import layout
 from tfm.model.storage.checks import open_tensors
 from tfm.tokenizer.common.errors import TfmError, UsageError
@@ -50,9 +50,12 @@ def snapshot_path(folder: Path, step: int) -> Path:
     return layout.member(folder, f"{layout.SNAPSHOTS}/{step}.safetensors")
 
 
-def snapshot_size(config: ModelConfig) -> int:
+def snapshot_size(config: ModelConfig, lora: int = 0) -> int:
     """In bytes. The weights stay in float32, so that RUN@STEP is exactly that step's model."""
-    return 4 * count_parameters(config)
+    if not lora:
+        return 4 * count_parameters(config)
+    blocks = (shape for name, shape in weight_shapes(config).items() if ".blocks." in name)
+    return 4 * sum(lora * sum(shape) for shape in blocks if len(shape) == 2)
 
 
 def snapshot_metadata(step: int) -> dict[str, str]:

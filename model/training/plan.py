@@ -60,7 +60,7 @@ def create_run(
         config = ModelConfig.from_dict(config.to_dict() | changes)
         recipe = choose_recipe(size, config, budget, settings, lambda r: kind.defaults(r, data))
         _mention_windows(size, config, recipe.window, settings, notify)
-        check_disk_space(folder, config, settings.machine.snapshots or 0)
+        check_disk_space(folder, config, recipe.lora, settings.machine.snapshots or 0)
         execution = plan_execution(config, recipe, settings, group, ignore)
 
         record = Record(recipe, execution, data, settings.values(), kind.name, kind.metrics)

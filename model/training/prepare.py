@@ -49,7 +49,7 @@ def prepare_data(
         corpus,
         valid,
         settings.objective,
-        Splitter(notify, most_characters),
+        Splitter(notify, most_characters, valid_is_given=valid is not None),
         notify,
         lambda characters: choose_vocab_size(characters, budget),
         base,

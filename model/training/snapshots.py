@@ -51,8 +51,8 @@ def save_snapshot(folder: Path, step: int, weights: Mapping[str, Tensor]) -> Non
         write_tensors(snapshot_path(folder, step), weights, snapshot_metadata(step))
 
 
-def check_disk_space(folder: Path, config: ModelConfig, count: int) -> None:
-    size, free = count * snapshot_size(config), shutil.disk_usage(folder).free
+def check_disk_space(folder: Path, config: ModelConfig, lora: int, count: int) -> None:
+    size, free = count * snapshot_size(config, lora), shutil.disk_usage(folder).free
     if size > free:
         raise TfmError(
             f"{count:,} snapshots would take {size / 1e9:,.1f} GB, and the disk of {folder} has "

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from tests.support.checkpoints import refusal
 from tests.support.training import TINY, TINY_TEXT, same_files, write_pairs, write_text
 from tfm.model import api
-from tfm.model.storage.snapshots import kept_steps
+from tfm.model.storage.snapshots import kept_steps, snapshot_size
 from tfm.model.training.events import Stepped
 from tfm.model.training.snapshots import SnapshotSchedule
 
@@ -159,3 +159,10 @@ def test_version_1_still_opens(tfm):
     for step, loss in expected["loss"].items():
         scored = tfm("evaluate", f"{FIXTURE}@{step}", "-", "--json", stdin=expected["text"])
         assert json.loads(scored.out)["loss"] == pytest.approx(loss, abs=1e-4)
+
+
+def test_the_size_of_a_lora_runs_snapshot_is_that_of_its_adapter(run, book, tmp_path):
+    settings = {"lora": 2, "steps": 2, "snapshots": 2, "batch_tokens": 64, "threads": 1}
+    model = api.train(book, tmp_path / "tuned", start_from=run, **settings)
+    stored = load_file(tmp_path / "tuned" / "snapshots" / "2.safetensors")
+    assert snapshot_size(model.config, lora=2) == sum(x.nbytes for x in stored.values())

@@ -134,6 +134,15 @@ def test_valid_inside_the_training_folder_is_not_trained_on(tfm, tmp_path, sides
     assert done.code == 2 and "both the training and the validation" in done.err
 
 
+@pytest.mark.parametrize("format", ["text", "lines"])
+def test_a_copy_of_the_training_file_is_refused_as_valid(tfm, tmp_path, format):
+    (tmp_path / "a.txt").write_text(prose(100, 0))
+    (tmp_path / "b.txt").write_text(prose(100, 0).upper())
+    flags = ("--valid", tmp_path / "b.txt", "--input-format", format, "--dry-run")
+    done = tfm("train", tmp_path / "a.txt", *flags)
+    assert done.code == 1 and "copies of nearly all" in done.err
+
+
 def test_the_splits_of_a_folder_are_honoured(tmp_path, sides):
     (folder := tmp_path / "set").mkdir()
     for seed, name in enumerate(("train", "validation", "test")):
