@@ -20,8 +20,12 @@ def read_as_trained(
     training: dict[str, Any],
     layouts: Sequence[Layout],
     notify: Notify,
+    as_list: bool = False,
 ) -> Corpus:
-    """Open test data with the reading settings in a run's `training`. The user's outrank them."""
+    """Open test data with the reading settings in a run's `training`. The user's outrank them.
+
+    With `as_list`, plain text has an item on each line, whatever the run learned from.
+    """
     given, is_list = training.get("given", {}), training.get("data", {}).get("format") == "lines"
     remembered = {
         name: given[name]
@@ -32,7 +36,7 @@ def read_as_trained(
         remembered.pop("encoding", None)
 
     def opened(settings: ReadSettings) -> Corpus:
-        lists: Any = "always" if is_list else "never"
+        lists: Any = "always" if is_list or as_list else "never"
         return Corpus(files, settings, notify, lists=lists, layouts=layouts, split="test")
 
     flags = " ".join(as_flags(ReadSettings(**remembered)))
@@ -45,7 +49,7 @@ def read_as_trained(
             raise  # a pipe can be read only once
         corpus = opened(reading)
         notify(f"{corpus.name} is not laid out like the training data, so {flags} does not apply.")
-    if corpus.kind == "lines" and not corpus.settings.input_format:
+    if not as_list and corpus.kind == "lines" and not corpus.settings.input_format:
         notify("Scoring each line as an item, as in training. Otherwise give --input-format text.")
     return corpus
 
