@@ -60,7 +60,7 @@ RESIDUAL = Why(
     settings=_DEEP,
     steps=40,
     evidence=_vanishing,
-    limits="a stack of one or two layers learns without them.",
+    limits="a shallow stack learns without them, though more slowly. Try --layers 2.",
 )
 NORM = Why(
     claim="norms keep each layer's input at one size. Without them, sizes multiply from layer to "
@@ -68,9 +68,9 @@ NORM = Why(
     task=f"{_TASK} It learns at a high rate.",
     line=sentence,
     vary="norm=rms,none",
-    settings=_DEEP | {"lr": 0.2, "activation": "gelu"},  # squared ReLU overflows too soon to draw
-    steps=24,
+    settings=_DEEP | {"lr": 0.12, "activation": "gelu"},  # squared ReLU overflows too soon to draw
+    steps=40,
     evidence=_exploding,
-    limits="at a low learning rate the stack trains without norms, because each block starts by "
-    "adding nothing. Norms are what makes a high rate safe.",
+    limits="at --lr 0.02 the stack trains without norms, because each block starts by adding "
+    "nothing. Norms are what makes a high rate safe.",
 )

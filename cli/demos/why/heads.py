@@ -52,9 +52,9 @@ DEMO = Why(
     "have one layer and the same number of parameters.",
     line=_line,
     vary="heads=4,1",
-    settings=QUESTIONS | {"layers": 1, "width": 32, "lr": 0.08, "batch_tokens": 512},
-    steps=100,
+    settings=QUESTIONS | {"layers": 1, "width": 32, "lr": 0.08, "batch_tokens": 768},
+    steps=120,
     evidence=_evidence,
-    limits="with more layers or more steps, one head can find a way round. On Shakespeare, a "
-    "small model does as well with one head as with four.",
+    limits="one head can find a way round with --layers 2, and sometimes with a lower --lr. On "
+    "Shakespeare, a small model does about as well with one head as with four.",
 )

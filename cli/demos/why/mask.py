@@ -75,7 +75,7 @@ DEMO = Why(
     line=sentence,
     vary="causal-mask=yes,no",
     settings=SENTENCES | {"context": 64, "layers": 2, "batch_tokens": 512},
-    steps=150,
+    steps=180,
     evidence=_evidence,
     limits="an encoder such as BERT needs no mask, because the tokens that it must guess are "
     "removed from its input.",

@@ -58,6 +58,6 @@ DEMO = Why(
     settings=QUESTIONS | {"layers": 1, "width": 32, "heads": 2, "batch_tokens": 512},
     steps=80,
     evidence=_evidence,
-    limits="a decoder with two layers or more can work out positions from its causal mask, "
+    limits="a decoder with --layers 2 or more can work out positions from its causal mask, "
     "since each token sees a different number of others.",
 )

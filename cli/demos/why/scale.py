@@ -83,6 +83,6 @@ DEMO = Why(
     | {"lr": 0.01, "batch_tokens": 384, "snapshots": 8},
     steps=80,
     evidence=_evidence,
-    limits="narrow heads, a lower learning rate or --qk-norm keep the scores small without it. "
-    "T5 does not divide, and starts its queries smaller instead.",
+    limits="narrow heads have small scores anyway: try --heads 16. T5 does not divide either, "
+    "and starts its queries smaller instead.",
 )
