@@ -50,6 +50,7 @@ def explain_and_show(
     from tfm.cli.views import explanation as drawing
     from tfm.cli.views import paste
     from tfm.cli.views.progress import stages
+    from tfm.cli.views.suggestions import suggestion
     from tfm.cli.views.table import VIEWS
     from tfm.model.inference.machine import running_on
     from tfm.model.inspection.view import ViewInput, find_view
@@ -74,7 +75,7 @@ def explain_and_show(
             cursor = explore(explanation, destination.theme)
             again = drawing.command_for(cursor.given, cursor.settings(), typed, flags)
             return write(paste.one_line(again) + "\n")
-        suggested, title = drawing.frame_of(explanation).suggestion(explanation)
+        suggested, title = suggestion(explanation)
         if not rows and getattr(suggested, "input", None):  # a file takes the text's place
             typed = None
         if typed is not None and len(typed) > LONGEST_QUOTED:

@@ -38,15 +38,16 @@ from tfm.model.inference.settings import (
 )
 from tfm.model.inference.steering import Steered
 from tfm.model.inspection import architecture as architectures
-from tfm.model.inspection import history, hooked
-from tfm.model.inspection.attention import explanation as attention_explanation
+from tfm.model.inspection import explanation, history, hooked
 from tfm.model.inspection.attention import record as attention_record
-from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.heads import Kind
 from tfm.model.inspection.hooked import HookedPass
-from tfm.model.inspection.prediction import explanation as prediction_explanation
-from tfm.model.inspection.prediction.settings import PredictionSettings
-from tfm.model.inspection.settings import TextOrChat, TextSettings
+from tfm.model.inspection.settings import (
+    AttentionSettings,
+    PredictionSettings,
+    TextOrChat,
+    TextSettings,
+)
 from tfm.model.inspection.view import Progress, ViewInput, no_progress
 from tfm.model.objectives import evaluate as evaluation
 from tfm.model.storage.run import Model
@@ -122,13 +123,13 @@ class Drawable:
 class Architecture(architectures.Architecture, Drawable): ...
 
 
-class AttentionExplanation(attention_explanation.AttentionExplanation, Drawable): ...
+class AttentionExplanation(explanation.AttentionExplanation, Drawable): ...
 
 
 class AttentionRecord(attention_record.AttentionRecord, Drawable): ...
 
 
-class Prediction(prediction_explanation.Prediction, Drawable): ...
+class Prediction(explanation.Prediction, Drawable): ...
 
 
 class Samples(history.Samples, Drawable): ...
@@ -324,7 +325,7 @@ def explain_attention(
 
     asked, text_settings = from_values(settings, AttentionSettings, TextSettings)
     given = ViewInput(_loaded(model), text, text_settings, seed=asked.seed, notify=notify)
-    found = attention_explanation.explain_attention(given, asked, ATTENTION_VIEWS)
+    found = explanation.explain_attention(given, asked, ATTENTION_VIEWS)
     return _as(AttentionExplanation, found)
 
 
@@ -346,11 +347,9 @@ def explain_prediction(
     if (records := settings.get("input")) is not None:
         settings["input"] = str(records) if isinstance(records, str | PathLike) else "(a list)"
     asked, text_settings = from_values(settings, PredictionSettings, TextSettings)
-    rows = prediction_explanation.read_prompts(text, records, asked, PREDICTION_VIEWS, notify)
+    rows = explanation.read_prompts(text, records, asked, PREDICTION_VIEWS, notify)
     given = ViewInput(_loaded(model), text, text_settings, rows, asked.seed, notify, progress)
-    return _as(
-        Prediction, prediction_explanation.explain_prediction(given, asked, PREDICTION_VIEWS)
-    )
+    return _as(Prediction, explanation.explain_prediction(given, asked, PREDICTION_VIEWS))
 
 
 def hook_points(model: Model) -> list[str]:

@@ -10,8 +10,13 @@ from tfm.cli.commands.own_code import WithCode
 from tfm.cli.console import note, warn
 from tfm.cli.explaining import Running, explain_and_show
 from tfm.cli.output.flags import Destination, Interactive, OutputFile, ThemeName
-from tfm.model.inspection.attention.settings import AttentionSettings
-from tfm.model.inspection.settings import MAX_CHARACTERS, TextOrChat, TextSettings, check_text
+from tfm.model.inspection.settings import (
+    MAX_CHARACTERS,
+    AttentionSettings,
+    TextOrChat,
+    TextSettings,
+    check_text,
+)
 from tfm.tokenizer.common.errors import UsageError
 
 CONVERSATION_FILES = (".json", ".jsonl")

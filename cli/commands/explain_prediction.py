@@ -9,8 +9,7 @@ from tfm.cli.commands.own_code import WithCode
 from tfm.cli.console import note, warn
 from tfm.cli.explaining import Running, explain_and_show
 from tfm.cli.output.flags import Destination, Interactive, OutputFile, ThemeName
-from tfm.model.inspection.prediction.settings import PredictionSettings
-from tfm.model.inspection.settings import TextSettings, check_text
+from tfm.model.inspection.settings import PredictionSettings, TextSettings, check_text
 from tfm.tokenizer.common.errors import UsageError
 
 _TEXT = '"When John and Mary went to the shops, John gave the bag to"'
@@ -61,7 +60,7 @@ def command(
     locate(model, note, weights=False)  # a mistyped name fails before the slow import of torch
 
     from tfm.cli.views.table import PREDICTION_VIEWS
-    from tfm.model.inspection.prediction.explanation import read_prompts
+    from tfm.model.inspection.explanation import read_prompts
 
     rows = read_prompts(text, settings.input, settings, PREDICTION_VIEWS, warn)
     explain_and_show(

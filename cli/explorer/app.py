@@ -11,18 +11,14 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from tfm.cli.console import console
-from tfm.cli.explorer.attention import AttentionCursor
-from tfm.cli.explorer.cursor import Cursor
-from tfm.cli.explorer.prediction import PredictionCursor
+from tfm.cli.explorer.cursor import Cursor, cursor_at
 from tfm.cli.output.flags import Theme
 from tfm.cli.output.show import terminal_palette
 from tfm.cli.views import paste, theme
 from tfm.cli.views.explanation import report
 from tfm.cli.views.ramps import DARK, Palette
 from tfm.cli.views.screen import MIN_WIDTH, Lines, Screen, paragraphs
-from tfm.model.inspection.attention.explanation import AttentionExplanation
-from tfm.model.inspection.prediction.explanation import Prediction
-from tfm.model.inspection.view import Explanation
+from tfm.model.inspection.explanation import Explanation
 from tfm.tokenizer.common.errors import TfmError
 
 
@@ -34,13 +30,6 @@ def explore(start: Explanation[Any], colours: Theme = "auto") -> Cursor:
         sys.exit(explorer.return_code)
     explorer.cursor.view = explorer.working_view
     return explorer.cursor
-
-
-def cursor_at(start: Explanation[Any]) -> Cursor:
-    if isinstance(start, AttentionExplanation):
-        return AttentionCursor(start)
-    assert isinstance(start, Prediction)
-    return PredictionCursor(start)
 
 
 class Explorer(App[None]):

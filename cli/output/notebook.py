@@ -6,15 +6,15 @@ from tfm.cli.output.files import write_report
 from tfm.cli.output.flags import Destination, Theme
 from tfm.cli.output.svg import to_svg
 from tfm.cli.views import diagram, experiment, explanation
-from tfm.cli.views.attention.frame import record_report
+from tfm.cli.views.attention.overview import record_report
 from tfm.cli.views.info import samples
 from tfm.cli.views.ramps import LIGHT
 from tfm.cli.views.report import Report
 from tfm.cli.views.screen import PROSE_WIDTH, Screen
 from tfm.model.inspection.architecture import Architecture
 from tfm.model.inspection.attention.record import AttentionRecord
+from tfm.model.inspection.explanation import Explanation
 from tfm.model.inspection.history import Samples
-from tfm.model.inspection.view import Explanation
 from tfm.model.training.experiments.results import Results
 
 

@@ -1,25 +1,22 @@
-"""From any view of either explain command to its report, and to the command that shows it again.
-
-What stands around a view, such as its heading, is in each command's frame.py.
-"""
+"""From any view of either explain command to its report, and to the command that shows it again."""
 
 import dataclasses
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
+from tfm.cli.views import headings
 from tfm.cli.views.attention import comparison
-from tfm.cli.views.attention import frame as attention_frame
-from tfm.cli.views.prediction import frame as prediction_frame
 from tfm.cli.views.report import Report, Slide, stacked
 from tfm.cli.views.screen import Lines, Screen, paragraphs
 from tfm.cli.views.table import ATTENTION_VIEWS, PREDICTION_VIEWS, VIEWS
-from tfm.model.inspection.attention.explanation import AttentionExplanation, explain_attention
-from tfm.model.inspection.attention.settings import AttentionSettings
-from tfm.model.inspection.prediction.explanation import explain_prediction
-from tfm.model.inspection.prediction.settings import PredictionSettings
-from tfm.model.inspection.settings import ViewSettings
-from tfm.model.inspection.view import Explanation, ViewInput
+from tfm.model.inspection.explanation import (
+    AttentionExplanation,
+    Explanation,
+    explain_attention,
+    explain_prediction,
+)
+from tfm.model.inspection.settings import AttentionSettings, PredictionSettings, ViewSettings
+from tfm.model.inspection.view import ViewInput
 from tfm.tokenizer.common.flags import as_flags
 
 
@@ -30,12 +27,8 @@ def explain(given: ViewInput, settings: ViewSettings) -> Explanation[Any]:
     return explain_prediction(given, settings, PREDICTION_VIEWS)
 
 
-def frame_of(explanation: Explanation[Any]) -> ModuleType:
-    return attention_frame if isinstance(explanation, AttentionExplanation) else prediction_frame
-
-
 def report(explanation: Explanation[Any]) -> Report:
-    frame, views = frame_of(explanation), VIEWS[explanation.settings.command]
+    views = VIEWS[explanation.settings.command]
     parts = [(views[name], result) for name, result in explanation.results.items()]
 
     def draw(screen: Screen) -> Lines:
@@ -45,16 +38,19 @@ def report(explanation: Explanation[Any]) -> Report:
             else stacked(view.slides(x, screen), screen)
             for view, x in parts
         )
-        return paragraphs(frame.heading(explanation, screen), *drawn)
+        return paragraphs(headings.heading(explanation, screen), *drawn)
 
     def slides(screen: Screen) -> list[Slide]:
         first, *rest = (slide for view, x in parts for slide in view.slides(x, screen))
-        lines = paragraphs(frame.on_first_slide(explanation, screen), first.lines)
-        return [dataclasses.replace(first, lines=lines), *rest]
+        if explanation.view not in ("patching", "circuit"):  # these show their two texts already
+            text = headings.text_with_answer(explanation, screen.for_large_letters())
+            first = dataclasses.replace(first, lines=paragraphs(text, first.lines))
+        return [first, *rest]
 
-    first_matrix, first_row = frame.first_on_page(explanation)
+    opens_on = views[explanation.view].first_on_page
+    first_matrix, first_row = opens_on(explanation.result) if opens_on else ("", None)
     own = Report(
-        frame.title(explanation),
+        headings.title(explanation),
         draw,
         lambda: explanation.data,
         lambda: [matrix for view, x in parts for matrix in view.matrices(x)],

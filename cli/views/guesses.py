@@ -7,7 +7,7 @@ from rich.text import Text
 
 from tfm.cli.views import theme
 from tfm.cli.views.safe import visible
-from tfm.cli.views.screen import Lines, Screen, bar, label
+from tfm.cli.views.screen import Lines, Screen, label
 from tfm.model.config import ModelConfig
 from tfm.model.inference.blanks import Filled
 from tfm.model.inference.labels import Classified, Tag, Tagged
@@ -86,8 +86,5 @@ def _chart(
         rest = max(0.0, 1 - math.fsum(probability for _, probability in rows))
         bars.append((Text("all others", theme.MUTED), rest, theme.MUTED))
     cells = max(1, min(BAR_CELLS, screen.width - 13 - max(name.cell_len for name, *_ in bars)))
-    table = [
-        [Text("  ") + name, Text(f"{probability:.{decimals}%}"), bar(probability, cells, colour)]
-        for name, probability, colour in bars
-    ]
-    return screen.table([], table, right=" >")
+    charted = [(Text("  ") + name, f"{x:.{decimals}%}", x, colour) for name, x, colour in bars]
+    return screen.bars(charted, cells, right=" >")

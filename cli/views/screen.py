@@ -17,6 +17,7 @@ from tfm.cli.views.ramps import DARK, Palette, Scale, colours, filled
 from tfm.cli.views.safe import visible
 
 Lines = list[Text]
+Bar = tuple[str | Text, str | Text, float, str]  # a name, a figure, a share of the width, a colour
 BLANK = Text()
 
 MIN_WIDTH = 40
@@ -119,12 +120,13 @@ class Screen:
         ]
         return [_trimmed(line) for line in lines]
 
-    def bars(self, rows: Iterable[tuple[str, str, float, str]], width: int) -> Lines:
-        """Each row is a name, a figure, the share of a full bar, and a colour."""
+    def bars(self, rows: Iterable[Bar], width: int, right: str = ">>") -> Lines:
+        """A bar chart. `width` is that of a full bar, and `right` is as for `table`."""
         table = [
-            [Text(name), Text(x), bar(share, width, colour)] for name, x, share, colour in rows
+            [Text.assemble(name), Text.assemble(figure), bar(share, width, colour)]
+            for name, figure, share, colour in rows
         ]
-        return self.table([], table, right=">>")
+        return self.table([], table, right)
 
 
 def paragraphs(*blocks: Lines) -> Lines:

@@ -56,23 +56,28 @@ class View:
     compute: Callable[[ViewInput, Any], Result]  # from the input and the command's settings
     slides: Callable[[Any, Screen], list[Slide]]  # of that result; a terminal stacks them
     matrices: Callable[[Any], list[Matrix]] = lambda result: []  # for CSV, NPZ and the web page
+    first_on_page: Callable[[Any], tuple[str, int]] | None = None  # the matrix and row it opens on
     one_screen: Callable[[Any, Screen], Lines] | None = None  # for a terminal, in place of `slides`
     reads_prompts: bool = True  # False: it has no TEXT, and reads --input in its own way
 
 
 ATTENTION_VIEWS = {
-    "overview": View(survey_heads, attention_overview.slides, maps.matrices),
-    "map": View(head_maps, maps.slides, maps.matrices),
-    "text": View(word_attention, text.slides, maps.matrices),
-    "steps": View(lesson, steps.slides, steps.matrices),
+    "overview": View(survey_heads, attention_overview.slides, maps.matrices, maps.first_on_page),
+    "map": View(head_maps, maps.slides, maps.matrices, maps.first_on_page),
+    "text": View(word_attention, text.slides, maps.matrices, maps.first_on_page),
+    "steps": View(lesson, steps.slides, steps.matrices, steps.first_on_page),
     "heads": View(score_heads, heads.slides, heads.matrices),
     "positions": View(position_facts, positions.slides, positions.matrices),
-    "embeddings": View(compare_words, embeddings.slides, embeddings.matrices),
+    "embeddings": View(
+        compare_words, embeddings.slides, embeddings.matrices, embeddings.first_on_page
+    ),
     "history": View(head_history, history.slides, history.matrices),
     "ablation": View(ablate_heads, ablation.slides, ablation.matrices),
 }
 PREDICTION_VIEWS = {
-    "overview": View(survey_prediction, overview.slides, overview.matrices, overview.one_screen),
+    "overview": View(
+        survey_prediction, overview.slides, overview.matrices, one_screen=overview.one_screen
+    ),
     "next": View(next_distribution, next_token.slides, next_token.matrices),
     "lens": View(logit_lens, lens.slides, lens.matrices),
     "attribution": View(direct_attribution, attribution.slides, attribution.matrices),

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from tfm.model.config import ModelConfig
 from tfm.model.shapes import count_parameters, weight_shapes
+from tfm.tokenizer.common.errors import UsageError
 
 PartKind = Literal["embedding", "norm", "attention", "feed_forward", "output"]
 
@@ -63,6 +64,11 @@ class Architecture:
 
 
 def describe_architecture(name: str, config: ModelConfig) -> Architecture:
+    if config.mixer != "attention" or not config.residual or config.norm == "none":
+        raise UsageError(
+            f"{name} lacks attention, norms or the residual stream, which the diagram is made "
+            "of. Leave out --diagram to see its settings."
+        )
     parts = _Parts(config)
     stacks = [parts.stack(stack) for stack in config.architecture.split("-")]
     return Architecture(name, config, stacks, count_parameters(config))
@@ -138,6 +144,8 @@ class _Parts:
             name = "Q; K, V of memory"
         projections = [f"{module}.{x}" for x in ("query", "key", "value", "query_norm", "key_norm")]
         names = {"encoder": "Attention", "decoder": "Causal attention", "cross": "Cross-attention"}
+        if not config.causal_mask:
+            names["decoder"] = "Attention"
         own = "S" if kind == "encoder" and config.encoder_layers else "T"
         maps = f"{config.heads} maps of {own} × {'S' if kind == 'cross' else own}"
         joined = f"{config.heads * config.head_width:,} → {self.width}"
@@ -165,7 +173,11 @@ class _Parts:
             count = len(config.labels)
             pooler = self.part("output", "Linear", square, "classifier.transform")
             labels = self.part("output", "Labels", f"{self.width} → {count}", "classifier.labels")
-            size = f"T × {count}" if config.output_head == "tagger" else f"{count}, at token 0"
+            size = (
+                f"T × {count}"
+                if config.output_head == "tagger"
+                else f"{count}, {_POOLED[config.pooling]}"
+            )
             return [pooler, labels] if config.prediction_layer else [labels], f"logits, {size}"
         linear = [self.part("output", "Linear", square, "head.transform"), self.norm("head.norm")]
         shape = f"{self.width} → {config.vocab_size:,}" + (
@@ -181,6 +193,7 @@ _SUBLAYERS = {
     "cross_attention": "cross-attention",
     "feed_forward": "feed-forward network",
 }
+_POOLED = {"first": "at token 0", "last": "at the last token", "mean": "of the tokens' mean"}
 _POSITION_BIAS = "Position bias"
 _ACTIVATIONS = {
     "relu": "ReLU",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tfm.model.inference.generate import translate
 from tfm.model.inference.openings import learned_a_list
 from tfm.model.inspection.heads import StackName
+from tfm.model.inspection.tokens import special_ids_around
 from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.run import Model
 from tfm.tokenizer.corpus import Corpus
@@ -67,8 +68,7 @@ def _passages(model: Model, corpus: Corpus) -> Iterator[Passage]:
 
 def _frame(model: Model) -> tuple[list[int], list[int]]:
     """The special tokens that the model reads before a text, and after it."""
-    specials, framed = model.tokenizer.specials, model.tokenizer.frame([-1])
-    opening, closing = framed[: framed.index(-1)], framed[framed.index(-1) + 1 :]
+    specials, (opening, closing) = model.tokenizer.specials, special_ids_around(model.tokenizer)
     if model.config.architecture == "encoder-decoder":
         return [], _present(specials.eos)
     if model.config.architecture == "encoder":

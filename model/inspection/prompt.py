@@ -14,7 +14,7 @@ from tfm.model.inference.openings import learned_a_list
 from tfm.model.inference.prompts import suggest_line_break
 from tfm.model.inspection.heads import Kind
 from tfm.model.inspection.settings import MAX_TOKENS, TextOrChat, TextSettings, check_text
-from tfm.model.inspection.tokens import Tokens
+from tfm.model.inspection.tokens import Tokens, special_ids_around
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -105,9 +105,8 @@ def _for_decoder(
     if isinstance(text, str):
         suggest_line_break(text, notify)
     if isinstance(text, str) and not settings.chat:
-        ids, framed = _encode(model, text), tokenizer.frame([-1])
-        opening = framed[: framed.index(-1)]
-        closing = [] if unfinished or learned_a_list(model) else framed[len(opening) + 1 :]
+        ids, (opening, closing) = _encode(model, text), special_ids_around(tokenizer)
+        closing = [] if unfinished or learned_a_list(model) else closing
         ends_in_a_space = tokenizer.decode(ids[-1:], continues=True) == " "
         if unfinished and ends_in_a_space and len(tokenizer.encode(" the")) == 1:
             notify(

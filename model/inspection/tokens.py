@@ -11,6 +11,12 @@ from tfm.tokenizer.tokenizer import Tokenizer
 Span = list[int]  # the positions of one word's tokens
 
 
+def special_ids_around(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
+    """What the tokenizer puts before a text and after it, such as [CLS] and [SEP]."""
+    framed = tokenizer.frame([-1])
+    return framed[: framed.index(-1)], framed[framed.index(-1) + 1 :]
+
+
 @dataclass(frozen=True)
 class Tokens:
     ids: list[int]
@@ -52,6 +58,11 @@ class Tokens:
     def word_at(self, position: int) -> int:
         """The number of the word that holds this token."""
         return next(i for i, word in enumerate(self.words) if position in word)
+
+    def words_around(self, position: int, count: int) -> list[Span]:
+        """At most `count` words, with this token's word as near their middle as can be."""
+        start = max(0, min(self.word_at(position) - count // 2, len(self.words) - count))
+        return self.words[start : start + count]
 
     def merged(self) -> "Tokens":
         """One entry for each word. Equal words get equal ids, which are not the tokenizer's."""

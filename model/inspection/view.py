@@ -7,8 +7,7 @@ cli/views/table.py lists them all.
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 
@@ -110,32 +109,6 @@ def find_view(views: Mapping[str, T], name: str) -> T:
     if name not in views:
         raise UsageError(f"There is no view '{name[:40]}'. {did_you_mean(name[:40], list(views))}")
     return views[name]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Explanation(Generic[Settings]):
-    """One view of one input. Each command's subclass adds what all of its views share."""
-
-    given: ViewInput
-    settings: Settings  # as they were asked for
-    view: str
-    results: dict[str, Any]  # by view; there are two if --ablate is added to a view
-
-    @property
-    def result(self) -> Any:
-        return self.results[self.view]
-
-    @cached_property
-    def data(self) -> dict[str, Any]:
-        """What --json prints. It may hold numpy arrays."""
-        data = {"version": 1, "model": self.given.model.name, "view": self.view}
-        return merged(data, self._shared_data(), *(x.data() for x in self.results.values()))
-
-    def _shared_data(self) -> dict[str, Any]:
-        return {}
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: the {self.view} view of {self.given.model.name}>"
 
 
 def merged(*parts: dict[str, Any]) -> dict[str, Any]:

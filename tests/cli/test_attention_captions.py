@@ -15,8 +15,8 @@ from tfm.cli.views.heatmap import Matrix, heat_map
 from tfm.cli.views.ramps import Scale
 from tfm.cli.views.screen import Screen
 from tfm.model.inspection.attention.record import raw_weights
-from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.heads import Head
+from tfm.model.inspection.settings import AttentionSettings
 from tfm.model.inspection.view import ViewInput
 
 WORDS = [

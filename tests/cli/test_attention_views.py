@@ -17,9 +17,8 @@ from tfm.cli.views.ramps import DARK, LIGHT, Scale, brightness, colours
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import Screen
 from tfm.model.inspection.attention.record import raw_weights
-from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.heads import Head, kinds_of
-from tfm.model.inspection.settings import TextSettings
+from tfm.model.inspection.settings import AttentionSettings, TextSettings
 from tfm.model.inspection.view import ViewInput
 
 FLAGS = [{"view": view} for view in VIEWS] + [

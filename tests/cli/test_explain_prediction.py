@@ -13,7 +13,7 @@ from tests.support.explaining import prose, widest
 from tests.support.models import tiny_model, tiny_run
 from tests.support.prompt_pairs import write_pairs
 from tfm.cli.explorer.app import Explorer
-from tfm.cli.explorer.prediction import PredictionCursor
+from tfm.cli.explorer.cursor import PredictionCursor
 from tfm.cli.views.ramps import DARK
 from tfm.cli.views.table import PREDICTION_VIEWS
 from tfm.model import api

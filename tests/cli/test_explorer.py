@@ -12,7 +12,7 @@ import pytest
 from tests.support.explaining import ARCHITECTURES, SENTENCE, explain
 from tests.support.models import tiny_model, tiny_run
 from tfm.cli.explorer.app import Explorer, explore
-from tfm.cli.explorer.attention import AttentionCursor
+from tfm.cli.explorer.cursor import AttentionCursor
 from tfm.cli.views.ramps import DARK
 from tfm.model import api
 

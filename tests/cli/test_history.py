@@ -13,7 +13,7 @@ from tests.support.checkpoints import refusal
 from tests.support.models import tiny_run
 from tests.support.training import write_pairs, write_text
 from tfm.cli.explorer.app import Explorer
-from tfm.cli.explorer.attention import AttentionCursor
+from tfm.cli.explorer.cursor import AttentionCursor
 from tfm.cli.views.ramps import DARK
 from tfm.model import api
 from tfm.model.inspection.attention.history import Onset, find_onsets

@@ -10,7 +10,7 @@ import torch
 from rich.text import Text
 
 from tests.support.models import tiny_model, tiny_run
-from tfm.cli.explorer.app import cursor_at
+from tfm.cli.explorer.cursor import cursor_at
 from tfm.cli.views.heatmap import Matrix
 from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import bar

@@ -2,13 +2,11 @@
 
 import dataclasses
 
-from rich.text import Text
-
 from tfm.cli.views import theme
 from tfm.cli.views.heatmap import Matrix
 from tfm.cli.views.report import Report, Slide, stacked
-from tfm.cli.views.screen import Lines, Screen, bar, paragraphs, width_of
-from tfm.model.inspection.attention.explanation import AttentionExplanation, Comparison
+from tfm.cli.views.screen import Lines, Screen, paragraphs, width_of
+from tfm.model.inspection.explanation import AttentionExplanation, Comparison
 
 NARROWEST_HALF = 36  # of the screen, that a view is drawn in
 MARGINS = 21  # what a map needs beside two characters for each token
@@ -74,13 +72,10 @@ def _most_different(comparison: Comparison, screen: Screen) -> Slide:
     moved = comparison.differences
     if comparison.cell_by_cell and not any(moved.values()):
         return Slide("No head differs", [], "the two have exactly the same attention")
-    rows = [
-        [Text(f"head {head}", f"bold {theme.ACCENT}"), Text(f"{share:.2f}"), bar(share, 20)]
-        for head, share in list(moved.items())[:5]
-    ]
+    rows = [(f"head {head}", f"{x:.2f}", x, theme.ACCENT) for head, x in moved.items()]
     how = (
         "the share of attention that moves"
         if comparison.cell_by_cell
         else "the lengths differ, so this is the largest change in a pattern or the sink"
     )
-    return Slide("Heads that differ most", screen.table([], rows), how)
+    return Slide("Heads that differ most", screen.bars(rows[:5], 20, right=""), how)

@@ -24,6 +24,10 @@ def matrices(found: WordVectors) -> list[Matrix]:
     ]
 
 
+def first_on_page(found: WordVectors) -> tuple[str, int]:
+    return matrices(found)[1].name, found.word
+
+
 def slides(found: WordVectors, screen: Screen) -> list[Slide]:
     closest = [_closest(found, screen)] if len(found.words) > 1 else []
     return [*_maps(found, screen), *closest, _by_layer(found, screen)]

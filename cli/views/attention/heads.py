@@ -10,9 +10,8 @@ from tfm.cli.views.heatmap import Matrix, cells, legend, numbered
 from tfm.cli.views.ramps import Scale
 from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen, bar, paragraphs
-from tfm.model.inspection.attention.induction import CLEAR
 from tfm.model.inspection.attention.patterns import Scores
-from tfm.model.inspection.attention.scores import HeadScores
+from tfm.model.inspection.attention.scores import CLEAR, HeadScores
 from tfm.model.inspection.heads import Head
 
 MAX_TABLE_ROWS = 32

@@ -17,8 +17,8 @@ from tfm.cli.views.ramps import Scale
 from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen, paragraphs, width_of
 from tfm.model.inspection.attention.history import PARTIAL, ROLES, Curves, History, Onset
-from tfm.model.inspection.attention.induction import CLEAR
 from tfm.model.inspection.attention.record import AttentionRecord
+from tfm.model.inspection.attention.scores import CLEAR
 from tfm.model.inspection.heads import Head
 
 NAMES = {
@@ -46,7 +46,7 @@ def slides(history: History, screen: Screen) -> list[Slide]:
     charts = _charts(history, screen, roles=len(ROLES))
     page = [Slide(_headline(history), paragraphs(charts, _story(history, screen)))]
     if history.shows_head:
-        page += [_filmstrip(history, screen), Slide("", _all_scores(history, screen))]
+        page.append(_filmstrip(history, screen))
     return page
 
 
@@ -193,19 +193,6 @@ def _story(history: History, screen: Screen) -> Lines:
         return paragraphs(*(screen.narrowed(70).prose(sentence) for sentence in sentences))
     lines = [line for sentence in sentences for line in screen.prose(sentence, indent=2)]
     return lines + screen.caption(caption)
-
-
-def _all_scores(history: History, screen: Screen) -> Lines:
-    """Every score of the filmed head as a sparkline, with a character for each snapshot."""
-    shown = _spread(len(history.steps), screen.width - 28)
-    rows = []
-    for name, heads in history.curves.items():
-        curve = heads[history.head]
-        top = 1.0 if name in ROLES else max(*curve, 1e-9)
-        spark = "".join("▁▂▃▄▅▆▇"[min(6, int(7 * curve[i] / top))] for i in shown)
-        change = Text(f"{curve[0]:.2f} → {curve[-1]:.2f}")
-        rows.append([Text(name, theme.MUTED), Text(spark, theme.ACCENT), change])
-    return screen.heading(f"All of head {history.head}'s scores") + screen.table([], rows)
 
 
 def _spread(total: int, most: int) -> list[int]:

@@ -25,9 +25,11 @@ from tfm.cli.views.report import Slide
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import BLANK, Lines, Screen, fitted, label, paragraphs, width_of
 from tfm.model.inspection.attention.findings import Finding, describe_heads
+from tfm.model.inspection.attention.links import attention_of, informative_query
 from tfm.model.inspection.attention.patterns import candidate_heads
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.attention.weights import Maps, Overview, Ranking, WordAttention
+from tfm.model.inspection.explanation import leading_heads
 from tfm.model.inspection.heads import WHOLE_LAYER, Head
 
 MAX_SINKS_APART = 2  # BERT's [CLS] and [SEP]; any further sinks stay in the map
@@ -59,6 +61,21 @@ def matrices(result: Overview | Maps | WordAttention | Ranking) -> list[Matrix]:
         dataclasses.replace(head_matrix(record, head), name=matrix_name(record, head))
         for head in record.weights
     ]
+
+
+def first_on_page(result: Overview | Maps | WordAttention | Ranking) -> tuple[str, int]:
+    """The head and the word that were asked for, or else the clearest."""
+    record, row = result.record, None
+    head = next(iter(leading_heads(result) or record.weights))
+    if isinstance(result, Ranking):
+        head, row = result.best.head, result.best.query[-1]
+    elif isinstance(result, WordAttention) and not result.reverse:
+        row = result.spans[0][-1]
+    elif isinstance(result, WordAttention):  # the other word that looks at this one most
+        lookers = attention_of(record.weights[head], result.spans[0], reverse=True)
+        lookers[result.spans[0] if record.kind != "cross" else []] = 0
+        row = int(lookers.argmax())
+    return matrix_name(record, head), informative_query(record, head) if row is None else row
 
 
 def matrix_name(record: AttentionRecord, head: Head) -> str:

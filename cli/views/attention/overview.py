@@ -11,6 +11,7 @@ from rich.style import Style
 from rich.text import Text
 
 from tfm.cli.views import theme
+from tfm.cli.views.attention import maps
 from tfm.cli.views.attention.maps import (
     MEASURES,
     close_ups,
@@ -21,15 +22,22 @@ from tfm.cli.views.attention.maps import (
     maps_across,
 )
 from tfm.cli.views.facts import plural
+from tfm.cli.views.headings import SHOWN, spelled
 from tfm.cli.views.ramps import DARK, Scale, filled
-from tfm.cli.views.report import Slide
+from tfm.cli.views.report import Report, Slide
 from tfm.cli.views.screen import BLANK, Lines, Screen, label, paragraphs, width_of
 from tfm.cli.views.shading import shaded_text
 from tfm.model.inspection.attention.findings import TARGETS, Finding, describe_heads
 from tfm.model.inspection.attention.links import attention_of
 from tfm.model.inspection.attention.patterns import Role, statistics
 from tfm.model.inspection.attention.record import AttentionRecord
-from tfm.model.inspection.attention.weights import Overview, captions
+from tfm.model.inspection.attention.weights import (
+    LEADING_HEADS,
+    Maps,
+    Overview,
+    captions,
+    overview_of,
+)
 from tfm.model.inspection.heads import Head
 
 OTHER_LINES = 8  # what the title, the next command and the prompt take of a terminal
@@ -76,14 +84,30 @@ def slides(overview: Overview, screen: Screen) -> list[Slide]:
         first = Slide(_count(overview), lines, _how_to_read(record, screen))
         described = captions(leading, findings)
         near = close_ups(leading, described, screen)
-        maps = list(near.values()) or labelled_maps(leading, described, screen)
-        return [first, *maps, everyone]
+        return [first, *(near.values() or labelled_maps(leading, described, screen)), everyone]
     lead = _lead(leading, findings, screen, room - 2)
     if thumbnails := _thumbnails(overview, screen, room - len(lead)):
         return [Slide("", lead), dataclasses.replace(everyone, lines=thumbnails)]
     if overview.in_full or screen.picture or len(lead) + len(everyone.lines) + 2 <= room:
         return [Slide("", lead), everyone]
     return [Slide("", lead), Slide("", _census(overview, screen) + _measure(record, screen))]
+
+
+def record_report(record: AttentionRecord) -> Report:
+    """Bare weights from the API: a few heads as maps, or the overview of many."""
+
+    def drawn(screen: Screen) -> list[Slide]:
+        if len(record.weights) > LEADING_HEADS:
+            return slides(overview_of(record), screen)
+        return maps.slides(Maps(record, list(record.weights), describe_heads(record)), screen)
+
+    weights = {str(head): matrix for head, matrix in record.weights.items()}
+    return Report.of_slides(
+        spelled(record.columns)[:SHOWN],
+        drawn,
+        lambda: {"queries": record.queries, "keys": record.keys, "heads": weights},
+        matrices=lambda: maps.matrices(Maps(record, [], {})),
+    )
 
 
 def _without_findings(

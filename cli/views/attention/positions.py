@@ -166,15 +166,11 @@ def _similarity(facts: PositionFacts, screen: Screen) -> Slide:
     values = facts.similarity[::step, ::step]
     positions = np.arange(0, len(facts.similarity), step)
     scale = Scale(signed=bool(values.min() < 0))
-    names = [str(p) if i % 4 == 0 else " " for i, p in enumerate(positions[::2])]
+    names = [str(position) for position in positions[::2]]
     body = pixels(values, scale, screen, pool=False)
-    rows = [
-        Text.assemble((f"{name:>{MARGIN - 1}} ", theme.MUTED), line)
-        for name, line in zip(names, body, strict=True)
-    ]
     detail = "cosine" + (f", one position in {step}" if step > 1 else "")
-    header = [Text(" " * MARGIN) + _ticks(positions)]
-    return Slide("How alike two positions are", header + rows + legend(scale, screen), detail)
+    lines = framed([_ticks(positions)], names, body, MARGIN)
+    return Slide("How alike two positions are", lines + legend(scale, screen), detail)
 
 
 def _why_waves(facts: PositionFacts, screen: Screen) -> Slide:

@@ -32,6 +32,10 @@ def matrices(lesson: Lesson) -> list[Matrix]:
     return found
 
 
+def first_on_page(lesson: Lesson) -> tuple[str, int]:
+    return "weights", lesson.followed
+
+
 def slides(lesson: Lesson, screen: Screen) -> list[Slide]:
     return _Steps(lesson, screen.for_large_letters()).slides()
 

@@ -112,8 +112,7 @@ def _sentence(
     words, note = tokens.words, []
     if len(words) > MAX_WORDS and screen.pool:
         centre = chosen[0] if chosen else int(np.nanargmax(weights))
-        start = min(max(0, tokens.word_at(centre) - MAX_WORDS * 3 // 4), len(words) - MAX_WORDS)
-        words = words[start : start + MAX_WORDS]
+        words = tokens.words_around(centre, MAX_WORDS)
         note = screen.caption(
             f"A window: positions {words[0][0]} to {words[-1][-1]} of {len(tokens)}. "
             "The bars cover all."
@@ -163,13 +162,10 @@ def _ranking(ranking: Ranking, screen: Screen) -> list[Slide]:
             why = "No head can make this link: the mask hides later tokens."
             blocks.append(screen.heading(title) + screen.narrowed(36).caption(why))
             continue
-        rows = [
-            [Text(str(x.head), "bold"), Text(f"{x.weight:.2f}"), bar(x.weight, 20)]
-            for x in links[:5]
-        ]
+        rows = [(str(x.head), f"{x.weight:.2f}", x.weight, theme.ACCENT) for x in links[:5]]
         median = float(np.median([link.weight for link in links]))
-        rows.append([Text("median", theme.MUTED), Text(f"{median:.2f}", theme.MUTED), Text()])
-        blocks.append(screen.heading(title) + screen.table([], rows, right=">"))
+        rows.append(("median", f"{median:.2f}", median, theme.MUTED))
+        blocks.append(screen.heading(title) + screen.bars(rows, 20))
     caution = "One head was searched. Leave out --head to rank them all."
     if len(record.weights) > 1:
         caution = (

@@ -51,11 +51,8 @@ def strongest_parts(effects: Effects, count: int, screen: Screen) -> Slide:
     mean = {name: x for name, x in effects.parts.mean.items() if name not in CONSTANTS}
     lines = parts.for_and_against(Averages(mean, effects.parts.spread), whole, count, screen)
     best = max(mean, key=lambda name: mean[name])
-    name, detail, note = (
-        parts.in_a_sentence(best),
-        parts.of_all(cases),
-        parts.spread_note(effects.parts),
-    )
+    name, detail = parts.in_a_sentence(best), parts.of_all(cases)
+    note = parts.spread_note(effects.parts)
     if reason := why_no_exact_split(cases[0].model.config):
         title = f"Switching off {name} costs {goal(cases)} most"
         if mean[best] <= parts.MATTERS * abs(whole):
@@ -89,11 +86,8 @@ def with_sum(slide: Slide, effects: Effects, screen: Screen) -> Slide:
 
 
 def looked_at(effects: Effects, screen: Screen, bars: int = 4, words: int = 60) -> Slide:
-    keys, weights, prompt = (
-        effects.attention.keys,
-        effects.attention.weights,
-        effects.cases[0].prompt,
-    )
+    keys, weights = effects.attention.keys, effects.attention.weights
+    prompt = effects.cases[0].prompt
     own = [prompt.place] if keys is prompt.tokens else []  # not in a translator's source
     if takes_the_mean(effects.cases[0].model.config):
         own = []
@@ -105,8 +99,7 @@ def looked_at(effects: Effects, screen: Screen, bars: int = 4, words: int = 60) 
     how += " its own token," if best in own else ""
     listed = [i for i in ranked[:bars] if i == ranked[0] or weights[i] >= 0.005]
     rows = [(label(keys.title([i])), f"{weights[i]:.0%}", weights[i], theme.ACCENT) for i in listed]
-    first = max(0, min(keys.word_at(best) - words // 2, len(keys.words) - words))
-    shown, scale = keys.words[first : first + words], screen.weight_scale(weights)
+    shown, scale = keys.words_around(best, words), screen.weight_scale(weights)
     text: Lines = shaded_text(keys, weights, scale, screen, chosen=own, words=shown)
     name = parts.capitalised(parts.in_a_sentence(effects.attention.head))
     return Slide(

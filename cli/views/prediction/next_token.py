@@ -58,13 +58,13 @@ def distribution(cases: list[Case], count: int, bar_width: int, screen: Screen) 
     rows = []
     for x, name in zip(listed, token_names([x.name for x in listed]), strict=True):
         style = token_style(case, x)
-        length = bar(x.probability, bar_width, style or theme.MUTED)  # a full bar is certainty
-        rows.append([Text(name, style), Text(chance(x.probability), style), length])
+        figure = Text(chance(x.probability), style)  # a full bar is certainty
+        rows.append((Text(name, style), figure, x.probability, style or theme.MUTED))
     best, answer = case.next[0], case.answer
     title = f"The model says {quoted(best)} ({chance(best.probability)})"
     if best != answer:
         title += f"; {quoted(answer)} gets {chance(answer.probability)}"
-    return Slide(title, screen.table([], rows, right=">>"))
+    return Slide(title, screen.bars(rows, bar_width))
 
 
 def _histogram(cases: list[Case], bins: int, bar_width: int, screen: Screen) -> Slide:
@@ -152,8 +152,7 @@ def _surprise(result: NextToken, screen: Screen) -> list[Slide]:
     if np.isnan(bits).all():
         return []
     tokens, scale = prompt.tokens, Scale(2 * math.ceil(max(4, np.nanmax(bits)) / 2))
-    start = max(0, min(tokens.word_at(prompt.place), len(tokens.words) - 1) - MOST_WORDS // 2)
-    words = tokens.words[min(start, max(0, len(tokens.words) - MOST_WORDS)) :][:MOST_WORDS]
+    words = tokens.words_around(prompt.place, MOST_WORDS)
     shown = [i for word in words for i in word if not np.isnan(bits[i])]
     ranked = sorted(shown, key=lambda i: -bits[i])[:5]
     rows = [

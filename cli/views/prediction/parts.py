@@ -9,11 +9,11 @@ from rich.text import Text
 from tfm.cli.views import theme
 from tfm.cli.views.heatmap import Format, Matrix, grid, numbered
 from tfm.cli.views.ramps import Scale
-from tfm.cli.views.screen import Lines, Screen, bar, label
+from tfm.cli.views.screen import Bar, Lines, Screen, bar, label
 from tfm.model.config import ModelConfig
 from tfm.model.inspection.heads import attention_layers
 from tfm.model.inspection.prediction.answers import Candidate
-from tfm.model.inspection.prediction.averages import Averages
+from tfm.model.inspection.prediction.averages import Averages, mean_and_spread
 from tfm.model.inspection.prediction.case import Case
 
 # The two ends of the signed ramp, so that bars and grids agree.
@@ -69,6 +69,15 @@ def chance(probability: float) -> str:
     if 0.995 <= probability < 1:
         return ">99%"
     return f"{probability:.0%}" if probability >= 0.0995 else f"{probability:.1%}"
+
+
+def chance_bar(name: str, probabilities: Sequence[float]) -> Bar:
+    """One probability, or the mean and the spread of several."""
+    mean, spread = mean_and_spread(probabilities)
+    figure = Text(chance(mean))
+    if spread is not None:
+        figure.append(f" ±{spread:.0%}", theme.MUTED)
+    return name, figure, mean, FOR
 
 
 def signed(value: float, digits: int = 2) -> str:

@@ -10,7 +10,7 @@ from tfm.cli.views.prediction import parts
 from tfm.cli.views.prediction.parts import FOR, MATTERS, chance
 from tfm.cli.views.ramps import Scale
 from tfm.cli.views.report import Slide
-from tfm.cli.views.screen import Screen, bar, label
+from tfm.cli.views.screen import Screen, label
 from tfm.model.inspection.prediction.tracing import POINTS, SAMPLES, Tracing
 from tfm.model.inspection.prediction.tracing_facts import LAST_OF_SUBJECT
 
@@ -43,13 +43,8 @@ def _noise(tracing: Tracing, screen: Screen) -> Slide:
         words = "".join(facts[0].case.prompt.text.spellings[i] for i in facts[0].subject)
         subject = f'"{label(words, 24)}"'
     rows = [
-        [
-            Text(name),
-            Text(chance(chances.mean[run])),
-            Text(f"±{chances.spread[run]:.0%}" if chances.spread else "", theme.MUTED),
-            bar(chances.mean[run], 24, FOR),
-        ]
-        for run, name in (("clean", "as written"), ("corrupted", "with noise"))
+        parts.chance_bar("as written", [trace.clean for trace in tracing.traces]),
+        parts.chance_bar("with noise", [trace.corrupted for trace in tracing.traces]),
     ]
     clean, corrupted = (chance(chances.mean[run]) for run in ("clean", "corrupted"))
     title = f"Noise on {subject} takes {answer} from {clean} to {corrupted}"
@@ -62,7 +57,7 @@ def _noise(tracing: Tracing, screen: Screen) -> Slide:
         caption = "Each map puts one clean state back, and shows how much of the answer returns."
     return Slide(
         title,
-        screen.table([], rows, right=" >>"),
+        screen.bars(rows, 24),
         f"mean of {len(facts)} facts" if len(facts) > 1 else "",
         caption=caption,
         note=f"Means of {SAMPLES} samples of noise. {parts.spread_note(chances)}".strip(),
@@ -124,19 +119,13 @@ def _early_site(tracing: Tracing, screen: Screen) -> Slide:
         shares = tracing.shares(kind)[:, column]
         layer = int(shares.argmax())
         spread = tracing.spread(kind)[layer, column] / tracing.lost
-        rows.append(
-            [
-                Text(NAMES[kind].removeprefix("the ")),
-                Text(f"layer {layer}"),
-                Text(f"{shares[layer]:z.0%}"),
-                Text(f"±{spread:.0%}", theme.MUTED),
-                bar(shares[layer], 20, FOR),
-            ]
-        )
+        figure = Text.assemble(f"{shares[layer]:z.0%}", (f" ±{spread:.0%}", theme.MUTED))
+        name = f"{NAMES[kind].removeprefix('the ')}, layer {layer}"
+        rows.append((name, figure, shares[layer], FOR))
     verdict = "appears" if tracing.has_early_site else "does not appear"
     return Slide(
         f"The paper's early site {verdict} in these {len(tracing.traces)} facts",
-        screen.table(["at the subject's end", "best", "", "", ""], rows, right="  >>"),
-        caption="Meng et al. found that the subject's last token brings a fact back well before "
-        "the last layer, through the MLPs more than through attention.",
+        screen.bars(rows, 20),
+        caption="The most that the subject's last token restores. Meng et al. found that it "
+        "does so early, and through the MLPs more than through attention.",
     )

@@ -7,7 +7,6 @@ import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.facts import plural
 from tfm.cli.views.heatmap import Matrix, legend
 from tfm.cli.views.prediction import parts
 from tfm.cli.views.prediction.parts import FOR, chance, quoted, signed
@@ -16,7 +15,7 @@ from tfm.cli.views.report import Slide
 from tfm.cli.views.screen import Lines, Screen, bar, label, paragraphs
 from tfm.cli.views.shading import shaded_text
 from tfm.model.inspection.prediction.averages import Averages
-from tfm.model.inspection.prediction.words import Removal, TextEffects, Word, WordEffects
+from tfm.model.inspection.prediction.words import REMOVED, Removal, TextEffects, Word, WordEffects
 
 LISTED = 5  # words of each sign
 SHOWN_PROMPTS = 4  # of a file's
@@ -118,24 +117,17 @@ def _check(text: TextEffects, screen: Screen) -> Slide:
 
 def _check_all(texts: Sequence[TextEffects], screen: Screen) -> Slide:
     """Each row has the prompts that have words enough for it."""
-    most = max(len(text.without_top) for text in texts)
     each = {
-        "nothing": [text.case.answer.probability for text in texts],
-        "the top word": [text.without_top[0].probability for text in texts],
-        f"up to {most} top words": [text.without_top[-1].probability for text in texts],
-        "as many weak words": [x.without_weakest.probability for x in texts if x.without_weakest],
+        "as written": [text.case.answer.probability for text in texts],
+        "less the top word": [text.without_top[0].probability for text in texts],
+        f"less the top {REMOVED}": [text.without_top[-1].probability for text in texts],
+        "less the weakest": [x.without_weakest.probability for x in texts if x.without_weakest],
     }
-    rows = []
-    for name, chances in each.items():
-        if chances and not (most == 1 and name.startswith("up to")):
-            mean = float(np.mean(chances))
-            spread = f"±{np.std(chances, ddof=1):.0%}" if len(chances) > 1 else ""
-            figures = Text(chance(mean)), Text(spread, theme.MUTED), bar(mean, 12, FOR)
-            rows.append([Text(name), *figures, Text(plural(len(chances), "prompt"), theme.MUTED)])
-    before, after = (float(np.mean(each[name])) for name in ("nothing", "the top word"))
+    rows = [parts.chance_bar(name, chances) for name, chances in each.items() if chances]
+    before, after = (float(np.mean(each[name])) for name in ("as written", "less the top word"))
     return Slide(
         f"Without each prompt's top word, the answer {_moves(before, after)}",
-        screen.table(["removed", "answer", "", "", ""], rows, right=" >> >"),
+        screen.bars(rows, 12),
         caption="A check: the words are really taken out, and the model runs again.",
     )
 

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from tfm.model.hooks import Hooks
-from tfm.model.inspection.attention.induction import repeated_tokens
-from tfm.model.inspection.attention.settings import AttentionSettings
+from tfm.model.inspection.attention.scores import repeated_tokens
 from tfm.model.inspection.forward import PromptBatch, answer_logits
 from tfm.model.inspection.heads import Head, Kind, attention_point, check_heads, parse_heads
 from tfm.model.inspection.losses import predicting_states, token_losses, unmasked_positions
 from tfm.model.inspection.prediction.answers import answer_probabilities, candidate, likeliest
 from tfm.model.inspection.prompt import Prompt
+from tfm.model.inspection.settings import AttentionSettings
 from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError, UsageError

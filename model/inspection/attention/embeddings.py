@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tfm.model.inspection.attention.activations import StackActivations, activations_of
-from tfm.model.inspection.attention.settings import AttentionSettings
+from tfm.model.inspection.attention.record import recorded_vectors
 from tfm.model.inspection.forward import to_numpy
+from tfm.model.inspection.heads import Kind, count_layers
+from tfm.model.inspection.settings import AttentionSettings
 from tfm.model.inspection.tokens import Tokens
 from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.run import Model
@@ -53,7 +54,7 @@ def compare_words(given: ViewInput, settings: AttentionSettings) -> WordVectors:
     dataclasses.replace(settings, kind=kind).heads_in(given.config)  # checks the layer
     tokens = given.prompt.entering(kind)
     words = tokens.merged()
-    vectors = given.once((kind, "words"), lambda: word_vectors(activations_of(given, kind), tokens))
+    vectors = given.once((kind, "words"), lambda: _word_vectors(given, kind))
     depth = len(vectors) // 2 if settings.layer is None else settings.layer + 1
     word = _default_word(words)
     if settings.token is not None:
@@ -73,13 +74,15 @@ def _default_word(words: Tokens) -> int:
     return max(range(len(words)), key=interest)
 
 
-def word_vectors(seen: StackActivations, tokens: Tokens) -> np.ndarray:
+def _word_vectors(given: ViewInput, stack: Kind) -> np.ndarray:
     """(1 + layers, words, width): the table's vectors, then the residual stream after each layer.
 
     A word of several tokens is their mean.
     """
-    depths = [seen.embedding["tokens"], *(layer["resid_post"] for layer in seen.layers)]
-    return np.array([[x[word].mean(axis=0) for word in tokens.words] for x in depths])
+    seen, words = recorded_vectors(given), given.prompt.entering(stack).words
+    streams = (f"{stack}.{layer}.resid_post" for layer in range(count_layers(given.config, stack)))
+    points = [f"{stack}.embedding.tokens", *streams]
+    return np.array([[seen[point][word].mean(axis=0) for word in words] for point in points])
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:

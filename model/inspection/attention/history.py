@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfm.model.inspection.attention.induction import CLEAR
 from tfm.model.inspection.attention.patterns import Scores
 from tfm.model.inspection.attention.record import AttentionRecord, raw_weights
-from tfm.model.inspection.attention.scores import score_heads
-from tfm.model.inspection.attention.settings import AttentionSettings
+from tfm.model.inspection.attention.scores import CLEAR, score_heads
 from tfm.model.inspection.heads import Head, Kind, choose_kind
 from tfm.model.inspection.history import each_snapshot, run_with_snapshots
+from tfm.model.inspection.settings import AttentionSettings
 from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.locate import split_checkpoint
@@ -126,11 +125,8 @@ class Timeline:
 
 
 def head_history(given: ViewInput, settings: AttentionSettings) -> History:
-    kind, asked, timeline = (
-        settings.kind_in(given.config),
-        settings.heads_in(given.config),
-        Timeline.of(given),
-    )
+    kind, asked = settings.kind_in(given.config), settings.heads_in(given.config)
+    timeline = Timeline.of(given)
     scores = timeline.scores(kind)
     steps, curves = list(scores), as_curves(list(scores.values()))
     onsets = find_onsets(curves)

@@ -8,6 +8,7 @@ from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.heads import Head
 
 Scores = dict[str, dict[Head, float]]
+Cell = tuple[int, int]  # a query and a key
 
 HABIT = 0.35  # the share of a head's attention that makes a pattern its role
 MOSTLY = 0.5  # the share on sinks that makes resting a head's role
@@ -23,7 +24,7 @@ class Role(NamedTuple):
     rows: int = 0  # how many queries could show the pattern
     hits: int = 0  # how many of those give it their largest weight, sinks aside
     outweighed: bool = False  # in some of those, a sink has more still
-    cell: tuple[int, int] = (0, 0)  # the query and key of the pattern's largest weight
+    cell: Cell = (0, 0)  # of the pattern's largest weight
 
 
 def statistics(record: AttentionRecord) -> Scores:
@@ -118,17 +119,21 @@ def roles(record: AttentionRecord, window: range | None = None) -> dict[Head, Ro
         matrix = record.weights[head]
         favourite = np.where(usable, matrix, -1).argmax(axis=1)
         below_a_sink, found = matrix.max(axis=1) > matrix[rows, favourite], []
+
+        def add(name: str, mean: float, count: int, hits: np.ndarray, cell: Cell) -> None:
+            outweighed = bool(below_a_sink[hits].any())
+            found.append(Role(name, float(mean), count, int(hits.sum()), outweighed, cell))
+
         for name, (cells, able) in where.items():
             if count := int(able.sum()):
                 query, key = (int(side[matrix[cells].argmax()]) for side in cells)
                 hits, strength = patterns[name][rows, favourite], matrix[cells].sum() / count
-                found.append(_pattern(name, strength, count, hits, below_a_sink, (query, key)))
+                add(name, strength, count, hits, (query, key))
         key = int(np.bincount(favourite[choosing]).argmax())
         able = usable[:, key] & in_window & ((rows != key) | (record.kind == "cross"))
         if (count := int(able.sum())) >= FEWEST_VERTICAL:
             column, hits = matrix[able, key], able & (favourite == key)
-            cell = int(rows[able][column.argmax()]), key
-            found.append(_pattern("vertical", column.mean(), count, hits, below_a_sink, cell))
+            add("vertical", column.mean(), count, hits, (int(rows[able][column.argmax()]), key))
         seen = [x for x in found if x.strength >= HABIT and 2 * x.hits > x.rows]
         if record.kind == "cross" and (score := alignment(record, head)) >= HABIT:
             seen.append(Role("alignment", score))
@@ -140,17 +145,6 @@ def roles(record: AttentionRecord, window: range | None = None) -> dict[Head, Ro
         return Role("broad", spread) if spread >= BROAD else Role("mixed", 1 - spread)
 
     return {head: role(head) for head in record.weights}
-
-
-def _pattern(
-    name: str,
-    strength: float,
-    rows: int,
-    hits: np.ndarray,
-    below: np.ndarray,
-    cell: tuple[int, int],
-) -> Role:
-    return Role(name, float(strength), rows, int(hits.sum()), bool(below[hits].any()), cell)
 
 
 def differences(first: AttentionRecord, second: AttentionRecord) -> dict[Head, float]:

@@ -11,9 +11,9 @@ from torch import Tensor
 from tfm.model.config import ModelConfig, Positions
 from tfm.model.hooks import HookPoints
 from tfm.model.inspection.attention.embeddings import cosines
-from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.forward import attention_module, to_numpy
 from tfm.model.inspection.heads import kinds_of
+from tfm.model.inspection.settings import AttentionSettings
 from tfm.model.inspection.view import ViewInput
 from tfm.model.masks import Mask
 from tfm.model.positions import rope_angles, rotary_frequencies, sinusoidal

@@ -20,6 +20,7 @@ from tfm.model.inspection.heads import (
     choose_kind,
     count_layers,
 )
+from tfm.model.inspection.hooked import hook_points
 from tfm.model.inspection.prompt import Prompt
 from tfm.model.inspection.tokens import Tokens
 from tfm.model.inspection.view import ViewInput
@@ -28,6 +29,11 @@ from tfm.tokenizer.common.errors import TfmError
 
 # The first token counts as a sink when it draws this many times its even share of attention.
 SINK_FACTOR = 1.5
+# The hook points that the lesson and the embeddings read. All layers share the first's bias.
+VECTORS = (
+    *("embedding.tokens", "embedding.positions", "embedding.output", ".0.attention.position_bias"),
+    *("attention.input", "queries", "keys", "values", "attention.output", "resid_post"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,3 +152,13 @@ def _check_memory(kept: int, heads_in_layer: int, cells: int) -> None:
             f"These attention maps need {needed / 1e9:.1f} GB of memory and {free / 1e9:.1f} GB "
             "are free. Choose a few heads with --head, or give a shorter text."
         )
+
+
+def recorded_vectors(given: ViewInput) -> dict[str, np.ndarray]:
+    """By hook point. Vectors grow only with the text's length, so every layer's are kept."""
+
+    def record() -> dict[str, np.ndarray]:
+        seen = given.batch.record(x for x in hook_points(given.config) if x.endswith(VECTORS))
+        return {point: to_numpy(value[0]) for point, value in seen.items()}
+
+    return given.once("vectors", record)

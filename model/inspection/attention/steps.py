@@ -8,18 +8,19 @@ import torch
 
 from tfm.model.attention import attention
 from tfm.model.config import ModelConfig
-from tfm.model.inspection.attention.activations import Named, StackActivations, activations_of
 from tfm.model.inspection.attention.links import informative_query
-from tfm.model.inspection.attention.record import AttentionRecord
-from tfm.model.inspection.attention.settings import AttentionSettings
+from tfm.model.inspection.attention.record import AttentionRecord, recorded_vectors
 from tfm.model.inspection.forward import attention_module, to_numpy
-from tfm.model.inspection.heads import Head, Kind
+from tfm.model.inspection.heads import Head, Kind, attention_point, stack_of
+from tfm.model.inspection.settings import AttentionSettings
 from tfm.model.inspection.tokens import Tokens
 from tfm.model.inspection.view import ViewInput
 from tfm.model.transformer import Transformer
 
 TOLERANCE = 1e-3  # relative to the largest value; float32 rounding stays far below it
 SHOWN_TOKENS = 8  # with more, a matrix of numbers no longer fits 80 columns
+
+Named = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ def lesson(given: ViewInput, settings: AttentionSettings) -> Lesson:
     """It follows the word that was asked for or else, of those shown, the most informative."""
     head = None if settings.simple else next(iter(settings.heads_in(given.config)), Head(0, 0))
     kind = settings.stack_in(given.config) if head is None else settings.kind_in(given.config)
-    seen, network = activations_of(given, kind), given.model.network
-    stages = simple_stages(seen) if head is None else full_stages(network, seen, kind, head)
+    seen, network = recorded_vectors(given), given.model.network
+    stages = simple_stages(seen, kind) if head is None else full_stages(network, seen, kind, head)
     queries, keys = given.prompt.entering(kind), given.prompt.sides(kind)[1]
     window = settings.window_in(len(queries))
     if settings.token is not None:
@@ -91,12 +92,13 @@ def work_out(
     return stages | {"mixed": weights @ values}
 
 
-def full_stages(network: Transformer, seen: StackActivations, kind: Kind, head: Head) -> Stages:
-    layer = seen.layers[head.layer]
+def full_stages(network: Transformer, seen: Named, kind: Kind, head: Head) -> Stages:
+    names = ("input", "queries", "keys", "values", "output")
+    layer = {name: seen[attention_point(kind, head.layer, name)] for name in names}
     per_head = zip(layer["queries"], layer["keys"], layer["values"], strict=True)
     config, own, mixed = network.config, Named(), []
     causal = kind == "decoder" and config.causal_mask
-    biases = [None] * config.heads if seen.position_bias is None else seen.position_bias
+    biases = seen.get(attention_point(kind, 0, "position_bias"), [None] * config.heads)
     for number, (queries, keys, values) in enumerate(per_head):
         worked = work_out(queries, keys, values, causal, config.scale_scores, biases[number])
         own = worked if number == head.head else own
@@ -106,13 +108,16 @@ def full_stages(network: Transformer, seen: StackActivations, kind: Kind, head: 
     output = joined @ to_numpy(projection.weight).T
     if projection.bias is not None:
         output += to_numpy(projection.bias)
-    stages = seen.embedding | {"input": layer["input"]} | own
+    first = {"tokens": "tokens", "positions": "positions", "embedded": "output"}
+    points = {name: f"{stack_of(kind)}.embedding.{point}" for name, point in first.items()}
+    stages = {name: seen[point] for name, point in points.items() if point in seen}
+    stages |= {"input": layer["input"]} | own
     return _checked(stages | {"joined": joined, "output": output}, output, layer["output"])
 
 
-def simple_stages(seen: StackActivations) -> Stages:
+def simple_stages(seen: Named, stack: Kind) -> Stages:
     """Where tutorials begin: Q = K = V = the embeddings, with no learned weights and no mask."""
-    x = seen.embedding["tokens"]
+    x = seen[f"{stack}.embedding.tokens"]
     stages = {"tokens": x} | work_out(x, x, x, causal=False)
     same = torch.from_numpy(x.copy())
     return _checked(stages, stages["mixed"], to_numpy(attention(same, same, same, None)))

@@ -11,8 +11,8 @@ from tfm.model.inspection.attention.links import Link
 from tfm.model.inspection.attention.measures import measured, measured_weights, merge_words
 from tfm.model.inspection.attention.patterns import Role
 from tfm.model.inspection.attention.record import AttentionRecord, raw_weights
-from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.heads import WHOLE_LAYER, Head
+from tfm.model.inspection.settings import AttentionSettings
 from tfm.model.inspection.tokens import Span
 from tfm.model.inspection.view import ViewInput
 from tfm.tokenizer.common.errors import UsageError
@@ -73,6 +73,10 @@ class WordAttention:
 class Ranking:
     record: AttentionRecord
     rankings: list[list[Link]]  # for each pair of occurrences, every head's link
+
+    @property
+    def best(self) -> Link:
+        return max((ranked[0] for ranked in self.rankings), key=lambda link: link.weight)
 
     def data(self) -> dict[str, Any]:
         return _derived(self.record) | {
@@ -136,11 +140,8 @@ def head_maps(given: ViewInput, settings: AttentionSettings) -> Maps:
     chosen = bool(settings.head) or settings.layer is not None
     if record.measure == "rollout":
         return Maps(record, heads if chosen else heads[-1:], {}, window=window)
-    if (
-        record.kind == "cross"
-        and not chosen
-        and (settings.view is None or window or settings.words)
-    ):
+    wants_one_map = settings.view is None or window or settings.words
+    if record.kind == "cross" and not chosen and wants_one_map:
         best = patterns.best_aligned(record)
         findings = describe_heads(record.only([best]), window)
         return Maps(record, [best], findings, window=window, best_aligned=True)

@@ -11,6 +11,7 @@ product of the stream with one direction. It then splits into one term for each 
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ import torch
 from torch import Tensor
 
 from tfm.model.config import ModelConfig
+from tfm.model.inspection.attention.ablation import silencing
 from tfm.model.inspection.forward import (
     PromptBatch,
     answer_logits,
@@ -26,21 +28,21 @@ from tfm.model.inspection.forward import (
     to_numpy,
 )
 from tfm.model.inspection.heads import (
+    Head,
     attention_layers,
     find_head,
     head_names,
     predicting_stack,
     stack_of,
 )
-from tfm.model.inspection.prediction.ablation import ablation_effects
 from tfm.model.inspection.prediction.averages import (
     Averages,
     cases_of,
     mean_and_spread,
     measure_each,
 )
-from tfm.model.inspection.prediction.case import Case, Term
-from tfm.model.inspection.prediction.settings import PredictionSettings
+from tfm.model.inspection.prediction.case import Case, Term, row_scores
+from tfm.model.inspection.settings import PredictionSettings
 from tfm.model.inspection.tokens import Tokens
 from tfm.model.inspection.view import ViewInput, merged
 from tfm.model.norms import LayerNorm, RMSNorm
@@ -48,6 +50,7 @@ from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 
 LISTED_NEURONS = 10  # of each sign
+ABLATED_HEADS = 16  # each costs a pass, and the overview shows about half as many
 CONSTANTS = ("bias", "softmax")  # the parts that nothing in the residual stream stands for
 
 
@@ -101,10 +104,8 @@ def effects(given: ViewInput, settings: PredictionSettings) -> Effects:
     """By attribution or, where the logits have no exact split, by ablation."""
     cases, config = cases_of(given, settings), given.model.config
     if why_no_exact_split(config):
-        parts, neurons = (
-            given.once(("ablation", *cases), lambda: ablation_effects(given, cases)),
-            None,
-        )
+        parts = given.once(("ablation", *cases), lambda: _ablation_effects(given, cases))
+        neurons = None
     else:
         each = measure_each(given, cases, _direct_effects)
         parts, neurons = Averages.of([x[0] for x in each]), _strongest([x[1] for x in each])
@@ -146,9 +147,8 @@ def _term_effects(model: Model, term: Term) -> tuple[dict[str, float], np.ndarra
         parts[f"mlp.{number}"] = (seen[f"{mlp}.output"] * direction).sum()
         down = network.get_parameter(f"{stack}.blocks.{number}.feed_forward.down.weight")
         neurons.append((seen[f"{mlp}.neurons"] * (direction @ down)).sum(0))
-    return {name: float(x) for name, x in (parts | constants).items()}, to_numpy(
-        torch.stack(neurons)
-    )
+    named = {name: float(x) for name, x in (parts | constants).items()}
+    return named, to_numpy(torch.stack(neurons))
 
 
 def _score_direction(model: Model, term: Term, stream: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -173,6 +173,31 @@ def _score_direction(model: Model, term: Term, stream: Tensor) -> tuple[Tensor, 
     return direction * (stream.square().mean(-1, keepdim=True) + norm.eps).rsqrt(), constants
 
 
+def _ablation_effects(given: ViewInput, cases: list[Case]) -> Averages:
+    """How far the score falls when one head is switched off, for the heads a gradient picks."""
+    estimates = Averages.of(measure_each(given, cases, _estimated_effects)).mean
+    chosen = sorted(estimates, key=lambda head: -abs(estimates[head]))[:ABLATED_HEADS]
+
+    def lost_without(name: str, case: Case) -> float:
+        layer, number = find_head(given.config, name)
+        hooks = silencing(layer.kind, [Head(layer.layer, number)])
+        logits = (PromptBatch.of(case.model, [term.prompt]).logits(hooks) for term in case.terms)
+        return case.score - float(row_scores(case.terms, torch.cat(list(logits))).sum())
+
+    counted = given.counted("Switching heads off", cases)
+    return Averages.of([{name: lost_without(name, case) for name in chosen} for case in counted])
+
+
+def _estimated_effects(case: Case) -> dict[str, float]:
+    """To first order, a head adds its output times the gradient there."""
+    layers = attention_layers(case.model.config)
+    batch = PromptBatch.of(case.model, [term.prompt for term in case.terms])
+    outputs = batch.record(layer.point("mixed") for layer in layers)
+    gradients = batch.gradients(outputs, partial(row_scores, case.terms))
+    effects = torch.cat([(x * gradients[point]).sum((0, 2, 3)) for point, x in outputs.items()])
+    return dict(zip(head_names(case.model.config), effects.tolist(), strict=True))
+
+
 def _strongest(each: list[np.ndarray]) -> Averages:
     mean, _ = mean_and_spread(each)
     ranked = np.argsort(-mean, axis=None)
@@ -187,9 +212,6 @@ def _attention(case: Case, head: str) -> HeadAttention:
     weights = PromptBatch.of(case.model, [prompt]).record([point])[point][0, number]
     # Where no one query makes the prediction, as in a translator's encoder, all count alike.
     in_source = layer.kind == "encoder" and prompt.target is not None
-    row = (
-        weights.mean(dim=0)
-        if in_source or takes_the_mean(case.model.config)
-        else weights[prompt.place]
-    )
+    averaged = in_source or takes_the_mean(case.model.config)
+    row = weights.mean(dim=0) if averaged else weights[prompt.place]
     return HeadAttention(head, prompt.sides(layer.kind)[1], to_numpy(row))

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfm.model.inspection.prediction.answers import Candidate
 from tfm.model.inspection.prediction.case import Case, read_case
-from tfm.model.inspection.prediction.settings import PredictionSettings
+from tfm.model.inspection.settings import PredictionSettings
 from tfm.model.inspection.view import ViewInput
 from tfm.tokenizer.common.errors import UsageError
 

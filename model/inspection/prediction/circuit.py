@@ -38,8 +38,8 @@ from tfm.model.inspection.prediction.case import Case, row_scores
 from tfm.model.inspection.prediction.patching import check_gap, reversed_gap
 from tfm.model.inspection.prediction.replacements import HeadReplacements
 from tfm.model.inspection.prediction.roles import Role, find_roles
-from tfm.model.inspection.prediction.settings import PredictionSettings
 from tfm.model.inspection.rows import Row, require_comparisons
+from tfm.model.inspection.settings import PredictionSettings
 from tfm.model.inspection.view import Progress, ViewInput
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError

@@ -18,8 +18,8 @@ from tfm.model.inspection.heads import predicting_stack
 from tfm.model.inspection.prediction.answers import Candidate, answer_probabilities, likeliest
 from tfm.model.inspection.prediction.averages import Averages, cases_of, measure_each
 from tfm.model.inspection.prediction.case import Case
-from tfm.model.inspection.prediction.settings import PredictionSettings
 from tfm.model.inspection.prompt import Prompt
+from tfm.model.inspection.settings import PredictionSettings
 from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.run import Model
 

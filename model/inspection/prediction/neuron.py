@@ -21,7 +21,7 @@ from tfm.model.inspection.heads import StackName, count_layers, predicting_stack
 from tfm.model.inspection.passages import Passage, read_passages
 from tfm.model.inspection.prediction.answers import candidate
 from tfm.model.inspection.prediction.attribution import why_no_exact_split
-from tfm.model.inspection.prediction.settings import PredictionSettings
+from tfm.model.inspection.settings import PredictionSettings
 from tfm.model.inspection.tokens import Tokens
 from tfm.model.inspection.view import ViewInput
 from tfm.model.kernels.checking import readable_copy
@@ -164,7 +164,7 @@ def find_neuron(config: ModelConfig, name: str) -> Neuron:
 def _up_to(network: Transformer, neuron: Neuron) -> tuple[Transformer, int]:
     """A copy that shares the weights and ends at this neuron, and the neuron's index in it."""
     network = readable_copy(network)
-    del network.get_submodule(f"{neuron.stack}.blocks")[neuron.layer + 1 :]  # type: ignore[attr-defined]
+    del getattr(network, neuron.stack).blocks[neuron.layer + 1 :]
     if not kernels_enabled():  # the user's own feed-forward network might mix its neurons
         return network, neuron.number
     one = slice(neuron.number, neuron.number + 1)

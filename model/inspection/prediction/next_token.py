@@ -8,14 +8,15 @@ import numpy as np
 import torch
 
 from tfm.model.inference.sampling import COLDEST, keep_top_k, keep_top_p
+from tfm.model.inspection.forward import PromptBatch, in_passes
 from tfm.model.inspection.losses import predicting_states, token_losses, unmasked_positions
-from tfm.model.inspection.prediction.ablation import word_effects
 from tfm.model.inspection.prediction.averages import Averages, cases_of, measure_each
 from tfm.model.inspection.prediction.case import Case
-from tfm.model.inspection.prediction.settings import PredictionSettings
+from tfm.model.inspection.settings import PredictionSettings
 from tfm.model.inspection.view import ViewInput
 
 MASKED_TOKENS = 48  # an encoder needs a pass for each token's surprise, so only these get one
+MASKED_WORDS = 128  # from the start of a classifier's text; each costs a pass too
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def next_distribution(given: ViewInput, settings: PredictionSettings) -> NextTok
 
 def classify(given: ViewInput, settings: PredictionSettings) -> Labels:
     cases = cases_of(given, settings)
-    return Labels(cases, measure_each(given, cases[:1], word_effects)[0])
+    return Labels(cases, measure_each(given, cases[:1], _masking_effects)[0])
 
 
 def surprise(case: Case) -> np.ndarray:
@@ -79,6 +80,25 @@ def surprise(case: Case) -> np.ndarray:
     bits = np.full(len(prompt.tokens), np.nan, dtype=np.float32)
     bits[positions] = (nats / math.log(2)).tolist()
     return bits
+
+
+def _masking_effects(case: Case) -> np.ndarray:
+    """How far a classifier's score falls when one word is masked, shared among its tokens.
+
+    NaN for markers such as [CLS], and everywhere if the tokenizer has no mask token.
+    """
+    model, tokens, (term,) = case.model, case.prompt.text, case.terms
+    effects = np.full(len(tokens), np.nan, dtype=np.float32)
+    if (mask := model.tokenizer.specials.mask) is None:
+        return effects
+    words = [word for word in tokens.words if word[0] not in tokens.markers][:MASKED_WORDS]
+    for some in in_passes(words, model.config, len(tokens)):
+        copies = PromptBatch.of(model, [case.prompt] * len(some))
+        for row, word in enumerate(some):
+            copies.ids[row, word] = mask
+        for word, score in zip(some, term.scores(copies.logits()).tolist(), strict=True):
+            effects[word] = (case.score - score) / len(word)
+    return effects
 
 
 def _filtered(case: Case, settings: PredictionSettings) -> list[Filtered]:

@@ -6,7 +6,7 @@ from typing import Any
 from tfm.model.inspection.prediction.attribution import Effects, effects
 from tfm.model.inspection.prediction.lens import Lens, logit_lens
 from tfm.model.inspection.prediction.next_token import Labels, classify
-from tfm.model.inspection.prediction.settings import PredictionSettings
+from tfm.model.inspection.settings import PredictionSettings
 from tfm.model.inspection.view import ViewInput, merged
 
 

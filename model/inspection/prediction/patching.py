@@ -14,7 +14,7 @@ from tfm.model.inspection.heads import attention_layers, count_layers, head_name
 from tfm.model.inspection.prediction.averages import Averages, cases_of, mean_and_spread
 from tfm.model.inspection.prediction.case import Case, Term, first_difference
 from tfm.model.inspection.prediction.patcher import Patch, Patcher
-from tfm.model.inspection.prediction.settings import PredictionSettings
+from tfm.model.inspection.settings import PredictionSettings
 from tfm.model.inspection.view import Progress, ViewInput, merged, no_progress
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError

@@ -1,7 +1,4 @@
-"""Replacing heads' outputs: for real, or as a gradient estimates it for all heads at once.
-
-The replacements are zeros in an ablation, and the outputs on the comparison in a circuit search.
-"""
+"""Giving heads their outputs on the comparison: for real, or as a gradient estimates it."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -26,8 +26,8 @@ from tfm.model.inspection.prediction.answers import answer_probabilities
 from tfm.model.inspection.prediction.averages import Averages, cases_of
 from tfm.model.inspection.prediction.case import Case, Term
 from tfm.model.inspection.prediction.patcher import Patch, Patcher
-from tfm.model.inspection.prediction.settings import PredictionSettings
 from tfm.model.inspection.prediction.tracing_facts import GROUPS, LAST_OF_SUBJECT, Fact, known_facts
+from tfm.model.inspection.settings import PredictionSettings
 from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.run import Model
 

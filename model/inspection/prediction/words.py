@@ -23,9 +23,8 @@ from tfm.model.inspection.heads import reading_stack
 from tfm.model.inspection.prediction.answers import Candidate, answer_probabilities, likeliest
 from tfm.model.inspection.prediction.averages import Averages, cases_of, measure_each
 from tfm.model.inspection.prediction.case import Case, Term, read_case, row_scores
-from tfm.model.inspection.prediction.settings import PredictionSettings
 from tfm.model.inspection.prompt import Prompt
-from tfm.model.inspection.settings import TextSettings
+from tfm.model.inspection.settings import PredictionSettings, TextSettings
 from tfm.model.inspection.tokens import Span, Tokens
 from tfm.model.inspection.view import Progress, ViewInput, merged, no_progress
 from tfm.model.storage.run import Model

@@ -15,11 +15,11 @@ from tfm.model import api
 from tfm.model.api import attention
 from tfm.model.inspection.attention import links, patterns
 from tfm.model.inspection.attention.ablation import ablate, random_heads
-from tfm.model.inspection.attention.activations import activations_of
 from tfm.model.inspection.attention.embeddings import cosines, nearest_tokens
-from tfm.model.inspection.attention.induction import induction_scores, repeated_tokens
+from tfm.model.inspection.attention.record import recorded_vectors
+from tfm.model.inspection.attention.scores import induction_scores, repeated_tokens
 from tfm.model.inspection.attention.steps import full_stages, simple_stages
-from tfm.model.inspection.heads import Head, kinds_of
+from tfm.model.inspection.heads import Head, attention_point, kinds_of, stack_of
 from tfm.model.inspection.prompt import read_prompt
 from tfm.model.inspection.settings import TextSettings
 from tfm.model.inspection.view import ViewInput
@@ -132,13 +132,13 @@ def test_the_lesson_arrives_at_the_models_output(architecture, layout):
     target = "The man" if architecture == "encoder-decoder" else None
     given = ViewInput(model, SENTENCE, TextSettings(target=target))
     for kind in kinds_of(model.config):
-        seen = activations_of(given, kind)
+        seen = recorded_vectors(given)
         lesson = full_stages(model.network, seen, kind, Head(1, 2))
         recorded = attention(model, SENTENCE, kind=kind, target=target).weights[1, 2]
         np.testing.assert_allclose(lesson.values["weights"], recorded, atol=1e-5)
         assert lesson.agrees
-        assert simple_stages(seen).agrees
-        seen.layers[1]["output"] = seen.layers[1]["output"] * 1.1
+        assert simple_stages(seen, stack_of(kind)).agrees
+        seen[attention_point(kind, 1, "output")] *= 1.1
         assert not full_stages(model.network, seen, kind, Head(1, 2)).agrees
 
 

@@ -13,7 +13,6 @@ from tests.support.models import tiny_model
 from tfm.model.api import attention
 from tfm.model.inference.generate import translate
 from tfm.model.inspection.attention import record as recording
-from tfm.model.inspection.attention.activations import activations_of
 from tfm.model.inspection.attention.measures import measured, merge_words, norm_weighted, rollout
 from tfm.model.inspection.heads import Head, kinds_of, parse_heads
 from tfm.model.inspection.prompt import read_prompt
@@ -67,8 +66,7 @@ def test_chosen_heads_are_the_only_ones_kept_and_are_the_same():
 def test_norm_weighting_follows_its_formula():
     model = MODELS["decoder"]
     record = attention(model, SENTENCE)
-    seen = activations_of(ViewInput(model, SENTENCE), "decoder")
-    values = seen.layers[1]["values"]
+    values = recording.recorded_vectors(ViewInput(model, SENTENCE))["decoder.1.attention.values"]
     output = model.network.decoder.blocks[1].attention.output.weight.detach().numpy()
     lengths = [np.linalg.norm(output[:, 8:12] @ value) for value in values[2]]
     expected = record.weights[1, 2] * lengths

@@ -12,7 +12,7 @@ from tests.support.checkpoints import refusal, tiny_checkpoint
 from tests.support.explaining import prose
 from tests.support.models import TEXT, tiny_model, tiny_run
 from tests.support.pretrained import load_reference
-from tfm.cli.explorer.app import cursor_at
+from tfm.cli.explorer.cursor import cursor_at
 from tfm.model import api
 from tfm.model.inspection import passages
 from tfm.model.kernels.switch import no_kernels

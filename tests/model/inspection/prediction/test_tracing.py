@@ -13,7 +13,7 @@ from tests.support.checkpoints import refusal, tiny_checkpoint
 from tests.support.explaining import prose
 from tests.support.models import tiny_model, tiny_run
 from tests.support.pretrained import GPT2, load_reference, pretrained_model, reference_model
-from tfm.cli.explorer.app import cursor_at
+from tfm.cli.explorer.cursor import cursor_at
 from tfm.cli.views.prediction import tracing as drawing
 from tfm.cli.views.report import stacked
 from tfm.cli.views.screen import Screen

@@ -11,7 +11,7 @@ from tests.support.checkpoints import refusal, tiny_checkpoint
 from tests.support.explaining import prose
 from tests.support.models import tiny_model, tiny_run
 from tests.support.pretrained import GPT2, load_reference, pretrained_model
-from tfm.cli.explorer.app import cursor_at
+from tfm.cli.explorer.cursor import cursor_at
 from tfm.model import api
 from tfm.model.inspection.prediction import words
 
