@@ -96,6 +96,9 @@ def command(
 
         layout = export_peft(loaded, output, dtype, note)
         use = _peft_hint(loaded.config, output)
+        if (specials := loaded.tokenizer.specials).extra_eos and not loaded.config.labels:
+            ends = [specials.eos, *specials.extra_eos]  # PEFT knows only the base model's
+            use += f"\nmodel.generate(**inputs, eos_token_id={ends})  # to stop after the answer"
     else:
         from tfm.model.storage.hf.export import export_hf
 

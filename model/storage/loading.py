@@ -1,12 +1,17 @@
 """Open any MODEL: a run folder, a Hugging Face folder, a PEFT adapter or a hub name."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfm.model.device import check_device_name, choose_device
 from tfm.model.storage import layout
-from tfm.model.storage.locate import is_run, locate, open_pretrained, split_checkpoint
+from tfm.model.storage.locate import (
+    existing_folder,
+    is_run,
+    locate,
+    open_pretrained,
+    split_checkpoint,
+)
 from tfm.model.storage.private import HIDDEN
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.notices import Notify
@@ -52,8 +57,8 @@ def describe_base(model: "Model") -> layout.Base:
     from tfm.model.storage.lora import weights_checksum
 
     name, checkpoint = split_checkpoint(model.name)
-    if os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112
-        name = str(Path(folder).resolve()) + ("" if checkpoint == "best" else f"@{checkpoint}")
+    if folder := existing_folder(name):
+        name = str(folder.resolve()) + ("" if checkpoint == "best" else f"@{checkpoint}")
     return layout.Base(name, weights_checksum(model.network.state_dict()))
 
 
@@ -69,7 +74,8 @@ def load_base(folder: Path, notify: Notify | None = None) -> "Model":
     if Path(name).is_absolute() and not Path(split_checkpoint(name)[0]).exists():
         beside = folder.resolve().parent / Path(name).name  # the two may have moved together
         if not Path(split_checkpoint(beside)[0]).exists():
-            raise TfmError(f"{needs} Put that back at {name}, or beside the run as {beside}.")
+            also = "" if Path(name) == beside else f", or beside the run as {beside}"
+            raise TfmError(f"{needs} Put that back at {name}{also}.")
         name = str(beside)
     if Path(split_checkpoint(name)[0]).resolve() == folder.resolve():
         raise TfmError(f"{needs} The run itself now has that name, {name}. Restore the base there.")

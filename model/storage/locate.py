@@ -19,6 +19,12 @@ from tfm.tokenizer.tokenizer import Tokenizer
 _WHAT = "a run folder, a Hugging Face folder or a hub name such as openai-community/gpt2"
 
 
+def existing_folder(name: str | Path) -> Path | None:
+    """The folder of this name, if there is one. `Path` would raise for ~nobody or a long name."""
+    folder = os.path.expanduser(name)  # noqa: PTH111
+    return Path(folder) if os.path.isdir(folder) else None  # noqa: PTH112
+
+
 def split_checkpoint(name: str | Path) -> tuple[str, layout.Checkpoint]:
     """The name without `@best`, `@last` or `@STEP`, and which of a run's weights it asks for.
 
@@ -30,7 +36,7 @@ def split_checkpoint(name: str | Path) -> tuple[str, layout.Checkpoint]:
         if which in ("best", "last"):
             return base, "last" if which == "last" else "best"
         # Only a folder has steps. After a hub name, digits are a revision.
-        if re.fullmatch("[0-9]{1,18}", which) and os.path.isdir(os.path.expanduser(base)):  # noqa: PTH111, PTH112
+        if re.fullmatch("[0-9]{1,18}", which) and existing_folder(base):
             return base, int(which)
     return str(name), "best"
 
@@ -94,27 +100,22 @@ def open_pretrained(
 
 def folders_read(name: str | Path) -> list[str]:
     """The folders that opening a MODEL reads, which no output may replace. It never goes online."""
-    folder = os.path.expanduser(split_checkpoint(name)[0])  # noqa: PTH111
-    if not os.path.isdir(folder):  # noqa: PTH112
-        return [folder]
-    if is_adapter(Path(folder)):
-        return [folder, os.path.expanduser(Adapter(Path(folder)).base)]  # noqa: PTH111
-    base = layout.read_config(Path(folder)).base if is_run(Path(folder)) else None
-    return [folder, split_checkpoint(base.name)[0]] if base else [folder]
+    name = split_checkpoint(name)[0]
+    if (folder := existing_folder(name)) is None:
+        return [name]
+    if is_adapter(folder):
+        return [str(folder), str(existing_folder(base := Adapter(folder).base) or base)]
+    frozen = layout.read_config(folder).base if is_run(folder) else None
+    return [str(folder), split_checkpoint(frozen.name)[0]] if frozen else [str(folder)]
 
 
 def load_tokenizer(name: str | Path, notify: Notify | None = None) -> Tokenizer:
     """The tokenizer of any MODEL, or the one in a tokenizer.json."""
     path = Path(name)
     is_file = os.path.isfile(path) or (path.suffix == ".json" and not path.is_dir())  # noqa: PTH113
-    if is_file and _is_gguf(path):
-        raise TfmError(
-            f"{path} is a GGUF file, which tfm writes for llama.cpp and does not read. Give the "
-            "run or model that it was exported from, which has the same tokenizer."
-        )
-    if is_file and path.suffix != ".safetensors":
+    if is_file and path.suffix != ".safetensors" and not _is_gguf(path):  # `locate` refuses those
         return Tokenizer.from_file(path)
-    only_tokenizer = os.path.isdir(path) and has_tokenizer(path)  # noqa: PTH112 - never raises
+    only_tokenizer = existing_folder(path) == path and has_tokenizer(path)
     folder = path if only_tokenizer else locate(name, notify, weights=False)
     if is_run(folder):
         return layout.read_tokenizer(folder, layout.read_config(folder))
@@ -131,7 +132,10 @@ def _check_folder(path: Path) -> Path:
         raise TfmError(f"{path} is an experiment. Name one of its runs{example}.")
     for_ollama = (path / "Modelfile").is_file() and not (path / layout.CONFIG).exists()
     if _is_gguf(path) or for_ollama:
-        raise TfmError(f"{path} is for llama.cpp or Ollama; tfm only writes GGUF. Give {_WHAT}.")
+        raise TfmError(
+            f"{path} is for llama.cpp or Ollama; tfm only writes GGUF. Give the run or model that "
+            "it was exported from."
+        )
     if path.parent.name == layout.SNAPSHOTS and path.suffix == ".safetensors":
         raise TfmError(f"{path} is a snapshot. Open it as {path.parent.parent}@{path.stem}.")
     if not path.is_dir():

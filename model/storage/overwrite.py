@@ -94,7 +94,7 @@ _NOT_EXPORTED = (
 PEFT_BASE = "base"  # the folder in a PEFT export for a base model that PEFT could not open
 _ADAPTED = (
     *("adapter_config.json", "adapter_model.safetensors"),
-    *(layout.TOKENIZER, "tokenizer_config.json"),
+    *(layout.TOKENIZER, "tokenizer_config.json", "generation_config.json"),
 )
 _BASE_FILES = tuple(f"{PEFT_BASE}/{name}" for name in _EXPORTED)
 _RESUMING = (layout.ADAPTER, layout.LAST, layout.METRICS)

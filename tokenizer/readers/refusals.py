@@ -21,7 +21,7 @@ def no_layout(file: str, sample: Sample, layouts: Sequence[Layout]) -> str:
     wanted = min(layouts, key=lambda layout: (not _flags([layout]), len(layout.required)))
     parts = " and ".join(f"the {role.name}" for role in wanted.required)
     names = show_fields([role.fields[0] for role in wanted.required])
-    remedy = f"Choose with {flags}" if (flags := _flags([wanted])) else f"Name them {names}"
+    remedy = f"Choose with {flags}" if (flags := _flags([wanted])) else f"Give each record {names}"
     return f"{file}: it is unclear where {parts} should come from. {_fields(sample)} {remedy}."
 
 

@@ -35,14 +35,11 @@ def number_type(kind: str) -> torch.dtype:
 
 
 def write_model(model: Model, folder: Path, dtype: torch.dtype) -> str:
-    fitted, ids = fit(model, "A Hugging Face folder"), _token_ids(model)
-    stored = fitted.stored | ids
+    fitted = fit(model, "A Hugging Face folder")
+    stored = fitted.stored | _token_ids(model)
     stored |= {"torch_dtype": str(dtype).removeprefix("torch."), VERSION_KEY: VERSION}
-    if model.config.architecture == "encoder":
-        if model.tokenizer.specials.mask is not None:
-            stored["mask_token_id"] = model.tokenizer.specials.mask
-    elif model.config.output_head == "language":
-        write_json(folder / hf_folder.GENERATION_CONFIG, ids)
+    if model.config.architecture == "encoder" and model.tokenizer.specials.mask is not None:
+        stored["mask_token_id"] = model.tokenizer.specials.mask
     write_json(folder / hf_folder.CONFIG, stored)
     write_tokenizer(model, folder)
     write_tensors(folder / hf_folder.WEIGHTS, _tensors(fitted, dtype), {"format": "pt"})
@@ -50,6 +47,9 @@ def write_model(model: Model, folder: Path, dtype: torch.dtype) -> str:
 
 
 def write_tokenizer(model: Model, folder: Path) -> None:
+    """With the ids that end generation, if the model generates."""
+    if model.config.architecture != "encoder" and model.config.output_head == "language":
+        write_json(folder / hf_folder.GENERATION_CONFIG, _token_ids(model))
     model.tokenizer.save(folder / TOKENIZER)
     write_json(folder / TOKENIZER_CONFIG, _tokenizer_config(model))
 

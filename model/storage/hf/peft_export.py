@@ -20,7 +20,7 @@ from tfm.model.storage.hf.fitting import Fitted, fit
 from tfm.model.storage.hf.names import Slot, slots
 from tfm.model.storage.hf.tensors import pack
 from tfm.model.storage.loading import load_base, load_model
-from tfm.model.storage.locate import is_run, locate, split_checkpoint
+from tfm.model.storage.locate import existing_folder, is_run, locate, split_checkpoint
 from tfm.model.storage.lora import DOWN, UP, has_adapter
 from tfm.model.storage.overwrite import PEFT_BASE, PEFT_EXPORT
 from tfm.model.storage.run import Model, read_weights
@@ -156,7 +156,7 @@ def _head_modules(head: dict[str, Tensor]) -> list[str]:
 
 
 def _base_options(name: str) -> dict[str, str | None]:
-    if (folder := Path(name).expanduser()).is_dir():
+    if folder := existing_folder(name):
         return {"base_model_name_or_path": str(folder.resolve()), "revision": None}
     repository, revision = hub.split_name(name)
     return {"base_model_name_or_path": repository, "revision": revision}

@@ -99,6 +99,17 @@ def test_force_replaces_only_what_tfm_wrote_and_keeps_modes(tfm, run):
     assert {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600}
 
 
+@pytest.mark.posix
+def test_resuming_keeps_files_private(tfm, run):
+    private = [path for path in run.iterdir() if path.is_file()]
+    for path in private:
+        path.chmod(0o600)
+    before = contents(run)
+    assert tfm("train", "--resume", "run", "--threads", 1).code == 0
+    assert contents(run)["checkpoint.safetensors"] != before["checkpoint.safetensors"]
+    assert {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600}
+
+
 def test_a_run_without_its_data_folder_names_no_file_and_still_opens(tfm, run, tmp_path):
     shutil.move(run, "secret-base")
     Path("secret-diary.txt").write_text(sentences(seed=1))
