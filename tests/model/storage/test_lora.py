@@ -135,7 +135,9 @@ def test_a_paused_run_in_format_1_opens_resumes_and_then_stands_alone(tfm, tmp_p
     base = shutil.copytree(FIXTURES / "export-v1/hf", tmp_path / "base")
     written = tfm("generate", run, "The dog", "--beam", 2, "--max-tokens", 4, "--json").out
     assert json.loads(written)["score"] == pytest.approx(-10.3729, rel=1e-4)
-    assert json.loads(tfm("train", "--resume", run, "--json").out)["step"] == 8
+    resumed = tfm("train", "--resume", run, "--json")
+    assert resumed.code == 0, resumed.err
+    assert json.loads(resumed.out)["step"] == 8
     names = load_file(run / "checkpoint.safetensors")
     assert all(".lora_" in name for name in names if "/" in name)
     assert tfm("export", run, "-o", tmp_path / "out", "--format", "peft").code == 0
