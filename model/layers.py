@@ -58,10 +58,14 @@ class FeedForward(nn.Module):
         def down(neurons: Tensor) -> Tensor:
             return self.down(hook("neurons", neurons))
 
-        if self.gate is None:
+        if (gate := self.gate) is None:
             return feed_forward(x, self.up, self.activation, down)
-        # In a gated network, such as SwiGLU, one projection decides how much of the other passes.
-        return feed_forward(x, self.gate, lambda gate: self.activation(gate) * self.up(x), down)
+
+        def gated_up(x: Tensor) -> Tensor:
+            """As in SwiGLU: one projection decides how much of the other passes."""
+            return self.activation(gate(x)) * self.up(x)
+
+        return feed_forward(x, gated_up, lambda neurons: neurons, down)  # already activated
 
 
 @dataclass

@@ -182,6 +182,26 @@ def test_code_that_cannot_run_gets_one_message(tfm, monkeypatch, body, words):
     assert done.code == 1 and words in done.err.partition("Error:")[2]
 
 
+def test_the_right_functions_compute_every_kind_of_network():
+    ids, is_token = torch.arange(12).view(2, 6), torch.arange(6) >= torch.tensor([[0], [2]])
+    kinds = [
+        {"positions": "learned", "norm": "layer", "bias": True, "parallel_blocks": True},
+        {"positions": "rotary", "kv_heads": 2, "gated": True, "qk_norm": True},
+        {"architecture": "encoder", "positions": "sinusoidal", "norm_position": "post"},
+        {"architecture": "encoder-decoder", "positions": "relative", "scale_scores": False},
+    ]
+
+    def logits(network):
+        memory = network.encode(ids, is_token) if network.config.encoder_layers else None
+        return network(ids, is_token, memory=memory)[is_token]
+
+    networks = [tiny_network(**settings) for settings in kinds]
+    expected = [logits(network) for network in networks]
+    with using(EVERY_FUNCTION):
+        found = [logits(network) for network in networks]
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
 def maps(network, ids):
     seen = []
     logits = network(ids, hooks={"decoder.1.attention.weights": seen.append})
