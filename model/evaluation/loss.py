@@ -3,7 +3,7 @@
 A token to which the network gave probability p has the log-probability ln p, and costs −ln p nats.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -16,6 +16,8 @@ from tfm.model.transformer import Transformer
 
 LOGITS_AT_ONCE = 2**25  # 128 MB, where a whole batch's logits could take gigabytes
 
+Candidates = tuple[Tensor, Tensor]  # the only tokens that compete, and what to add to their logits
+
 
 def log_probabilities(network: Transformer, batch: Batch) -> Tensor:
     """(rows, tokens): the log-probability of each target, and 0 where it is IGNORED."""
@@ -27,12 +29,15 @@ def log_probabilities(network: Transformer, batch: Batch) -> Tensor:
 def summed_cross_entropy(network: Transformer, batch: Batch, smoothing: float = 0.0) -> Tensor:
     """The loss of next-token prediction, which equals `-log_probabilities(...).sum()`."""
     hidden, targets, _ = _scored(network, batch)
-    if kernel := vars(network).get("loss_kernel"):
-        return kernel(network, hidden, targets, smoothing)
-    if torch.is_grad_enabled():
-        return summed_loss(network, hidden, targets, smoothing)
+    if torch.is_grad_enabled() or fastest_loss(network) is not summed_loss:
+        return fastest_loss(network)(network, hidden, targets, smoothing)
     # `cross_entropy` may be a learner's own, and a mistake in it must not improve the score.
     return -_log_probabilities_of(network, hidden, targets).sum()
+
+
+def fastest_loss(network: Transformer) -> Callable[..., Tensor]:
+    """`summed_loss`, or the kernel that was found to equal it for this network."""
+    return vars(network).get("loss_kernel", summed_loss)
 
 
 def hidden_states(network: Transformer, batch: Batch) -> Tensor:
@@ -64,14 +69,24 @@ def _after_shared_prefix(network: Transformer, batch: Batch) -> Tensor:
     return torch.cat([start.expand(rows, -1, -1), rest], dim=1)
 
 
-def summed_loss(network: Transformer, hidden: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+def summed_loss(
+    network: Transformer,
+    hidden: Tensor,
+    targets: Tensor,
+    smoothing: float,
+    candidates: Candidates | None = None,
+) -> Tensor:
     """The training loss of some hidden states (tokens, width) and their targets (tokens,).
 
     Label smoothing spreads a share of the target over the whole vocabulary. Here it changes the
     gradient but not the value, so that training and validation losses can be compared.
+    With `candidates`, each target is a place among them: see objectives/sampled_softmax.py.
     """
     total = hidden[:0].float().sum()  # zero, with a gradient even if there are no targets
     for logits, wanted in _logits_in_parts(network, hidden, targets):
+        if candidates is not None:
+            tokens, correction = candidates
+            logits = logits[:, tokens] + correction
         if len(wanted):
             loss = cross_entropy(logits, wanted) * len(wanted)
             if smoothing:

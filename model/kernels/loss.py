@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tfm.model.embeddings import LMHead
 from tfm.model.kernels.checking import (
@@ -25,9 +26,9 @@ from tfm.tokenizer.common.notices import Notify
 
 LOGITS_AT_ONCE = 2**19  # so that they stay in the processor's cache
 TRIAL_TOKENS = 67
+CANDIDATE_STEP = 32  # torch compiles a 16-bit product anew for each shape, so shapes are rounded up
 
-
-SummedLoss = Callable[[Transformer, Tensor, Tensor, float], Tensor]
+SummedLoss = Callable[..., Tensor]
 Errors = Callable[[Tensor, Tensor, float], tuple[Tensor, float]]
 
 
@@ -54,9 +55,10 @@ def choose_loss(
         small = readable_copy(network)
         table = nn.Linear(config.width, TRIAL_TOKENS, bias=False)
         (small.embedding if config.tie_embeddings else small.head).tokens = table
-        targets = torch.randint(TRIAL_TOKENS, (8,))
-        for size, smoothing in ((1, 0.0), (20, 0.1)):  # an edit may touch only large logits
-            arguments = (small, size * torch.randn(8, config.width), targets, smoothing)
+        targets, some = torch.randint(20, (8,)), (torch.arange(3, 63, 3), torch.rand(20))
+        # An edit may touch only large logits.
+        for size, *options in ((1, 0.0), (20, 0.1), (1, 0.1, some)):
+            arguments = (small, size * torch.randn(8, config.width), targets, *options)
             require(same_results(readable, kernel, arguments, table.parameters()))
         return kernel
     notify(set_aside("loss", "the logits and the loss in model/evaluation/loss.py"))
@@ -64,15 +66,30 @@ def choose_loss(
 
 
 def summed_loss(
-    errors: Errors, network: Transformer, hidden: Tensor, targets: Tensor, smoothing: float
+    errors: Errors,
+    network: Transformer,
+    hidden: Tensor,
+    targets: Tensor,
+    smoothing: float,
+    candidates: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
-    """Every target must be a token: padding is taken out first."""
+    """Every target must be a token: padding is taken out first. Only candidates get logits."""
     dtype = computing_dtype(hidden)
     table = (network.embedding if network.config.tie_embeddings else network.head).tokens.weight
     if network.config.output_scale != 1:
         hidden = hidden * network.config.output_scale
+    bias, count = None, len(table)
+    if candidates is not None:
+        tokens, correction = candidates
+        count, missing = len(tokens), -len(tokens) % CANDIDATE_STEP
+        table = table.index_select(0, F.pad(tokens, (0, missing)))
+        bias = F.pad(correction, (0, missing), value=-1e9).to(dtype)  # fillers get no probability
     with torch.autocast("cpu", enabled=False):
-        return _CrossEntropy.apply(hidden.to(dtype), table.to(dtype), targets, smoothing, errors)
+        x, table = (
+            hidden.to(dtype),
+            (table if torch.is_grad_enabled() else table.detach()).to(dtype),
+        )
+        return _CrossEntropy.apply(x, table, bias, count, targets, smoothing, errors)
 
 
 def errors(logits: Tensor, targets: Tensor, wanted: float) -> tuple[Tensor, float]:
@@ -87,36 +104,44 @@ def errors(logits: Tensor, targets: Tensor, wanted: float) -> tuple[Tensor, floa
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """The loss of `x · tableᵀ`, a few rows at a time, so that the logits are never all stored.
+    """The loss of `x · tableᵀ + bias`, a few rows at a time, so the logits are never all stored.
 
-    The gradient of the logits is the probabilities minus the (smoothed) targets.
+    The gradient of the logits is the probabilities minus the (smoothed) targets. The table's first
+    `tokens` rows are real, and any others are fillers.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, table: Tensor, targets: Tensor, smoothing: float, errors: Errors
+        ctx: Any,
+        x: Tensor,
+        table: Tensor,
+        bias: Tensor | None,
+        tokens: int,
+        targets: Tensor,
+        smoothing: float,
+        errors: Errors,
     ) -> Tensor:
-        count, vocab_size, loss = len(x), len(table), 0.0
+        count, loss = len(x), 0.0
         x = as_rows(x)
         x_grad = torch.zeros_like(x)
         table_grad = torch.zeros_like(table) if ctx.needs_input_grad[1] else None
-        step = ROW_STEP * max(2, LOGITS_AT_ONCE // vocab_size // ROW_STEP)
+        step = ROW_STEP * max(2, LOGITS_AT_ONCE // len(table) // ROW_STEP)
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
-            error, part = errors(x[rows] @ table.T, targets[rows], 1 - smoothing)
+            error, part = errors(F.linear(x[rows], table, bias), targets[rows], 1 - smoothing)
             loss += part
             if ctx.needs_input_grad[0]:
                 torch.mm(error, table, out=x_grad[rows])
             if table_grad is not None:
                 table_grad.addmm_(error.T, x[rows])
         if smoothing:  # the share that is spread over all tokens, without touching each logit
-            x_grad.sub_(table.mean(dim=0), alpha=smoothing)
+            x_grad.sub_(table[:tokens].mean(dim=0), alpha=smoothing)
             if table_grad is not None:
-                table_grad.sub_(x.sum(dim=0), alpha=smoothing / vocab_size)
+                table_grad[:tokens].sub_(x.sum(dim=0), alpha=smoothing / tokens)
         ctx.save_for_backward(x_grad[:count], table_grad)
         return torch.tensor(loss)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x_grad, table_grad = ctx.saved_tensors
-        return x_grad * grad, None if table_grad is None else table_grad * grad, None, None, None
+        return x_grad * grad, None if table_grad is None else table_grad * grad, *[None] * 5

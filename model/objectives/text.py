@@ -1,7 +1,11 @@
 """Running text: predict each token from those before it. This is how GPT is pretrained."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
 
 from tfm.model.data.batches import Batch
 from tfm.model.data.split import as_chunks, held_out_size, text_parts
@@ -12,8 +16,9 @@ from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.inference.generate import generate
 from tfm.model.inference.settings import Sampling
 from tfm.model.objectives.language import LanguageObjective
-from tfm.model.objectives.objective import by_doublings
+from tfm.model.objectives.objective import Sums, by_doublings
 from tfm.model.objectives.preparation import MOST_HELD_OUT, Preparation, Prepared
+from tfm.model.objectives.sampled_softmax import sampled_cross_entropy
 from tfm.model.storage.record import DataSummary, Recipe
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import SPLITS, Split, read_tokens
@@ -25,6 +30,7 @@ from tfm.tokenizer.readers.known_layouts import TEXT
 from tfm.tokenizer.readers.layout import Layout
 
 FEWEST_TOKENS = {"train": 16, "valid": 2}
+_COUNTED_TOKENS = 2_000_000  # enough to tell how common each token is
 
 
 class Text(LanguageObjective):
@@ -32,7 +38,7 @@ class Text(LanguageObjective):
     learns_from = "running text"
     description = "a decoder that predicts the next token"
     layouts: ClassVar[tuple[Layout, ...]] = TEXT
-    flags: ClassVar[tuple[str, ...]] = ("split_tokens", "surprise")
+    flags: ClassVar[tuple[str, ...]] = ("split_tokens", "sampled_softmax", "surprise")
     embeds_by_spelling = True
     special_tokens: ClassVar[Sequence[str]] = (END_OF_TEXT,)
     train: Windows
@@ -105,6 +111,17 @@ class Text(LanguageObjective):
         # Splitting fades out, so that the model ends up fitted to text as it is really encoded.
         splits = recipe.split_tokens * min(1.0, max(0.0, (0.9 - progress) / 0.3))
         return self.train.batch(recipe.seed, step - 1, recipe.batch_tokens, window, splits)
+
+    def loss(self, network: Transformer, batch: Batch) -> tuple[Tensor, Sums]:
+        if not (self.recipe.sampled_softmax and network.training):
+            return super().loss(network, batch)
+        smoothing = self.recipe.label_smoothing
+        return sampled_cross_entropy(network, batch, self._frequencies, smoothing), {}
+
+    @functools.cached_property
+    def _frequencies(self) -> np.ndarray:
+        tokens = self.train.tokens[:: 1 + len(self.train.tokens) // _COUNTED_TOKENS]
+        return np.bincount(tokens, minlength=self.tokenizer.vocab_size) / len(tokens)
 
     def samples(self, model: Callable[[], Model], final: bool) -> list[Sample]:
         if not final:

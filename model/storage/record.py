@@ -69,6 +69,7 @@ class Recipe:
     padded: bool = False  # each row of a batch is an example, and their lengths differ
     most_steps: int | None = None  # a timed run ends here, since more steps would not help
     keep_last: bool = False  # the run's weights are the latest, not those that validated best
+    sampled_softmax: bool = False
 
 
 @dataclass(frozen=True)

@@ -114,12 +114,12 @@ class Clock:
     def report_is_due(self) -> bool:
         return self.seconds - self._reported > _REPORT_EVERY
 
-    def report(self, state: "TrainState", validation_tokens: int) -> float:
-        """Returns the tokens a second since `begin`."""
+    def report(self, state: "TrainState", validation_cost: float) -> float:
+        """Returns the tokens a second since `begin`. The cost is in tokens of training."""
         self._reported = self.seconds
         speed = (state.tokens - self._first_tokens) / max(1e-6, self._reported - self._began)
-        if not self._has_saved:  # scoring a token takes under half as long as training on it
-            self._save_cost = validation_tokens / speed / 2
+        if not self._has_saved:
+            self._save_cost = 1.5 * validation_cost / speed  # with a margin for saving
         return speed
 
     def save_is_due(self) -> bool:

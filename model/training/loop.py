@@ -146,7 +146,7 @@ class Loop:
         for step, means in enumerate(steps, start=state.step - len(steps) + 1):
             if not math.isfinite(means["loss"]):
                 self._diverged(step)
-        speed = self.clock.report(state, self.validation.size)
+        speed = self.clock.report(state, self.validation.cost)
         if steps:
             metrics = self.log.add_training(state, steps, speed, log, sizes)
             yield Stepped(state.step, state.progress, self.clock.seconds_left(), speed, metrics)

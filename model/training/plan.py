@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from tfm.model.config import ModelConfig
+from tfm.model.kernels.switch import kernels_enabled
 from tfm.model.storage import layout
 from tfm.model.storage.claim import staging
 from tfm.model.storage.code import record_code, require_same_code
@@ -54,7 +55,7 @@ def create_run(
         tokens = len(read_tokens(stage, "train"))
         architecture = base.config.architecture if base else kind.architectures[0]
         size = DataSize(architecture, tokenizer.vocab_size, tokens, data.longest, data.context)
-        budget = dataclasses.replace(budget, spent=stopwatch.read())
+        budget = dataclasses.replace(budget.for_objective(kind), spent=stopwatch.read())
         config = _tuned(base, settings) if base else choose_model(size, budget, settings)
         changes = {k: v for k, v in data.model.items() if k not in given(settings.model)}
         config = ModelConfig.from_dict(config.to_dict() | changes)
@@ -96,6 +97,9 @@ def reopen_run(folder: Path, settings: Settings, notify: Notify) -> None:
 def make_budget(settings: Settings, group: ProcessGroup, stopwatch: Stopwatch) -> Budget:
     run = settings.run
     timed, precision = run.steps is None, precision_for(settings, group)
+    sampled = settings.learning.sampled_softmax
+    if sampled is None:  # it saves only time, and only through the CPU's kernel
+        sampled = timed and group.device.type == "cpu" and kernels_enabled() and not run.start_from
     return Budget(
         seconds=(parse_duration(run.time) if run.time else DEFAULT_SECONDS) if timed else None,
         steps=run.steps,
@@ -106,6 +110,7 @@ def make_budget(settings: Settings, group: ProcessGroup, stopwatch: Stopwatch) -
         spent=stopwatch.read(),
         fixed_batch=settings.learning.batch_tokens,
         precision=precision,
+        sampled_softmax=sampled,
     )
 
 

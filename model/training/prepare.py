@@ -36,6 +36,7 @@ def prepare_data(
 ) -> tuple[type[Objective], Prepared]:
     objective, corpus = _open_training_data(files, settings, base, notify)
     valid = _open_validation_data(objective, corpus, settings, notify)
+    budget = budget.for_objective(objective)
     tokenizer = base.tokenizer if base else None
     if settings.data.tokenizer:
         tokenizer = load_tokenizer(settings.data.tokenizer, notify)

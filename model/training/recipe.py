@@ -56,6 +56,7 @@ def _recipe(
         "clip": 1.0,
         "label_smoothing": 0.0,
         "split_tokens": 0.0,
+        "sampled_softmax": budget.samples_from(config),
         "average": 0.0 if tuning or steps < 500 else 0.1,  # a short run is still improving
     }
     values |= chosen | {"expected_steps": steps}

@@ -11,16 +11,17 @@ from typing import Any
 
 from tfm.model.config import Architecture, ModelConfig
 from tfm.model.device import Precision
-from tfm.model.objectives.objective import by_doublings
+from tfm.model.objectives.objective import Objective, by_doublings
 from tfm.model.shapes import count_parameters
 from tfm.model.training.settings import Settings, given
 from tfm.tokenizer.common.errors import TfmError, UsageError
 
 # (width, layers) from small to large. Few, wide layers make the best use of a small budget.
 SIZES = (
-    *((64, 2), (128, 2), (128, 3), (192, 3), (192, 4), (256, 4), (384, 6)),
+    *((64, 2), (96, 2), (128, 2), (128, 3), (192, 3), (192, 4), (256, 4), (384, 6)),
     *((512, 8), (768, 12), (1024, 16), (1536, 24)),
 )
+_SAMPLED_LOGITS = 750  # for each target, in a sampled softmax over a usual batch
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,15 @@ class Budget:
     spent: float = 0.0  # seconds gone before the first step
     fixed_batch: int | None = None
     precision: Precision = "float32"
+    sampled_softmax: bool = False  # it may be used
+
+    def for_objective(self, objective: type[Objective]) -> "Budget":
+        is_able = "sampled_softmax" in objective.flags
+        return self if is_able else dataclasses.replace(self, sampled_softmax=False)
+
+    def samples_from(self, config: ModelConfig) -> bool:
+        """In a small vocabulary, most tokens would be candidates anyway."""
+        return self.sampled_softmax and config.vocab_size > 2 * _SAMPLED_LOGITS
 
     def tokens(self, config: ModelConfig) -> float:
         """How many tokens this model would train on."""
@@ -82,6 +92,8 @@ class Budget:
 
     def _seconds_per_token(self, config: ModelConfig) -> float:
         window = 32 if config.architecture == "encoder-decoder" else min(config.context, 128)
+        if self.samples_from(config):
+            config = dataclasses.replace(config, vocab_size=_SAMPLED_LOGITS)
         products = operations_per_token(config, window) / self.speed
         if self.device != "cpu":
             # Narrow matrices leave most of a GPU idle, and launching each kernel takes time.
@@ -97,13 +109,18 @@ class Budget:
 def choose_vocab_size(characters: int, budget: Budget) -> int:
     """More tokens cover more text a step, but each must be met often enough to be learned."""
     seen = min(characters, 4 * budget.small_model_tokens())  # a token is about 4 characters
-    return 2 ** min(15, max(9, round(math.log2(2 * math.sqrt(seen + 1)))))
+    wanted = 2 * math.sqrt(seen + 1)
+    if budget.sampled_softmax:  # more tokens then cost little, until updating their table is slow
+        wanted = max(wanted, min(2 * wanted, 4096))
+    return 2 ** min(15, max(9, round(math.log2(wanted))))
 
 
 def choose_model(data: DataSize, budget: Budget, settings: Settings) -> ModelConfig:
     """The largest model that the budget can train and the data can fill, with any changes."""
     chosen = SIZES[0]
     for shape in SIZES[1:]:
+        if shape == (96, 2) and not budget.sampled_softmax:
+            continue  # with the whole softmax, it is no better than its neighbours
         config = _model(shape, data, {})
         size = count_parameters(config) - config.vocab_size * config.width
         starved = budget.tokens(config) / _stacks(config) < size * _tokens_per_parameter(size)

@@ -164,6 +164,7 @@ class LearningSettings(_Group):
     short_context: int | None = _count("Early steps mostly use windows this short.", least=2)
     label_smoothing: float | None = _share("The share of each target spread over all tokens.")
     split_tokens: float | None = _share("The share of a text's tokens shown as their two halves.")
+    sampled_softmax: bool | None = _setting("Score each target against a sample of the tokens.")
     average: float | None = _share("Keep the mean weights over this last share of the steps.")
 
 

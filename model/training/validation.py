@@ -20,7 +20,10 @@ class Validation:
         self.share = limit / len(data.tokens) if limit else 1.0
         self.batches = list(data.in_order(max(recipe.batch_tokens, recipe.window), limit))
         self.size = sum(batch.size for batch in self.batches)
-        # Scoring a token costs a third of training on it, so this spends 4% of the time.
-        # Each validation also saves, which for a pretrained model costs as much as 1,000 tokens.
-        cost = self.size / 3 + (1000 if recipe.start_from else 0)
+        # In tokens of training. Scoring one costs a third as much, unless training spares itself
+        # the whole softmax.
+        self.cost = self.size if recipe.sampled_softmax else self.size / 3
+        # This spends 4% of the time. Each validation also saves, which for a pretrained model
+        # costs as much as 1,000 tokens.
+        cost = self.cost + (1000 if recipe.start_from else 0)
         self.rounds = max(2, min(MOST_VALIDATIONS, int(0.04 * trained / cost)))

@@ -161,6 +161,9 @@ class _Planner:
             seconds = parse_duration(run.time) if run.time else DEFAULT_SECONDS
             left = seconds - (time.monotonic() - self.began)
             share["time"] = f"{max(0.1, left / math.ceil(runs / jobs)):.2f}"
+            # The runs will get --steps, and must be planned with the loss that they will have.
+            if "sampled_softmax" not in conditions[0]:
+                share["sampled_softmax"] = bool(self.settings.learning.sampled_softmax)
         return share
 
 
