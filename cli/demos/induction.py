@@ -19,8 +19,8 @@ from tfm.model.inspection.attention.ablation import ablate
 from tfm.model.inspection.attention.history import PARTIAL, History, as_curves, head_history
 from tfm.model.inspection.attention.patterns import Scores
 from tfm.model.inspection.attention.scores import score_heads
-from tfm.model.inspection.attention.settings import AttentionSettings
 from tfm.model.inspection.heads import Head
+from tfm.model.inspection.settings import AttentionSettings
 from tfm.model.inspection.view import ViewInput
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.snapshots import kept_steps
