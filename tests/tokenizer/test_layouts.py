@@ -243,7 +243,7 @@ def test_calls_of_tools_get_one_shape(corpus, call):
     question, answer = chat("Tide?", "High.")
     turns = [question, call, {"role": "tool", "content": "high"}, answer]
     (found,) = corpus([{"messages": turns, "tools": [{"name": "tide"}]}]).conversations()
-    assert found.uses_tools and found.tools == [{"name": "tide"}]
+    assert found.tools == [{"name": "tide"}]
     assert found.messages[1]["tool_calls"] == [{"type": "function", "function": CALL}]
 
 

@@ -44,10 +44,6 @@ class Conversation:
         """The conversation as one document of a corpus."""
         return self.templated or "\n".join(message["content"] for message in self.messages)
 
-    @property
-    def uses_tools(self) -> bool:
-        return any("tool_calls" in m or m["role"] == "tool" for m in self.messages)
-
 
 def read_conversations(
     examples: Iterable[Example], notify: Notify = ignore, ignored: Collection[str] = ()

@@ -40,6 +40,17 @@ def test_which_token_ends_a_turn(tmp_path, after_answer, special, ends):
     assert (model.tokenizer.specials.eos, model.tokenizer.specials.extra_eos) == (0, ends)
 
 
+def test_an_adapter_for_peft_says_where_its_answers_end(tfm, tmp_path):
+    chats = tmp_path / "chats.jsonl"
+    chats.write_text("".join(f'{{"prompt": "{n}?", "completion": "No {n}."}}\n' for n in range(20)))
+    base, run, out = base_model(tmp_path / "base", "<done>\n"), tmp_path / "run", tmp_path / "out"
+    trained = tfm("train", chats, "--from", base, "--lora", 2, "--steps", 1, "-o", run)
+    assert trained.code == 0, trained.err
+    shown = tfm("export", run, "-o", out, "--format", "peft", columns=200).out
+    ends = json.loads((out / "generation_config.json").read_text())["eos_token_id"]
+    assert END in ends and f"eos_token_id={ends}" in shown
+
+
 def test_a_run_that_did_not_record_it_stops_in_every_export(tfm, tmp_path):
     gguf = pytest.importorskip("gguf")
     run = tmp_path / "run"
