@@ -152,7 +152,7 @@ class Steering:
     )
     away: str | None = flag(None, "And away from this text's, such as 'I hate'.", "TEXT")
     layer: int | None = flag(
-        None, "The layer after which to push, from 0. Default: the last of the first half.", "N"
+        None, "The layer after which to push, from 0. Default: two thirds of the way up.", "N"
     )
     strength: float | None = flag(
         None,

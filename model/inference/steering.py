@@ -48,8 +48,9 @@ class SteeringVector:
     @classmethod
     def of(cls, model: Model, settings: Steering) -> "SteeringVector":
         layers = model.config.layers
-        # Early layers hold mostly spelling, and late ones mostly the next token.
-        layer = (layers - 1) // 2 if settings.layer is None else settings.layer
+        # Early layers hold mostly spelling, and late ones mostly the next token. On GPT-2 and
+        # SmolLM2, two thirds of the way up steered more than halfway, and with less harm.
+        layer = max(0, 2 * layers // 3 - 1) if settings.layer is None else settings.layer
         if not 0 <= layer < layers:
             raise UsageError(
                 f"{model.name} has no layer {layer}. Give a --layer from 0 to {layers - 1}."
