@@ -24,7 +24,7 @@ from tfm.model.inference.openings import learned_documents
 from tfm.model.inference.rollouts import for_inference
 from tfm.model.objectives.objective import Command, Objective, Values
 from tfm.model.objectives.preparation import Preparation, Prepared
-from tfm.model.storage.record import DataSummary, Metric, Recipe
+from tfm.model.storage.record import Metric, Recipe
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split
 from tfm.model.transformer import Transformer
@@ -33,13 +33,14 @@ TEXT_LOSS_RISE = Metric("text_loss_rise", "rise in text loss", is_share=True)
 MOST_RISE = 0.08  # the promise is 10%, and other text may show a little more than the sample does
 
 
-def gentle_rate(usual: Recipe, data: DataSummary, steps: int, most: float = 1.0) -> float:
-    """The learning rate: at `most` this share of the rate for chat tuning."""
-    # The wider a model, the more it knows already. A width of 576 gets 2e-5.
-    by_width = min(1.0, 96 / data.details["width"])
-    # Every step moves the weights a little at random, and that adds up with the root of the steps.
-    by_length = min(1.0, math.sqrt(200 / steps), most)
-    return float(f"{usual.lr * by_width * by_length:.2g}")
+def gentle_rate(usual: Recipe, share: float, steps: int, useful_steps: float = math.inf) -> float:
+    """The learning rate: a `share` of that for chat tuning, and less in a long run.
+
+    Every step moves the weights a little at random, and that adds up with the root of the steps.
+    A run of more than `useful_steps` goes only as far as those would, in smaller steps.
+    """
+    by_length = min(1.0, math.sqrt(200 / steps), useful_steps / steps)
+    return float(f"{usual.lr * min(1.0, share) * by_length:.2g}")
 
 
 class Guarded(Objective):

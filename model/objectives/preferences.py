@@ -41,8 +41,7 @@ from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.readers.known_layouts import PREFERENCES
 
-BETA = 0.1  # the paper's
-LIKELIHOOD_WEIGHT = 1.0  # of the guard's term, as in Pang et al. (2024)
+BETA = 0.5  # the paper has 0.1 and 0.5; with the higher, the loss lets go of a pair sooner
 REWARD_ACCURACY = Metric("reward_accuracy", "reward accuracy", higher_is_better=True, is_share=True)
 MARGIN = Metric("margin", "margin", higher_is_better=True)
 
@@ -71,7 +70,7 @@ class Preferences(Guarded):
             # The margin also grows if both answers become unlikely, the rejected one faster, and
             # the model then writes neither. So the chosen one is learned as in chat tuning too.
             lengths = (batch.targets[::2] != IGNORED).sum(dim=1)
-            loss = loss - LIKELIHOOD_WEIGHT * policy[:, 0] / lengths
+            loss = loss - policy[:, 0] / lengths
         wins = (1 + margin.detach().round(decimals=3).sign()) / 2  # a tie is half a win
         return loss.sum(), {"reward_accuracy": wins.sum(), "margin": margin.sum()}
 
@@ -85,7 +84,9 @@ class Preferences(Guarded):
         if "reference" not in self.state:
             reach = self.recipe.expected_steps * self.recipe.batch_tokens / len(data.tokens)
             rows = 2 * min(total, math.ceil(1.25 * reach * total))  # the steps are an estimate
-            self.state["reference"] = in_file_order(for_inference(network), first(data, rows))
+            in_bf16 = self.record.execution.precision == "bf16"  # as training, and twice as fast
+            with torch.autocast(network.device.type, torch.bfloat16, enabled=in_bf16):
+                self.state["reference"] = in_file_order(for_inference(network), first(data, rows))
         self.train = first(data, len(self.state["reference"]))
         self.train.extras["reference"] = self.state["reference"].numpy()
         if len(self.train) < len(data):
@@ -127,10 +128,10 @@ class Preferences(Guarded):
         wanted = max(usual.batch_tokens, min(4096, 8 * data.train_tokens // data.documents))
         batch = max(2 * usual.window, min(wanted, data.train_tokens // 4))
         steps = usual.steps or math.ceil(usual.expected_steps * usual.batch_tokens / batch)
-        # After three passes or 60 steps, the model only learns the chosen answers by heart. A
-        # longer run therefore goes the same way in smaller steps.
+        # After three passes or 60 steps, the model only learns the chosen answers by heart.
         useful = max(60, 3 * data.train_tokens / batch)
-        rate = gentle_rate(usual, data, steps, most=useful / steps)
+        share = math.sqrt(72 / data.details["width"])  # 1.8e-4 at a width of 128, and 4e-5 at 576
+        rate = gentle_rate(usual, share, steps, useful)
         return {"batch_tokens": batch, "expected_steps": steps, "lr": rate}
 
     @classmethod
@@ -141,7 +142,7 @@ class Preferences(Guarded):
         super().__init__(*arguments)
         self.beta = BETA if self.options.beta is None else self.options.beta
         if not self.beta:
-            raise UsageError("With --beta 0 every reward is 0. Give more, such as 0.1.")
+            raise UsageError("With --beta 0 every reward is 0. Give more, such as 0.5.")
 
     def open(self, split: Split) -> Examples:
         return Examples.read(self.folder, split, group_size=2)

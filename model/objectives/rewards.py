@@ -176,7 +176,8 @@ class Rewards(Guarded):
         batch = max(usual.batch_tokens, 4 * GROUP_SIZE * data.train_tokens // data.documents)
         # Sampling and the reference make a token cost about three times as much.
         steps = usual.steps or math.ceil(usual.expected_steps * usual.batch_tokens / batch / 3)
-        rate = gentle_rate(usual, data, steps)
+        share = 96 / data.details["width"]  # 1.8e-4 at a width of 128, and 2e-5 at 576
+        rate = gentle_rate(usual, share, steps)
         return {"batch_tokens": batch, "expected_steps": steps, "lr": rate}
 
     @classmethod
