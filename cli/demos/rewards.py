@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import string
 from pathlib import Path
 
 from tfm.cli.demos.tour import Tour, beside, flags
@@ -12,10 +13,10 @@ from tfm.model.objectives.evaluate import evaluate
 from tfm.model.storage.loading import load_model
 from tfm.tokenizer.readers.settings import ReadSettings
 
-_LETTERS, _LENGTH = "abcdefghijklmnop", 5
-# So few steps leave the model right less than half the time, but often enough to find a reward.
-_IMITATION = {"steps": 20, "width": 64, "layers": 2, "batch_tokens": 512}
-_STEPS = 250
+_LETTERS, _LENGTH = string.ascii_lowercase, 6
+# So few steps leave the model right about half the time, which is enough to find a reward.
+_IMITATION = {"steps": 24, "width": 64, "layers": 2, "batch_tokens": 512}
+_STEPS = 200
 
 Tasks = list[tuple[str, str]]
 
@@ -55,7 +56,7 @@ def rewards_tour(tour: Tour) -> None:
 
 
 def sorting_tasks(seed: int, train: int = 4000, unseen: int = 500) -> tuple[Tasks, Tasks]:
-    """Prompts and their answers, such as ("kcpaf=", "acfkp"). No answer is on both sides."""
+    """Prompts and their answers, such as ("kcpzaf=", "acfkpz"). No answer is on both sides."""
     draw = random.Random(seed)
     answers = list(map("".join, itertools.combinations(_LETTERS, _LENGTH)))
     draw.shuffle(answers)

@@ -147,6 +147,9 @@ class Preferences(Guarded):
     def open(self, split: Split) -> Examples:
         return Examples.read(self.folder, split, group_size=2)
 
+    def epochs(self, steps: int, tokens: int) -> float:
+        return tokens / self.data.train_tokens  # of all pairs, though `train` may hold fewer
+
     def samples(self, model: Callable[[], Model], final: bool) -> list[Sample]:
         return answered_again(self.folder, model()) if final else []
 

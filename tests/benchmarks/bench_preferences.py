@@ -3,7 +3,6 @@
 import argparse
 import json
 import random
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -45,15 +44,12 @@ def with_tfm(pairs, folder, budget):
 
     run = folder / "run"
     api.train(folder / "train.json", run, start_from=MODEL, time=budget, on_event=note)
-    (planned, plan), (began, _), (_, end) = (
-        log["Planned"][0],
-        log["Validated"][0],
-        log["Finished"][0],
-    )
+    (planned, plan), (began, _) = log["Planned"][0], log["Validated"][0]
+    end = log["Finished"][0][1]
     with safe_open(run / "checkpoint.safetensors", "pt") as file:
         scored = len(file.get_tensor("objective/reference")) // 2
-    trained = end.epochs * scored
-    return (began - planned) / scored, (log["Stepped"][-1][0] - began) / trained, trained, end
+    trained = end.epochs * plan.data.documents
+    return (began - planned) / scored, (log["Stepped"][-1][0] - began) / trained, trained, log
 
 
 def held_out_margins(pairs, folder):
@@ -130,7 +126,8 @@ def main():
     options = parser.parse_args()
     train, test = read_pairs(options.data)
     if options.trl:
-        return print("\n" + json.dumps(with_trl(train, options.trl)))
+        print("\n" + json.dumps(with_trl(train, options.trl)))
+        return
 
     def speeds(name, reference, training):
         row(name, *(f"{1 / each:.2f}" for each in (reference, training, reference + training)))
@@ -140,15 +137,20 @@ def main():
         _, printed = timed("-m", __spec__.name, options.data, "--trl", precision)
         speeds(f"TRL, {precision}", *json.loads(printed.splitlines()[-1]))
     with tempfile.TemporaryDirectory() as scratch:
-        reference, training, trained, end = with_tfm(train, Path(scratch), options.time)
+        reference, training, trained, log = with_tfm(train, Path(scratch), options.time)
+        end = log["Finished"][0][1]
         speeds("tfm", reference, training)
         wins = (held_out_margins(test, Path(scratch)) > 0).float().mean()
     table("Seconds", "Pairs trained on", "Validation", "Test", "Rise in text loss")
     shares = (f"{share:.1%}" for share in (end.reward_accuracy, wins, end.text_loss_rise))
     row(f"{end.seconds:.0f}", f"{trained:.0f}", *shares)
+    print()
+    for when, event in log["Validated"]:
+        seconds = when - log["Planned"][0][0]
+        print(f"Step {event.step}: {event.reward_accuracy:.1%} after {seconds:.0f} s")
     for sample in end.samples:
         print(f"\n{sample.prompt}\n  before: {sample.before}\n  after:  {sample.output}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

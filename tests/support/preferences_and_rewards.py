@@ -30,6 +30,7 @@ def write_records(path, records):
 def planned(data, run, base, valid=None, **options):
     """The objective of a run that is written but not trained."""
     values = {"from": str(base), "steps": 50, "threads": 1, "device": "cpu", "valid": valid}
+    values["precision"] = "float32"
     to_the_end(train([data], run, Settings.from_values(values | options), plan_only=True))
     config = layout.read_config(run)
     record, tokenizer = Record.of(run, config), layout.read_tokenizer(run, config)
