@@ -14,11 +14,11 @@ from tfm.model.objectives.text import Text
 OBJECTIVES: list[type[Objective]] = [
     Text,
     Lists,
+    Choices,  # a question with an answer would also pass for a conversation
     Conversations,
     Masked,
     Pairs,
     Labels,
-    Choices,
     Preferences,
     Rewards,
 ]
