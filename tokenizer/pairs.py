@@ -53,7 +53,7 @@ def read_pairs(corpus: Corpus) -> list[Pair]:
 def _bounded(name: str, rows: Iterable[Sequence[str]]) -> Iterator[Sequence[str]]:
     size = 0
     for row in rows:
-        size += sum(len(text) + _OVERHEAD for text in row)
+        size += sum(map(len, row)) + _OVERHEAD * len(row)
         if size > MAX_PAIRS_FILE:
             raise TfmError(
                 f"{name} is too large: pairs are held in memory, up to a limit of "

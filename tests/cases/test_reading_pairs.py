@@ -1,6 +1,7 @@
 """Files of pairs that break tools like this one, each through `tfm train`."""
 
 import csv
+import re
 from pathlib import Path
 
 import pytest
@@ -75,5 +76,5 @@ def test_an_untidy_table_gives_the_clean_pairs_or_names_the_ambiguity(train, tfm
 def test_a_third_column_of_credits_is_left_and_that_is_said(train):
     rows = [(*pair, f"CC-BY 4.0, sentence {n} by Ann") for n, pair in enumerate(HUNDRED)]
     learned, notices = train(tabled(table(rows, "\t")))
-    assert "from column 1 to column 2" in notices and "--source-field" in notices
+    assert "column 2 as the target" in notices and re.search("Left out +column 3", notices)
     assert learned == train(aligned(HUNDRED))[0]

@@ -1,6 +1,7 @@
 """Small files that are not a corpus: one prompt, a prompt on each line, or named fields."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfm.tokenizer.common.errors import TfmError
@@ -9,7 +10,7 @@ from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.conversations import read_prompt, read_tools
 from tfm.tokenizer.readers.examples import Examples
 from tfm.tokenizer.readers.formats import RECORD_FORMATS, find_format, stated_format
-from tfm.tokenizer.readers.known_layouts import PROMPTS, TEXT
+from tfm.tokenizer.readers.known_layouts import LABELS, PROMPTS, TEXT
 from tfm.tokenizer.readers.layout import Example, Layout, Role
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
 from tfm.tokenizer.readers.source import Source
@@ -46,6 +47,19 @@ def read_prompts(
         yield Example(example.where, values, example.record, example.used)
 
 
+def read_text_pairs(
+    path: Path | str, settings: ReadSettings = DETECT, notify: Notify = ignore
+) -> Iterator[Example]:
+    """A "prompt" and its "text_pair" from each row, found as in a classifier's training data."""
+    first, second, _ = LABELS[0].roles
+    layouts = [Layout("text", (first, replace(second, optional=False)), ignores=("label",))]
+    examples = _as_examples(Source(path, settings, notify), layouts)
+    examples.announce()
+    for example in examples:
+        values = {"prompt": example["text"], "text_pair": example.get("text_pair", "")}
+        yield Example(example.where, values, example.record, example.used)
+
+
 def read_lines(
     path: Path | str, settings: ReadSettings = DETECT, notify: Notify = ignore
 ) -> Iterator[str]:
@@ -66,11 +80,13 @@ def read_named(
     The file must have the first of the `names`; any other that is missing is "". Spaces in a
     cell are kept, since " Mary" and "Mary" are different tokens.
     """
-    source = Source(path, settings, notify)
     roles = tuple(Role(name, (name,), optional=name != names[0]) for name in names)
     layouts = [Layout("named", roles, takes_others=True, keeps_spaces=True)]
-    format = stated_format(source) or find_format(source, layouts)
-    for example in Examples(
-        source, format if format in RECORD_FORMATS else "csv", layouts, strict=False
-    ):
+    for example in _as_examples(Source(path, settings, notify), layouts):
         yield example.where, {name: example.get(name, "") for name in names}
+
+
+def _as_examples(source: Source, layouts: Sequence[Layout]) -> Examples:
+    """A file that must hold records, so it is a table unless it is in another such format."""
+    format = find_format(source, layouts)
+    return Examples(source, format if format in RECORD_FORMATS else "csv", layouts, strict=False)
