@@ -41,6 +41,7 @@ class Series:
     tag: str = ""  # written where the line ends, so that it can be told apart without colour
     band: Sequence[tuple[float, float, float]] = ()  # shaded: each x with its lowest and highest y
     dashed: bool = False
+    diverged: bool = False  # its tag stands in the top right corner, away from the other lines
 
 
 def colour_of(index: int) -> str:
@@ -200,14 +201,15 @@ class Chart:
 
     def _tags(self, width: int) -> dict[Cell, tuple[str, str]]:
         """Beside the end of each line, in the lines' own order from top to bottom."""
-        tagged = [series for series in self.series if series.tag and series.points]
+        tagged = [s for s in self.series if s.tag and s.points and not s.diverged]
         ends = [(self._placed(series.points[-1:], width)[0], series) for series in tagged]
+        ends += [((width - 1, -1e9), series) for series in self.series if series.diverged]
         ends = sorted(ends, key=lambda end: end[0][1])[-self.height :]
         rows = _spread([math.floor(y) for (_, y), _ in ends], self.height)
         cells: dict[Cell, tuple[str, str]] = {}
         for row, ((x, y), series) in zip(rows, ends, strict=True):
             arrow = "↑" if y < 0 else "↓" if y > self.height else " "  # it has left the chart
-            tag = Text(arrow + visible(series.tag))
+            tag = Text((" ✗ " if series.diverged else arrow) + visible(series.tag))
             tag.truncate(width + self.tag_room - int(x) - 1, overflow="ellipsis")
             for column, character in enumerate(tag.plain, start=int(x) + 1):
                 cells[row, column] = (character, series.colour)

@@ -12,9 +12,9 @@ from tfm.cli.views.facts import amount, plural
 from tfm.cli.views.report import Report, Slide, Table
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import Lines, Screen
-from tfm.model.training.experiments.design import flag_name, spelled
+from tfm.model.training.experiments.design import flag_name, label, spelled
 from tfm.model.training.experiments.results import Condition, Results, Scaling
-from tfm.model.training.experiments.verdicts import TEST
+from tfm.model.training.experiments.verdicts import CHANCE, TEST
 
 _VERDICT_STYLES = {"better": f"bold {theme.GOOD}", "worse": f"bold {theme.ERROR}"}
 
@@ -144,12 +144,17 @@ def _method(results: Results) -> str:
         words.append(f"Scores are the mean ± the standard deviation of {done} seeds.")
     if done > 1 and len(results.conditions) > 1:
         words.append(f"Verdicts come from {TEST}.")
+    if any(condition.judgement.reason == CHANCE for condition in results.conditions):
+        words.append("More --seeds can tell a real gap from chance.")
     return " ".join(words)
 
 
 def _what_else(results: Results) -> str:
+    def brief(value: Any) -> str:
+        return f"{value:.3g}" if isinstance(value, float) else spelled(value)
+
     changes = [
-        f"{flag_name(name)} ({', '.join(dict.fromkeys(map(spelled, values)))})"
+        f"{flag_name(name)} ({', '.join(dict.fromkeys(map(brief, values)))})"
         for name, values in results.also_changed.items()
     ]
     return f"These had to change too: {'; '.join(changes)}." if changes else ""
@@ -163,11 +168,19 @@ def _what_was_held(held: dict[str, Any]) -> str:
 def _scaling_slide(results: Results, fit: Scaling, screen: Screen) -> Slide:
     law, sizes = fit.law, [getattr(results.conditions[i], fit.against) for i in fit.conditions]
     series = [Series("", [(x, law.at(x)) for x in sorted(sizes)], theme.MUTED, dashed=True)]
-    for index, size in zip(fit.conditions, sizes, strict=True):
-        point = (size, results.conditions[index].mean or 0.0)
-        series.append(Series("", [point], colour_of(index), rings=True, tag=letter_of(index)))
+    fitted = [results.conditions[index] for index in fit.conditions]
+    varied = [name for name in fitted[0].settings if len({c.settings[name] for c in fitted}) > 1]
+    for index, condition, size in zip(fit.conditions, fitted, sizes, strict=True):
+        tag = label({name: condition.settings[name] for name in varied})
+        tag = tag if len(tag) < screen.width / 4 else letter_of(index)
+        point = (size, condition.mean or 0.0)
+        series.append(Series("", [point], colour_of(index), rings=True, tag=tag))
     unit = "operations" if fit.against == "compute" else fit.against
-    chart = Chart(results.metric.label, series, 11, unit=unit, tag_room=4, log_x=True, log_y=True)
+    axes: dict[str, Any] = {"unit": unit, "log_x": True, "log_y": True}
+    room = 1 + max(len(one.tag) for one in series)
+    chart = Chart(
+        results.metric.label, series, max(11, len(fitted) // 2 * 2 + 1), tag_room=room, **axes
+    )
     exponent = f"{law.exponent:.3f}".replace("-", "−")
     caption = "Both axes are logarithmic, so a power law is a straight line."
     if law.margin is None:

@@ -29,22 +29,26 @@ def condition_chart(
     """`curves` has one for each condition. The `options` are those of `Chart`."""
     # On a log axis, the mean would only follow the largest seed.
     middle = statistics.median if options.get("log_y") else statistics.fmean
-    tags = [visible(condition.label) for condition in results.conditions]
-    if max(map(cell_len, tags)) > 0.36 * screen.width:  # the table says what each letter means
-        tags = [letter_of(index) for index in range(len(tags))]
+    labels = [visible(condition.label) for condition in results.conditions]
+    needs_legend = max(map(cell_len, labels)) > 0.36 * screen.width
+    end = max((curve[-1][0] for curve in curves if curve), default=0)
     series = [
         Series(
-            "",
+            f"{letter_of(index)} {labels[index]}" if needs_legend else "",
             [(x, middle(values)) for x, values in curve],
             colour_of(index),
-            tag=tags[index],
+            tag=letter_of(index) if needs_legend else labels[index],
             band=[(x, min(v), max(v)) for x, v in curve if len(v) > 1 and _has_bands(results)],
+            diverged=None in condition.values and (not curve or curve[-1][0] < end),
         )
-        for index, curve in enumerate(curves)
+        for index, (condition, curve) in enumerate(zip(results.conditions, curves, strict=True))
     ]
     height = max(height, len(series) // 2 * 2 + 5)  # room for every line's name
-    room = 1 + max(map(cell_len, tags))
-    return Chart(title, series[::-1], height, tag_room=room, **options).lines(screen)
+    room = max(cell_len(one.tag) + (3 if one.diverged else 1) for one in series)
+    lines = Chart(title, series, height, tag_room=room, **options).lines(screen)
+    if lines and any(one.diverged for one in series):
+        lines += screen.caption("✗ marks a condition that diverged.")
+    return lines
 
 
 def learning_slides(results: Results, screen: Screen) -> list[Slide]:
@@ -59,13 +63,10 @@ def learning_slides(results: Results, screen: Screen) -> list[Slide]:
     lines = condition_chart(
         results, metric.label, curves, screen, 13, top=top, number_format=digits
     )
-    caption = []
-    if (seeds := len(conditions[0].values)) > 1:
-        band = ", and its band runs from their lowest to highest" if _has_bands(results) else ""
-        caption.append(f"A line is the mean of {seeds} seeds{band}.")
-    if absent := [c.label for c, curve in zip(conditions, curves, strict=True) if not curve]:
-        caption.append(f"There is no line for {', '.join(absent)}, which did not get that far.")
-    slide = Slide(f"{title} curves", lines, direction(metric), caption=" ".join(caption))
+    seeds = len(conditions[0].values)
+    band = ", and its band runs from their lowest to highest" if _has_bands(results) else ""
+    caption = f"A line is the mean of {seeds} seeds{band}." if seeds > 1 else ""
+    slide = Slide(f"{title} curves", lines, direction(metric), caption=caption)
     return [slide] if lines else []
 
 

@@ -18,6 +18,7 @@ Scores = Sequence[float | None]  # one for each seed; None if that run diverged
 SIGNIFICANCE = 0.04
 # A smaller gap than this share of the baseline's score (or of 1, if that is more) does not matter.
 SMALLEST_GAP = 0.005
+CHANCE = "may be chance"
 TEST = f"a paired t-test against the baseline, with Holm's correction, at p ≤ {SIGNIFICANCE}"
 
 
@@ -38,9 +39,8 @@ def judge(
     would make the spread so wide that nothing could be said.
     """
     if not table[0]:
-        return [Judgement("baseline")] + [Judgement("unclear", reason="unfinished")] * len(
-            table[1:]
-        )
+        unfinished = Judgement("unclear", reason="unfinished")
+        return [Judgement("baseline")] + [unfinished] * (len(table) - 1)
     sign = -1 if higher_is_better else 1  # so that lower is better from here on
     finished = [sign * score for row in table for score in row if score is not None]
     worst = max(finished, default=0.0) if guessing is None else sign * guessing
@@ -63,7 +63,7 @@ def judge(
         elif abs(gap) < smallest:
             judgement = Judgement("unclear", difference, p_value, "too small to matter")
         elif p_value > SIGNIFICANCE:
-            judgement = Judgement("unclear", difference, p_value, "may be chance")
+            judgement = Judgement("unclear", difference, p_value, CHANCE)
         else:
             judgement = Judgement("worse" if gap > 0 else "better", difference, p_value)
         judgements.append(judgement)
