@@ -21,7 +21,7 @@ _ERRORS_SHOWN = 5
 
 def confusion(screen: Screen, scores: Scores, tokenizer: Tokenizer) -> Lines:
     counts, labels = np.array(scores["confusion"]), scores["labels"]
-    errors = _errors(screen, scores.details.get("errors", []))
+    errors = _errors(screen, scores["errors"])
     return paragraphs(_matrix(screen, counts, labels), errors)
 
 

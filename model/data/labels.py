@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tfm.model.data.batches import spread
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.common.notices import Notify
+from tfm.tokenizer.common.notices import Notify, Tally, counted
 from tfm.tokenizer.corpus import Corpus
 
 _WHOLE_NUMBER = re.compile(r"([-+]?\d{1,18})(\.0*)?")
@@ -30,21 +30,21 @@ def read_labelled(corpus: Corpus, notify: Notify) -> list[Labelled]:
     """The rows that have both a text and a label."""
     has_pairs = corpus.match is not None and "text_pair" in corpus.match.used
     rows = []
-    empty: dict[str, list[str]] = {"label": [], "text": []}
+    no_label = Tally("row", "left out, with an empty label")
+    no_text = Tally("row", "left out, with an empty text")
     for example in corpus.examples():
         pair = example.get("text_pair", "") if has_pairs else None
         row = Labelled(example["text"], pair, " ".join(example["label"].split()), example.where)
         if not row.label:
-            empty["label"].append(row.where)
+            no_label.add(row.where)
         elif not row.whole_text().strip():
-            empty["text"].append(row.where)
+            no_text.add(row.where)
         else:
             rows.append(row)
     if not rows:
         raise TfmError(f"No row of {corpus.name} has both a text and a label. Fill them in.")
-    for part, places in empty.items():
-        if places:
-            notify(f"Left out for an empty {part}: {count_rows(len(places))}, first {places[0]}.")
+    no_label.report(notify)
+    no_text.report(notify)
     return rows
 
 
@@ -103,7 +103,7 @@ def with_known_labels(
     if unseen:
         notify(
             f"Left out of validation for a label that no training row has: "
-            f"{count_rows(len(unseen))}, with {some(unseen)}."
+            f"{counted(len(unseen), 'row')}, with {some(unseen)}."
         )
     return [row for row in rows if label_key(row.label) in known]
 
@@ -146,17 +146,13 @@ def some(labels: Iterable[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + more
 
 
-def count_rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
-
-
 def _report_conflicts(rows: Sequence[Labelled], notify: Notify) -> None:
     groups = _by_text(rows).values()
     conflicts = [same for same in groups if len({label_key(row.label) for row in same}) > 1]
     if conflicts:
         first = conflicts[0]
         notify(
-            f"{count_rows(sum(map(len, conflicts)))} have the same text as another row but a "
+            f"{sum(map(len, conflicts)):,} rows have the same text as another row but a "
             f"different label, first {first[0].where}, with {some(row.label for row in first)}."
         )
 

@@ -4,7 +4,6 @@ An example is stored as its tokens and then the number of its label. Its mask is
 and at the tokens that BERT marks as the second of two texts.
 """
 
-import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 
@@ -12,12 +11,13 @@ import numpy as np
 import tokenizers
 import torch
 from tokenizers import normalizers, processors
+from torch import Tensor
 
 from tfm.model.data.batches import IGNORED, Batch
 from tfm.model.data.examples import SCORED, Examples, Row
-from tfm.model.data.labels import Labelled, count_rows
+from tfm.model.data.labels import Labelled
 from tfm.tokenizer.common.errors import UsageError
-from tfm.tokenizer.common.notices import Notify
+from tfm.tokenizer.common.notices import Notify, counted
 from tfm.tokenizer.tokenizer import Tokenizer
 
 # With little data, "Card", "card" and " card" are better learned as one token.
@@ -67,13 +67,9 @@ class LabelledExamples(Examples):
         return batches
 
 
-def drop_tokens(batch: Batch, share: float, kept: Iterable[int], seed: Sequence[int]) -> Batch:
-    """Hide a random `share` of the tokens, but never a row's first or those in `kept`."""
-    assert batch.attention_mask is not None
-    is_kept = np.random.default_rng(seed).random(batch.ids.shape) >= share
-    is_kept |= np.isin(batch.ids.numpy(), list(kept))
-    is_kept[:, 0] = True
-    return dataclasses.replace(batch, attention_mask=batch.attention_mask & torch.tensor(is_kept))
+def labels_of(batch: Batch) -> Tensor:
+    """(rows,): the number of each row's label."""
+    return batch.targets[:, 0]
 
 
 def encode_labelled(
@@ -101,7 +97,7 @@ def encode_labelled(
     if cut:
         notify(
             f"Cut to the first {context:,} tokens, which is all that the model reads: "
-            f"{count_rows(len(cut))} of {len(rows):,}, first {cut[0]}."
+            f"{counted(len(cut), 'row')} of {len(rows):,}, first {cut[0]}."
         )
     return encoded
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tfm.model.data.batches import Batch
-from tfm.model.data.labels import Labelled, count_rows, label_key, read_labelled, some
+from tfm.model.data.labels import Labelled, label_key, read_labelled, some
 from tfm.model.data.labels_batches import LabelledExamples, encode_labelled, for_pairs
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.scores import Figure, Scores
@@ -16,6 +16,7 @@ from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.record import ACCURACY, Metric
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.notices import counted
 
 MACRO_F1 = Metric("macro_f1", "Macro F1", higher_is_better=True, is_share=True)
 MAJORITY = Metric("majority_accuracy", "majority guess", higher_is_better=True, is_share=True)
@@ -32,9 +33,7 @@ def score_labels(job: Evaluation) -> Scores:
         )
     rows = read_labelled(job.corpus, job.notify)
     labels, truth = _number_labels(job, rows)
-    has_pairs = rows[0].pair is not None
-    if has_pairs and for_pairs(model.tokenizer) is not model.tokenizer:
-        raise UsageError(f"{model.name} was not trained on pairs. Name one text with --field.")
+    _check_pairs(job, has_pairs=rows[0].pair is not None)
     has_segments = config.segments > 1
     encoded = encode_labelled(rows, truth, model.tokenizer, job.context, has_segments, job.notify)
     network = with_kernels(model.network, job.notify)
@@ -56,7 +55,7 @@ def score_labels(job: Evaluation) -> Scores:
         }
         for number in sorted(wrong, key=lambda number: -confidence[number])[:_MOST_ERRORS]
     ]
-    return scores_of(confusion_matrix(truth, predicted, len(labels)), labels, errors=errors)
+    return _scores(confusion_matrix(truth, predicted, len(labels)), labels, errors)
 
 
 @torch.inference_mode()
@@ -104,7 +103,7 @@ def wilson_interval(right: int, total: int) -> tuple[float, float]:
     return max(0.0, middle - half), min(1.0, middle + half)
 
 
-def scores_of(confusion: np.ndarray, labels: Sequence[str], **details: Any) -> Scores:
+def _scores(confusion: np.ndarray, labels: Sequence[str], errors: list[dict[str, Any]]) -> Scores:
     right, total, sizes = int(confusion.trace()), int(confusion.sum()), confusion.sum(axis=1)
     low, high = wilson_interval(right, total)
     commonest = int(sizes.argmax())
@@ -126,8 +125,22 @@ def scores_of(confusion: np.ndarray, labels: Sequence[str], **details: Any) -> S
         "majority_macro_f1": guess_f1,
         "labels": list(labels),
         "confusion": confusion.tolist(),
-    } | details
-    return Scores("labels", figures, count_rows(total), details)
+        "errors": errors,
+    }
+    return Scores("labels", figures, counted(total, "row"), details)
+
+
+def _check_pairs(job: Evaluation, has_pairs: bool) -> None:
+    """A run knows whether it learned from pairs. Of a published model, only its tokenizer tells."""
+    model = job.model
+    learned_pairs = model.training.get("data", {}).get("details", {}).get("pairs")
+    if learned_pairs and not has_pairs:
+        raise UsageError(
+            f"{model.name} was trained on pairs of texts, and {job.corpus.name} has one text in a "
+            "row. Call the two columns text1 and text2."
+        )
+    if has_pairs and (learned_pairs is False or for_pairs(model.tokenizer) is not model.tokenizer):
+        raise UsageError(f"{model.name} was not trained on pairs. Name one text with --field.")
 
 
 def _number_labels(job: Evaluation, rows: Sequence[Labelled]) -> tuple[list[str], np.ndarray]:
@@ -147,7 +160,7 @@ def _number_labels(job: Evaluation, rows: Sequence[Labelled]) -> tuple[list[str]
     if unseen := [row.label for row in rows if label_key(row.label) not in numbers]:
         job.notify(
             f"Counted as wrong for a label that {name} never learned: "
-            f"{count_rows(len(unseen))}, with {some(unseen)}."
+            f"{counted(len(unseen), 'row')}, with {some(unseen)}."
         )
     for label in unseen:
         if label_key(label) not in numbers:

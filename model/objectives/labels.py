@@ -2,6 +2,9 @@
 
 The network's head turns the text into one vector, and that into a logit for each label
 (embeddings.py). The loss is the same cross-entropy as for tokens, with labels in their place.
+
+A pretrained model gets a head that is right from the start (labels_head.py), and a new model gets
+a teacher (labels_teacher.py).
 """
 
 from collections.abc import Callable, Sequence
@@ -9,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
+from torch.nn import functional as F
 
 from tfm.model.config import ModelConfig
 from tfm.model.data import labels as tables
@@ -17,18 +21,17 @@ from tfm.model.data.labels import Labelled
 from tfm.model.data.labels_batches import (
     NORMALIZER,
     LabelledExamples,
-    drop_tokens,
     encode_labelled,
     for_a_new_classifier,
     for_pairs,
+    labels_of,
 )
 from tfm.model.evaluation.job import Evaluation
-from tfm.model.evaluation.labels import BATCH_TOKENS, confusion_matrix, predict, score_labels
-from tfm.model.evaluation.labels import scores_of as scores_of_confusion
-from tfm.model.evaluation.loss import summed_loss
+from tfm.model.evaluation.labels import BATCH_TOKENS, predict, score_labels
 from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.objectives.labels_head import start_from_class_means
-from tfm.model.objectives.objective import Command, Objective, Sums, by_doublings
+from tfm.model.objectives.labels_teacher import Teacher, with_altered_rows
+from tfm.model.objectives.objective import Command, Objective, Sums
 from tfm.model.objectives.preparation import Preparation, Prepared
 from tfm.model.storage.hf.classifiers import as_classifier
 from tfm.model.storage.record import ACCURACY, DataSummary, Recipe
@@ -39,6 +42,7 @@ from tfm.tokenizer.readers.known_layouts import LABELS
 from tfm.tokenizer.tokenizer import Tokenizer
 
 LONGEST_TEXT = 512  # tokens, as in BERT; the start of a text mostly shows its class
+_LARGEST_VOCABULARY = 32_768
 _HEAD = ("output_head", "pooling", "prediction_layer", "head_activation", "labels", "label_kind")
 
 
@@ -50,6 +54,7 @@ class Labels(Objective):
     architectures = ("encoder", "decoder")
     output_head = "classifier"
     new_weights = ("classifier.",)
+    validation_effort = 4
     train: LabelledExamples
     valid: LabelledExamples
 
@@ -68,19 +73,31 @@ class Labels(Objective):
         for split, side in sides.items():
             ids = [numbers[tables.label_key(row.label)] for row in side]
             encoded[split] = encode_labelled(
-                side, ids, tokenizer, context, has_segments, job.notify
+                side, ids, tokenizer, context, has_segments, job.notify_of(split)
             )
-        head = {name: getattr(config, name) for name in _HEAD}
-        details = {"pairs": rows[0].pair is not None}
+        changes = {name: getattr(config, name) for name in _HEAD}
+        if job.base:
+            changes["dropout"] = 0.1  # as in BERT's fine-tuning
+        details = {"pairs": rows[0].pair is not None, "enough_epochs": _enough_epochs(job.base)}
         noun = "pair" if details["pairs"] else "text"
-        prepared = job.write_examples(tokenizer, encoded, noun, model=head, details=details)
+        prepared = job.write_examples(tokenizer, encoded, noun, model=changes, details=details)
         return prepared.with_facts(context=max(128, prepared.data.context))  # for longer new texts
 
     @classmethod
     def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
-        # Small data gets small batches, so that a pass over it takes several steps.
-        batch = max(usual.window, min(usual.batch_tokens, 1024, data.train_tokens // 4))
-        return {"batch_tokens": batch, "label_smoothing": 0.1}
+        # An epoch should take 32 steps or more. But a step needs several texts, however long.
+        batch = min(usual.batch_tokens, data.train_tokens // 32)
+        several_texts = data.train_tokens * min(16, data.documents) // data.documents
+        batch = max(batch, several_texts, usual.window)
+        changes: dict[str, Any] = {"batch_tokens": batch}
+        if usual.start_from:
+            changes["label_smoothing"] = 0.1
+        if usual.seconds is not None:
+            tokens = data.details["enough_epochs"] * data.train_tokens
+            enough = max(100, tokens // min(batch, usual.batch_tokens))
+            affordable = max(1, usual.expected_steps * usual.batch_tokens // batch)
+            changes |= {"most_steps": enough, "expected_steps": min(enough, affordable)}
+        return changes
 
     @classmethod
     def evaluate(cls, job: Evaluation) -> Scores:
@@ -91,9 +108,7 @@ class Labels(Objective):
         self.labels = list(self.data.model["labels"])
         self.description = f"a classifier that chooses among {len(self.labels):,} labels"
         self.budget_tokens = self.recipe.expected_steps * self.recipe.batch_tokens
-        # The more often a text is seen, the more of it is hidden, so that no one word decides.
-        epochs = self.budget_tokens / self.data.train_tokens
-        self.token_dropout = by_doublings(epochs, start=2, each=0.05, most=0.2)
+        self.teacher: Teacher | None = None
 
     def open(self, split: Split) -> LabelledExamples:
         return LabelledExamples.read(self.folder, split)
@@ -102,17 +117,37 @@ class Labels(Objective):
         if self.recipe.start_from:  # reading this many tokens takes about 2% of the budget
             start_from_class_means(network, self.train, min(50_000, self.budget_tokens // 16))
 
+    def begin(self, network: Transformer) -> None:
+        # With fewer epochs little is learned by heart, and the teacher would take much of the time.
+        epochs = self.budget_tokens / self.data.train_tokens
+        if self.recipe.start_from or epochs < 2 + len(self.labels) / 20:
+            return
+        teacher = Teacher(self.train, len(self.labels))
+        batches = self.valid.in_order(BATCH_TOKENS)
+        right = sum(int((teacher(one).argmax(dim=-1) == labels_of(one)).sum()) for one in batches)
+        accuracy = right / len(self.valid)
+        if accuracy > self.guessing()[1] + 0.1:  # or the labels do not follow from the words
+            self.teacher = teacher.to(network.device)
+            self.notify(
+                f"A linear model of words and pairs of words validates at {accuracy:.1%}. It "
+                "labels altered copies of the texts, so that there is more to learn from."
+            )
+
     def batch(self, network: Transformer, step: int, progress: float) -> Batch:
-        batch, seed = super().batch(network, step, progress), (self.recipe.seed, step)
-        return drop_tokens(batch, self.token_dropout, self.tokenizer.special_ids, seed)
+        batch = super().batch(network, step, progress)
+        if self.teacher is None:
+            return batch
+        random = np.random.default_rng([self.recipe.seed, step])
+        return with_altered_rows(batch, self.tokenizer.vocab_size, random)
 
     def loss(self, network: Transformer, batch: Batch) -> tuple[Tensor, Sums]:
-        hidden = network.hidden(batch.ids, batch.attention_mask, segments=batch.segments)
-        texts = network.classifier.pool(hidden, batch.attention_mask)  # (rows, width)
-        labels = batch.targets[:, 0]
+        logits = network(batch.ids, batch.attention_mask, segments=batch.segments).float()
+        wanted = F.one_hot(labels_of(batch), len(self.labels)).float()  # (rows, labels)
+        if self.teacher is not None and "is_altered" in batch.extras:
+            wanted = self.teacher(batch).where(batch.extras["is_altered"], wanted)
         smoothing = self.recipe.label_smoothing if network.training else 0.0
-        is_right = network.logits(texts.detach()).argmax(dim=-1) == labels
-        return summed_loss(network, texts, labels, smoothing), {"accuracy": is_right.sum()}
+        loss = F.cross_entropy(logits, wanted, reduction="sum", label_smoothing=smoothing)
+        return loss, {"accuracy": (logits.argmax(dim=-1) == wanted.argmax(dim=-1)).sum()}
 
     def preview(self) -> Preview:
         ids, _ = self.train.row(int(self.train.lengths.argsort()[len(self.train) // 2]))
@@ -132,15 +167,8 @@ class Labels(Objective):
             samples.append(Sample(text, answer, self.labels[truth]))
         return samples
 
-    def report(self, model: Model, share: float, spare: Callable[[], float]) -> Scores:
-        batches = list(self.valid.in_order(BATCH_TOKENS, round(share * len(self.valid.tokens))))
-        truth = np.concatenate([batch.targets[:, 0].numpy() for batch in batches])
-        predicted = np.concatenate([predict(model.network, batch)[0] for batch in batches])
-        confusion = confusion_matrix(truth, predicted, len(self.labels))
-        return scores_of_confusion(confusion, self.labels)
-
     def closing_seconds(self, parameters: int, validation_seconds: float) -> float:
-        return validation_seconds
+        return validation_seconds / 2  # for loading the best weights, and three samples
 
     def guessing(self) -> tuple[float, float]:
         return 1 / len(self.labels), float(np.bincount(self.valid.labels).max() / len(self.valid))
@@ -156,6 +184,13 @@ class Labels(Objective):
         if self.data.details["pairs"] or not text.isprintable() or not text:
             return [("info", self.folder)]
         return [(name, self.folder, text) for name in ("generate", "explain-prediction")]
+
+
+def _enough_epochs(base: Model | None) -> int:
+    """A timed run ends after this many. The more a model knows already, the fewer it needs."""
+    if base is None:
+        return 200
+    return 40 if base.training and not base.training["recipe"]["start_from"] else 8
 
 
 def _split(
@@ -176,6 +211,9 @@ def _tokenizer(job: Preparation, rows: list[Labelled]) -> Tokenizer:
     texts = [text for row in rows for text in (row.text, row.pair) if text]
     if job.tokenizer is None:
         lower_case = map(NORMALIZER.normalize_str, texts)
-        return for_a_new_classifier(job.tokenizer_for(lower_case, sum(map(len, texts))))
+        # A classifier has no logit for each token to pay for, so most words can be one token.
+        size = sum(map(len, texts))
+        vocab_size = min(_LARGEST_VOCABULARY, 8 * job.choose_vocab_size(size))
+        return for_a_new_classifier(job.tokenizer_for(lower_case, size, vocab_size))
     job.check_spelling(texts, "texts", is_written=False)
     return job.tokenizer if rows[0].pair is None else for_pairs(job.tokenizer)

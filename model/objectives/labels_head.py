@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tfm.model.data.labels_batches import LabelledExamples
+from tfm.model.data.labels_batches import LabelledExamples, labels_of
 from tfm.model.embeddings import Classifier
+from tfm.model.kernels.switch import with_kernels
 from tfm.model.transformer import Transformer
 
 _SHRINKAGE = 0.3  # more trusts the measured covariance less, which suits few texts
@@ -22,11 +23,12 @@ _SMOOTHING = 0.1  # keeps the head unsure, so that training still has gradients 
 def start_from_class_means(network: Transformer, data: LabelledExamples, tokens: int) -> None:
     """Set the head's weights from about `tokens` tokens of `data`."""
     head, vectors, labels = network.classifier, [], []
+    reader = with_kernels(network)  # shares the weights, and has no dropout
     for numbers in _sample(data, tokens):
         batch = data.padded(numbers)
-        hidden = network.hidden(batch.ids, batch.attention_mask, segments=batch.segments)
+        hidden = reader.hidden(batch.ids, batch.attention_mask, segments=batch.segments)
         vectors.append(head.pool(hidden, batch.attention_mask))
-        labels.append(batch.targets[:, 0])
+        labels.append(labels_of(batch))
     features, truth = _through_hidden_layer(head, torch.cat(vectors)), torch.cat(labels)
     weight, bias = discriminant(features.double(), truth, head.labels.out_features)
     if head.labels.bias is None:  # a decoder's head has none, so the mean vector has to carry it
