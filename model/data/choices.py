@@ -97,10 +97,13 @@ def read_questions(corpus: Corpus, template: str | None, notify: Notify) -> list
     if len(written) < len(everything):
         skipped = len(everything) - len(written)
         notify(f"Left out for an empty question or answer: {skipped:,} of {len(everything):,}.")
-    return [
-        Question(_prompt(one, template), one.choices, answer, one.example.where)
-        for one, answer in zip(written, _answers(written, notify), strict=True)
-    ]
+    questions = []
+    for one, answer in zip(written, _answers(written, notify), strict=True):
+        prompt, choices = _prompt(one, template), one.choices
+        if _is_hellaswag(one.example):
+            prompt, choices = _without_markup(prompt), list(map(_without_markup, choices))
+        questions.append(Question(prompt, choices, answer, one.example.where))
+    return questions
 
 
 def _answers(written: Sequence[_Written], notify: Notify) -> list[int]:
@@ -183,6 +186,8 @@ def _prompt(written: _Written, template: str | None) -> str:
     lettered = zip(string.ascii_uppercase, written.choices, strict=False)
     values = {name: value for name, value in example.record.items() if is_text(value)}
     values["question"] = example["question"].strip()
+    if _is_hellaswag(example):  # its last sentence is begun in lower case
+        values["question"] = f"{values['ctx_a']} {str(values.get('ctx_b', '')).capitalize()}"
     values["choices"] = "\n".join(f"{letter}. {choice}" for letter, choice in lettered)
     values["passage"] = example.get("passage", "").strip()
 
@@ -209,6 +214,19 @@ def _usual_template(example: Example) -> str:
     if question.startswith("Question:"):  # some files have the template's words in them already
         template = template.removeprefix("Question: ")
     return template.removesuffix("\nAnswer:") if question.endswith("Answer:") else template
+
+
+def _is_hellaswag(example: Example) -> bool:
+    return is_text(example.record.get("ctx_a")) and "endings" in example.record
+
+
+def _without_markup(text: str) -> str:
+    """HellaSwag's texts from WikiHow have marks that lm-eval removes.
+
+    >>> _without_markup("How to mow [title] Wait for sun. [step] Then start.")
+    'How to mow. Wait for sun. Then start.'
+    """
+    return re.sub(r"\[.*?\]", "", text.replace(" [title]", ". ")).replace("  ", " ")
 
 
 def _place(item: str, items: Sequence[str]) -> int | None:
