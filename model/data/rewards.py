@@ -13,7 +13,7 @@ from typing import Any
 from tfm.model.data.examples import report_too_long
 from tfm.model.data.prompts import Prompter, is_chat, text_of
 from tfm.tokenizer.common.errors import TfmError, UsageError
-from tfm.tokenizer.common.notices import Notify
+from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.readers.conversations import Message, read_prompt, read_tools
 from tfm.tokenizer.readers.fields import find_named, show_fields
@@ -52,7 +52,7 @@ class Question:
 Reward = Callable[[Question, str], float]  # of an answer to the question
 
 
-def read_questions(corpus: Corpus, reward: str) -> list[Question]:
+def read_questions(corpus: Corpus, reward: str, notify: Notify = ignore) -> list[Question]:
     if corpus.match is None:  # a plain file, with a prompt on each line
         lines = enumerate(corpus.documents(), start=1)
         questions = [Question(f"{corpus.name}, prompt {n:,}", _asked(text)) for n, text in lines]
@@ -67,6 +67,11 @@ def read_questions(corpus: Corpus, reward: str) -> list[Question]:
                 f"{question.where} has no 'answer' for --reward exact to compare with.{others} "
                 "Add that field, or give --reward FILE.py."
             )
+    names = list(dict.fromkeys(name for question in questions for name in question.fields))
+    if reward == EXACT and len(names) > 1:
+        answer = find_named(names, _ANSWERS)[:1]
+        left_out = show_fields([name for name in names if name not in answer])
+        notify(f"Answers are compared with {show_fields(answer)}. Left out: {left_out}.")
     return questions
 
 

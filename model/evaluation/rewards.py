@@ -37,7 +37,8 @@ def best_and_worst(groups: Sequence[Group]) -> list[Sample]:
 def score_rewards(job: Evaluation) -> Scores:
     """Each prompt is answered twice: greedily, and by sampling as in training."""
     name, model = job.options.reward or prompts.EXACT, job.model
-    reward, questions = prompts.load_reward(name), prompts.read_questions(job.corpus, name)
+    reward = prompts.load_reward(name)
+    questions = prompts.read_questions(job.corpus, name, job.notify)
     prompter = Prompter(model, any(question.is_chat for question in questions), job.notify)
     room = job.options.max_tokens or prompts.answer_room(questions, prompter, name, job.context)
     encoded = prompts.encode_questions(questions, prompter, room, job.context, job.notify)

@@ -103,10 +103,11 @@ class Guarded(Objective):
         ]
         warning = ""
         if self._has_refused:
+            kept = "earlier" if self._rise(after) else "the starting"
             warning = (
                 f"The last weights raised the loss on ordinary text by more than {MOST_RISE:.0%}, "
-                "so earlier ones are kept. Try a lower --lr, a higher --beta or more data. "
-                "--no-guard keeps them all the same."
+                f"so {kept} ones are kept. Try a lower --lr, a higher --beta or more data. "
+                "--no-guard lifts this limit."
             )
         elif not self.is_guarded and self._rise(after) > MOST_RISE:
             warning = "With no guard, the model has lost fluency. Read what it writes."

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tfm.model.data.batches import IGNORED, Batch
+from tfm.model.data.batches import IGNORED, Batch, Preview, preview_of
 from tfm.model.data.examples import Examples
 from tfm.model.data.preferences import first, preference_rows, read_preferences
 from tfm.model.data.prompts import Prompter
@@ -146,6 +146,12 @@ class Preferences(Guarded):
 
     def open(self, split: Split) -> Examples:
         return Examples.read(self.folder, split, group_size=2)
+
+    def preview(self) -> Preview:
+        rejected, is_answer = self.train.row(1)
+        instead = self.tokenizer.decode(rejected[is_answer.index(True) :], skip_special=True)
+        chosen = preview_of(*self.train.row(0), self.tokenizer)
+        return [*chosen, (f"\n(rather than: {instead.strip()})", False)]
 
     def epochs(self, steps: int, tokens: int) -> float:
         return tokens / self.data.train_tokens  # of all pairs, though `train` may hold fewer

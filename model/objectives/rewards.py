@@ -157,7 +157,7 @@ class Rewards(Guarded):
         if not (job.base and (name := job.options.reward)):
             raise UsageError("Rewards need --reward exact, or --reward FILE.py.")
         prompts.load_reward(name)  # a file that cannot run is refused before there is a run
-        questions = prompts.read_questions(job.corpus, name)
+        questions = prompts.read_questions(job.corpus, name, job.notify)
         given = prompts.read_questions(job.valid, name) if job.valid else None
         sides = job.split(lambda: questions, given, lambda question: question.text, "prompts")
         everything, context = [*questions, *sides.valid], job.longest_allowed()
@@ -187,7 +187,7 @@ class Rewards(Guarded):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         options, details = self.options, self.data.details
-        if options.reward is None and not details["exact"]:
+        if options.reward in (None, prompts.EXACT) and not details["exact"]:
             raise UsageError(
                 "This run's reward is a Python file, and tfm runs no code that the command does "
                 "not name. Give it again with --reward FILE.py."

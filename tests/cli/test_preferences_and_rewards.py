@@ -53,7 +53,7 @@ def test_the_guard_keeps_fluency_and_without_it_the_text_is_ruined(tfm, start, k
     before = as_json(tfm, "evaluate", "base", "new.txt")["loss"]
     harsh = (*start, "--steps", 16, "--lr", 0.03, "--eval-every", 1)
     done = tfm(*harsh, "-o", "guarded", columns=200)
-    assert "earlier ones are kept" in done.out and "held-out text of base" in done.out
+    assert "ones are kept" in done.out and "held-out text of base" in done.out
     assert as_json(tfm, "evaluate", "guarded", "new.txt")["loss"] < 1.1 * before
     end = as_json(tfm, *harsh, "-o", "hacked", "--no-guard")
     rise = as_json(tfm, "evaluate", "hacked", "new.txt")["loss"] / before - 1

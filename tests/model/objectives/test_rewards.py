@@ -198,9 +198,11 @@ def test_prompts_may_be_lines_or_conversations(tfm, train, tmp_path):
 def test_exact_compares_the_answer_as_the_file_spells_it(tfm, tmp_path):
     tokenizer = tiny_model().tokenizer
     save_model(reciting_model([tokenizer.encode(char)[0] for char in "=1.50"]), tmp_path / "base")
-    (data := tmp_path / "data.csv").write_text("question,answer\na=,1.50\nb=,1.5\nc=, 1.50\nd=,2\n")
-    found = json.loads(tfm("evaluate", tmp_path / "base", data, "--reward", "exact", "--json").out)
-    assert found["accuracy"] == 0.5
+    (data := tmp_path / "data.csv").write_text(
+        "question,answer,hint\na=,1.50,x\nb=,1.5,x\nc=, 1.50,y\nd=,2,z\n"
+    )
+    done = tfm("evaluate", tmp_path / "base", data, "--reward", "exact", "--json")
+    assert json.loads(done.out)["accuracy"] == 0.5 and "Left out: 'hint'" in done.err
 
 
 @pytest.mark.parametrize(
