@@ -98,9 +98,11 @@ def errors(logits: Tensor, targets: Tensor, wanted: float) -> tuple[Tensor, floa
     Rows beyond the last target are padding: their logits are zeros, and their errors do no harm.
     """
     error, chosen = logits.softmax(dim=-1), (torch.arange(len(targets)), targets)
-    right = error[chosen]
-    error[chosen] = right - wanted
-    return error, -right.float().clamp_(min=1e-37).log_().sum().item()
+    losses = -error[chosen].float().log()
+    if len(far := losses.gt(80).nonzero()[:, 0]):  # so small a probability has lost its digits
+        losses[far] = F.cross_entropy(logits[far].float(), targets[far], reduction="none")
+    error[chosen] -= wanted
+    return error, losses.sum().item()
 
 
 class _CrossEntropy(torch.autograd.Function):

@@ -94,6 +94,9 @@ def cross_entropy(
         for i in range(0, width, LANES):
             highest = maximum(load(start + min(i, last) * size, size), highest)
         top = lane_maximum(highest)
+        # The target's logit is read here, because its power may round to 0.
+        store(scratch, 4, load(start + min(target, last) * size, size))
+        own = powers[target - min(target, last)] - top
         store(scratch + 4 * (width // LANES * LANES), 4, 0)
         for i in range(0, width, LANES):
             at = min(i, last)
@@ -101,7 +104,7 @@ def cross_entropy(
         for address in range(scratch, scratch + 4 * width, BYTES):
             total += load(address, 4)
         whole = lane_sum(total)
-        loss -= math.log(max(powers[target] / whole, 1e-37)) if whole == whole else np.nan
+        loss += math.log(whole) - own
         powers[target] -= wanted * whole
         share = 1 / whole
         for i in range(0, width, LANES):

@@ -9,6 +9,8 @@ from tests.support.models import tiny_network
 from tfm.model.cache import KVCache
 from tfm.model.data.batches import IGNORED, Batch
 from tfm.model.dropout import Dropout
+from tfm.model.kernels import loss as loss_kernel
+from tfm.model.kernels import row_passes
 from tfm.model.kernels.attention import ATTENTION
 from tfm.model.kernels.checking import has_kernel
 from tfm.model.kernels.switch import no_kernels, with_kernels
@@ -164,3 +166,10 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     assert first.mean() == pytest.approx(1, abs=0.02)
     assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.25**2, abs=0.01)
     assert torch.equal(dropout.eval()(ones), ones)
+
+
+@pytest.mark.parametrize("errors", [loss_kernel.errors, row_passes.errors])
+def test_a_target_too_unlikely_for_float32_keeps_its_loss(errors):
+    logits = torch.zeros(3, 19)
+    logits[:, 5] = torch.tensor([70.0, 120.0, 900.0])
+    assert errors(logits, torch.tensor([0, 18, 17]), 1.0)[1] == pytest.approx(70 + 120 + 900)
