@@ -28,6 +28,7 @@ class Decoding:
         hooks: Hooks | None = None,
     ) -> None:
         self.network, self.memory, self.hooks = network, memory, hooks
+        self.device = network.device
         texts = [tuple(prompt) for prompt in prompts]
         # Samples of one prompt read it only once, unless a source or a hook tells the rows apart.
         distinct = texts if memory or hooks else list(dict.fromkeys(texts))
@@ -58,7 +59,7 @@ class Decoding:
             self.attention_mask = torch.cat(
                 [self.attention_mask, self.attention_mask.new_ones(len(tokens), 1)], dim=1
             )
-        self.hidden = self._read(torch.tensor(tokens, device=self.network.device)[:, None])
+        self.hidden = self._read(torch.tensor([[token] for token in tokens], device=self.device))
 
     def _read(self, ids: Tensor) -> Tensor:
         adapt_threads()
@@ -67,7 +68,7 @@ class Decoding:
         )
 
     def _select(self, rows: Sequence[int]) -> None:
-        index = torch.tensor(rows, device=self.network.device)
+        index = torch.tensor(rows, device=self.device)
         self.windows = [self.windows[row].copy() for row in rows]
         before, self.origins = self.origins, [self.origins[row] for row in rows]
         self.cache.select(index, same_sources=self.origins == before)
@@ -81,7 +82,7 @@ class Decoding:
         """Shorten the full texts alone, so that no text depends on the others in its batch."""
         for row in rows:
             del self.windows[row][: -keep or None]
-        self.attention_mask = pad(self.windows, self.network.device, left=True)[1]
+        self.attention_mask = pad(self.windows, self.device, left=True)[1]
         old, self.cache = self.cache, KVCache(self.network.config.layers)
         start = old.length - max(map(len, self.windows))
         for layer, kept in zip(old.self_attention, self.cache.self_attention, strict=True):

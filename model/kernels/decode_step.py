@@ -50,10 +50,9 @@ CHECKED = {
 OTHER_MODULES = (Stack, nn.ModuleList, Block, RoPE, Dropout, nn.Identity, nn.Linear, PackedLinear)
 # Loading the compiled code takes half a second, and it saves about a millisecond a layer and token.
 WORTHWHILE_LAYER_STEPS = 384
-MOST_PROMPT_KEYS = (
-    1024  # beyond, attention is much of the work, and torch's makes better use of caches
-)
+MOST_PROMPT_KEYS = 1024  # beyond, attention is much of the work, and torch's uses caches better
 TRIAL_TOKENS = 4
+NO_ANGLES = np.empty((1, 0), np.float32)
 
 
 def is_worth_compiling(config: ModelConfig, new_tokens: int, is_loaded: bool = False) -> bool:
@@ -69,11 +68,11 @@ def add_decode_step(network: Transformer, notify: Notify) -> None:
 
     with trial(gradients=False), announcing(notify):
         step = DecodeStep(network)
-        checks, key = remembered_checks(), (network.config, step.matrices[..., 0].tobytes())
+        checks, key = remembered_checks(), (network.config, step.formats)
         checks[key] = checks.get(key) or _agrees(step, network)
         require(checks[key])
         if has_kernel(network.head, "unembed"):
-            compiled_product(torch.zeros(network.config.width), tuple(step.matrices[0, 0]))
+            compiled_product(torch.zeros(network.config.width), tuple(step.decoder.matrices[0, 0]))
             install(network.head, "unembed", _unembed_compiled)
         install(network.decoder, "forward", step)
         return
@@ -86,10 +85,9 @@ class DecodeStep:
     def __init__(self, network: Transformer) -> None:
         from tfm.model.kernels.compiled import launch, step
 
-        config = network.config
-        self.launch, self.decode = launch, step.decode
-        self.layout = step.Layout(
-            *(config.heads, config.kv_heads, config.head_width, config.ff_width),
+        config = self.config = network.config
+        layout = step.Layout(
+            *(config.width, config.heads, config.kv_heads, config.head_width, config.ff_width),
             step.ACTIVATIONS.index(config.activation),
             *(config.gated, config.parallel_blocks, float(config.norm_eps)),
         )
@@ -98,37 +96,32 @@ class DecodeStep:
             parts = {name.rpartition(".")[2]: part for name, part in block.named_modules()}
             matrices.append([_matrix(parts.get(name)) for name in step.MATRICES])
             norms.append([_norm(parts[name]) for name in step.NORMS])
-        self.matrices, self.norms = np.array(matrices, np.int64), np.array(norms, np.int64)
-        self.has_floats = bool(((self.matrices[..., 0] < INT8) & (self.matrices[..., 1] > 0)).any())
+        self.decoder = step.Decoder(layout, matrices, norms, _norm(network.decoder.norm))
+        self.formats = frozenset(matrix[0] for block in matrices for matrix in block if matrix[1])
         self.weights = [weight.data for weight in network.decoder.parameters()]  # kept alive
+        self.threads = launch.threads
 
-    def __call__(
-        self, stack: Stack, residual: Tensor, inputs: BlockInputs, first_layer: int = 0
-    ) -> Tensor:
+    def __call__(self, stack: Stack, residual: Tensor, inputs: BlockInputs) -> Tensor:
+        """It works in numpy, whose calls cost less than torch's when the caches are cold."""
         cache, (texts, tokens, width) = inputs.cache, residual.shape
-        padding = None if cache is None or first_layer else self._padding(texts, inputs)
+        padding = None if cache is None else self._padding(texts, inputs)
         if cache is None or padding is None:
-            return Stack.forward(stack, residual, inputs, first_layer)
+            return Stack.forward(stack, residual, inputs)
 
         position, layers = cache.length, cache.self_attention
         if position:
             buffers = [layer.reserve(tokens) for layer in layers]
-        else:
-            shape = (texts, self.layout.kv_heads, tokens, self.layout.head_width)
-            buffers = [
-                list(layer.extend(torch.empty(shape), torch.empty(shape))) for layer in layers
-            ]
+        else:  # numpy gives a large block huge pages, which are quicker to fill
+            shape = (len(layers), 2, texts, self.config.kv_heads, tokens, self.config.head_width)
+            room = torch.from_numpy(np.empty(shape, np.float32))
+            buffers = [list(layer.extend(*own)) for layer, own in zip(layers, room, strict=True)]
         caches = np.array([(k.data_ptr(), v.data_ptr(), k.size(2)) for k, v in buffers], np.int64)
-        cos, sin = (
-            part.expand(texts, 1, tokens, -1).flatten(0, 2).contiguous().numpy()
-            for part in inputs.angles or [torch.empty(1, 1, 1, 0)] * 2
-        )
-        residual = residual.clone(memory_format=torch.contiguous_format)
-        rows = residual.view(-1, width).numpy()
-        with self.launch.threads() as threads:
-            weights = (self.layout, self.matrices, self.norms)
-            self.decode(rows, *weights, caches, padding, position, cos, sin, threads)
-        return stack.norm(residual)
+        cos, sin = map(_as_rows, inputs.angles) if inputs.angles else (NO_ANGLES, NO_ANGLES)
+        hidden = residual.numpy(force=True).copy()
+        with self.threads() as threads:
+            rows = hidden.reshape(-1, width)
+            self.decoder.run(rows, caches, padding, position, cos, sin, threads)
+        return torch.from_numpy(hidden)
 
     def _padding(self, texts: int, inputs: BlockInputs) -> np.ndarray | None:
         """How many tokens of padding each text starts with. None if the modules should run."""
@@ -139,7 +132,7 @@ class DecodeStep:
             return None
         if mask.queries > 1 and mask.keys > MOST_PROMPT_KEYS:
             return None
-        if self.has_floats and not beats_torch(texts * mask.queries):
+        if min(self.formats) < INT8 and not beats_torch(texts * mask.queries):
             return None
         if mask.attention_mask is None:
             return np.zeros(texts, np.int64)
@@ -179,11 +172,15 @@ def _agrees(step: DecodeStep, network: Transformer) -> bool:
         hidden = run(network.decoder, *network.embed("decoder", ids, is_token, cache=cache))
         results.append([hidden, *cache.self_attention[-1].read()])
     # Integer products round their inputs, which magnifies the last bits' differences.
-    tolerance = 0.02 if (step.matrices[..., 0] >= INT8).any() else 0.001
+    tolerance = 0.02 if max(step.formats) >= INT8 else 0.001
     return all(
         ((found - expected).abs() <= tolerance * (expected.abs() + expected.abs().median())).all()
         for found, expected in zip(*results, strict=True)
     )
+
+
+def _as_rows(angles: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(angles.numpy()).reshape(-1, angles.size(-1))
 
 
 def _matrix(linear: Any) -> tuple[int, ...]:

@@ -3,6 +3,8 @@
 Decoding reads every weight for every token, so its speed is set by the weights' size in memory.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -23,6 +25,7 @@ from tfm.model.kernels.formats import (
 from tfm.tokenizer.common.replaceable import replaced
 
 WEIGHTS_AT_ONCE = 2**20  # converted at a time, so that no float32 copy of a matrix is ever whole
+CACHE_LINE = 64
 FEW_ROWS = 64  # up to here, reading the weights takes much of a product's time
 DTYPES = {BF16: torch.bfloat16, FLOAT16: torch.float16}
 
@@ -37,7 +40,7 @@ class PackedMatrix(nn.Module):
         self.format = format
         self.out_features, self.in_features = weight.shape
         tiles, groups = -(-self.out_features // TILE), -(-self.in_features // GROUP)
-        self.tiles = torch.empty(tiles, groups, group_bytes(format), dtype=torch.uint8)
+        self.tiles = _aligned_bytes(tiles, groups, group_bytes(format))
         step = max(1, WEIGHTS_AT_ONCE // (TILE * self.in_features))
         for rows, part in zip(
             weight.detach().split(step * TILE), self.tiles.split(step), strict=True
@@ -101,20 +104,25 @@ class PackedEmbedding(PackedMatrix):
 
         if "embed" in replaced():
             return embed(ids, self.weight)
-        wanted = ids.flatten().long().numpy()
-        if len(wanted) and not 0 <= wanted.min() <= wanted.max() < self.out_features:
-            raise IndexError("A token's id is outside the vocabulary.")
-        rows = torch.empty(*ids.shape, round_up(self.in_features, GROUP))
-        products.look_up(self.format, self.tiles.numpy(), wanted, rows.data_ptr())
-        return rows[..., : self.in_features]
+        wanted = ids.numpy().astype(np.int64).ravel()
+        rows = np.empty((*ids.shape, round_up(self.in_features, GROUP)), np.float32)
+        products.look_up(self.format, self.tiles.numpy(), self.out_features, wanted, rows.ravel())
+        return torch.from_numpy(rows[..., : self.in_features])
+
+
+def _aligned_bytes(*shape: int) -> Tensor:
+    """From numpy, which asks for huge pages for a large array. They are read about 5% faster."""
+    memory = np.empty(math.prod(shape) + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return torch.from_numpy(memory[start : start - CACHE_LINE].reshape(shape))
 
 
 def beats_torch(rows: int) -> bool:
     """Whether the compiled product of so many rows, with float weights, is at least torch's equal.
 
-    For many rows that is so only with AVX2. With AVX-512 or on ARM, torch's libraries may be ahead.
+    For many rows that was measured only on x86. On a Mac, torch has the matrix unit.
     """
-    return rows <= FEW_ROWS or torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return rows <= FEW_ROWS or torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def torch_product(x: Tensor, weight: Tensor) -> Tensor:
@@ -147,9 +155,9 @@ def compiled_product(x: Tensor, matrix: Description) -> Tensor:
     inputs, outputs = matrix[2:4]
     if x.size(-1) != inputs:  # compiled code would read past the end without a word
         raise ValueError(f"This matrix takes vectors of {inputs} numbers, not {x.size(-1)}.")
-    rows = x.detach().reshape(-1, inputs).float()
-    rows = F.pad(rows, (0, -inputs % GROUP)) if inputs % GROUP else rows.contiguous()
-    out = torch.empty(len(rows), round_up(outputs, TILE))
+    padded = F.pad(x, (0, -inputs % GROUP)) if inputs % GROUP else x
+    rows = np.ascontiguousarray(padded.float().numpy(force=True)).reshape(-1, padded.size(-1))
+    out = np.empty((len(rows), round_up(outputs, TILE)), np.float32)
     with launch.threads() as threads:
-        products.multiply(np.array([matrix], np.int64), rows.numpy(), out.numpy(), threads)
-    return out[:, :outputs].view(*x.shape[:-1], outputs)
+        products.multiply_once(matrix, rows, out, threads)
+    return torch.from_numpy(out[:, :outputs].reshape(*x.shape[:-1], outputs))

@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.nn import functional as F
 
@@ -40,9 +41,9 @@ RATIOS = [
 
 
 def bandwidth():
-    """Bytes a second that torch can read from memory, by the better of a sum and a product."""
-    numbers, times = torch.ones(2**16, 2**12), []
-    for read in (numbers.sum, lambda: numbers @ numbers[0]) * 4:
+    """Bytes a second that torch can read from huge pages, by the better of a sum and a product."""
+    numbers, times = torch.from_numpy(np.ones((2**16, 2**12), np.float32)), []
+    for read in (numbers.sum, lambda: numbers @ numbers[0]) * 3:
         began = time.perf_counter()
         read()
         times.append(time.perf_counter() - began)
@@ -76,11 +77,12 @@ def peers(exact, packs, ids, folder, options):
 
 
 def race(racers, models, turns):
-    speeds = {
-        job: [{name: getattr(racer, job)() for name, racer in racers.items()} for _ in range(turns)]
-        for job in JOBS
-    }
-    limit = bandwidth()
+    speeds, limits = {job: [] for job in JOBS}, []
+    for _ in range(turns):
+        limits.append(bandwidth())
+        for job in JOBS:
+            speeds[job].append({name: getattr(racer, job)() for name, racer in racers.items()})
+    limit = statistics.median(limits)
     read = f"Read, of {limit / 1e9:.1f} GB/s"
     table("Tokens a second", *JOBS.values(), read)
     for name in racers:

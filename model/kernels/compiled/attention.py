@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfm.model.kernels.compiled.products import compiled, inner
+from tfm.model.kernels.compiled.caching import compiled, inner
 from tfm.model.kernels.compiled.simd import bytes_at
 from tfm.model.kernels.compiled.vectors import (
     BYTES,

@@ -2,11 +2,12 @@
 
 import math
 
-import numba
 import numpy as np
 
-from tfm.model.kernels.compiled.products import inner, parallel
-from tfm.model.kernels.compiled.simd import floats_at
+from tfm.model.kernels.compiled.caching import inner
+from tfm.model.kernels.compiled.products import Place
+from tfm.model.kernels.compiled.simd import PREFETCH, floats_at
+from tfm.model.kernels.compiled.team import scratch_of, share
 from tfm.model.kernels.compiled.vectors import (
     BYTES,
     LANES,
@@ -17,6 +18,7 @@ from tfm.model.kernels.compiled.vectors import (
     lane_sum,
     load,
     maximum,
+    prefetch,
     product,
     store,
     transpose,
@@ -26,66 +28,57 @@ from tfm.model.kernels.compiled.vectors import (
 f32 = np.float32
 
 
-@parallel
+@inner
 def attend(
-    queries: np.ndarray,  # (texts × new tokens, at least heads × width)
+    queries: Place,  # a row for each new token of each text
+    tokens: int,  # new ones, of each text
     cache: np.ndarray,  # the addresses of the keys and of the values, and their capacity
     padding: np.ndarray,  # (texts,): how many of each text's first keys are hidden
     position: int,  # of the first new token
     sizes: tuple[int, int, int],  # heads, kv_heads and a head's width
-    out: np.ndarray,  # laid out as the queries are
-    threads: int,
+    out: Place,
+    worker: int,
 ) -> None:
-    for thread in numba.prange(threads):
-        _attend_share(queries, cache, padding, position, sizes, out, np.int64(thread), threads)
-
-
-@inner
-def _attend_share(
-    queries: np.ndarray,
-    cache: np.ndarray,
-    padding: np.ndarray,
-    position: int,
-    sizes: tuple[int, int, int],
-    out: np.ndarray,
-    thread: int,
-    threads: int,
-) -> None:
-    """One thread's share of the work, which is cut into blocks of 16 queries of one head."""
+    """The threads share out the work in blocks of 16 queries of one head."""
     heads, kv_heads, width = sizes
-    tokens = len(queries) // len(padding)
-    blocks = (tokens + LANES - 1) // LANES
-    scratch = np.empty((position + tokens + 1 + width, LANES), f32)
-    for task in range(thread, len(padding) * heads * blocks, threads):
-        text, head, first = task // blocks // heads, task // blocks % heads, task % blocks * LANES
+    blocks, scratch = (tokens + LANES - 1) // LANES, scratch_of(worker)
+    for item in share(worker, len(padding) * heads * blocks):
+        text, head, first = item // blocks // heads, item // blocks % heads, item % blocks * LANES
         start = 4 * width * cache[2] * (text * kv_heads + head // (heads // kv_heads))
         keys, values, hidden = cache[0] + start, cache[1] + start, padding[text]
         row, count, last = text * tokens + first, min(LANES, tokens - first), position + first
-        query = np.int64(queries.ctypes.data) + row * queries.strides[0] + 4 * head * width
-        mixed = np.int64(out.ctypes.data) + row * out.strides[0] + 4 * head * width
+        query = queries[0] + row * queries[1] + 4 * head * width
+        mixed = out[0] + row * out[1] + 4 * head * width
         if count == LANES and last >= hidden and width % LANES == 0:
-            skipped = 4 * width * hidden
-            block, seen = (query, queries.strides[0]), (keys + skipped, values + skipped)
-            _attend_block(block, seen, last - hidden, width, scratch, (mixed, out.strides[0]))
+            seen = (keys + 4 * width * hidden, values + 4 * width * hidden)
+            _attend_block((query, queries[1]), seen, last - hidden, width, scratch, (mixed, out[1]))
             continue
         for token in range(count):
             oldest = min(hidden, last + token)  # a token of padding looks only at itself
             seen = (keys + 4 * width * oldest, values + 4 * width * oldest)
-            one, result = query + token * queries.strides[0], mixed + token * out.strides[0]
+            one, result = query + token * queries[1], mixed + token * out[1]
             _attend_one(one, seen, last + token + 1 - oldest, width, scratch, result)
 
 
 @inner
 def _attend_one(
-    query: int, seen: tuple[int, int], count: int, width: int, scratch: np.ndarray, out: int
+    query: int, seen: tuple[int, int], count: int, width: int, start: int, out: int
 ) -> None:
-    """One query, and the `count` keys and values at the addresses in `seen`."""
-    start, scale = np.int64(scratch.ctypes.data), f32(1 / math.sqrt(width))
+    """One query, and the `count` keys and values at the addresses in `seen`.
+
+    The scores are kept at `start`.
+    """
+    scale, whole = f32(1 / math.sqrt(width)), width // LANES * LANES
     scores, mixed, end = floats_at(start), floats_at(out), start + 4 * count
     for token in range(count):
-        key, score = floats_at(seen[0] + 4 * token * width), f32(0)
-        for i in range(width):
-            score += floats_at(query)[i] * key[i]
+        key, value, total = seen[0] + 4 * token * width, seen[1] + 4 * token * width, filled(0)
+        for at in range(0, 4 * whole, BYTES):
+            prefetch(key + at + PREFETCH // 2)
+            prefetch(value + at)
+            total += load(query + at, 4) * load(key + at, 4)
+        score = lane_sum(total)
+        for i in range(whole, width):
+            score += floats_at(query)[i] * floats_at(key)[i]
         scores[token] = score * scale
     store(end, 4, -np.inf)  # so that the last vector is whole
     highest, total = filled(-np.inf), filled(0)
@@ -96,29 +89,29 @@ def _attend_one(
         powers = exp(load(address, 4) - top)
         store(address, 4, powers)
         total += powers
-    share, whole = 1 / lane_sum(total), width // LANES * LANES
+    inverse = 1 / lane_sum(total)
     for i in range(0, whole, LANES):
         total = filled(0)
         for token in range(count):
             total += load(seen[1] + 4 * (token * width + i), 4) * scores[token]
-        store(out + 4 * i, 4, total * share)
+        store(out + 4 * i, 4, total * inverse)
     for i in range(whole, width):
         mixed[i] = 0
         for token in range(count):
-            mixed[i] += floats_at(seen[1])[token * width + i] * scores[token] * share
+            mixed[i] += floats_at(seen[1])[token * width + i] * scores[token] * inverse
 
 
 @inner
 def _attend_block(
-    queries: tuple[int, int],  # an address, and the bytes from one token to the next
+    queries: Place,
     seen: tuple[int, int],  # the addresses of the keys and of the values
     earlier: int,  # how many keys come before the first query's own
     width: int,
-    scratch: np.ndarray,
-    out: tuple[int, int],
+    scratch: int,
+    out: Place,
 ) -> None:
     """16 queries, one in each lane of a vector, so that softmax never sums across lanes."""
-    row, count, columns = 4 * width, earlier + LANES, np.int64(scratch.ctypes.data)
+    row, count, columns = 4 * width, earlier + LANES, scratch
     scores = columns + width * BYTES
     for part in range(0, row, BYTES):
         transpose(queries[0] + part, queries[1], columns + part * LANES)
@@ -137,8 +130,8 @@ def _attend_block(
         powers = exp((load(address, 4) - highest) * scale)
         store(address, 4, powers)
         total += powers
-    share = 1 / total
+    inverse = 1 / total
     for address in range(scores, end, BYTES):
-        store(address, 4, load(address, 4) * share)
+        store(address, 4, load(address, 4) * inverse)
     for part in range(0, row, BYTES):
         product(scores, 4, BYTES, seen[1] + part, row, count, out[0] + part, out[1], False)

@@ -34,6 +34,19 @@ def cached_jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
+# Reordering sums lets LLVM vectorise them. The other fast-math flags would hide NaN and infinity.
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "error_model": "numpy",
+    "nogil": True,
+}
+compiled = cached_jit(**_OPTIONS)
+parallel = cached_jit(**_OPTIONS, parallel=True)
+# For functions that only compiled code calls. They are cached with the caller. They cannot
+# allocate, so they count no references to arrays, which threads would fight over.
+inner: Any = numba.njit(**_OPTIONS, no_cfunc_wrapper=True, no_cpython_wrapper=True, _nrt=False)
+
+
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

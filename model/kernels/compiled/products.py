@@ -8,220 +8,271 @@ from typing import Any
 import numba
 import numpy as np
 
-from tfm.model.kernels.compiled.caching import cached_jit
-from tfm.model.kernels.compiled.simd import float_from_bits, floats_at, rows_at_once, shorts_at
-from tfm.model.kernels.compiled.tiles import ROUNDED_GROUP_BYTES, dot, tile_product
+from tfm.model.kernels.compiled.caching import compiled, inner, parallel
+from tfm.model.kernels.compiled.simd import (
+    PREFETCH,
+    float_from_bits,
+    floats_at,
+    has_avx512,
+    shorts_at,
+)
+from tfm.model.kernels.compiled.team import LINE, aligned, join, new_team, scratch_of, share
+from tfm.model.kernels.compiled.tiles import ROUNDED_GROUP_BYTES, tile_product
 from tfm.model.kernels.compiled.vectors import (
     BYTES,
+    filled,
     lane_sum,
     load,
+    prefetch,
     read_float16,
     store,
     store_int16,
     transpose,
 )
-from tfm.model.kernels.formats import BF16, FLOAT16, FLOAT32, GROUP, INT4, INT8, TILE, group_bytes
+from tfm.model.kernels.formats import (
+    BF16,
+    FLOAT16,
+    FLOAT32,
+    GROUP,
+    INT4,
+    INT8,
+    TILE,
+    group_bytes,
+    round_up,
+)
 
-# Reordering sums lets LLVM vectorise them. The other fast-math flags would hide NaN and infinity.
-OPTIONS: dict[str, Any] = {
-    "fastmath": {"reassoc", "contract", "nsz"},
-    "error_model": "numpy",
-    "nogil": True,
-}
-compiled = cached_jit(**OPTIONS)
-parallel = cached_jit(**OPTIONS, parallel=True)
-# For functions that only compiled code calls. They compile sooner, and are cached with the caller.
-inner: Any = numba.njit(**OPTIONS, no_cfunc_wrapper=True, no_cpython_wrapper=True)
-
-Span = tuple[int, int]  # the first output, and one past the last
 Place = tuple[int, int]  # an address, and the bytes from one row to the next
 
 GROUP_BYTES = tuple(group_bytes(format) for format in (FLOAT32, BF16, FLOAT16, INT8, INT4))
-ROW_BLOCK = 48  # rows of inputs that stay in the cache while the tiles pass
-ROWS, FEWER_ROWS = rows_at_once(), 4  # the rows that one pass over a tile can serve, besides 1
+# One pass serves as many tiles and rows as the registers hold. An integer sum takes two of them.
+TILES, FLOAT_ROWS, INTEGER_ROWS, FEWER_ROWS = (2, 8, 6, 4) if has_avx512() else (1, 6, 6, 4)
+STRIP = TILES * TILE  # the outputs of one pass
+ROW_BLOCK = 64 if has_avx512() else 48  # rows of inputs that stay in the cache while the tiles pass
 TOKENS_IN_LANES = 3  # from so many rows, a float32 product gives each token a lane of a vector
-SERIAL_ROWS = 8  # up to here, work on rows is done sooner than threads can be started
+SCRATCH_BYTES = (TILES + 1) * TILE * BYTES
+
+padded = inner(round_up)
 
 
 def _multiplier(format: int) -> Any:
-    """A function that multiplies any number of rows by one tile, as many at once as it can."""
-    many, fewer, one = (tile_product(format, rows) for rows in (ROWS, FEWER_ROWS, 1))
+    """A function that multiplies up to TILES tiles by any number of rows, in few passes."""
+    most = INTEGER_ROWS if format >= INT8 else FLOAT_ROWS
+    many, fewer, one = (tile_product(format, 1, rows) for rows in (most, FEWER_ROWS, 1))
+    wide_many, wide_fewer = (tile_product(format, TILES, rows) for rows in (most, FEWER_ROWS))
 
-    def multiply_tile(
-        tile: int, length: int, x: int, x_stride: int, out: int, out_stride: int, rows: int
+    def multiply_tiles(
+        tiles: Place, count: int, length: int, x: Place, rows: int, out: Place
     ) -> None:
-        while rows:
-            at = (tile, length, x, x_stride, out, out_stride)
-            if rows == ROWS or (rows > ROWS and rows != 2 * FEWER_ROWS):
-                many(*at)
-                done = ROWS
-            elif rows >= FEWER_ROWS:
-                fewer(*at)
-                done = FEWER_ROWS
+        row = 0
+        while row < rows:
+            inputs, outputs = (x[0] + row * x[1], x[1]), (out[0] + row * out[1], out[1])
+            left = rows - row
+            is_many = left >= most and (left != 2 * FEWER_ROWS or left == most)
+            if TILES > 1 and count == TILES and left >= FEWER_ROWS:
+                if is_many:
+                    wide_many(tiles, inputs, outputs, length)
+                else:
+                    wide_fewer(tiles, inputs, outputs, length)
             else:
-                one(*at)
-                done = 1
-            x, out, rows = x + done * x_stride, out + done * out_stride, rows - done
+                for number in range(count):
+                    tile = (tiles[0] + number * tiles[1], tiles[1])
+                    at = (tile, inputs, (outputs[0] + number * BYTES, out[1]), length)
+                    if is_many:
+                        many(*at)
+                    elif left >= FEWER_ROWS:
+                        fewer(*at)
+                    else:
+                        one(*at)
+            row += most if is_many else FEWER_ROWS if left >= FEWER_ROWS else 1
 
-    multiply_tile.__qualname__ += f"_{format}"  # numba names the machine code after it
-    return inner(multiply_tile)
+    multiply_tiles.__qualname__ += f"_{format}"  # numba names the machine code after it
+    return inner(multiply_tiles)
 
 
 _float32, _bf16, _float16, _int8, _int4 = map(_multiplier, (FLOAT32, BF16, FLOAT16, INT8, INT4))
 
 
+def multiply_once(matrix: tuple[int, ...], x: np.ndarray, out: np.ndarray, threads: int) -> None:
+    team, spare = new_team(threads, SCRATCH_BYTES), spare_memory(*x.shape)
+    _multiply_together(np.array([matrix], np.int64), x, out, spare, team)
+
+
+def spare_memory(rows: int, inputs: int) -> np.ndarray:
+    """Where `multiply` puts its inputs as integers, and as columns."""
+    return np.empty((2, 4 * round_up(rows, TILE) * round_up(inputs, GROUP) + LINE), np.uint8)
+
+
 @parallel
-def multiply(matrices: np.ndarray, x: np.ndarray, out: np.ndarray, threads: int) -> None:
+def _multiply_together(
+    matrices: np.ndarray, x: np.ndarray, out: np.ndarray, spare: np.ndarray, team: np.ndarray
+) -> None:
+    for thread in numba.prange(len(team) - 1):
+        worker = join(team, np.int64(thread))
+        multiply(matrices, place_of(x), len(x), place_of(out), spare, worker)
+
+
+@inner
+def place_of(rows: np.ndarray) -> Place:
+    return np.int64(rows.ctypes.data), 4 * rows.shape[1]
+
+
+@inner
+def multiply(
+    matrices: np.ndarray, x: Place, rows: int, out: Place, spare: np.ndarray, worker: int
+) -> None:
     """out = x · matrixᵀ + bias, for matrices of one input side by side, each padded to whole tiles.
 
-    `x` is (rows, inputs padded with zeros to whole groups).
+    The rows of `x` are padded with zeros to whole groups. Every thread of the team calls this.
     """
-    rounded, columns = _room_for_inputs(matrices, x)
-    if len(x) <= SERIAL_ROWS:
-        _prepare_inputs(x, rounded, columns, np.int64(0), np.int64(1))
-    else:
-        for thread in numba.prange(threads):
-            _prepare_inputs(x, rounded, columns, np.int64(thread), threads)
-    for thread in numba.prange(threads):
-        _multiply_share(matrices, x, rounded, columns, out, np.int64(thread), threads)
-
-
-@inner
-def _multiply_share(
-    matrices: np.ndarray,
-    x: np.ndarray,
-    rounded: np.ndarray,
-    columns: np.ndarray,
-    out: np.ndarray,
-    thread: int,
-    threads: int,
-) -> None:
-    """One thread's share of the outputs of each matrix."""
-    start = np.int64(out.ctypes.data)  # of the present matrix's outputs, in the first row
+    inputs, strips, has_integers, has_float32 = matrices[0, 2], 0, False, False
     for number in range(len(matrices)):
-        format, address, inputs, outputs, bias = matrices[number]
-        tiles = (outputs + TILE - 1) // TILE
-        first, last = tiles * thread // threads, tiles * (thread + 1) // threads
-        own = (first * TILE, min(last * TILE, outputs))
-        place = (start, out.strides[0])
+        strips += (matrices[number, 3] + STRIP - 1) // STRIP
+        has_integers |= matrices[number, 0] >= INT8
+        has_float32 |= matrices[number, 0] == FLOAT32
+    width = padded(inputs, GROUP)
+    rounded = (aligned(spare[0]), width // GROUP * ROUNDED_GROUP_BYTES)
+    columns = (aligned(spare[1]), width * BYTES)
+    if has_integers:
+        _round_rows(x, rows, width, rounded, worker)
+    if has_float32 and rows >= TOKENS_IN_LANES:
+        _make_columns(x, rows, width, columns, worker)
+
+    blocks, scratch = (rows + ROW_BLOCK - 1) // ROW_BLOCK, scratch_of(worker)
+    for item in share(worker, blocks * strips):
+        row, output, number, start = item // strips * ROW_BLOCK, item % strips * STRIP, 0, out[0]
+        while output >= matrices[number, 3]:
+            output -= padded(matrices[number, 3], STRIP)
+            start += 4 * padded(matrices[number, 3], TILE)
+            number += 1
+        format, address, bias = matrices[number, 0], matrices[number, 1], matrices[number, 4]
+        count, outputs = min(ROW_BLOCK, rows - row), min(STRIP, matrices[number, 3] - output)
+        source = rounded if format >= INT8 else x
+        source = (source[0] + row * source[1], source[1])
+        target = (start + 4 * output + row * out[1], out[1])
         if format != FLOAT32:
-            source = rounded if format >= INT8 else x.view(np.uint8)
-            _multiply_packed(format, address, inputs, own, source, place)
-        elif len(x) >= TOKENS_IN_LANES:
-            _multiply_columns(address, inputs, own, columns, len(x), place)
+            groups, tiles = width // GROUP, (outputs + TILE - 1) // TILE
+            stride = groups * GROUP_BYTES[format]
+            at = ((address + output // TILE * stride, stride), tiles, groups, source, count, target)
+            _multiply_packed(format, at)
+        elif rows >= TOKENS_IN_LANES:
+            tokens = (columns[0] + row // TILE * columns[1], columns[1])
+            weights = address + 4 * inputs * output
+            _multiply_columns(weights, inputs, outputs, tokens, count, target, scratch)
         else:
-            _multiply_by_dots(address, inputs, own, x, place)
+            _multiply_by_dots(address + 4 * inputs * output, inputs, outputs, x, rows, target)
         if bias:
-            for row in range(len(x)):
-                sums, added = floats_at(start + row * out.strides[0]), floats_at(bias)
-                for output in range(*own):
-                    sums[output] += added[output]
-        start += tiles * BYTES
+            _add_bias(bias + 4 * output, outputs, count, target)
 
 
-@inner
-def _multiply_packed(
-    format: int, address: int, inputs: int, own: Span, x: np.ndarray, out: Place
-) -> None:
-    groups, stride = (inputs + GROUP - 1) // GROUP, x.strides[0]
-    for row in range(0, len(x), ROW_BLOCK):
-        source, rows = np.int64(x.ctypes.data) + row * stride, min(ROW_BLOCK, len(x) - row)
-        for output in range(own[0], own[1], TILE):
-            tile = address + output // TILE * groups * GROUP_BYTES[format]
-            at = (tile, groups, source, stride, out[0] + row * out[1] + 4 * output, out[1], rows)
-            if format == BF16:
-                _bf16(*at)
-            elif format == FLOAT16:
-                _float16(*at)
-            elif format == INT8:
-                _int8(*at)
-            else:
-                _int4(*at)
+@numba.njit(inline="always")  # every level of calls compiles the loops below it once more
+def _multiply_packed(format: int, at: Any) -> None:
+    if format == BF16:
+        _bf16(*at)
+    elif format == FLOAT16:
+        _float16(*at)
+    elif format == INT8:
+        _int8(*at)
+    else:
+        _int4(*at)
 
 
 @inner
 def _multiply_columns(
-    address: int, inputs: int, own: Span, columns: np.ndarray, rows: int, out: Place
+    weights: int, inputs: int, outputs: int, columns: Place, rows: int, out: Place, scratch: int
 ) -> None:
-    """A float32 matrix, for 16 outputs of 16 tokens at a time."""
-    scratch = np.zeros((2, TILE, TILE), np.float32)
-    by_output, by_token = np.int64(scratch[0].ctypes.data), np.int64(scratch[1].ctypes.data)
-    for block in range(0, rows, ROW_BLOCK):
-        for output in range(own[0], own[1], TILE):
-            weights, count = address + 4 * inputs * output, min(TILE, own[1] - output)
-            for first in range(block, min(block + ROW_BLOCK, rows), TILE):
-                tokens = np.int64(columns.ctypes.data) + first // TILE * columns.strides[0]
-                _float32(tokens, inputs, weights, 4 * inputs, by_output, np.int64(BYTES), count)
-                transpose(by_output, BYTES, by_token)
+    """A float32 matrix. The sums come with a token in each lane, and are then transposed."""
+    by_output, by_token = (scratch, TILES * BYTES), scratch + TILES * TILE * BYTES
+    for output in range(0, outputs, TILE):
+        own, count = (weights + 4 * inputs * output, 4 * inputs), min(TILE, outputs - output)
+        for start in range(0, rows, STRIP):
+            tokens = (columns[0] + start // TILE * columns[1], columns[1])
+            tiles = min(TILES, (rows - start + TILE - 1) // TILE)
+            _float32(tokens, tiles, inputs, own, count, by_output)
+            for tile in range(tiles):
+                transpose(scratch + tile * BYTES, by_output[1], by_token)
+                first = start + tile * TILE
                 for token in range(min(TILE, rows - first)):
                     at = out[0] + (first + token) * out[1] + 4 * output
                     store(at, 4, load(by_token + token * BYTES, 4))
-    scratch[0, 0, 0] = 0  # numba would free the array after the last line that names it
 
 
 @inner
-def _multiply_by_dots(address: int, inputs: int, own: Span, x: np.ndarray, out: Place) -> None:
+def _multiply_by_dots(
+    weights: int, inputs: int, outputs: int, x: Place, rows: int, out: Place
+) -> None:
     """A float32 matrix, for so few tokens that reading the weights takes all the time."""
-    groups = inputs // GROUP
-    for output in range(*own):
-        weights = address + 4 * inputs * output
-        for row in range(len(x)):
-            total = dot(weights, np.int64(x.ctypes.data) + row * x.strides[0], groups)
-            for i in range(groups * GROUP, inputs):
-                total += floats_at(weights)[i] * x[row, i]
+    whole = inputs // GROUP * GROUP
+    for output in range(outputs):
+        own = weights + 4 * inputs * output
+        for row in range(rows):
+            values, low, high = x[0] + row * x[1], filled(0), filled(0)
+            for at in range(0, 4 * whole, 2 * BYTES):
+                prefetch(own + at + PREFETCH)
+                prefetch(own + at + PREFETCH + BYTES)
+                low += load(own + at, 4) * load(values + at, 4)
+                high += load(own + at + BYTES, 4) * load(values + at + BYTES, 4)
+            total = lane_sum(low + high)
+            for i in range(whole, inputs):
+                total += floats_at(own)[i] * floats_at(values)[i]
             floats_at(out[0] + row * out[1])[output] = total
 
 
 @inner
-def _room_for_inputs(matrices: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Arrays for the inputs as integers and as columns. One that no matrix needs is empty."""
-    rows, blocks = 0, 0
-    for number in range(len(matrices)):
-        if matrices[number, 0] >= INT8:
-            rows = len(x)
-        elif matrices[number, 0] == FLOAT32 and len(x) >= TOKENS_IN_LANES:
-            blocks = (len(x) + TILE - 1) // TILE
-    rounded = np.empty((rows, x.shape[1] // GROUP * ROUNDED_GROUP_BYTES), np.uint8)
-    return rounded, np.empty((blocks, x.shape[1], TILE), np.float32)
+def _add_bias(bias: int, outputs: int, rows: int, out: Place) -> None:
+    whole = outputs // TILE * TILE
+    for row in range(rows):
+        sums = out[0] + row * out[1]
+        for at in range(0, 4 * whole, BYTES):
+            store(sums + at, 4, load(sums + at, 4) + load(bias + at, 4))
+        for output in range(whole, outputs):
+            floats_at(sums)[output] += floats_at(bias)[output]
 
 
 @inner
-def _prepare_inputs(
-    x: np.ndarray, rounded: np.ndarray, columns: np.ndarray, thread: int, threads: int
-) -> None:
-    """Integer products get int16 inputs, since in 8 bits a few huge values would drown the rest."""
-    groups = len(rounded) * x.shape[1] // GROUP
-    for group in range(groups * thread // threads, groups * (thread + 1) // threads):
-        values = np.int64(x.ctypes.data) + group * 4 * GROUP
-        address = np.int64(rounded.ctypes.data) + group * ROUNDED_GROUP_BYTES
-        low, high = load(values, 4), load(values + BYTES, 4)
-        length = np.sqrt(lane_sum(low * low + high * high) + np.float32(1e-30))
-        scale = length / np.float32(32_000)  # no value is larger than its group's length
-        inverse = np.float32(1) / scale
-        store_int16(address, low * inverse)
-        store_int16(address + 2 * TILE, high * inverse)
-        floats_at(address + 2 * GROUP)[0] = scale
-    for block in range(thread, len(columns), threads):
-        first, count = block * TILE, min(TILE, len(x) - block * TILE)
-        if count == TILE:
-            source = np.int64(x.ctypes.data) + first * x.strides[0]
-            target = np.int64(columns.ctypes.data) + block * columns.strides[0]
-            for i in range(0, x.shape[1], TILE):
-                transpose(source + 4 * i, x.strides[0], target + i * BYTES)
-        else:
-            for i in range(x.shape[1]):
-                store(np.int64(columns[block, i].ctypes.data), 4, 0)
-                for token in range(count):
-                    columns[block, i, token] = x[first + token, i]
+def _round_rows(x: Place, rows: int, width: int, out: Place, worker: int) -> None:
+    """Integer products get int16 inputs, since in 8 bits a few huge values would drown the rest.
+
+    One scale for a whole row would save a multiplication, but leaves more noise in the logits.
+    """
+    for row in share(worker, rows):
+        for group in range(width // GROUP):
+            source = x[0] + row * x[1] + group * 4 * GROUP
+            target = out[0] + row * out[1] + group * ROUNDED_GROUP_BYTES
+            low, high = load(source, 4), load(source + BYTES, 4)
+            length = np.sqrt(lane_sum(low * low + high * high) + np.float32(1e-30))
+            inverse = np.float32(32_000) / length  # no value is larger than its group's length
+            store_int16(target, low * inverse)
+            store_int16(target + 2 * TILE, high * inverse)
+            floats_at(target + 2 * GROUP)[0] = length * np.float32(1 / 32_000)
+
+
+@inner
+def _make_columns(x: Place, rows: int, width: int, out: Place, worker: int) -> None:
+    """For every 16 tokens, a vector for each input."""
+    parts = width // TILE
+    for item in share(worker, (rows + TILE - 1) // TILE * parts):
+        block, first = item // parts, item % parts * TILE
+        source, target = x[0] + block * TILE * x[1], out[0] + block * out[1] + first * BYTES
+        count = rows - block * TILE
+        if count >= TILE:
+            transpose(source + 4 * first, x[1], target)
+            continue
+        for i in range(TILE):
+            store(target + i * BYTES, 4, 0)
+            for token in range(count):
+                floats_at(target + i * BYTES)[token] = floats_at(source + token * x[1])[first + i]
 
 
 @compiled
-def look_up(format: int, tiles: np.ndarray, ids: np.ndarray, out: int) -> None:
+def look_up(format: int, tiles: np.ndarray, size: int, ids: np.ndarray, out: np.ndarray) -> None:
     """The float32 rows of a token table, which is never int4. Equals nn.Embedding."""
+    address = np.int64(out.ctypes.data)
     for id in ids:
+        if not 0 <= id < size:
+            raise IndexError("A token's id is outside the vocabulary.")
         tile, lane = divmod(id, TILE)
         for group in range(tiles.shape[1]):
-            start, row = np.int64(tiles[tile, group].ctypes.data), floats_at(out)
+            start, row = np.int64(tiles[tile, group].ctypes.data), floats_at(address)
             for i in range(GROUP):
                 if format == INT8:
                     level = np.int8(tiles[tile, group, 2 * (TILE * (1 + i // 2) + lane) + i % 2])
@@ -230,4 +281,4 @@ def look_up(format: int, tiles: np.ndarray, ids: np.ndarray, out: int) -> None:
                     row[i] = float_from_bits(np.int32(shorts_at(start)[TILE * i + lane]) << 16)
                 else:
                     row[i] = read_float16(start + 2 * (TILE * i + lane))
-            out += 4 * GROUP
+            address += 4 * GROUP

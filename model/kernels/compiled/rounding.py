@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from tfm.model.kernels.compiled.products import compiled, parallel
+from tfm.model.kernels.compiled.caching import compiled, inner, parallel
 from tfm.model.kernels.compiled.simd import bits_from_float, float_from_bits, shorts_at
 from tfm.model.kernels.formats import GROUP, TILE
 
@@ -44,7 +44,7 @@ def _round_tile(weights: np.ndarray, tile: int, bits: int, packed: np.ndarray) -
                 words[TILE + 2 * (TILE * (word // 2) + output) + word % 2] = nibbles
 
 
-@compiled
+@inner
 def _best_scale(values: np.ndarray, bits: int) -> int:
     """The float32 bits of the scale that leaves the least squared error."""
     largest = np.float32(0)
@@ -65,6 +65,6 @@ def _best_scale(values: np.ndarray, bits: int) -> int:
     return bits_from_float(best_scale)
 
 
-@compiled
+@inner
 def _level(x: np.float32, top: np.float32) -> np.float32:
     return min(max(np.rint(x), -top), top - np.float32(1))

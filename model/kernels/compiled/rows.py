@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tfm.model.kernels.compiled.products import compiled
+from tfm.model.kernels.compiled.caching import compiled
 from tfm.model.kernels.compiled.simd import floats_at, longs_at
 from tfm.model.kernels.compiled.vectors import (
     BYTES,

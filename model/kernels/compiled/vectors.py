@@ -18,9 +18,9 @@ from tfm.model.kernels.compiled.simd import (
     I32,
     I64,
     Emitter,
+    has_avx512,
     has_float16,
     intrinsic,
-    rows_at_once,
 )
 from tfm.model.kernels.formats import TILE
 
@@ -116,6 +116,11 @@ def store(emit: Emitter, address: Any, size: Any, value: Any) -> None:
             emit.store(builder.trunc(upper, ir.VectorType(I16, LANES)), address)
         with wide:
             emit.store(value, address)
+
+
+@instructions(types.void, types.int64)
+def prefetch(emit: Emitter, address: Any) -> None:
+    emit.prefetch(address, 1, ahead=0)
 
 
 @instructions(types.float32, types.int64)
@@ -215,7 +220,7 @@ def product(
     With `adding`, the sums are added to what `out` holds.
     """
     builder = emit.builder
-    together = 8 if rows_at_once() >= 8 else 4  # it must divide the 16 rows
+    together = 8 if has_avx512() else 4  # it must divide the 16 rows
     with emit.loop(LANES // together) as part:
         rows = [emit.offset(I64(row), part, together) for row in range(together)]
         sums = [emit.new_sum() for _ in rows]

@@ -1,8 +1,11 @@
 """The compiled products against torch's, and the decode step against the readable network."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 
+import numba
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,6 +17,7 @@ from tests.support.models import tiny_model, tiny_network, tiny_run
 from tfm.model.cache import KVCache
 from tfm.model.inference.loading import load_for_inference
 from tfm.model.kernels import decode_step, packed
+from tfm.model.kernels.compiled import launch
 from tfm.model.kernels.formats import BF16, FLOAT16, INT4, INT8
 from tfm.model.kernels.packed import PackedEmbedding, PackedLinear, compiled_product, describe
 from tfm.model.kernels.switch import no_kernels, with_kernels
@@ -68,6 +72,8 @@ def test_a_packed_matrix_is_near_its_weights_and_multiplies_like_them(
     expected = x @ matrix.weight.T + linear.bias
     assert (matrix(x) - expected).norm() < (3e-4 if format >= INT8 else 1e-6) * expected.norm()
     if format != INT4:  # a token table keeps 8 bits
+        with pytest.raises(IndexError):
+            PackedEmbedding(linear.weight, format)(torch.tensor([outputs]))
         ids = torch.randint(outputs, (2, 5))
         assert torch.equal(PackedEmbedding(linear.weight, format)(ids), matrix.weight[ids])
     torch.testing.assert_close(
@@ -81,6 +87,33 @@ def test_zeros_stay_zeros(format):
     assert not PackedLinear(linear.weight, format)(torch.zeros(32)).any()
     nn.init.zeros_(linear.weight)
     assert not PackedLinear(linear.weight, format)(torch.ones(32)).any()
+
+
+@pytest.mark.parametrize("format", [BF16, INT8, INT4])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_number_that_is_not_finite_spoils_its_own_row_alone(format, value):
+    x = torch.ones(2, 64)
+    x[0, 5] = value
+    found = PackedLinear(torch.ones(16, 64), format)(x)
+    assert not found[0].isfinite().any() and found[1].isfinite().all()
+
+
+@pytest.mark.parametrize("threads", [2, 7])
+@torch.inference_mode()
+def test_a_team_gives_the_same_bits_at_any_size_even_with_fewer_cores(threads):
+    fast = with_kernels(tiny_network(**LAYOUTS["qwen"], context=80), new_tokens=MANY)
+    ids, found = torch.randint(50, (3, 70)), []
+
+    @contextlib.contextmanager
+    def team_of(size):
+        with launch.threads():
+            numba.set_num_threads(min(size, numba.config.NUMBA_NUM_THREADS))
+            yield size
+
+    for size in (1, threads):
+        fast.decoder.forward.__func__.threads = functools.partial(team_of, size)
+        found.append(step_by_step(fast, ids))
+    assert torch.equal(*found)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -112,14 +145,13 @@ def test_the_step_reads_padded_prompts_and_batches_as_the_modules_do(layout, pad
     torch.testing.assert_close(torch.cat(found, dim=1), network(ids, mask), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("processor", ["AVX512", "NEON"])
 @torch.inference_mode()
-def test_torch_multiplies_many_rows_of_floats_where_it_may_be_faster(processor, monkeypatch):
+def test_torch_multiplies_many_rows_of_floats_where_it_may_be_faster(monkeypatch):
     linear, x = nn.Linear(45, 37), torch.randn(2, 40, 45)
     matrix, network = PackedLinear(linear.weight, BF16, linear.bias), tiny_network()
     fast, calls = with_kernels(network, new_tokens=MANY), []
     fast.decoder.blocks[0].register_forward_hook(lambda *_: calls.append(1))
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "NEON")
     monkeypatch.setattr(packed, "compiled_product", None)
     torch.testing.assert_close(matrix(x), x @ matrix.weight.T + linear.bias)
     fast(torch.randint(50, (3, 30)), cache=KVCache(2))
