@@ -59,7 +59,7 @@ class Decoding:
             self.attention_mask = torch.cat(
                 [self.attention_mask, self.attention_mask.new_ones(len(tokens), 1)], dim=1
             )
-        self.hidden = self._read(torch.tensor([[token] for token in tokens], device=self.device))
+        self.hidden = self._read(torch.tensor([[token] for token in tokens]).to(self.device))
 
     def _read(self, ids: Tensor) -> Tensor:
         adapt_threads()
