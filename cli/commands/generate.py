@@ -104,7 +104,8 @@ def command(
         raise UsageError(
             "--words needs gradients, which packed weights lack. Leave out --quantize."
         )
-    prompts = _read_prompts(prompt, input, reading, framing.chat)
+    pairs = input is not None and framing.pair is None and _learned_pairs(model)
+    prompts = _read_prompts(prompt, input, reading, framing.chat, pairs)
 
     with own_code(with_code):
         from tfm.model.inference.loading import load_for_inference
@@ -134,16 +135,26 @@ def command(
                 _answer_all(printer, rows, batch.batch_size, destination)
 
 
+def _learned_pairs(model: str) -> bool:
+    """Whether it is a run that learned to label two texts together."""
+    from tfm.model.storage.layout import read_config
+    from tfm.model.storage.locate import is_run, split_checkpoint
+
+    folder = Path(split_checkpoint(model)[0])
+    training = read_config(folder).training if is_run(folder) else {}
+    return bool(training.get("data", {}).get("details", {}).get("pairs"))
+
+
 def _read_prompts(
-    prompt: str | None, file: str | None, reading: ReadSettings, chat: bool
+    prompt: str | None, file: str | None, reading: ReadSettings, chat: bool, pairs: bool = False
 ) -> "str | list[Example] | None":
     """The one prompt, or those of the file. None if there is neither."""
-    from tfm.tokenizer.readers.small_files import read_prompts, read_text
+    from tfm.tokenizer.readers.small_files import read_prompts, read_text, read_text_pairs
 
     if file is not None:
         if prompt is not None:
             raise UsageError("There is both a PROMPT and an --input file. Give one of them.")
-        examples = list(read_prompts(file, reading, note))
+        examples = list((read_text_pairs if pairs else read_prompts)(file, reading, note))
         for example in examples:
             if not (chat or isinstance(example["prompt"], str)):
                 raise UsageError(

@@ -21,7 +21,7 @@ from tfm.cli.views.steering import side_by_side
 from tfm.model.inference.blanks import Filled
 from tfm.model.inference.chat import ChatWithTools
 from tfm.model.inference.completion import NOTHING, Completion
-from tfm.model.inference.encoder_input import split_at_blanks, whole_text
+from tfm.model.inference.encoder_input import TextPair, split_at_blanks, whole_text
 from tfm.model.inference.generate import Generator
 from tfm.model.inference.labels import Classified, Tagged
 from tfm.model.inference.novelty import Copied, longest_copied, training_tokens
@@ -47,10 +47,13 @@ class Row:
     text: str  # of a conversation, the last message
     record: dict[str, Any] = field(default_factory=dict)  # its whole row of a table, if it has one
     conversation: ChatWithTools | None = None
+    pair: TextPair | None = None
 
     @classmethod
     def of(cls, example: Example) -> "Row":
         prompt = example["prompt"]
+        if "text_pair" in example.values:
+            return cls(prompt, example.record, pair=TextPair(prompt, example["text_pair"]))
         if isinstance(prompt, str):
             return cls(prompt, example.record)
         chat = ChatWithTools(prompt, example.get("tools"))
@@ -115,7 +118,7 @@ class Printer:
         translates = generator.task == "translate"
         samples = generator.sampling.samples if generator.writes else 1
         n_best = generator.search.n_best if generator.search else 1
-        prompts = [row.conversation or row.text for row in rows]
+        prompts = [row.conversation or row.pair or row.text for row in rows]
         doing = "Translating" if translates else "Generating" if generator.writes else "Reading"
         # Translations are sorted by length, so they all arrive at the end.
         with progress(doing, len(rows) * samples, shown=translates or not quiet) as advance:
@@ -197,7 +200,8 @@ class Printer:
             return None
         from tfm.model.inspection.prediction.words import deciding_words
 
-        found = deciding_words(self.generator.model, row.text, self.generator.pair)
+        pair = row.pair.pair if row.pair else self.generator.pair
+        found = deciding_words(self.generator.model, row.text, pair)
         return [word.word for word in found]
 
     def _copied(self, found: Completion) -> Copied | None:

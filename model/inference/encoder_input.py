@@ -12,6 +12,13 @@ from tfm.tokenizer.tokenizer import Tokenizer
 BLANK = "[MASK]"
 
 
+class TextPair(NamedTuple):
+    """A prompt that brings its own second text, in place of --pair."""
+
+    text: str
+    pair: str
+
+
 class EncoderInput(NamedTuple):
     ids: list[int]
     segments: list[int] | None = None  # for a pair in BERT: 0 or 1 for each token

@@ -30,7 +30,7 @@ from tfm.model.inference.chat import (
     with_system,
 )
 from tfm.model.inference.completion import NOTHING, Completion
-from tfm.model.inference.encoder_input import check_texts
+from tfm.model.inference.encoder_input import TextPair, check_texts
 from tfm.model.inference.labels import classify, tag
 from tfm.model.inference.new_only import NewOnly
 from tfm.model.inference.prompts import Prompt, read_prompt, token_limit
@@ -52,7 +52,7 @@ from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 
-Input = str | Sequence[int] | Sequence[Message] | ChatWithTools  # a text, its ids, or a chat
+Input = str | Sequence[int] | TextPair | Sequence[Message] | ChatWithTools
 Progress = Callable[[int], None]  # told how many more texts are done
 
 # The default settings
@@ -183,7 +183,9 @@ class Generator:
         self, prompts: Sequence[Input], batch_size: int | None, progress: Progress
     ) -> Iterator[Completion]:
         model, pair, notify, hooks = self.model, self.pair, self.notify, self.hooks
-        texts = check_texts(model, prompts, pair, notify)
+        pairs = [one.pair if isinstance(one, TextPair) else pair for one in prompts]
+        firsts = [one.text if isinstance(one, TextPair) else one for one in prompts]
+        texts = check_texts(model, firsts, pair, notify)
         size, top = batch_size or DEFAULT_BATCH_SIZE, self.sampling.top_k or DEFAULT_GUESSES
         for start in range(0, len(texts), size):
             batch = texts[start : start + size]
@@ -191,7 +193,9 @@ class Generator:
             wanted = [text for text in batch if text.strip() or len(texts) == 1]
             found: Iterator[Completion]
             if self.task == "classify":
-                found = iter(classify(model, wanted, pair, notify, hooks) if wanted else ())
+                with_pairs = zip(batch, pairs[start : start + size], strict=True)
+                both = [(text, second) for text, second in with_pairs if text in wanted]
+                found = iter(classify(model, both, notify, hooks) if both else ())
             elif self.task == "tag":
                 found = (tag(model, text, hooks) for text in wanted)
             else:

@@ -47,11 +47,11 @@ class Tagged(Completion):
 
 @torch.inference_mode()
 def classify(
-    model: Model, texts: Sequence[str], pair: str | None, notify: Notify, hooks: Hooks | None = None
+    model: Model, texts: Sequence[tuple[str, str | None]], notify: Notify, hooks: Hooks | None
 ) -> list[Classified]:
-    """Label a batch of texts, each alone or each beside `pair`."""
+    """Label a batch of texts, each with its second text or None."""
     began, device = time.perf_counter(), model.network.device
-    inputs = [_read(model, text, pair, notify) for text in texts]
+    inputs = [_read(model, text, pair, notify) for text, pair in texts]
     ids, attention_mask = pad([one.ids for one in inputs], device)
     segments = (
         pad([one.segments or [] for one in inputs], device)[0] if inputs[0].segments else None
