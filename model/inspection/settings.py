@@ -234,7 +234,7 @@ class AttentionSettings(ViewSettings):
         window = self.positions
         if window and window.start >= length:
             raise UsageError(f"The window starts past the text. Start it from 0 to {length - 1}.")
-        return window and range(window.start, min(window.stop, length))
+        return None if window is None else range(window.start, min(window.stop, length))
 
     def kind_in(self, config: ModelConfig) -> Kind:
         return choose_kind(config, self.kind)

@@ -33,7 +33,7 @@ class Tokens:
         pieces = tokenizer.pieces(ids)
         blanks = [i for i, id in enumerate(ids) if id == tokenizer.specials.mask]
         spellings = [decoder.decode(p, final=i == len(ids) - 1) for i, p in enumerate(pieces)]
-        for i in filter(None, blanks):  # a blank has swallowed the space before it
+        for i in set(blanks) - {0}:  # a blank has swallowed the space before it
             spellings[i] = " " + spellings[i].lstrip(" ")
         return cls(
             ids=list(ids),

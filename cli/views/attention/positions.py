@@ -125,9 +125,8 @@ def _offset_width(screen: Screen) -> int:
 
 
 def _offset_ticks(width: int) -> Text:
-    marks = "".join(
-        (f"{x:+}" if x else "0").ljust(5 * width) for x in OFFSETS[: -1 if width == 1 else None : 5]
-    )
+    offsets = OFFSETS if width > 1 else OFFSETS[:-1]  # a narrow screen has no room for the last
+    marks = "".join((f"{x:+}" if x else "0").ljust(5 * width) for x in offsets[::5])
     return Text(marks.rstrip(), theme.MUTED)
 
 
@@ -142,7 +141,7 @@ def _dimensions(facts: PositionFacts) -> np.ndarray:
 
 
 def _ticks(positions: np.ndarray) -> Text:
-    marks = "".join(str(position).ljust(8) for position in positions[: -3 or None : 8])
+    marks = "".join(str(position).ljust(8) for position in positions[:-3:8])
     return Text(marks.rstrip(), theme.MUTED)
 
 

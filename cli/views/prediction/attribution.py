@@ -1,4 +1,4 @@
-"""The attribution view: who pushed for and against the answer, and what one head looked at."""
+"""The attribution view: the parts for and against the answer, and what one head looked at."""
 
 import dataclasses
 

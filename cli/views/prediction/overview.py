@@ -1,4 +1,4 @@
-"""The overview: what the model said, when it knew, who pushed, and what that head looked at."""
+"""The overview: the likely tokens, the logit lens, the strongest parts and one head's attention."""
 
 from tfm.cli.views.heatmap import Matrix
 from tfm.cli.views.prediction import attribution, lens, next_token

@@ -128,5 +128,5 @@ def _where_it_is(patching: Patching) -> str:
     if all(holder == last for holder in holders):
         return f"Most of the difference stays at {name(last)} up to the last layer"
     moved = max(layer for layer, holder in enumerate(holders) if holder != last)
-    source = "" if first in (None, last) else f" from {name(first or 0)}"
+    source = "" if first is None or first == last else f" from {name(first)}"
     return f"By the end of layer {moved}, most of the difference has moved{source} to {name(last)}"

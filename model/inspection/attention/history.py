@@ -17,7 +17,7 @@ from tfm.model.storage.summary import Summary
 
 # The scores that are a share of a head's attention, so that a high one gives the head a role.
 ROLES = ("induction", "previous", "duplicate", "alignment", "sink")
-ABSENT = 0.2  # a score that says nothing. Even attention scores under 0.1 on the repeated tokens
+ABSENT = 0.2  # up to here a head lacks the role; even attention scores under 0.1
 PARTIAL = 0.3  # in a small model of real text, heads often share a role and none gets to CLEAR
 
 Curves = dict[str, dict[Head, list[float]]]  # each score of each head, at each step
@@ -159,7 +159,7 @@ def find_onsets(curves: Mapping[str, Mapping[Head, Sequence[float]]]) -> list[On
     [Onset(role='induction', head=Head(layer=1, head=0), before=1, at=3, clear=True, lasts=True)]
     """
     onsets = []
-    for role in filter(curves.__contains__, ROLES):
+    for role in [role for role in ROLES if role in curves]:
         peaks = {head: max(curve) for head, curve in curves[role].items()}
         if role == "sink":  # on a short text, chance alone carries this score up and down
             peaks = {head: curve[-1] for head, curve in curves[role].items() if curve[-1] >= CLEAR}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfm.model.inspection.attention.measures import merge_words
-from tfm.model.inspection.attention.patterns import HABIT, Role, candidate_heads, pattern_cells
+from tfm.model.inspection.attention.patterns import ROLE_SHARE, Role, candidate_heads, pattern_cells
 from tfm.model.inspection.attention.record import AttentionRecord
 from tfm.model.inspection.heads import Head
 from tfm.model.inspection.tokens import Span, Tokens
@@ -93,7 +93,7 @@ def clearest_link(record: AttentionRecord, head: Head, window: range | None = No
 def is_strong(record: AttentionRecord, link: Link) -> bool:
     """Whether a link takes a good share of its row, and far more than even attention would."""
     even = len(link.key) / record.allowed[link.query[0]].sum()
-    return link.weight >= max(HABIT, min(ABOVE_EVEN * even, NEARLY_ALL))
+    return link.weight >= max(ROLE_SHARE, min(ABOVE_EVEN * even, NEARLY_ALL))
 
 
 def is_example(record: AttentionRecord, link: Link, role: Role) -> bool:

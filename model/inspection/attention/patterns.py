@@ -10,7 +10,7 @@ from tfm.model.inspection.heads import Head
 Scores = dict[str, dict[Head, float]]
 Cell = tuple[int, int]  # a query and a key
 
-HABIT = 0.35  # the share of a head's attention that makes a pattern its role
+ROLE_SHARE = 0.35  # the share of a head's attention that makes a pattern its role
 MOSTLY = 0.5  # the share on sinks that makes resting a head's role
 BROAD = 0.8  # of the entropy that even attention would have
 SHALLOW = 2  # layers; such a decoder has no later half to prefer
@@ -31,14 +31,14 @@ def statistics(record: AttentionRecord) -> Scores:
     """Means over the queries: entropy in bits, distance in tokens, and the sink's share."""
     scores: Scores = {"entropy": {}, "sink": {}}
     for head, matrix in record.weights.items():
-        scores["entropy"][head] = _entropy(matrix[record.choosing])
-        scores["sink"][head] = record.share(head, record.resting_places)
+        scores["entropy"][head] = _entropy(matrix[record.free_queries])
+        scores["sink"][head] = record.share(head, record.possible_sinks)
     if record.kind == "cross":  # source and target positions are not on one line
         return scores | {"alignment": {head: alignment(record, head) for head in record.weights}}
     positions = np.arange(len(record.rows), dtype=np.float32)
     apart = np.abs(positions[:, None] - positions)
     scores["distance"] = {
-        head: float((matrix * apart)[record.choosing].sum(axis=1).mean())
+        head: float((matrix * apart)[record.free_queries].sum(axis=1).mean())
         for head, matrix in record.weights.items()
     }
     return scores
@@ -105,15 +105,15 @@ def roles(record: AttentionRecord, window: range | None = None) -> dict[Head, Ro
     """
     rows = np.arange(len(record.rows))
     in_window = np.isin(rows, window or rows)
-    choosing = in_window & np.isin(rows, rows[record.choosing])
-    choosing = choosing if choosing.any() else in_window
+    queries = in_window & np.isin(rows, rows[record.free_queries])
+    queries = queries if queries.any() else in_window
     usable = record.allowed & ~np.isin(np.arange(len(record.columns)), record.sinks)
     if window and record.kind != "cross":  # a window shows only its own keys
         usable &= in_window
     patterns = {} if record.kind == "cross" else pattern_cells(record)
     patterns = {name: cells & usable & in_window[:, None] for name, cells in patterns.items()}
     where = {name: (cells.nonzero(), cells.any(axis=1)) for name, cells in patterns.items()}
-    even = float(np.log2(record.allowed[choosing].sum(axis=1)).mean())
+    even = float(np.log2(record.allowed[queries].sum(axis=1)).mean())
 
     def role(head: Head) -> Role:
         matrix = record.weights[head]
@@ -129,19 +129,19 @@ def roles(record: AttentionRecord, window: range | None = None) -> dict[Head, Ro
                 query, key = (int(side[matrix[cells].argmax()]) for side in cells)
                 hits, strength = patterns[name][rows, favourite], matrix[cells].sum() / count
                 add(name, strength, count, hits, (query, key))
-        key = int(np.bincount(favourite[choosing]).argmax())
+        key = int(np.bincount(favourite[queries]).argmax())
         able = usable[:, key] & in_window & ((rows != key) | (record.kind == "cross"))
         if (count := int(able.sum())) >= FEWEST_VERTICAL:
             column, hits = matrix[able, key], able & (favourite == key)
             add("vertical", column.mean(), count, hits, (int(rows[able][column.argmax()]), key))
-        seen = [x for x in found if x.strength >= HABIT and 2 * x.hits > x.rows]
-        if record.kind == "cross" and (score := alignment(record, head)) >= HABIT:
+        seen = [x for x in found if x.strength >= ROLE_SHARE and 2 * x.hits > x.rows]
+        if record.kind == "cross" and (score := alignment(record, head)) >= ROLE_SHARE:
             seen.append(Role("alignment", score))
         if seen:
             return max(seen, key=lambda role: role.strength)
-        if (sunk := float(matrix[choosing][:, record.sinks].sum(axis=1).mean())) >= MOSTLY:
+        if (sunk := float(matrix[queries][:, record.sinks].sum(axis=1).mean())) >= MOSTLY:
             return Role("sink", sunk)
-        spread = _entropy(matrix[choosing]) / even if even else 0.0
+        spread = _entropy(matrix[queries]) / even if even else 0.0
         return Role("broad", spread) if spread >= BROAD else Role("mixed", 1 - spread)
 
     return {head: role(head) for head in record.weights}

@@ -67,29 +67,29 @@ class AttentionRecord:
         return np.tril(everything) if self.kind == "decoder" and self.causal else everything
 
     @property
-    def resting_places(self) -> list[int]:
+    def possible_sinks(self) -> list[int]:
         """Where heads tend to park their attention: special tokens and a decoder's first."""
         return sorted({*self.columns.markers, *([0] if self.kind == "decoder" else [])})
 
     @cached_property
     def sinks(self) -> list[int]:
         """The special tokens, and the first token if it does draw far more than its share."""
-        if self.resting_places == self.columns.markers or len(self.columns) < 3:
+        if self.possible_sinks == self.columns.markers or len(self.columns) < 3:
             return self.columns.markers
         if self.first_is_sink:
-            return self.resting_places
+            return self.possible_sinks
         even = (1 / self.allowed[1:].sum(axis=1)).mean()
         drawn = np.mean([self.share(head, [0]) for head in self.weights])
-        return self.resting_places if drawn > SINK_FACTOR * even else self.columns.markers
+        return self.possible_sinks if drawn > SINK_FACTOR * even else self.columns.markers
 
     @property
-    def choosing(self) -> slice:
+    def free_queries(self) -> slice:
         """The queries that have a choice: a decoder's first can only look at itself."""
         return slice(1 if self.kind == "decoder" and len(self.rows) > 1 else 0, None)
 
     def share(self, head: Head, keys: list[int]) -> float:
         """The part of a head's attention that goes to these keys."""
-        return float(self.weights[head][self.choosing][:, keys].sum(axis=1).mean())
+        return float(self.weights[head][self.free_queries][:, keys].sum(axis=1).mean())
 
     def only(self, heads: Iterable[Head]) -> "AttentionRecord":
         """The same record with fewer heads, whose sinks are then those of these heads alone."""

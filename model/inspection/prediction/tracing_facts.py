@@ -101,7 +101,7 @@ def _matches(spellings: list[str], wanted: set[str]) -> list[tuple[int, int]]:
     [(1, 3)]
     """
     found, longest = [], max(map(len, wanted))
-    for start in filter(spellings.__getitem__, range(len(spellings))):
+    for start in [i for i, spelling in enumerate(spellings) if spelling]:
         for end, joined in enumerate(itertools.accumulate(spellings[start:]), start + 1):
             if joined in wanted:
                 found.append((start, end))

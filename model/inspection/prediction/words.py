@@ -9,6 +9,7 @@ for each token. So the tokens' effects add up to the text's score less the basel
 """
 
 import dataclasses
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -289,7 +290,7 @@ def _without(case: Case, words: Sequence[Word]) -> Case:
     shorter = dataclasses.replace(
         prompt,
         text=Tokens.of(case.model.tokenizer, [prompt.text.ids[i] for i in kept]),
-        blank=prompt.blank and sum(position < prompt.blank for position in kept),
-        segments=prompt.segments and [prompt.segments[i] for i in kept],
+        blank=None if prompt.blank is None else bisect_left(kept, prompt.blank),
+        segments=None if prompt.segments is None else [prompt.segments[i] for i in kept],
     )
     return dataclasses.replace(case, prompt=shorter, compare=None)

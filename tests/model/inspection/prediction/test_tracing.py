@@ -225,7 +225,7 @@ def test_refusals(tfm, tmp_path, flags, said):
 def test_gpt2():
     model = pretrained_model(GPT2)
     with pytest.raises(api.UsageError, match=r'"Seattle" 0\.3%'):
-        text = "The Space Needle is in downtown"
+        text = "The Space Needle is located in the city of"
         api.explain_prediction(model, text, subject="The Space Needle", answer="Seattle")
     found = api.explain_prediction(model, "Tiger Woods plays", subject="Woods")
     referee, data = Referee(reference_model(GPT2), found), found.data["tracing"]
