@@ -83,7 +83,7 @@ def _matrix(screen: Screen, counts: np.ndarray, labels: Sequence[str]) -> Lines:
     if not is_whole:
         caption = f"{len(shown)} of the {len(labels):,} classes"
         if counts.trace() < counts.sum():
-            caption += ": those that are most often taken for each other"
+            caption += ": those most often mixed up"
         caption += ". --json has them all."
     return [*screen.heading("Confusion", detail), *lines, *screen.caption(caption)]
 

@@ -3,8 +3,8 @@
 The network's head turns the text into one vector, and that into a logit for each label
 (embeddings.py). The loss is the same cross-entropy as for tokens, with labels in their place.
 
-A pretrained model gets a head that is right from the start (labels_head.py), and a new model gets
-a teacher (labels_teacher.py).
+A pretrained model gets a head made from the class means (labels_head.py), and a new model gets a
+teacher (labels_teacher.py).
 """
 
 from collections.abc import Callable, Sequence
