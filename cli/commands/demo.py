@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tfm.cli.demos.tour import Tour
 
 Task = Literal[
-    "text", "dates", "induction", "grokking",
+    "text", "dates", "induction", "grokking", "rewards",
     "why-scale", "why-heads", "why-positions", "why-mask", "why-residual", "why-norm",
     "why-attention",
 ]  # fmt: skip
@@ -42,7 +42,8 @@ def command(
             metavar="NAME",
             help="text writes like Python's manual; dates turns '3 March 1999' into 1999-03-03; "
             "induction shows the heads that copy as they form; grokking memorises sums, and much "
-            "later understands them. These each test one claim: why-scale, why-heads, "
+            "later understands them; rewards improves a half-trained model by reinforcement "
+            "learning. These each test one claim: why-scale, why-heads, "
             "why-positions, why-mask, why-residual, why-norm and why-attention.",
         ),
     ] = "text",
@@ -77,12 +78,13 @@ def _tour(task: Task) -> "Callable[[Tour], None]":
     if task in ("text", "dates"):  # these begin without torch, which takes seconds to import
         return basics.text_tour if task == "text" else basics.dates_tour
 
-    from tfm.cli.demos import grokking, induction
+    from tfm.cli.demos import grokking, induction, rewards
     from tfm.cli.demos.why import depth, heads, mask, positions, recurrence, scale
 
     tours: dict[str, Callable[[Tour], None]] = {
         "induction": induction.induction_tour,
         "grokking": grokking.grokking_tour,
+        "rewards": rewards.rewards_tour,
         "why-scale": scale.DEMO,
         "why-heads": heads.DEMO,
         "why-positions": positions.DEMO,
@@ -97,5 +99,5 @@ def _tour(task: Task) -> "Callable[[Tour], None]":
 def _unused_name() -> Path:
     """One that is also free with each ending that a tour adds for its other folders."""
     names = itertools.chain(["demo-run"], (f"demo-run-{number}" for number in itertools.count(2)))
-    endings = ("", "-data", "-one-layer")
+    endings = ("", "-data", "-one-layer", "-base")
     return Path(next(name for name in names if not any(Path(name + x).exists() for x in endings)))

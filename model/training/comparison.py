@@ -88,8 +88,8 @@ def _settings(summary: Summary) -> dict[str, Any]:
     settings = summary.config.to_dict()
     if record := summary.record:
         settings |= {"objective": record.objective} | dataclasses.asdict(record.recipe)
-        for name in ("expected_steps", "task", "padded"):  # no flag sets these
-            settings.pop(name, None)
+        for name in ("expected_steps", "most_steps", "keep_last", "padded"):  # no flag sets these
+            del settings[name]
         if record.recipe.window == summary.config.context:
             del settings["window"]
         machine = record.execution

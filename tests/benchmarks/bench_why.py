@@ -12,8 +12,9 @@ from tfm.cli import app
 
 TASKS = ["why-scale", "why-heads", "why-positions", "why-mask", "why-residual", "why-norm"]
 TASKS += ["why-attention"]
-# They were tuned on seeds 0 to 9. A demo uses its seed and the next two, so these share none.
+# They were tuned on seeds 0 to 9. A demo uses its seed and the next few, so these share none.
 FRESH_SEEDS = range(10, 110, 10)
+HEADS_SEEDS = range(110, 210, 10)  # the others showed that why-heads needs five runs of each kind
 
 
 def demo(task, seed, folder):
@@ -27,9 +28,10 @@ def demo(task, seed, folder):
     return json.loads(out.getvalue())
 
 
-def claims(tasks, seeds, folder):
+def claims(tasks, chosen_seeds, folder):
     table("Demo", "The claim held", "Bits per byte with", "Without", "Largest p", "Failed seeds")
     for task in tasks:
+        seeds = chosen_seeds or (HEADS_SEEDS if task == "why-heads" else FRESH_SEEDS)
         found = {seed: demo(task, seed, folder / f"{task}-{seed}") for seed in seeds}
         failed = [seed for seed, one in found.items() if not one["holds"]]
         pairs = [one["conditions"] for one in found.values()]
@@ -51,7 +53,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", help="Not used: the demos make their own.")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=FRESH_SEEDS)
+    parser.add_argument("--seeds", nargs="+", type=int)
     parser.add_argument("--only", choices=["claims", "times"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

@@ -76,7 +76,8 @@ def test_the_page_fits_and_names_each_line_by_what_differs(tfm, home, columns):
     assert max(map(cell_len, out.splitlines())) <= columns
     words = " ".join(out.split())
     assert "2 conditions are worse than lr=0.03" in words and "paired t-test" in words
-    assert any("│" in line and line.endswith("lr=1e-05") for line in out.splitlines())
+    for tag in ("lr=1e-05", "✗ lr=1e+30"):
+        assert any("│" in line and line.endswith(tag) for line in out.splitlines())
 
 
 def test_curves_go_to_a_spreadsheet_and_to_slides_with_bands(tfm, home):
@@ -88,6 +89,14 @@ def test_curves_go_to_a_spreadsheet_and_to_slides_with_bands(tfm, home):
     assert (float(own[-1]["lowest"]), float(own[-1]["highest"])) == (min(seeds), max(seeds))
     assert tfm("info", home / "exp", "-o", "deck.svg").code == 0
     assert any('opacity="0.18"' in p.read_text(encoding="utf-8") for p in Path().glob("deck*.svg"))
+
+
+def test_training_curves_are_drawn_where_validations_are_few(tfm):
+    found = vary(tfm, *TINY, "--vary", "heads=1,2", seeds=2)["conditions"][0]
+    assert [point["step"] for point in found["training_curve"]] == list(range(1, 9))
+    assert len(found["curve"]) < 8 and "Training curves" in tfm("info", "exp").out
+    vary(tfm, *TINY, "--vary", "heads=1,2", "--eval-every", 1, "--force")
+    assert "Validation curves" in tfm("info", "exp").out
 
 
 def test_a_grid_of_sizes_is_fitted_with_a_scaling_law(tfm):
@@ -237,6 +246,17 @@ def test_an_experiment_can_be_moved_and_damage_is_named(tfm, home):
     assert "seed-6 is missing" in refusal(tfm("info", "moved"))
     Path("moved/experiment.json").write_text('{"format": "tfm-experiment", "seeds": 3}')
     assert "damaged" in refusal(tfm("info", "moved"))
+
+
+def test_a_stored_experiment_of_version_1_opens(tfm):
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    shutil.copytree(fixtures / "experiment-v1", "old")
+    for name in ("clip-1_with-none", "clip-0.5_with-my-code.py"):
+        for seed in (3, 4):
+            shutil.copytree(fixtures / "run-v1/text", f"old/{name}/seed-{seed}")
+    found = as_json(tfm, "info", "old")
+    assert (found["seeds"], found["held"]) == ([3, 4], {"width": 16})
+    assert found["conditions"][1]["settings"] == {"clip": 0.5, "with_code": "my/Code.py"}
 
 
 def test_the_api_runs_and_reads_an_experiment():

@@ -29,7 +29,7 @@ def demo(tfm, task, *flags):
 def test_the_claim_holds(tfm, task):
     found = demo(tfm, task)
     usual, without = found["conditions"]
-    assert found["holds"] and len(usual["values"]) == 3
+    assert found["holds"] and len(usual["values"]) >= 3
     if task == "mask":
         assert without["mean"] < usual["mean"] / 3 and without["verdict"] == "unclear"
     else:

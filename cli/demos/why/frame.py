@@ -57,6 +57,7 @@ class Why:
     steps: int  # as few as give a clear result
     evidence: Callable[[Results, list[str]], Evidence]  # from the results and the unseen lines
     limits: str  # where the claim is not true
+    seeds: int = 3
     verdict: str = "worse"  # the one that the claim predicts
 
     def __call__(self, tour: Tour) -> None:
@@ -72,12 +73,12 @@ class Why:
         tour.draw([])
 
         chosen, vary = Settings.from_values(settings), design.parse_vary([self.vary])
-        end = follow(running.start([text], tour.run, chosen, vary, force=tour.force))
+        end = follow(running.start([text], tour.run, chosen, vary, self.seeds, force=tour.force))
         if end.signal:
             tour.end("Stopped and saved. To go on", ["train", "--resume", tour.run])
             raise typer.Exit(128 + end.signal)
         again = ["train", str(text), "-o", str(beside(tour.run, "again")), "--vary", self.vary]
-        again += map(str, flags(settings))
+        again += map(str, flags({"seeds": self.seeds} | settings))
         report = self._report(end.results, self.evidence(end.results, unseen), again)
         title = "To repeat it, or to try other settings:"
         show_report(report, Destination(as_json=tour.as_json), again, title)

@@ -54,6 +54,7 @@ DEMO = Why(
     vary="heads=4,1",
     settings=QUESTIONS | {"layers": 1, "width": 32, "lr": 0.08, "batch_tokens": 768},
     steps=120,
+    seeds=5,  # in about one seed of 30, all four heads look up the same digit
     evidence=_evidence,
     limits="one head can find a way round with --layers 2, and sometimes with a lower --lr. On "
     "Shakespeare, a small model does about as well with one head as with four.",

@@ -125,7 +125,7 @@ def _snapshots(summary: Summary) -> str:
 
 def _choices(summary: Summary, record: Record, screen: Screen) -> Text:
     chosen: dict[str, Any] = dataclasses.asdict(record.recipe) | {"dropout": summary.config.dropout}
-    for name in ("task", "seconds", "start_from", "expected_steps", "padded"):  # said elsewhere
+    for name in ("seconds", "start_from", "expected_steps", "padded"):  # said elsewhere
         chosen.pop(name, None)
     if record.recipe.seconds:
         chosen = {"time": duration(record.recipe.seconds)} | chosen
