@@ -3,7 +3,7 @@ import dataclasses
 
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from tests.support.generating import generate_all, quantize
 from tests.support.models import tiny_model
@@ -18,11 +18,17 @@ TEXTS = ["The gra", "A man is mowing the ", ""]
 
 
 @pytest.mark.parametrize("architecture", ["decoder", "encoder-decoder"])
-def test_decoding_keeps_every_tensor_on_a_fake_device(architecture):
+def test_decoding_keeps_every_tensor_on_a_fake_device(architecture, monkeypatch):
     """Fake tensors have no values, so this covers the steps but not the choice of tokens.
 
     The device is "meta", because a CPU build of torch cannot index a fake CUDA tensor.
     """
+
+    def truth(tensor):
+        assert tensor.device.type == "cpu", "Reading a value would wait for the device."
+        return True  # the mask asks whether a new token may see every key
+
+    monkeypatch.setattr(FakeTensor, "__bool__", truth)
     config = tiny_model(architecture=architecture, context=6).config
     shapes = weight_shapes(config)
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
