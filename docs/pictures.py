@@ -18,9 +18,14 @@ from pathlib import Path
 
 from rich.text import Text
 
+from tfm.cli.demos.data import python_documentation
 from tfm.cli.output.svg import to_svg
 from tfm.cli.views import paste
 from tfm.cli.views.screen import BLANK, Lines
+from tfm.cli.views.theme import MUTED
+from tfm.model.exercises.chapters import EXERCISES
+from tfm.model.exercises.syllabus import NAMES, file_name
+from tfm.model.exercises.texts import solution
 
 IMAGES = Path(__file__).parent / "images"
 GPT2 = "tfm explain-attention gpt2"
@@ -32,8 +37,8 @@ REPEAT = '"red fox, blue owl, green elk. red fox, blue owl, green"'
 INDUCTION, GROKKING = "tfm demo --task induction -o copier", "tfm demo --task grokking -o sums"
 GRASS = '"The grass was tall and it needed cutting, but the mower was old and it would not start."'
 GAVE = '"When John and Mary went to the shops, {} gave the bag to"'
-WHY = f"tfm explain-prediction gpt2 {GAVE.format('John')}"
-PAIRS = "docs/indirect-object.csv"
+PREDICT = "tfm explain-prediction gpt2"
+WHY = f"{PREDICT} {GAVE.format('John')}"
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class Picture:
 
 
 PICTURES = {
+    "learn": Picture("tfm learn course"),
     "overview": Picture(f"{BERT} {GRASS}", stop=None, columns=94),
     "tokens": Picture('tfm tokenize --tokenizer gpt2 --text "The lawnmower needed sharpening."'),
     "embeddings": Picture(
@@ -63,7 +69,7 @@ PICTURES = {
     "cross": Picture(f"{T5} {FRENCH} --words", columns=92),
     "biases": Picture(f"{T5} --view positions", "The encoder's", "Position vectors"),
     "history": Picture(INDUCTION, "Loss  in bits", "Each line is a head"),
-    "filmstrip": Picture(INDUCTION, "step 0", "All of head"),
+    "filmstrip": Picture(INDUCTION, "step 0", stop=None),
     "grokking": Picture(GROKKING, "How many sums", "Each plot"),
     "diagram": Picture("tfm info gpt2 --diagram"),
     "text": Picture(f"{BERT} {GRASS} --token it", "Head"),
@@ -72,21 +78,63 @@ PICTURES = {
     "lens": Picture(f"{WHY} --view lens", '"Mary"', "Each layer"),
     "attribution": Picture(f"{WHY} --view attribution --versus John", "Head", "Head 9.9 looks"),
     "patching": Picture(f"{WHY} --compare {GAVE.format('Mary')}", "Patching"),
-    "circuit": Picture(f"tfm explain-prediction gpt2 --input {PAIRS}", stop="Without"),
+    "circuit": Picture(f"{PREDICT} --input docs/indirect-object.csv", stop="Without"),
+    "words": Picture(f'{PREDICT} "The Eiffel Tower is in the city of" --view words', "The word"),
+    "tracing": Picture(f"{PREDICT} --input docs/facts.csv --view tracing", "Noise", stop=None),
+    "neuron": Picture(f"{PREDICT} --neuron 10.2467 --input python.txt", "Neuron", stop=None),
+}
+WHY_STARTS = {
+    "scale": "One token takes",
+    "heads": "Where each head",
+    "positions": "Without positions, every",
+    "mask": "The loss when",
+    "residual": "The first layer's",
+    "norm": "Outputs grow",
+    "attention": "From 32",
+}
+PICTURES |= {
+    f"why-{name}": Picture(f"tfm demo --task why-{name} -o {name}", start, "Scores are")
+    for name, start in WHY_STARTS.items()
 }
 
 
-def run(command: str, folder: Path, columns: int = 80) -> str:
-    """What the command prints on a tall terminal with full colour."""
+def run(command: str, folder: Path, columns: int = 80, code: int = 0) -> str:
+    """What the command prints on a tall terminal with full colour. It must exit with `code`."""
     terminal = {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm-256color"}
     terminal |= {"COLUMNS": str(columns), "LINES": "60", "PYTHONIOENCODING": "utf-8"}
     inherited = {k: v for k, v in os.environ.items() if k not in ("NO_COLOR", "COLORFGBG")}
-    return subprocess.check_output(
+    done = subprocess.run(
         [sys.executable, "-m", "tfm.cli", *shlex.split(command)[1:]],
         cwd=folder,
         env=inherited | terminal,
         encoding="utf-8",
+        stdout=subprocess.PIPE,
     )
+    if done.returncode != code:
+        sys.exit(f"{command} exited with {done.returncode}")
+    return done.stdout
+
+
+def learn(folder: Path) -> Lines:
+    """A learner forgets to divide by √d, is told so, and then runs GPT-2 on the mended code."""
+
+    def answer(name: str, old: str = "", new: str = "") -> None:
+        text = solution(EXERCISES[name]).replace(old, new)
+        (folder / "course" / file_name(name)).write_text(text, encoding="utf-8")
+
+    def shown(command: str, code: int) -> Lines:
+        lines = excerpt(Picture(command, stop="For a hint"), run(command, folder, code=code))
+        return [Text.assemble(("$ ", MUTED), (command, "bold")), BLANK, *lines]
+
+    run("tfm learn course", folder)
+    for name in NAMES[: NAMES.index("attention")]:
+        answer(name)
+    answer("attention", " / math.sqrt(q.size(-1))", "")
+    told = shown("tfm learn course", code=1)
+    answer("attention")
+    flags = "--with course --temperature 0 --max-tokens 10"
+    written = shown(f'tfm generate gpt2 "The meaning of life is" {flags}', code=0)
+    return [*told, BLANK, Text("# Mend it, and your own functions run GPT-2:", MUTED), *written]
 
 
 def excerpt(picture: Picture, output: str) -> Lines:
@@ -108,13 +156,16 @@ def main() -> None:
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        (folder / PAIRS).parent.mkdir()
-        shutil.copy(IMAGES.parents[1] / PAIRS, folder / PAIRS)
+        shutil.copytree(IMAGES.parent, folder / "docs")
+        (folder / "python.txt").write_text(python_documentation()[:40_000], encoding="utf-8")
         for name in names:
             picture = PICTURES[name]
-            if picture.command not in outputs:
-                outputs[picture.command] = run(picture.command, folder, picture.columns)
-            lines = excerpt(picture, outputs[picture.command])
+            if name == "learn":
+                lines = learn(folder)
+            else:
+                if picture.command not in outputs:
+                    outputs[picture.command] = run(picture.command, folder, picture.columns)
+                lines = excerpt(picture, outputs[picture.command])
             if name == "overview":  # the others stand under their command already
                 typed = paste.wrapped(shlex.split(picture.command)[1:], picture.columns + 4)
                 lines = [Text.assemble("$ ", typed[0]), *typed[1:], BLANK, *lines]

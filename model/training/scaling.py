@@ -21,7 +21,7 @@ SIZES = (
     *((64, 2), (96, 2), (128, 2), (128, 3), (192, 3), (192, 4), (256, 4), (384, 6)),
     *((512, 8), (768, 12), (1024, 16), (1536, 24)),
 )
-_SAMPLED_LOGITS = 750  # for each target, in a sampled softmax over a usual batch
+SAMPLED_LOGITS = 750  # for each target, in a sampled softmax over a usual batch
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Budget:
 
     def samples_from(self, config: ModelConfig) -> bool:
         """In a small vocabulary, most tokens would be candidates anyway."""
-        return self.sampled_softmax and config.vocab_size > 2 * _SAMPLED_LOGITS
+        return self.sampled_softmax and config.vocab_size > 2 * SAMPLED_LOGITS
 
     def tokens(self, config: ModelConfig) -> float:
         """How many tokens this model would train on."""
@@ -93,7 +93,7 @@ class Budget:
     def _seconds_per_token(self, config: ModelConfig) -> float:
         window = 32 if config.architecture == "encoder-decoder" else min(config.context, 128)
         if self.samples_from(config):
-            config = dataclasses.replace(config, vocab_size=_SAMPLED_LOGITS)
+            config = dataclasses.replace(config, vocab_size=SAMPLED_LOGITS)
         products = operations_per_token(config, window) / self.speed
         if self.device != "cpu":
             # Narrow matrices leave most of a GPU idle, and launching each kernel takes time.

@@ -1,14 +1,17 @@
-"""This checkout beside release 2, taken from git: bits per byte in 120 s, and decoding."""
+"""This checkout beside release 2, taken from git: bits per byte in equal time, and decoding."""
 
 import contextlib
+import functools
 import io
 import os
 import statistics
 import subprocess
 import tarfile
 import tempfile
+from pathlib import Path
 from unittest import mock
 
+from tests.benchmarks.bench_training import other_texts
 from tests.benchmarks.measuring import arguments, row, table, tfm_json, timed
 from tests.support.pretrained import GPT2, SMOL
 
@@ -30,10 +33,10 @@ def unpack(commit, folder):
     return running
 
 
-def bits_per_byte(data, seed):
-    train, valid = (data / "shakespeare" / f"{split}.txt" for split in ("train", "valid"))
+def bits_per_byte(files, seconds, seed):
+    train, valid = files
     with tempfile.TemporaryDirectory() as run:
-        tfm_json("train", train, "--valid", valid, "--time", "120s", "--seed", seed, "-o", run)
+        tfm_json("train", train, "--valid", valid, "--time", seconds, "--seed", seed, "-o", run)
         return tfm_json("evaluate", run, valid)[1]["bits_per_byte"]
 
 
@@ -45,15 +48,19 @@ def decoding(name, *flags):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=30, help="For each training.")
     asked = parser.parse_args()
     jobs = {
-        "Bits per byte in 120 s": lambda turn: bits_per_byte(asked.data, seed=turn),
         "SmolLM2-135M, tokens a second": lambda turn: decoding(SMOL),
         "The same in int8": lambda turn: decoding(SMOL, "--quantize", "int8"),
         "GPT-2, tokens a second": lambda turn: decoding(GPT2),
     }
     table(f"Median of {asked.turns}", "Release 2", "This checkout")
     with tempfile.TemporaryDirectory() as folder:
+        shakespeare = [asked.data / "shakespeare" / f"{split}.txt" for split in ("train", "valid")]
+        for text, files in [("Shakespeare", shakespeare), *other_texts(Path(folder))]:
+            name = f"{text}, bits per byte in {asked.seconds} s"
+            jobs[name] = functools.partial(bits_per_byte, files, asked.seconds)
         versions = {unpack(RELEASE, folder): [], contextlib.nullcontext: []}
         for name, job in jobs.items():
             for turn in range(asked.turns):

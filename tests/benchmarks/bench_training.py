@@ -1,5 +1,6 @@
 """Bits per byte in a given time, beside nanoGPT's CPU recipe, whose whole-process time is T."""
 
+import dataclasses
 import statistics
 import sysconfig
 import tempfile
@@ -9,9 +10,10 @@ import torch
 
 from tests.benchmarks.measuring import arguments, row, table, tfm_json, timed
 from tfm.cli.demos.data import python_documentation
+from tfm.model.device import choose_precision
 from tfm.model.storage import layout
 from tfm.model.training.execution import matmul_speed
-from tfm.model.training.scaling import operations_per_token
+from tfm.model.training.scaling import SAMPLED_LOGITS, operations_per_token
 
 
 def baseline(name, files):
@@ -54,7 +56,10 @@ def described(run):
     """
     config = layout.read_config(run)
     speed = [r["tokens_per_second"] for r in layout.read_metrics(run) if "train_loss" in r][-1]
-    work = speed * operations_per_token(config.model, config.training["recipe"]["short_context"])
+    recipe, scored = config.training["recipe"], config.model
+    if recipe["sampled_softmax"]:
+        scored = dataclasses.replace(scored, vocab_size=SAMPLED_LOGITS)
+    work = speed * operations_per_token(scored, recipe["short_context"])
     precision = config.training["execution"]["precision"]
     peak = matmul_speed(torch.device("cpu"), precision, seconds=0.5)
     model = f"{config.model.layers} × {config.model.width}, {config.model.vocab_size:,} tokens"
@@ -74,23 +79,22 @@ def other_texts(folder):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--parts", nargs="+", default=["budgets", "variations", "others"])
+    parser.add_argument("--seeds-at-t", type=int, default=3)
+    parser.add_argument("--parts", nargs="+", default=["shakespeare", "others"])
     asked = parser.parse_args()
     table("Text", "System", "Budget", "Took", "Bits per byte", "Model", "Tokens a second", "Peak")
-    if {"budgets", "variations"} & set(asked.parts):
+    if "shakespeare" in asked.parts:
         files = [asked.data / "shakespeare" / f"{split}.txt" for split in ("train", "valid")]
         t = baseline("Shakespeare", files)
-    if "budgets" in asked.parts:
-        for budget, seconds in (("T / 4", t / 4), ("T", t)):
-            ours("Shakespeare", files, budget, seconds, asked.seeds)
-    if "variations" in asked.parts:
-        ours("Shakespeare", files, "T", t, flags=("--vocab-size", 257))
-        ours("Shakespeare", files, "T", t, flags=("--precision", "float32"))
+        has_bf16 = choose_precision(torch.device("cpu")) != "float32"
+        for flags in [(), ("--precision", "float32")] if has_bf16 else [()]:
+            ours("Shakespeare", files, "T / 3", t / 3, asked.seeds, flags)
+            ours("Shakespeare", files, "T", t, asked.seeds_at_t, flags)
     if "others" in asked.parts:
         with tempfile.TemporaryDirectory() as scratch:
             for name, files in other_texts(Path(scratch)):
                 t = baseline(name, files)
-                ours(name, files, "T / 4", t / 4)
+                ours(name, files, "T / 3", t / 3)
 
 
 if __name__ == "__main__":
