@@ -14,9 +14,10 @@ from tfm.model.storage.loading import load_model
 from tfm.tokenizer.readers.settings import ReadSettings
 
 _LETTERS, _LENGTH = string.ascii_lowercase, 6
-# So few steps leave the model right about half the time, which is enough to find a reward.
+# So few steps leave the model right now and then, which is enough to find a reward.
 _IMITATION = {"steps": 24, "width": 64, "layers": 2, "batch_tokens": 512}
-_STEPS = 200
+_STEPS = 160
+_RATE = 0.0015  # four times the default, which is meant for a model with more to lose
 
 Tasks = list[tuple[str, str]]
 
@@ -37,7 +38,7 @@ def rewards_tour(tour: Tour) -> None:
     tour.step(
         "Now let it try for itself, and tell it only right or wrong",
         *("train", prompts, "--from", base, "--reward", "exact", "-o", run),
-        *flags(tour.budget(steps=_STEPS)),
+        *flags(tour.budget(steps=_STEPS) | {"lr": _RATE}),
     )
     tour.step(
         "Score it on letters that it has never seen", "evaluate", run, test, "--reward", "exact"

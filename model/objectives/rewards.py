@@ -35,6 +35,7 @@ from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.shell import command_line
 
 BETA = 0.2  # the KL term's weight; at 0.1, a small model came close to the guard's limit
+BETA_EXACT = 0.04  # the paper's; less will do where only the right answer earns anything
 GROUP_SIZE = 8  # larger groups judge an answer better, and leave room for fewer prompts
 PATIENCE = 20  # steps, after which a reward that has never varied stops the run
 KL = Metric("kl", "KL drift", "nats")
@@ -132,9 +133,8 @@ class Rewards(Guarded):
         super().begin(network)
         self.reward = prompts.load_reward(self.reward_name)
         self.reference = frozen_copy(network, self.state)
-        # Loading the compiled decode step takes half a second, which a short run would not repay.
-        is_long = self.recipe.expected_steps * network.config.width >= 4096
-        self.policy = Rollouts(network, self.tokenizer, compiled=is_long)
+        # A narrow model's time goes on drawing its tokens, which compiled layers would not spare.
+        self.policy = Rollouts(network, self.tokenizer, compiled=network.config.width >= 256)
 
     def validation_batches(self, network: Transformer, fixed: list[Batch]) -> Iterable[Batch]:
         """One answer to each prompt, or several if the prompts are few, with a fixed seed."""
@@ -194,7 +194,8 @@ class Rewards(Guarded):
             )
         self.reward_name = options.reward or prompts.EXACT
         self.is_guarded = self.is_guarded and options.beta != 0
-        self.beta = (options.beta or BETA) if self.is_guarded else 0.0
+        usual = BETA_EXACT if details["exact"] else BETA
+        self.beta = (options.beta or usual) if self.is_guarded else 0.0
         self.group_size, self.room = options.group_size or GROUP_SIZE, details["room"]
         self.prompt_tokens = max(1, self.recipe.batch_tokens // self.group_size)
 
