@@ -69,12 +69,15 @@ class Conversations(LanguageObjective):
         return dataclasses.replace(prepared, chat_template=source).with_facts(context=context)
 
     @classmethod
+    def batch_tokens(cls, usual: Recipe, data: DataSummary) -> int:
+        """There are often few conversations, and an epoch should still be a few steps."""
+        return min(usual.batch_tokens, max(512, usual.window, data.train_tokens // 4))
+
+    @classmethod
     def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
-        # There are often few conversations, and an epoch should still be a few steps.
-        batch = min(usual.batch_tokens, max(512, usual.window, data.train_tokens // 4))
         # A model often learns its new name and manner only after the loss on a few held-out
         # answers has begun to rise. By that loss, the best weights may have learned nothing.
-        return {"batch_tokens": batch, "keep_last": True}
+        return {"keep_last": True}
 
     @classmethod
     def evaluate(cls, job: Evaluation) -> Scores:
@@ -100,10 +103,9 @@ def write_questions(folder: Path, held_out: Sequence[Conversation], base: Model 
         roles = [message["role"] for message in messages]
         # The assistant may open with a greeting, which answers no question.
         replies = (n for n in range(1, len(roles)) if roles[n - 1 : n + 1] == ["user", "assistant"])
-        if first := next(replies, 0):
-            openings.setdefault(
-                str(messages[:first]), (messages[:first], messages[first]["content"])
-            )
+        if (first := next(replies, None)) is not None:
+            asked, answer = messages[:first], messages[first]["content"]
+            openings.setdefault(str(asked), (asked, answer))
     chosen = [openings[key] for key in sorted(openings, key=len)[:3]]
     answers = _answers(base, [asked for asked, _ in chosen]) if base else [None] * len(chosen)
     questions = [

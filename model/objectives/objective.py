@@ -3,16 +3,17 @@
 The trainer, the budget, the log and the views know only this class. To add an objective, write a
 subclass in a file of its own, and enter it in table.py. Its methods are called in this order:
 
-    prepare     once: turn the user's records into token files
-    defaults    once: change any hyperparameters that tfm would choose
-    open        whenever training starts or resumes: read the token files
-    batch       each step: draw a batch (reinforcement learning samples from the network here)
-    loss        each step and each validation: how wrong the network is on a part of that batch
-    measure     each validation: anything that is not a mean of `loss`
-    may_keep    each validation: whether these weights may become the best
-    samples     each validation, and at the end: something that the model wrote
-    report      at the end: figures that take too long to measure every time
-    evaluate    `tfm evaluate`
+    prepare       once: turn the user's records into token files
+    batch_tokens  once: choose the size of a batch
+    defaults      once: change any other hyperparameters that tfm would choose
+    open          whenever training starts or resumes: read the token files
+    batch         each step: draw a batch (reinforcement learning samples from the network here)
+    loss          each step and each validation: how wrong the network is on a part of that batch
+    measure       each validation: anything that is not a mean of `loss`
+    may_keep      each validation: whether these weights may become the best
+    samples       each validation, and at the end: something that the model wrote
+    report        at the end: figures that take too long to measure every time
+    evaluate      `tfm evaluate`
 
 Only `prepare` must be written. The others start out as those of next-token prediction.
 """
@@ -58,9 +59,9 @@ class Objective:
     architectures: ClassVar[tuple[Architecture, ...]] = ("decoder",)  # a new model gets the first
     output_head: ClassVar[OutputHead] = "language"
     needs_base: ClassVar[bool] = False  # it only improves a trained model, so --from is required
-    new_weights: ClassVar[tuple[str, ...]] = ()  # names that start so are new, even with --lora
+    new_weights: ClassVar[tuple[str, ...]] = ()  # prefixes of names; trained even with --lora
     embeds_by_spelling: ClassVar[bool] = False  # see training/initialise.py
-    validation_effort: ClassVar[int] = 1  # more, if each example gives only a win or a loss
+    validation_effort: ClassVar[int] = 1  # scores more data, for a noisy metric like accuracy
 
     @classmethod
     def takes(cls, kind: str) -> bool:
@@ -70,11 +71,19 @@ class Objective:
     @classmethod
     def prepare(cls, job: Preparation) -> Prepared:
         """Split the data, and store both sides under `job.folder / "data"`."""
-        raise UsageError(f"tfm scores a model on {cls.learns_from}, but does not train on them.")
+        raise UsageError(
+            f"tfm scores a model on {cls.learns_from}, but does not train on them. "
+            "Use: tfm evaluate MODEL FILE"
+        )
+
+    @classmethod
+    def batch_tokens(cls, usual: Recipe, data: DataSummary) -> int:
+        """The default of --batch-tokens."""
+        return usual.batch_tokens
 
     @classmethod
     def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
-        """Changes to the `usual` recipe. The user's own settings outrank them."""
+        """Changes to the `usual` recipe, whose batch size is final. The user's settings win."""
         return {}
 
     @classmethod

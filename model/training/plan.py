@@ -1,6 +1,7 @@
 """What happens before the first step: a new run is planned and written, or an old one checked."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -48,24 +49,33 @@ def create_run(
     budget = make_budget(settings, group, stopwatch)
     with staging(folder) as stage:
         if data_from is None:
-            kind, prepared = prepare_data(files, stage, settings, budget, base, notify)
+            objective_class, prepared = prepare_data(files, stage, settings, budget, base, notify)
         else:
-            kind, prepared = copy_data(data_from, stage)
+            objective_class, prepared = copy_data(data_from, stage)
         data, tokenizer = prepared.data, prepared.tokenizer
         tokens = len(read_tokens(stage, "train"))
-        architecture = base.config.architecture if base else kind.architectures[0]
+        architecture = base.config.architecture if base else objective_class.architectures[0]
         size = DataSize(architecture, tokenizer.vocab_size, tokens, data.longest, data.context)
-        budget = dataclasses.replace(budget.for_objective(kind), spent=stopwatch.read())
+        budget = dataclasses.replace(budget.for_objective(objective_class), spent=stopwatch.read())
         config = _tuned(base, settings) if base else choose_model(size, budget, settings)
         changes = {k: v for k, v in data.model.items() if k not in given(settings.model)}
         config = ModelConfig.from_dict(config.to_dict() | changes)
-        recipe = choose_recipe(size, config, budget, settings, lambda r: kind.defaults(r, data))
+        batch_tokens = functools.partial(objective_class.batch_tokens, data=data)
+        defaults = functools.partial(objective_class.defaults, data=data)
+        recipe = choose_recipe(size, config, budget, settings, batch_tokens, defaults)
         _mention_windows(size, config, recipe.window, settings, notify)
         check_disk_space(folder, config, recipe.lora, settings.machine.snapshots or 0)
         execution = plan_execution(config, recipe, settings, group, ignore)
 
-        record = Record(recipe, execution, data, settings.values(), kind.name, kind.metrics)
-        objective = kind(stage, record, tokenizer, settings.objective, ignore)
+        record = Record(
+            recipe,
+            execution,
+            data,
+            settings.values(),
+            objective_class.name,
+            objective_class.metrics,
+        )
+        objective = objective_class(stage, record, tokenizer, settings.objective, ignore)
         blind, by_frequency = objective.guessing()
         record = dataclasses.replace(
             record, metrics=objective.metrics, blind_guess=blind, frequency_guess=by_frequency
@@ -121,7 +131,8 @@ def _tuned(base: Model, settings: Settings) -> ModelConfig:
 def _mention_windows(
     sizes: DataSize, config: ModelConfig, window: int, settings: Settings, notify: Notify
 ) -> None:
-    if sizes.longest:
+    """Tell the user if running text is read in other windows than they would expect."""
+    if sizes.longest:  # these are examples, which are read whole
         return
     left_open = not (settings.learning.short_context or settings.run.start_from)
     if config.positions != "rotary" and left_open and window > 64:
@@ -130,8 +141,10 @@ def _mention_windows(
             f"mostly gets shorter ones at first. To compare fairly, give both runs "
             f"--short-context {window}."
         )
-    usual = 0 if settings.run.start_from and window < sizes.tokens - 1 else 128
-    if window < (settings.model.context or usual):
+    # A pretrained model may have short windows of its own, for which the text is not to blame.
+    is_models_window = settings.run.start_from and window < sizes.tokens - 1
+    expected = settings.model.context or (window if is_models_window else 128)
+    if window < expected:
         notify(
             f"The training text has only {sizes.tokens - 1:,} tokens, "
             f"so it is read in shorter windows of {window:,}."
@@ -170,7 +183,7 @@ def _change_budget(folder: Path, record: Record, settings: Settings) -> None:
             f"{folder} has finished, at step {state.step:,}. To train it further, add --time, "
             "or --steps with a larger total."
         )
-    if (settings.machine.stop_after or state.step + 1) <= state.step:
+    if settings.machine.stop_after and settings.machine.stop_after <= state.step:
         raise UsageError(f"{folder} is at step {state.step:,} already. Raise --stop-after.")
     if recipe != record.recipe:
         training = dataclasses.replace(record, recipe=recipe).to_dict()

@@ -18,13 +18,17 @@ def choose_recipe(
     config: ModelConfig,
     budget: Budget,
     settings: Settings,
+    batch_tokens: Callable[[Recipe], int] = lambda usual: usual.batch_tokens,
     defaults: Callable[[Recipe], dict[str, Any]] = lambda usual: {},
 ) -> Recipe:
-    """The user's settings outrank the objective's `defaults`, which outrank the usual rules."""
+    """The user's settings outrank the objective's choices, which outrank the usual rules."""
     chosen = given(settings.learning)
     chosen.pop("accumulate", None)  # it does not change the weights
     usual = _recipe(data, config, budget, settings, chosen)
-    return _recipe(data, config, budget, settings, defaults(usual) | chosen)
+    # The batch is settled first, because the number of steps and the rate follow from it.
+    batch = {"batch_tokens": batch_tokens(usual)}
+    usual = _recipe(data, config, budget, settings, batch | chosen)
+    return _recipe(data, config, budget, settings, batch | defaults(usual) | chosen)
 
 
 def _recipe(

@@ -29,8 +29,8 @@ class Spelling(Objective):
         return job.write_examples(tokenizer, sides, "spelling", group_size=2)
 
     @classmethod
-    def defaults(cls, usual, data):
-        return {"batch_tokens": 128}
+    def batch_tokens(cls, usual, data):
+        return 128
 
     @classmethod
     def evaluate(cls, job):
