@@ -14,7 +14,7 @@ _HEADS = {"classifier": "a classifier", "tagger": "a token tagger", "none": "a b
 
 
 def objective_named(name: str) -> type[Objective]:
-    """That of a stored run."""
+    """The objective that a stored run names."""
     for objective in OBJECTIVES:
         if objective.name == name:
             return objective
@@ -22,41 +22,53 @@ def objective_named(name: str) -> type[Objective]:
 
 
 def candidates(are_pairs: bool, asked: str | None = None, reward: str | None = None) -> Objectives:
-    """Any two columns could be pairs, and any text a prompt, so only flags can call for those."""
-    found = [own for own in OBJECTIVES if own.takes("pairs") == are_pairs]
+    """The objectives that the flags allow. `asked` and `reward` are --objective and --reward.
+
+    Any two columns could be pairs, and any text a prompt, so only flags can call for those.
+    """
+    name = None if asked is None else asked.lower()
+    known = [*(objective.name for objective in OBJECTIVES), "causal"]
+    if name is not None and name not in known:
+        raise UsageError(f"--objective '{asked}' is unknown. {did_you_mean(name, known)}")
+    found = [objective for objective in OBJECTIVES if objective.takes("pairs") == are_pairs]
     if not are_pairs:
-        is_rewarded = reward is not None or asked == "rewards"
-        found = [own for own in found if ("reward" in own.flags) == is_rewarded]
-    if asked is None:
+        is_rewarded = reward is not None or name == "rewards"
+        found = [objective for objective in found if ("reward" in objective.flags) == is_rewarded]
+    if name == "causal":  # any objective that trains only decoders
+        found = [objective for objective in found if objective.architectures == ("decoder",)]
+    elif name is not None:
+        found = [objective for objective in found if objective.name == name]
+    if found:
         return found
-    names = {own.name: [own] for own in found}
-    names["causal"] = [own for own in found if own.architectures == ("decoder",)]
-    if are_pairs and asked.lower() != "pairs":
+    if are_pairs:
         raise UsageError("--objective is for text. Leave it out with pairs.")
-    if asked.lower() not in names:
-        raise UsageError(f"--objective '{asked}' is unknown. {did_you_mean(asked, names)}")
-    return names[asked.lower()]
+    if name == "pairs":
+        raise UsageError("--objective pairs needs --pairs FILE, or --source and --target.")
+    raise UsageError(f"--objective {name} takes no --reward. Leave out one of the two.")
 
 
 def layouts_of(objectives: Objectives) -> list[Layout]:
-    return list(dict.fromkeys(layout for own in objectives for layout in own.layouts))
+    return list(dict.fromkeys(layout for objective in objectives for layout in objective.layouts))
 
 
 def fitting(objectives: Objectives, config: ModelConfig, training: bool) -> Objectives:
-    """Those that can train or score this model. Training may give it a new output head."""
+    """The objectives that can train or score this model. Training may give it a new head."""
     return [
-        own
-        for own in objectives
-        if config.architecture in own.architectures
-        and (config.output_head == own.output_head or (training and own.new_weights))
+        objective
+        for objective in objectives
+        if config.architecture in objective.architectures
+        and (config.output_head == objective.output_head or (training and objective.new_weights))
     ]
 
 
 def choose(
     corpus: Corpus, objectives: Objectives, model: tuple[str, ModelConfig] | None, training: bool
 ) -> type[Objective]:
-    """`model` is the name and the settings of the one to be fine-tuned or scored."""
-    taking = [own for own in objectives if own.takes(corpus.kind)]
+    """The first objective that takes this data, and that suits the model if there is one.
+
+    `model` is the name and the settings of the model to be fine-tuned or scored.
+    """
+    taking = [objective for objective in objectives if objective.takes(corpus.kind)]
     if not taking:
         raise UsageError(
             f"{corpus.name} is not {objectives[0].learns_from}. Leave out --objective."
@@ -77,7 +89,7 @@ def choose(
     problem = f"{name} is {kind}, so it cannot {verb} on {taking[0].learns_from}."
     if config.output_head != "language" and taking[0].output_head == "language":
         problem += " It has no language head."
-    uses = [own.learns_from for own in fitting(OBJECTIVES, config, training)]
+    uses = [objective.learns_from for objective in fitting(OBJECTIVES, config, training)]
     remedy = f"It takes: {'; '.join(uses)}." if uses else "Use another model."
     if corpus.match and config.output_head == "language" and corpus.kind != "pairs":
         remedy += " To read one field as text, give --field."
@@ -87,7 +99,7 @@ def choose(
 def check_flags(objective: type[Objective], given: Iterable[str]) -> None:
     """Refuse a flag that belongs to other objectives, and would have no effect on this one."""
     for name in given:
-        owners = [own.learns_from for own in OBJECTIVES if name in own.flags]
+        owners = [other.learns_from for other in OBJECTIVES if name in other.flags]
         if owners and name not in objective.flags:
             purpose = owners[0] if len(owners) == 1 else f"{owners[0]} and the like"
             raise UsageError(

@@ -23,7 +23,7 @@ from tfm.model.objectives.preparation import (
 from tfm.model.storage.record import DataSummary, Recipe
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import SPLITS, Split
-from tfm.tokenizer.common.errors import TfmError
+from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.pairs import Pair, read_pairs
 from tfm.tokenizer.readers.known_layouts import PAIRS
 from tfm.tokenizer.tokenizer import Tokenizer
@@ -79,8 +79,10 @@ class Pairs(LanguageObjective):
     def evaluate(cls, job: Evaluation) -> Scores:
         """Translate each source, and compare the result with its targets."""
         model, options = job.model, job.options
+        if options.context:
+            raise UsageError("--context is for text. Leave it out with pairs.")
         sources, references = zip(*with_references(read_pairs(job.corpus)), strict=True)
-        targets = [target for own in references for target in own]
+        targets = [target for group in references for target in group]
         for what, texts in (("sources", sources), ("targets", targets)):
             report_unknown(job, texts, what, "the score says little about them")
         if options.bleu_tokenizer is None and (chosen := bleu_tokenizer_for(targets)) != "13a":
@@ -108,6 +110,7 @@ class Pairs(LanguageObjective):
 
     def samples(self, model: Callable[[], Model], final: bool) -> list[Sample]:
         """The same few sentences each time, so that one can watch them improve."""
+        # These are shorter than most, so they are quick, but the very shortest would be too easy.
         typical = self.valid.lengths[:, 0].argsort(kind="stable")[len(self.valid) // 4 :][:3]
         pairs = [self._held_out_pair(number) for number in typical]
         outputs = translate(model(), [source for source, _ in pairs], beam=1)

@@ -67,6 +67,8 @@ def test_the_choice_of_bleu_tokenizer_is_announced_and_can_be_overruled(tfm, tmp
     done = tfm(*command)
     assert result(done)["bleu"] == pytest.approx(100) and "--bleu-tokenizer" in done.err
     assert result(tfm(*command, "--bleu-tokenizer", "13a"))["bleu"] is None
+    refused = tfm(*command, "--context", 4)  # it would have no effect
+    assert refused.code == 2 and "--context" in refused.err
 
 
 def latin_only(model):

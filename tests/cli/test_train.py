@@ -130,6 +130,9 @@ def test_bad_toml_is_named(tfm, tmp_path, text, run, toml, named):
         (("--preset", "paper-base"), "for pairs"),
         (("--source", "x"), "--target"),
         (("--device", "tpu"), "cuda:N"),
+        (("--objective", "maksed"), "Did you mean 'masked'?"),
+        (("--objective", "pairs"), "--pairs FILE"),
+        (("--objective", "masked", "--reward", "exact"), "no --reward"),
     ],
 )
 def test_wrong_usage_leaves_nothing_behind(tfm, text, run, flags, named):
