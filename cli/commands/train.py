@@ -30,6 +30,8 @@ EXAMPLES = options.examples(
     "tfm train notes.txt -o tuned --from openai-community/gpt2 --lora 8",
     "tfm train chats.jsonl -o tuned --from HuggingFaceTB/SmolLM2-135M-Instruct --lora 8",
     "tfm train names.txt -o names --time 1m",
+    "tfm train reviews.csv -o classifier --label stars",
+    "tfm train preferences.jsonl -o polite --from tuned",
     "tfm train --source train.en --target train.de -o translator --time 10m",
     "tfm train book.txt -o exp --vary heads=1,2,4 --seeds 3",
     "tfm train --resume book",
@@ -70,7 +72,7 @@ def command(
     machine: MachineSettings,
     reading: ReadSettings,
 ) -> None:
-    """Train a Transformer on a text, a list, conversations or pairs of texts, or fine-tune one."""
+    """Train or fine-tune a Transformer on text, chats, pairs, labels, preferences or rewards."""
     from tfm.model.training import train
     from tfm.model.training.events import AnotherRankError
     from tfm.model.training.experiments.stored import is_experiment

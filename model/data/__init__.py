@@ -1,1 +1,5 @@
-"""Token files in, batches out: text, examples, lists and pairs, and the validation split."""
+"""From records to token files, and from those to batches.
+
+batches.py says what a batch is, and split.py and copies.py hold validation data out. text.py serves
+running text, and examples.py anything that has an end. The rest each serve one or two objectives.
+"""

@@ -82,6 +82,7 @@ class Batch:
 
     def by_length(self) -> list["Batch"]:
         """The same groups as a few batches of similar length, if that spares much padding."""
+        # A row ends at its last needed token, and a group is as long as its longest row.
         needed = self.targets != IGNORED if self.attention_mask is None else self.attention_mask
         ends = torch.where(needed, torch.arange(1, self.ids.size(1) + 1), 1)
         lengths, order = ends.reshape(self.groups, -1).amax(dim=1).sort(stable=True)
@@ -93,7 +94,7 @@ class Batch:
     def with_shared_prefix(self) -> "Batch":
         """With `shared_prefix` set, if that spares enough tokens to repay a second forward pass."""
         same = (self.ids == self.ids[0]).all(dim=0) & (self.targets == IGNORED).all(dim=0)
-        length = int(same[:-1].cumprod(dim=0).sum())
+        length = int(same[:-1].cumprod(dim=0).sum())  # the columns before the first that differs
         if self.attention_mask is not None or length * (len(self.ids) - 1) < _FEWEST_SPARED:
             return self
         return dataclasses.replace(self, shared_prefix=length)

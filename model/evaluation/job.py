@@ -25,5 +25,5 @@ class Evaluation:
         """The most tokens that the model is to see at once."""
         most = self.model.config.context
         if (self.options.context or 0) > most:
-            raise UsageError(f"{self.model.name} has a context of {most:,}. Ask for less.")
+            raise UsageError(f"{self.model.name} has a context of {most:,}. Lower --context.")
         return self.options.context or most

@@ -115,6 +115,6 @@ def _scored(network: Transformer, batch: Batch) -> tuple[Tensor, Tensor, Tensor]
     hidden, targets = hidden_states(network, batch), batch.targets.flatten()
     if batch.count == len(targets):
         return hidden, targets, torch.arange(batch.count, device=targets.device)
-    # `nonzero` would make the CPU wait for a GPU, to learn how many there are.
+    # Sorting puts the scored places first. `nonzero` would make the CPU wait for a GPU's count.
     places = (targets == IGNORED).byte().argsort(stable=True)[: batch.count]
     return hidden.index_select(0, places), targets[places], places

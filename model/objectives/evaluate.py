@@ -52,7 +52,7 @@ def open_test(
     else:
         layouts = layouts_of([*fitting(objectives, config, training=False), *objectives])
         paths = [pair_files.pairs] if pair_files.pairs else files
-        as_list = bool(files) and not any(own.takes("text") for own in objectives)
+        as_list = bool(files) and not any(objective.takes("text") for objective in objectives)
         corpus = read_as_trained(paths, reading, training, layouts, notify, as_list)
     objective = choose(corpus, objectives, (name, config), training=False)
     fields = dataclasses.fields(scoring)

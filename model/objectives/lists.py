@@ -52,7 +52,8 @@ class Lists(LanguageObjective):
             # each on its own, and can only join its bytes.
             letters = collections.Counter(itertools.chain.from_iterable(sides.train()))
             common = letters.most_common(_MOST_LETTERS)
-            often = [letter for letter, n in common for _ in range(min(n, 20))]
+            # BPE needs to see a letter a few times, and more would only take longer.
+            often = [letter for letter, count in common for _ in range(min(count, 20))]
             tokenizer = job.tokenizer_for(often, len(often), _MOST_LETTERS)
         else:
             tokenizer = job.tokenizer_for(sides.train(), sides.size)

@@ -73,8 +73,10 @@ class Preparation:
         count = total = 0
         for example in read():
             count, total = count + 1, total + len(text(example))
-        cost = _TEMPLATING_COST if question else 1
-        most = MOST_HELD_OUT // cost if question else MOST_HELD_OUT_EXAMPLES * total // count
+        if question:  # these are conversations, which are slow to encode
+            cost, most = _TEMPLATING_COST, MOST_HELD_OUT // _TEMPLATING_COST
+        else:
+            cost, most = 1, MOST_HELD_OUT_EXAMPLES * total // count  # in characters
         wanted = held_out_size(total, most) if valid is None else valid
         sides = self.splitter.split(read, text, total, noun, wanted, question, cost)
         return self.splitter.without_copies(sides, compared or text)

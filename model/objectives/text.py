@@ -30,6 +30,10 @@ from tfm.tokenizer.readers.known_layouts import TEXT
 from tfm.tokenizer.readers.layout import Layout
 
 FEWEST_TOKENS = {"train": 16, "valid": 2}
+# See `batch`. The first three are shares of the run, and trade speed against a final fit.
+_FULL_WINDOWS_FROM = 0.75
+_SPLITTING_ENDS, _SPLITTING_FADES_FOR = 0.9, 0.3
+_FULL_WINDOW_EVERY = 8  # steps
 _COUNTED_TOKENS = 2_000_000  # enough to tell how common each token is
 
 
@@ -107,9 +111,11 @@ class Text(LanguageObjective):
         recipe = self.recipe
         # Short windows are cheaper and teach nearly as much, until the last part of the run.
         # An occasional full one keeps the model able to use its whole context all along.
-        window = recipe.window if progress >= 0.75 or step % 8 == 0 else recipe.short_context
+        is_full = progress >= _FULL_WINDOWS_FROM or step % _FULL_WINDOW_EVERY == 0
+        window = recipe.window if is_full else recipe.short_context
         # Splitting fades out, so that the model ends up fitted to text as it is really encoded.
-        splits = recipe.split_tokens * min(1.0, max(0.0, (0.9 - progress) / 0.3))
+        fade = (_SPLITTING_ENDS - progress) / _SPLITTING_FADES_FOR
+        splits = recipe.split_tokens * min(1.0, max(0.0, fade))
         return self.train.batch(recipe.seed, step - 1, recipe.batch_tokens, window, splits)
 
     def loss(self, network: Transformer, batch: Batch) -> tuple[Tensor, Sums]:

@@ -158,9 +158,9 @@ def deferred_signals() -> Iterator[list[int]]:
     if threading.current_thread() is threading.main_thread():  # only it may set handlers
         for number in signal.Signals:
             # Leave alone what is ignored, as under nohup, and handlers that Python cannot restore.
-            left = (None,) if number == signal.SIGINT else (None, signal.SIG_IGN)
+            left_alone = (None,) if number == signal.SIGINT else (None, signal.SIG_IGN)
             stops = number.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # Ctrl-Break
-            if stops and signal.getsignal(number) not in left:
+            if stops and signal.getsignal(number) not in left_alone:
                 before[number] = signal.signal(number, remember)
     try:
         yield received

@@ -113,8 +113,9 @@ class Loop:
     def _whats_due(self, signals: list[int]) -> Due:
         """All ranks must do the same next, so they follow rank 0's clock and anyone's signal."""
         state, clock, before = self.state, self.clock, self.state.progress
-        own = (clock.progress(state.step), clock.report_is_due(), clock.save_is_due())
-        timing = own if self.group.is_main else (0, 0, 0)
+        timing = (clock.progress(state.step), clock.report_is_due(), clock.save_is_due())
+        if not self.group.is_main:
+            timing = (0.0, False, False)  # so that the maximum over the ranks is rank 0's
         state.progress, report, save, signal = self.group.max(*timing, max(signals, default=0))
         state.seconds = clock.seconds
         if self.machine.eval_every:
@@ -128,7 +129,14 @@ class Loop:
         first_steps = 1 if self.recipe.start_from else 8
         every = max(16 if self.recipe.start_from else 8, self.recipe.expected_steps // 40)
         layers = state.step <= first_steps or state.step % every == 0 or state.progress >= 1
-        return Due(bool(report) or saving or layers, layers, validate, saving, stop, int(signal))
+        return Due(
+            report=bool(report) or saving or layers,
+            measure_layers=layers,
+            validate=validate,
+            save=saving,
+            stop=stop,
+            signal=int(signal),
+        )
 
     def _keep_snapshot(self) -> None:
         if self.run.snapshots.is_due(self.state.step, self.state.progress):
@@ -190,8 +198,8 @@ class Loop:
         monitor, best = self.run.record.monitor, self.state.best_metrics
         if not best:
             return True
-        new, old = (monitor.rank(own[monitor.name], own["loss"]) for own in (metrics, best))
-        return new < old
+        name = monitor.name
+        return monitor.rank(metrics[name], metrics["loss"]) < monitor.rank(best[name], best["loss"])
 
     def _model(self, weights: Weights) -> Model:
         config, tokenizer = self.run.config, self.objective.tokenizer
@@ -230,6 +238,7 @@ class Loop:
         state, record, last = self.state, self.run.record, self.log.latest("valid")
         metrics, train = state.best_metrics or last, self.log.latest("train", count=3)
         name, resume = record.monitor.name, ("train", "--resume", self.folder)
+        # With label smoothing, even a perfect model gives the right token only 1 − smoothing.
         floor = {"loss": abs(math.log1p(-self.recipe.label_smoothing))}
         finished = Finished(
             folder=self.folder,
@@ -246,7 +255,7 @@ class Loop:
             starting=self.log.latest("valid", until=0),
             validated_share=self.validation.share,
             floor=floor | self.objective.derive("valid", floor),
-            stuck=all(record.is_guessing(own[name]) for own in (metrics, train) if name in own),
+            stuck=all(record.is_guessing(side[name]) for side in (metrics, train) if name in side),
             sees_future=bool(self._sees_future),
             signal=signal,
             next_commands=[

@@ -41,7 +41,7 @@ class Loss(nn.Module):
             add_training_kernels(network, device, dtype, compiled and on_cpu, notify)
             chosen = choose_loss(summed_loss, network, compiled, notify) if on_cpu else summed_loss
             if chosen is not summed_loss:
-                vars(network)["loss_kernel"] = chosen
+                vars(network)["loss_kernel"] = chosen  # `fastest_loss` looks for it there
 
     def forward(
         self,

@@ -38,8 +38,8 @@ class OpenRun:
             self.state = state = checkpoint.read_state(folder) or checkpoint.TrainState()
             execution = plan_execution(self.config.model, record.recipe, settings, group, notify)
             options = _options(record, settings.objective)
-            kind = objective_named(record.objective)
-            self.objective = kind(folder, record, tokenizer, options, notify)
+            objective_class = objective_named(record.objective)
+            self.objective = objective_class(folder, record, tokenizer, options, notify)
             if group.is_main:  # a kill may have left some that are newer than the checkpoint
                 discard_snapshots(folder, from_step=state.step + 1)
         self.execution = agreed(execution, group)
@@ -48,7 +48,9 @@ class OpenRun:
         if state.best_loss is not None and not state.best_metrics:  # as in releases 1 and 2
             loss = {"loss": state.best_loss}
             state.best_metrics = loss | self.objective.derive("valid", loss)
-        self.history = [row for row in layout.read_metrics(folder) if 0 < state.step >= row["step"]]
+        # The log may be ahead of the checkpoint, and those steps will be taken again.
+        rows = layout.read_metrics(folder) if state.step else []
+        self.history = [row for row in rows if row["step"] <= state.step]
         self.snapshots = SnapshotSchedule(self.machine.snapshots or 0, state.step, state.progress)
 
     def plan(self) -> Planned:
@@ -93,10 +95,10 @@ class OpenRun:
     def _first_weights(self, base: Model | None) -> Weights:
         config, recipe, objective = self.config.model, self.record.recipe, self.objective
         if recipe.start_from is None:
-            ids = range(config.vocab_size) if objective.embeds_by_spelling else ()
-            return initial_weights(
-                config, recipe.seed, [*map(objective.tokenizer.token_bytes, ids)]
-            )
+            spellings = None
+            if objective.embeds_by_spelling:
+                spellings = [objective.tokenizer.token_bytes(id) for id in range(config.vocab_size)]
+            return initial_weights(config, recipe.seed, spellings)
         if base is None and self.config.base:
             base = load_base(self.folder, self.notify)
         trained = (base or load_model(recipe.start_from, "cpu", self.notify)).network.state_dict()

@@ -4,7 +4,7 @@ import math
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tfm.model.data.split import Splitter
 from tfm.model.objectives import choose
@@ -23,7 +23,7 @@ from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.pairs import AlignedFiles
 from tfm.tokenizer.readers.fields import show_fields
 
-_READ_PER_SECOND = 400_000  # characters a second of the budget: a fifth of it goes on tokenizing
+_READ_PER_SECOND = 400_000  # characters for each second of the budget; tokenizing takes a fifth
 
 
 def prepare_data(
@@ -94,24 +94,19 @@ def _open_training_data(
     able = choose.fitting(objectives, base.config, training=True) if base else objectives
     corpus: Corpus
     if data.source and data.target:
-        for own, other in ((data.source, data.valid_source), (data.target, data.valid_target)):
-            if other and own.exists() and other.exists() and own.samefile(other):
+        for train, valid in ((data.source, data.valid_source), (data.target, data.valid_target)):
+            if valid and train.exists() and valid.exists() and train.samefile(valid):
                 raise UsageError(
-                    f"{own} is both the training and the validation data, so the score would "
+                    f"{train} is both the training and the validation data, so the score would "
                     "flatter. Leave out --valid-source and --valid-target to hold a part out."
                 )
         corpus = AlignedFiles(data.source, data.target, reading, notify)
     else:
-        # A list is read as one only if that changes what is learned.
-        lists: Any = "never"
-        if any(own.takes("lines") and not own.takes("text") for own in able):
-            is_sure = settings.objective.answer_after or not any(own.takes("text") for own in able)
-            lists = "always" if is_sure else "detect"
         corpus = Corpus(
             [data.pairs] if data.pairs else files,
             reading,
             notify,
-            lists=lists,
+            lists=_when_to_read_lines(able, settings),
             layouts=choose.layouts_of([*able, *objectives]),
             exclude=[data.valid],
         )
@@ -120,6 +115,17 @@ def _open_training_data(
     changed = [name for name, value in settings.values().items() if value]
     choose.check_flags(objective, [*changed, *given(settings.objective)])
     return objective, corpus
+
+
+def _when_to_read_lines(
+    objectives: choose.Objectives, settings: Settings
+) -> Literal["never", "detect", "always"]:
+    """When a plain file is read as a list, with an item on each line, and not as running text."""
+    if not any(each.takes("lines") and not each.takes("text") for each in objectives):
+        return "never"  # it would not change what is learned
+    if settings.objective.answer_after or not any(each.takes("text") for each in objectives):
+        return "always"
+    return "detect"
 
 
 def _open_validation_data(

@@ -62,14 +62,14 @@ def _choice(help: str, choices: typing.Iterable[str]) -> Any:
     return _setting(help, "NAME", choices=tuple(choices))
 
 
-def flag_name(field: dataclasses.Field[Any]) -> str:
+def _flag_of(field: dataclasses.Field[Any]) -> str:
     return field.metadata.get("flag", field.name).replace("_", "-")
 
 
 def _check_rules(group: Any) -> None:
     """Check each field against the rules that it was declared with."""
     for field in dataclasses.fields(group):
-        value, rules, name = getattr(group, field.name), field.metadata, flag_name(field)
+        value, rules, name = getattr(group, field.name), field.metadata, _flag_of(field)
         if value is None:
             continue
         if "choices" in rules:
@@ -212,21 +212,21 @@ class Settings:
     @classmethod
     def from_values(cls, values: dict[str, Any]) -> "Settings":
         """From settings by name, as in `{"time": "90s", "vocab-size": 512}`."""
-        groups, places = _groups_and_places()
-        chosen: dict[str, dict[str, Any]] = {group: {} for group in groups}
+        known = all_settings()
+        chosen: dict[str, dict[str, Any]] = {group: {} for group in _GROUPS}
         for key, value in values.items():
             name = key.lower().replace("_", "-")
-            if name not in places and key.lower() in ModelConfig.__dataclass_fields__:
+            if name not in known and key.lower() in ModelConfig.__dataclass_fields__:
                 raise UsageError(
                     f"'{key}' is in a model's config.json, but training cannot set it. Remove it."
                 )
-            if name not in places:
-                raise UsageError(f"Unknown setting '{key}'. {did_you_mean(name, places)}")
-            group, field_name, hint = places[name]
-            if field_name in chosen[group]:
+            if name not in known:
+                raise UsageError(f"Unknown setting '{key}'. {did_you_mean(name, known)}")
+            group, field, kind = known[name]
+            if field.name in chosen[group]:
                 raise UsageError(f"The setting '{name}' is given twice. Remove one.")
-            chosen[group][field_name] = _converted(name, value, get_args(hint)[0])
-        return cls(**{group: kind(**chosen[group]) for group, kind in groups.items()})
+            chosen[group][field.name] = _converted(name, value, kind)
+        return cls(**{group: kind(**chosen[group]) for group, kind in _GROUPS.items()})
 
     @classmethod
     def from_toml(cls, path: Path, notify: Notify = ignore) -> "Settings":
@@ -261,16 +261,28 @@ class Settings:
         return Settings.from_values(lower | self.values())
 
 
+_GROUPS = typing.get_type_hints(Settings)
+
+
 @functools.cache  # reading the type hints takes several milliseconds
-def _groups_and_places() -> tuple[dict[str, Any], dict[str, tuple[str, str, Any]]]:
-    """The class of each group, and for each spelling of a setting its group, name and type."""
-    groups, places = typing.get_type_hints(Settings), {}
-    for group, kind in groups.items():
+def all_settings() -> dict[str, tuple[str, dataclasses.Field[Any], type]]:
+    """Each setting's group, field and type: by its name with hyphens, and by its flag."""
+    found = {}
+    for group, kind in _GROUPS.items():
         hints = typing.get_type_hints(kind)
         for field in dataclasses.fields(kind):
-            for spelling in (field.name.replace("_", "-"), flag_name(field)):
-                places[spelling] = (group, field.name, hints[field.name])
-    return groups, places
+            for spelling in (field.name.replace("_", "-"), _flag_of(field)):
+                found[spelling] = (group, field, get_args(hints[field.name])[0])
+    return found
+
+
+def flag_name(name: str) -> str:
+    """
+    >>> flag_name("batch_tokens"), flag_name("start_from")
+    ('batch-tokens', 'from')
+    """
+    spelled = name.replace("_", "-")
+    return _flag_of(all_settings()[spelled][1]) if spelled in all_settings() else spelled
 
 
 def given(group: Any) -> dict[str, Any]:

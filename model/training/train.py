@@ -27,7 +27,7 @@ from tfm.model.storage.record import Record
 from tfm.model.training.clock import Stopwatch
 from tfm.model.training.events import Event, Events, Finished, Planned
 from tfm.model.training.presets import PRESETS
-from tfm.model.training.settings import Settings, given
+from tfm.model.training.settings import Settings, flag_name, given
 from tfm.tokenizer.bpe import END_OF_TEXT, check_vocab_size
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
@@ -218,8 +218,7 @@ def _check_extras(settings: Settings) -> None:
 
 
 def _flags(names: set[str]) -> str:
-    flags = ("--from" if name == "start_from" else f"--{name.replace('_', '-')}" for name in names)
-    return " and ".join(sorted(flags))
+    return " and ".join(sorted(f"--{flag_name(name)}" for name in names))
 
 
 def _require(condition: bool, message: str) -> None:

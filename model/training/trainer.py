@@ -163,7 +163,7 @@ class Trainer:
             outputs: list[Tensor] = []
             with contextlib.ExitStack() as stack:
                 for block in self.blocks:
-                    hook = block.register_forward_hook(lambda *call: outputs.append(call[-1]))
+                    hook = block.register_forward_hook(lambda _, __, output: outputs.append(output))
                     stack.enter_context(hook)
                 row = batch.take(torch.tensor([0]), width=64).to(self.group.device)
                 self.loss.eval()(row, function=hidden_states)
@@ -237,7 +237,8 @@ class Trainer:
         norm = self._norm(gradients) / scale
         if self.scaler.overflowed(norm):
             return False
-        factor = ((self.recipe.clip or 1e30) / (norm + 1e-6)).clamp(max=1)
+        longest = self.recipe.clip or 1e30  # --clip 0 means no limit
+        factor = (longest / (norm + 1e-6)).clamp(max=1)
         torch._foreach_mul_(gradients, factor / scale)
         self._gradient_scale = factor
         return True
