@@ -35,6 +35,10 @@ _ADVICE = {
         "The input has another number of dimensions than this line expects. Count from the "
         "end (-1, -2), or write `...` for the dimensions in front."
     ),
+    r"permute\(": "permute wants the new order of ALL the dimensions. transpose swaps two.",
+    r"1D tensors expected": "torch.dot takes only two vectors. @ makes many dot products at once.",
+    r"used as indices must be": "The tensor inside the [ ] must hold whole numbers, such as ids. "
+    "The tensor that they pick from stands in front.",
     r"t\(\) expects": "For more than two dimensions, use .transpose(-2, -1).",
     r"NoneType|not bool\b|got \(bool": "If an argument can be None, test for that first. "
     "A method that works in place, such as list.append, also returns None.",
@@ -55,7 +59,7 @@ _ADVICE = {
     r"same number of dimensions": "gather wants as many dimensions in its index as in its input. "
     "x[:, None] adds one.",
     r"'Tensor' object is not callable|'torch.Size' object is not callable": (
-        "This is a value, not a function. For one size, write x.shape[-1] or x.size(-1)."
+        "This is a value, not a function. Index it with square brackets, as in x[i] or x.shape[-1]."
     ),
     r"builtin_function_or_method": "A method is not called here: "
     "it needs its brackets, as in x.size(-1) or x.exp().",

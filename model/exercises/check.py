@@ -11,7 +11,8 @@ from torch import Tensor
 from tfm.model.exercises import clues
 from tfm.model.exercises.exercise import Case, Exercise, numbers
 from tfm.model.exercises.mistakes import RAISED, imitated, known_mistakes, result_of
-from tfm.model.exercises.running import Failure, Outcome, Place, Program
+from tfm.model.exercises.running import Failure, Outcome, Place, Program, source_line
+from tfm.model.exercises.slips import Slip, find_slip
 from tfm.model.exercises.values import TOLERANCE, agreeing, as_grid, copied, same, side_by_side
 from tfm.model.exercises.verdict import Verdict
 from tfm.tokenizer.common.replaceable import unmarked
@@ -60,12 +61,12 @@ class _Check:
         self.function = _function(exercise, program)
         self.trials: list[_Trial] = []
         for case in exercise.cases():
-            self.trials.append(self._try(case))
+            self.trials.append(self._try(self.function, case))
 
     def verdict(self) -> Verdict:
         for trial in self.trials:
-            if self._misfit(trial) or not same(trial.actual, trial.expected):
-                return self._raised(trial) if trial.outcome.failure else self._wrong(trial)
+            if not self._is_right(trial):
+                return self._explained(trial)
         for trial in self.trials:
             self._require_unchanged(trial)
         if self.exercise.has_gradients:
@@ -74,9 +75,9 @@ class _Check:
                     return verdict
         return Verdict(self.exercise.name, "passed", file=str(self.program.path))
 
-    def _try(self, case: Case) -> _Trial:
+    def _try(self, function: Callable[..., Any], case: Case) -> _Trial:
         exercise, arguments, others = self.exercise, copied(case.arguments), copied(case.arguments)
-        outcome = self.program.run(self.function, *arguments)
+        outcome = self.program.run(function, *arguments)
         if outcome.failure and not outcome.failure.can_run:
             if self.trials:
                 outcome.failure.clues.append(f"It happens {case.about}.")
@@ -84,6 +85,9 @@ class _Check:
         actual = RAISED if outcome.failure else result_of(exercise, outcome.value, arguments)
         expected = result_of(exercise, exercise.solution(*others), others)
         return _Trial(case, outcome, arguments, actual, expected)
+
+    def _is_right(self, trial: _Trial) -> bool:
+        return not self._misfit(trial) and same(trial.actual, trial.expected)
 
     def _misfit(self, trial: _Trial) -> str:
         """What is wrong with the type or the shape of a result, if anything."""
@@ -95,10 +99,33 @@ class _Check:
         pairs = zip(trial.actual, trial.expected, strict=True)
         return next(filter(None, (_misfit(*pair, returns) for pair in pairs)), "")
 
-    def _known_mistake(self, trial: _Trial) -> tuple[str, str]:
-        """What to say of a known mistake: first if it shows on this case, second if on another."""
+    def _explained(self, trial: _Trial) -> Verdict:
+        """The simplest explanation wins: one known mistake, then a slip, then two mistakes."""
         results = [(each.case, each.actual, each.expected) for each in self.trials]
         mistakes = known_mistakes(self.exercise, results)
+        slip = None if len(mistakes) == 1 else self._slip(trial)
+        explain = self._raised if trial.outcome.failure else self._wrong
+        verdict = explain(trial, *self._named(() if slip else mistakes, trial))
+        if slip and trial.outcome.failure:  # an error keeps its own line
+            verdict.clues.insert(0, slip.remedy)
+        elif slip:
+            verdict.finding, verdict.clues = f"{verdict.finding} {slip.remedy}", []
+            verdict.file, verdict.line = slip.place.file, slip.place.line
+            verdict.source = source_line(slip.place)
+        return verdict
+
+    def _slip(self, failed: _Trial) -> Slip | None:
+        def is_right(function: Callable[..., Any]) -> bool:
+            try:
+                trials = (self._try(function, each.case) for each in (failed, *self.trials))
+                return all(map(self._is_right, trials))
+            except Failure:
+                return False
+
+        return find_slip(self.program, self.exercise.name, is_right)
+
+    def _named(self, mistakes: tuple[str, ...], trial: _Trial) -> tuple[str, str]:
+        """What to say of a known mistake: first if it shows on this case, second if on another."""
         if not mistakes:
             return "", ""
         named = " Also: ".join(dict.fromkeys(self.exercise.mistakes[key] for key in mistakes))
@@ -107,18 +134,18 @@ class _Check:
             return named, ""
         return "", f"There is a second mistake. {named}"
 
-    def _raised(self, trial: _Trial) -> Verdict:
-        failure, (named, second) = trial.outcome.failure, self._known_mistake(trial)
+    def _raised(self, trial: _Trial, named: str, second: str) -> Verdict:
+        failure = trial.outcome.failure
         assert failure is not None
         if named:
             failure = Failure(named, failure.place, [f"Here it ends in {failure.finding}"])
         failure.clues.append(second)
         return self._verdict(failure, trial)
 
-    def _wrong(self, trial: _Trial) -> Verdict:
+    def _wrong(self, trial: _Trial, named: str, second: str) -> Verdict:
         """The verdict on the smallest case whose result is wrong."""
         exercise, actual, expected = self.exercise, trial.actual, trial.expected
-        part, misfit, (named, second) = "", self._misfit(trial), self._known_mistake(trial)
+        part, misfit = "", self._misfit(trial)
         if exercise.parts and not misfit:
             triples = zip(exercise.parts, actual, expected, strict=True)
             part, actual, expected = next(triple for triple in triples if not same(*triple[1:]))
@@ -242,7 +269,8 @@ def _misfit(actual: Any, expected: Any, returns: str) -> str:
     if actual is None:
         return "The function returns None. Does it end with `return`?"
     if not isinstance(expected, Tensor):
-        fits = isinstance(actual, Mapping if isinstance(expected, Mapping) else tuple | list)
+        # A list is no tuple here: BPE uses a word as the key of a Counter.
+        fits = isinstance(actual, Mapping if isinstance(expected, Mapping) else tuple)
         return "" if fits else f"{kind} It should be {returns}."
     if not isinstance(actual, Tensor):
         return f"{kind} It should be a tensor, so do without .item(), .tolist() and .numpy()."

@@ -130,8 +130,8 @@ def _changed(value: Any) -> Any:
     """Another value that the same function can be given."""
     if isinstance(value, Tensor) and value.is_floating_point():
         return value * 1.5 + torch.linspace(0.1, 1, value.numel()).view(value.shape)
-    if isinstance(value, Tensor):
-        return value.roll(1, dims=-1)
+    if isinstance(value, Tensor):  # a mask, or ids
+        return value.roll(1, dims=-1) if value.dtype == torch.bool else value // 2
     if isinstance(value, Layer):
         return Layer("", lambda *inputs: _changed(value(*inputs)))
     if isinstance(value, tuple) and value and isinstance(value[0], float):

@@ -189,7 +189,11 @@ class Program:
             finding = "The starter's `raise NotImplementedError` is still there. Delete it."
             return Failure(finding, place, can_run=False)
         words = str(error).strip().partition("\n")[0][:300]
-        clues = [_shapes(own[-1][0], source_line(place))] if own else []
+        clues = (
+            [_shapes(own[-1][0], source_line(place))]
+            if own and not isinstance(error, NameError)
+            else []
+        )
         clues.append(advice_for(error))
         finding = f"{type(error).__name__}: {words}".rstrip(":. ") + "."
         return Failure(finding, place, clues)

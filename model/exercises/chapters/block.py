@@ -113,6 +113,8 @@ def _feed_forward(
 ) -> Tensor:
     if "own relu" in wrong or "own gelu" in wrong:
         activation = F.relu if "own relu" in wrong else F.gelu
+    if "not kept" in wrong:
+        return x
     if "swapped" in wrong:
         up, down = down, up
     wide = wrong.step("up(x)", up(activation(x) if "first" in wrong else x))
@@ -143,6 +145,8 @@ FEED_FORWARD = Exercise(
     cases=_feed_forward_cases,
     mistakes={
         "linear": "The activation is missing, so the whole network is one linear layer.",
+        "not kept": "This returns x as it came in. A layer does not change x, but returns a new "
+        "tensor. Keep it, as in x = up(x).",
         "first": "The activation comes before `up`. It belongs between the two layers.",
         "last": "The activation comes after `down`. It belongs between the two layers.",
         "twice": "The activation is applied after `down` too. The result may be negative.",

@@ -119,8 +119,8 @@ def _multi_head_cases() -> Iterator[Case]:
     yield case("for two heads", x, x, projections(4), 2, attend)
     yield case("when the source is another text", x, numbers(1, 2, 4), projections(4), 2, attend)
     attend = Layer("attention with more to it", lambda q, k, v: attention(q / 2, k, v, None) + 1)
-    x, source = numbers(2, 4, 6), numbers(2, 5, 6)
-    yield case("for a batch, with another `attend`", x, source, projections(6), 2, attend)
+    x, source = numbers(2, 5, 12), numbers(2, 6, 12)
+    yield case("for a batch, with another `attend`", x, source, projections(12), 4, attend)
 
 
 def _multi_head(

@@ -17,7 +17,7 @@ def _cache_cases() -> Iterator[Case]:
     yield case("for two new tokens", cache, 1, floats([[3, 4], [5, 6]]))
     yield case("for an empty cache", 0 * cache, 0, floats([[3, 4]]))
     yield case("when the cache becomes full", cache, 1, floats([[3, 4], [5, 6], [7, 8]]))
-    yield case("for a batch with several heads", numbers(2, 3, 7, 4), 3, numbers(2, 3, 2, 4))
+    yield case("for a batch with several heads", numbers(2, 3, 11, 6), 4, numbers(2, 3, 5, 6))
 
 
 def _extend_cache(wrong: Attempt, cache: Tensor, length: int, new: Tensor) -> Tensor:
@@ -137,8 +137,8 @@ def _rope_cases() -> Iterator[Case]:
     yield case("for two points", floats([[1, 2, 3, 4]]), floats([[0.6, 0]]), floats([[0.8, 1]]))
     angles = numbers(3, 2)
     yield case("for three tokens", numbers(3, 4), angles.cos(), angles.sin())
-    angles = numbers(2, 1, 5, 3)
-    yield case("for a batch with several heads", numbers(2, 3, 5, 6), angles.cos(), angles.sin())
+    angles = numbers(2, 1, 5, 4)
+    yield case("for a batch with several heads", numbers(2, 3, 5, 8), angles.cos(), angles.sin())
 
 
 def _rope(wrong: Attempt, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -75,7 +75,8 @@ def _dropping(wrong: Attempt, logits: Tensor, kept: Tensor) -> Tensor:
     """`kept` holds the ids of the tokens that stay."""
     if "only kept" in wrong:
         return logits[kept]
-    result = torch.full_like(logits, 0 if "zero" in wrong else -torch.inf)
+    fill = 0 if "zero" in wrong else torch.inf if "plus inf" in wrong else -torch.inf
+    result = torch.full_like(logits, fill)
     result[kept] = logits[kept]
     if "sorted" in wrong:
         result = result[logits.argsort(descending=True)]
@@ -84,6 +85,7 @@ def _dropping(wrong: Attempt, logits: Tensor, kept: Tensor) -> Tensor:
 
 _DROPPING_MISTAKES = {
     "zero": "The dropped logits are set to 0, which still gets a probability. Set them to −inf.",
+    "plus inf": "The dropped logits are set to +inf, so their softmax is NaN. Set them to −inf.",
     "sorted": "The result is sorted, so the logits no longer belong to their tokens. "
     "Each must stay in its place.",
     "only kept": "This returns only the kept logits. Keep every place, with −inf for the others.",

@@ -23,9 +23,11 @@ def _count_pairs_cases() -> Iterator[Case]:
     yield case("for longer tokens", Counter({("b", "an", "an", "a"): 2, tuple("nanan"): 7}))
 
 
-def _count_pairs(wrong: Attempt, words: Counter[Word]) -> Counter[tuple[str, ...] | str]:
+def _count_pairs(wrong: Attempt, words: Counter[Word]) -> Counter[tuple[str, ...] | str] | None:
     counts: Counter[tuple[str, ...] | str] = Counter()
     before: Word = ()
+    if "no items" in wrong:
+        words = Counter({(left,): 1 for left, _ in words})
     for word, times in words.items():
         pairs = list(itertools.pairwise(before + word))
         if "across words" in wrong:
@@ -40,9 +42,11 @@ def _count_pairs(wrong: Attempt, words: Counter[Word]) -> Counter[tuple[str, ...
             key = "".join(pair) if "joined" in wrong else pair
             earlier = 0 if "overwrites" in wrong else counts[key]
             counts[key] = earlier + (1 if "times" in wrong else times)
+            if "first pair" in wrong:
+                return counts
         if "first word" in wrong:
             break
-    return counts
+    return None if "first pair" in wrong else counts
 
 
 COUNT_PAIRS = Exercise(
@@ -69,6 +73,9 @@ COUNT_PAIRS = Exercise(
     mistakes={
         "times": "This counts each word once. A word that occurs 3 times adds 3 to its pairs.",
         "first word": "Only the first word is counted. Is `return` inside the loop?",
+        "first pair": "Only the first pair is counted. Is `return` inside the loops?",
+        "no items": "A loop over `words` gives only the words. words.items() gives each word "
+        "with its count.",
         "overwrites": "A pair's count is overwritten, not added to. Use +=.",
         "every other": "This steps two tokens at a time. Each token begins a pair, but the last.",
         "last pair": "The last pair of each word is left out: the loop stops one too early.",

@@ -160,6 +160,7 @@ def other_inputs(name, seed):
 @each_exercise
 def test_no_mutant_that_changes_the_result_passes(exercise, monkeypatch):
     monkeypatch.setattr("tfm.model.exercises.check.known_mistakes", lambda *_: ())  # for speed
+    monkeypatch.setattr("tfm.model.exercises.check.find_slip", lambda *_: None)
     caught = 0
     for text in mutants(exercise):
         program = Program(HERE / "answer.py", text)

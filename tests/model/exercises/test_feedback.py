@@ -36,6 +36,8 @@ def verdict_on(name, body, before="import math, torch, numpy"):
             ["softmax twice"],
         ),
         ("rope", "return x", ["unchanged"]),
+        ("feed_forward", "up(x)\nreturn x", ["not kept"]),
+        ("count_pairs", "return {p: n for w, n in words for p in zip(w, w[1:])}", ["no items"]),
         (
             "layer_norm",
             "return (x - x.mean(-1, True)) / (x.std(-1, keepdim=True) + eps) * gain + bias",
@@ -94,11 +96,50 @@ def test_a_fault_points_at_the_learners_line(body, line, words, monkeypatch):
         ("sinusoidal", "return 10000 ^ (positions / width)", "**"),
         ("split_heads", "return x.view(1, -1, x.size(2) / head_width, head_width)", "//"),
         ("causal_mask", "return torch.ones(queries, keys).tril(keys - queries)", "got [1 0; 1 1]"),
-        ("causal_mask", "return torch.ones(keys, queries).tril(keys - queries) > 0", "swapped"),
+        ("unembed", "return table @ x.t()", "swapped"),
+        ("merge_pair", "return [''.join(pair)]", "should be a tuple"),
+        ("embed", "return table(ids)", "square brackets"),
+        ("join_heads", "return x.permute(1, 2)", "transpose"),
     ],
 )
 def test_a_slip_of_python_gets_its_remedy(name, body, words):
     assert words in verdict_on(name, body).message
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "meant"),
+    [
+        ("apply_temperature", "y = logits // temperature\nreturn y", "logits / temperature"),
+        ("unembed", "y = x * table.T\nreturn y", "x @ table.T"),
+        ("rms_norm", "y = (x * 2).mean(-1, True)\nreturn x / (y + eps) ** 0.5 * gain", "x ** 2"),
+        ("rms_norm", "y = (x * x).mean(-1, True) + eps\nreturn x / y ** 0.5 / gain", "* gain"),
+        ("rms_norm", "y = (x * x).mean(-1, True) + eps\nreturn gain * x / y ** 1 / 2", "(1 / 2)"),
+        ("causal_mask", "y = torch.ones(keys, queries)\nreturn y.tril(keys - queries) > 0", "(q"),
+    ],
+)
+def test_one_change_that_mends_a_slip_is_found(name, body, meant):
+    verdict = verdict_on(name, body)
+    remedy = verdict.message.partition("One change")[2]
+    assert meant in remedy.partition("in place of")[0] and f"line {verdict.line}," in remedy
+
+
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [
+        (
+            "extend_cache",
+            "end = length + len(new)\ncache[..., length:end, :] = new\nreturn cache[..., :end, :]",
+        ),
+        (
+            "multi_head_attention",
+            "q, k, v = (f(y).unflatten(-1, (-1, 2)).transpose(1, 2)\n"
+            "    for f, y in zip(projections, (x, source, source)))\n"
+            "return projections[3](attend(q, k, v).transpose(1, 2).flatten(2))",
+        ),
+    ],
+)
+def test_a_wrong_size_does_not_pass_by_chance(name, body):
+    assert verdict_on(name, body).status == "failed"
 
 
 def test_a_syntax_error_has_its_line():

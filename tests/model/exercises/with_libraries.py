@@ -15,7 +15,8 @@ def count_pairs(words):
 
 def merge_pair(word, pair):
     spaced = "".join(f"<{token}>" for token in word)
-    return spaced.replace("<{}><{}>".format(*pair), "<{}{}>".format(*pair))[1:-1].split("><")
+    merged = spaced.replace("<{}><{}>".format(*pair), "<{}{}>".format(*pair))
+    return tuple(merged[1:-1].split("><"))
 
 
 def embed(ids, table):
