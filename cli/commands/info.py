@@ -100,7 +100,10 @@ def _describe(summary: "Summary", destination: Destination) -> None:
     baseline = _baseline(summary)
     draw = partial(draw_info, summary, baseline, wrap=console().is_terminal)
     columns = list(dict.fromkeys(key for row in summary.metrics for key in row))
-    log = [columns, *([row.get(key) for key in columns] for row in summary.metrics)]
+    log: list[list[Any]] = [
+        columns,
+        *([row.get(key) for key in columns] for row in summary.metrics),
+    ]
     data = partial(_document, summary, baseline)
     report = Report(summary.name, draw, data, table=(lambda: log) if columns else None)
     show_report(report, destination, next_command(summary), "Next:")

@@ -12,9 +12,10 @@ from tfm.cli.views.facts import amount, plural
 from tfm.cli.views.report import Report, Slide, Table
 from tfm.cli.views.safe import visible
 from tfm.cli.views.screen import Lines, Screen
-from tfm.model.training.experiments.design import flag_name, label, spelled
+from tfm.model.training.experiments.design import label, spelled
 from tfm.model.training.experiments.results import Condition, Results, Scaling
 from tfm.model.training.experiments.verdicts import CHANCE, TEST
+from tfm.model.training.settings import flag_name
 
 _VERDICT_STYLES = {"better": f"bold {theme.GOOD}", "worse": f"bold {theme.ERROR}"}
 

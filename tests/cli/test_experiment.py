@@ -161,9 +161,8 @@ def test_a_model_that_sees_the_future_never_wins(tfm):
 def test_other_code_is_a_condition_and_is_never_run_on_the_folders_word(tfm):
     Path("flat.py").write_text("def softmax(x):\n    return (x / 9).softmax(dim=-1)\n")
     paused = vary(tfm, *TINY, "--vary", "with=none,flat.py", "--stop-after", 4)
-    assert not paused["complete"] and "with=none,flat.py" in refusal(
-        tfm("train", "--resume", "exp")
-    )
+    assert not paused["complete"]
+    assert "with=none,flat.py" in refusal(tfm("train", "--resume", "exp"), code=2)
     found = as_json(tfm, "train", "--resume", "exp", "--vary", "with=none,flat.py", "--jobs", 1)
     own, other = found["conditions"]
     assert found["complete"] and own["mean"] != other["mean"]
@@ -206,7 +205,7 @@ def test_force_replaces_only_the_old_experiment_and_only_with_a_sound_plan(tfm, 
     Path("exp/lr-0.03/notes.txt").write_text("mine")
     again = ("train", "book.txt", "-o", "exp", *TINY, "--seeds", 1, "--jobs", 1)
     assert "--force" in refusal(tfm(*again, "--vary", "heads=1,2"))
-    assert "heads=3" in refusal(tfm(*again, "--vary", "heads=1,3", "--force"))
+    assert "heads=3" in refusal(tfm(*again, "--vary", "heads=1,3", "--force"), code=2)
     assert as_json(tfm, "info", "exp")["complete"]
     assert tfm(*again, "--vary", "heads=1,2", "--force").code == 0
     assert {p.name for p in Path("exp").iterdir() if p.is_dir()} == {
@@ -235,7 +234,7 @@ def test_force_replaces_only_the_old_experiment_and_only_with_a_sound_plan(tfm, 
     ],
 )
 def test_a_wrong_request_is_refused_and_writes_nothing(tfm, flags, words):
-    assert words in refusal(tfm("train", "book.txt", "-o", "exp", *flags))
+    assert words in refusal(tfm("train", "book.txt", "-o", "exp", *flags), code=2)
     assert not Path("exp").exists()
 
 

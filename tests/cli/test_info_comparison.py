@@ -29,7 +29,8 @@ CHANGES = {
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    folder, valid = tmp_path_factory.mktemp("runs"), sentences(20, seed=1)
+    folder = tmp_path_factory.mktemp("runs")
+    valid = sentences(20, seed=1).replace(" the ", " one ")  # so that none is a training sentence
     (folder / "train.txt").write_text(sentences())
     (folder / "valid.txt").write_text(valid)
     (folder / "reversed.txt").write_text("".join(valid.splitlines(keepends=True)[::-1]))

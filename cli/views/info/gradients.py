@@ -33,7 +33,7 @@ def run_report(run: Summary) -> Report:
     data = {f"{kind}s": [_sizes(row, kind, run) for row in rows] for kind in _KINDS}
 
     def table() -> Table:
-        cells = [
+        cells: Table = [
             [row["step"], layer, *(row.get(f"{kind}_{layer}") for kind in _KINDS)]
             for row in rows
             for layer in _layers(run)
@@ -58,7 +58,7 @@ def experiment_report(results: Results) -> Report:
         return [layers_slide(results, kind, screen) for kind in _KINDS]
 
     def table() -> Table:
-        rows = [
+        rows: Table = [
             [condition.label, kind, layer, statistics.fmean(sizes), min(sizes), max(sizes)]
             for kind in _KINDS
             for condition, curve in zip(results.conditions, curves[kind], strict=True)

@@ -5,12 +5,11 @@ import dataclasses
 import itertools
 import math
 import re
-import typing
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfm.model.training.settings import Settings
+from tfm.model.training.settings import Settings, all_settings, flag_name
 from tfm.tokenizer.common.errors import UsageError, did_you_mean
 
 Changes = dict[str, Any]  # settings by name. None leaves a setting out, so that tfm chooses it.
@@ -19,28 +18,6 @@ DEFAULT_SEEDS = 3  # with two, only a huge gap is clear
 MOST_RUNS = 1000  # more is surely a slip, and would take long even to plan
 _EXAMPLE = "as in --vary heads=1,2,4"
 _TRUTHS = {"yes": True, "true": True, "on": True, "no": False, "false": False, "off": False}
-
-
-def _fields() -> dict[str, tuple[dataclasses.Field[Any], type]]:
-    """Every setting with its type, by its own name and by that of its flag."""
-    fields = {}
-    for group in typing.get_type_hints(Settings).values():
-        hints = typing.get_type_hints(group)
-        for field in dataclasses.fields(group):
-            kind = (typing.get_args(hints[field.name]) or [hints[field.name]])[0]
-            for name in (field.name, field.metadata.get("flag", field.name)):
-                fields[name.replace("_", "-")] = field, kind
-    return fields
-
-
-def flag_name(name: str) -> str:
-    """
-    >>> flag_name("batch_tokens"), flag_name("start_from")
-    ('batch-tokens', 'from')
-    """
-    spelled = name.replace("_", "-")
-    field, _ = _fields().get(spelled, (None, None))
-    return str(field.metadata.get("flag", spelled)).replace("_", "-") if field else spelled
 
 
 def parse_vary(texts: Iterable[str]) -> dict[str, list[Any]]:
@@ -59,7 +36,7 @@ def parse_vary(texts: Iterable[str]) -> dict[str, list[Any]]:
 
 def checked_vary(pairs: Iterable[tuple[str, Sequence[Any]]]) -> dict[str, list[Any]]:
     """The values of each setting in its own type. They may be given as text."""
-    fields, vary = _fields(), {}
+    fields, vary = all_settings(), {}
     for key, given in pairs:
         name = key.strip().lower().replace("_", "-").lstrip("-")
         if name.startswith("no-") and name[3:] in fields:
@@ -68,7 +45,7 @@ def checked_vary(pairs: Iterable[tuple[str, Sequence[Any]]]) -> dict[str, list[A
             raise UsageError("Seeds are not conditions. Give their number, as in --seeds 5")
         if name not in fields:
             raise UsageError(f"--vary '{key}' is not a setting. {did_you_mean(name, fields)}")
-        field, kind = fields[name]
+        _, field, kind = fields[name]
         if field.name in vary:
             raise UsageError(f"--vary {name} is given twice. List its values once, {_EXAMPLE}")
         if isinstance(given, str) or not isinstance(given, Iterable) or len(list(given)) < 2:

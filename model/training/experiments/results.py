@@ -147,7 +147,7 @@ def read_results(folder: Path) -> Results:
     record = table[0][0].record
     assert record is not None
     ended = [all(run.has_ended for run in runs) for runs in zip(*table, strict=True)]
-    done = [*ended, False].index(False)
+    done = ended.index(False) if False in ended else len(ended)  # seeds that can be judged
     scores = [[None if run.diverged_at else run.score for run in runs[:done]] for runs in table]
     judgements = judge(scores, record.monitor.higher_is_better, record.blind_guess)
 

@@ -1,7 +1,6 @@
 """The way into an experiment, for the command line and the Python API alike."""
 
 import contextlib
-import dataclasses
 import os
 import queue
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 from signal import raise_signal
 from typing import Any
 
-from tfm.model.objectives.settings import ObjectiveSettings
+from tfm.model.objectives.settings import FORGOTTEN
 from tfm.model.storage.claim import locked
 from tfm.model.storage.overwrite import check_folder
 from tfm.model.storage.summary import Summary
@@ -19,10 +18,13 @@ from tfm.model.training.experiments import design, planning
 from tfm.model.training.experiments.results import Results, read_results, read_run
 from tfm.model.training.experiments.stored import EXPERIMENT, Experiment
 from tfm.model.training.experiments.worker import Job, Update, Worker, train_run
-from tfm.model.training.settings import Settings, given
+from tfm.model.training.settings import Settings, flag_name, given
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.common.shell import quote
+
+# These can name code, so a run must be given them again when it resumes.
+_CODE_SETTINGS = {"with_code", *FORGOTTEN}
 
 
 @dataclass(frozen=True)
@@ -94,14 +96,12 @@ def resume(
     """Train the runs that have not ended, each from its last checkpoint."""
     _check_processes(jobs)
     conditions = Experiment.read(folder).conditions
-    stored = {name: [own.get(name) for own in conditions] for name in conditions[0]}
+    stored = {name: [changes.get(name) for changes in conditions] for name in conditions[0]}
     if any(set(values) != set(stored.get(name, ())) for name, values in vary.items()):
         raise UsageError("A resumed experiment keeps its conditions. Leave out --vary.")
     # A folder may come from anyone, so code that it names runs only if the user names it too.
-    for name in stored.keys() & _not_remembered() - vary.keys():
-        flag = (
-            f"{design.flag_name(name)}={','.join(dict.fromkeys(map(design.spelled, stored[name])))}"
-        )
+    for name in stored.keys() & _CODE_SETTINGS - vary.keys():
+        flag = f"{flag_name(name)}={','.join(dict.fromkeys(map(design.spelled, stored[name])))}"
         raise UsageError(
             f"This experiment may run other code. If you trust it, add: --vary {quote(flag)}"
         )
@@ -132,14 +132,8 @@ def _check_processes(jobs: int | None) -> None:
         raise UsageError("An experiment starts its own processes. Run it without torchrun.")
 
 
-def _not_remembered() -> set[str]:
-    """The settings that can name code, which a run must be given again when it resumes."""
-    fields = dataclasses.fields(ObjectiveSettings)
-    return {"with_code", *(f.name for f in fields if not f.metadata.get("remembered", True))}
-
-
 def _resumable(settings: Settings) -> dict[str, Any]:
-    names = _not_remembered() | given(settings.machine).keys()
+    names = _CODE_SETTINGS | given(settings.machine).keys()
     return {name: value for name, value in settings.values().items() if name in names}
 
 

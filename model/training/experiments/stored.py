@@ -21,7 +21,7 @@ from tfm.tokenizer.common.files import read_json, write_file
 FORMAT = "tfm-experiment"
 VERSION = 1
 DESCRIPTION = "experiment.json"
-_RUNS = "*/seed-*"
+_RUNS = "*/seed-*"  # matches the folder of every run
 
 
 @dataclass(frozen=True)
