@@ -158,13 +158,19 @@ def baseline_of(model: Model) -> tuple[str, Tensor]:
     """The neutral embedding, after its name.
 
     Zeros are the usual choice, but a norm blows up whatever is near zero, so the score jumps there.
-    T5's mean embedding is nearly as bad, and its start token, which is its padding, is not.
+    The mean embedding suits GPT-2 and BERT. In T5 it is nearly as bad as zeros, and in SmolLM2 it
+    gives the credit to words like "of". So pretrained models with RMSNorm get a special token.
     """
-    table, scale = model.network.embedding.tokens.weight.detach(), model.config.embedding_scale
-    start = model.tokenizer.specials.bos
-    if model.config.architecture == "encoder-decoder" and start is not None:
-        return f"the token {model.tokenizer.labels([start])[0]}", table[start] * scale
-    return "the mean of all token embeddings", table.mean(dim=0) * scale
+    config, specials = model.config, model.tokenizer.specials
+    table, scale = model.network.embedding.tokens.weight.detach(), config.embedding_scale
+    token = None
+    if config.architecture == "encoder-decoder":
+        token = specials.bos
+    elif config.architecture == "decoder" and config.norm == "rms" and not model.training:
+        token = specials.eos
+    if token is None:
+        return "the mean of all token embeddings", table.mean(dim=0) * scale
+    return f"the token {model.tokenizer.labels([token])[0]}", table[token] * scale
 
 
 def integrated_gradients(

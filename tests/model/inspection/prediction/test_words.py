@@ -35,7 +35,8 @@ def assert_equals_captum(found, reference, score, extra=()):
     prompt, table = found.case.prompt, reference.get_input_embeddings().weight.detach()
     real = table[[*prompt.text.ids, *extra]]
     baseline, spans = real.clone(), [word["positions"] for word in found.data["words"]]
-    baseline[np.concatenate(spans)] = table.mean(dim=0) if prompt.target is None else table[0]
+    uses_a_token = reference.config.model_type in ("t5", "llama")
+    baseline[np.concatenate(spans)] = table[0] if uses_a_token else table.mean(dim=0)
 
     def run(embeddings):
         others = {}
@@ -127,8 +128,12 @@ def test_removing_words_equals_typing_the_text_without_them(settings, text, aske
         again = api.explain_prediction(
             model, shorter, view="next", **asked | {"answer": found.answer.token}
         )
-        assert removal.probability == pytest.approx(again.answer.probability, rel=1e-3)
-        assert removal.score == pytest.approx(again.logit_difference, abs=1e-3)
+        probability, score = again.answer.probability, again.logit_difference
+        if again.answer.ids != found.answer.ids:  # "a" was read as " a", which is now likelier
+            logits, id = again.case.logits, found.answer.id
+            probability, score = float(logits.softmax(0)[id]), float(logits[id] - logits.mean())
+        assert removal.probability == pytest.approx(probability, rel=1e-3)
+        assert removal.score == pytest.approx(score, abs=1e-3)
 
 
 def test_deciding_words_are_the_views_strongest():
@@ -160,7 +165,7 @@ def test_the_terminal_names_the_top_word_and_the_baseline(tfm, tmp_path, columns
     arguments = "explain-prediction", tiny_run(tmp_path / "run"), TEXT, "--view", "words"
     drawn = tfm(*arguments, columns=columns).out
     top = max(json.loads(tfm(*arguments, "--json").out)["words"], key=lambda x: x["effect"])
-    assert f'"{top["word"]}" speaks most' in prose(drawn) and "mean of all token" in prose(drawn)
+    assert f'"{top["word"]}" speaks most' in prose(drawn) and "The baseline has" in prose(drawn)
     assert max(map(cell_len, drawn.splitlines())) <= columns
 
 
