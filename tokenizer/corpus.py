@@ -12,7 +12,13 @@ from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.conversations import Conversation
 from tfm.tokenizer.readers.data_file import DataFile
 from tfm.tokenizer.readers.fields import SplitName
-from tfm.tokenizer.readers.folders import about_the_data, find_splits, is_within, walk
+from tfm.tokenizer.readers.folders import (
+    about_the_data,
+    find_splits,
+    is_within,
+    label_folders,
+    walk,
+)
 from tfm.tokenizer.readers.known_layouts import DESCRIPTIONS
 from tfm.tokenizer.readers.layout import Example, Layout, Match
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
@@ -156,7 +162,7 @@ class Corpus:
                 "would flatter. Leave out --valid to hold a part out, or give it other text."
             )
         if excluded:
-            self.notify(f"{_some(excluded)} is for validation, so it is not trained on.")
+            self.notify(f"The validation data ({_some(excluded)}) is not trained on.")
         return found
 
     def _data_in(self, folder: Path) -> list[Path]:
@@ -182,7 +188,7 @@ class Corpus:
             self.notify(f"Of the splits in {self.name}, reading {names[chosen]}.")
         for word, files in (("validation", names["valid"]), ("test", names["test"])):
             if purpose == "train" and files:
-                self.notify(f"{files} is the {word} split, so it is not trained on.")
+                self.notify(f"The {word} split ({files}) is not trained on.")
         return self._splits[chosen]
 
     def _choose_records(self, purpose: SplitName) -> None:
@@ -196,9 +202,8 @@ class Corpus:
         self._files: list[DataFile] = []
         for path, folder in found:
             try:
-                self._files.append(
-                    DataFile(Source(path, self.settings, self.notify), self._layouts)
-                )
+                source = Source(path, self.settings, self.notify)
+                self._files.append(DataFile(source, self._layouts, keeps_lines=lists == "always"))
             except NotTextError:
                 if folder is None or len(found) == 1:
                     raise
@@ -211,6 +216,8 @@ class Corpus:
             )
         folders = {folder for _, folder in found}
         self.kind = self._find_kind(is_one_folder=len(folders) == 1 and None not in folders)
+        if self.kind == "text" and self._layouts and not self.settings.input_format:
+            self._refuse_label_folders()
         if self.kind == "text" and lists != "never":
             self._find_lists(always=lists == "always")
         if self.kind == "text" and all(file.is_list for file in self._files):
@@ -223,6 +230,14 @@ class Corpus:
             raise TfmError(
                 f"There is no text in {self.name}: it is empty, or all of it was skipped. "
                 "Give a file with text in it."
+            )
+
+    def _refuse_label_folders(self) -> None:
+        if labels := label_folders(file.source.path for file in self._files if not file.table):
+            raise TfmError(
+                f"The folders {' and '.join(labels)} in {self.name} look like labels, which would "
+                "be dropped. If that is right, give --input-format text. To train a classifier, "
+                "save the texts as a table with the columns text and label."
             )
 
     def _report_skipped(self, folder: Path, paths: list[Path], reason: str) -> None:

@@ -214,7 +214,7 @@ def test_json_lines_or_csv_give_their_text_field(tfm, name):
     assert decode(tfm, encode(tfm, name)) == expected
     save("left", "right")
     message = refusal(tfm("tokenize", name, "-o", "new.json"))
-    assert "'left', 'right'" in message and "--field" in message
+    assert "'left'" in message and "'right'" in message and "--field" in message
     assert decode(tfm, encode(tfm, name, "--field", "right")) == expected
 
 

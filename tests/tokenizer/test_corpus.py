@@ -210,7 +210,7 @@ def test_prose_that_resembles_a_header_stays_prose(read):
 
 def test_a_value_is_not_taken_for_a_header(read):
     rows = [["kind", "words"], ["poem", "Roses are red."], ["article", "It rained today."]]
-    with pytest.raises(TfmError, match="'kind', 'words'"):
+    with pytest.raises(TfmError, match="from 'words' would drop 'kind'"):
         read(table(rows), "a.csv")
     assert read(table(rows), "a.csv", field="Words") == ["Roses are red.", "It rained today."]
 

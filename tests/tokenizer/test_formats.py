@@ -202,7 +202,7 @@ def test_a_long_credit_is_not_taken_for_the_text(corpus):
 
 
 def test_two_columns_of_long_text_are_refused(corpus):
-    with pytest.raises(TfmError, match=r"'Pros', 'Cons'.*--field"):
+    with pytest.raises(TfmError, match=r"'Pros'.*'Cons'.*--field"):
         corpus(table([("Pros", "Cons"), REVIEWS, REVIEWS[::-1]]), "a.csv")
 
 

@@ -272,7 +272,7 @@ def test_json_of_any_shape_gives_the_records(corpus, shape):
 
 def test_a_title_is_not_learned_in_place_of_the_nested_text(corpus):
     scenes = [{"title": f"Scene {n}, at home", "lines": ROWS[n : n + 3]} for n in (0, 3)]
-    with pytest.raises(TfmError, match=r"'lines\.en', 'lines\.de'.*--field lines\."):
+    with pytest.raises(TfmError, match=r"'lines\.de'.*'lines\.en'.*--field lines\."):
         corpus(scenes, "a.json")
     assert list(corpus(scenes, "a.json", field="lines.en").documents()) == ENGLISH
     assert list(corpus(scenes, "a.json", field="lines[0].en").documents()) == ENGLISH[::3]

@@ -142,7 +142,7 @@ def test_a_doubtful_first_row_is_announced_and_a_flag_settles_it(read):
         ),
         (
             "en,de,fr\nYes.,Ja.,Oui.\n",
-            "'en', 'de', 'fr'.*--source-field",
+            "'en', 'de'.*'fr'.*--source-field",
             {"source_field": "FR", "target_field": "en"},
             ("Oui.", "Yes."),
         ),

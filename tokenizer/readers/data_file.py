@@ -25,9 +25,12 @@ _BOUNDARY = "\udc81"  # a lone surrogate, which no text contains
 
 
 class DataFile:
-    """Without `layouts`, nothing will be learned from its records, and only their text matters."""
+    """Without `layouts`, nothing will be learned from its records, and only their text matters.
 
-    def __init__(self, source: Source, layouts: Sequence[Layout] | None) -> None:
+    With `keeps_lines`, the caller wants each line of a plain file whole, even if it has cells.
+    """
+
+    def __init__(self, source: Source, layouts: Sequence[Layout] | None, keeps_lines: bool) -> None:
         self.source = source
         self.table: Examples | None = None
         self.split: SplitName | None = None  # to read, if its records are of several
@@ -36,7 +39,8 @@ class DataFile:
         start = "" if format else source.start()
         if not (format or source.settings.input_format):
             format = find_document_format(source, start)
-        self.format = format or find_format(source, offered, KNOWN)
+        strict = bool(layouts) and not (keeps_lines or source.settings.separator)
+        self.format = format or find_format(source, offered, KNOWN, strict)
         self.is_list = self.format == "lines"
         self._has_markers = bool(_END_OF_TEXT in start and _ENDS_DOCUMENT.search(start))
         if self.format in RECORD_FORMATS:

@@ -47,8 +47,10 @@ _VERDICTS = _words("""
     label labels class score scores rating ratings reward stars grade rank vote votes upvotes
     weight quality verdict sentiment feedback correct winner preference preferred
 """)
-GOOD = _words("true yes y 1 1.0 good correct right accepted approved ok pass thumbs_up desirable")
-BAD = _words("false no n 0 0.0 -1 bad incorrect wrong rejected fail thumbs_down undesirable")
+GOOD = _words(
+    "true yes y 1 1.0 good correct right accepted approved ok pass thumbs_up 👍 desirable"
+)
+BAD = _words("false no n 0 0.0 -1 bad incorrect wrong rejected fail thumbs_down 👎 undesirable")
 _JUDGEMENTS = _words("bad incorrect wrong rejected negative poor spam unsafe toxic harmful")
 
 SplitName = Literal["train", "valid", "test"]

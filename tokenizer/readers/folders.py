@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ _ABOUT_THE_DATA = re.compile(
     r"|(?:dataset_infos?|dataset_dict|state|dataset-metadata)\.json|cache-\w+\.arrow|_success"
     r"|sample_?submission\.csv"
 )
+_LABELS = ("pos", "neg", "positive", "negative", "neutral", "spam", "ham")
 _TABLES = re.compile(r"\.(?:jsonl?|ndjson|csv|tsv|tab|parquet|arrow|feather|xlsx)(?:\.\w+)?$")
 
 
@@ -73,6 +74,12 @@ def find_splits(files: Sequence[Path], folder: Path | None) -> dict[Path, SplitN
         or (leads and any_leads)
         or (folder and not rest and word in _SURE_WORDS)
     }
+
+
+def label_folders(files: Iterable[Path]) -> list[str]:
+    """The names of these files' folders, if they sort the files by a verdict."""
+    names = sorted({path.parent.name for path in files if path.parent.name.lower() in _LABELS})
+    return names if len(names) > 1 else []
 
 
 def is_within(path: Path, other: Path) -> bool:

@@ -3,19 +3,20 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_COLUMNS
 from tfm.tokenizer.readers.arrow import read_arrow
 from tfm.tokenizer.readers.fields import find_named, fold
-from tfm.tokenizer.readers.json_records import is_record, read_json
+from tfm.tokenizer.readers.json_records import TWITTER_OPENING, is_record, read_json
 from tfm.tokenizer.readers.layout import Layout
 from tfm.tokenizer.readers.records import Record
 from tfm.tokenizer.readers.rows import IsHeader
 from tfm.tokenizer.readers.settings import ReadSettings
 from tfm.tokenizer.readers.sheets import is_workbook, read_sheet
 from tfm.tokenizer.readers.source import Source
-from tfm.tokenizer.readers.tables import read_table, starts_as_a_table
+from tfm.tokenizer.readers.tables import is_table_without_header, read_table, starts_as_a_table
 
-RECORD_FORMATS = ("jsonl", "csv", "parquet", "arrow", "sheet")
+RECORD_FORMATS = ("jsonl", "csv", "parquet", "arrow", "sheet", "fasttext")
 # Source code is plain text, even if it opens like JSON or looks like a list.
 CODE_SUFFIXES = re.compile(
     r"\.(?:pyi?|[chr]|[ch]pp|cc|cs|go|rs|java|kt|[jt]sx?|rb|pm|php|lua|swift|sh|bat|sql|s|asm"
@@ -26,6 +27,8 @@ _BY_SUFFIX = {
     **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
 }
 _LIST_OF_RECORDS = re.compile(r'\s*\[\s*\{\s*"')
+_WEB_PAGE = re.compile(r"(?i)\s*+<(?:!doctype html|html)\b")
+_FASTTEXT = re.compile(r"((?:__label__\S++\s*+)*+)(.*)")  # a line's labels, and its text
 _LANGUAGES = frozenset(
     """
     en de fr es it pt nl sv da fi pl cs ro hu el tr ru uk ar he fa hi zh ja ko vi th
@@ -54,8 +57,19 @@ def stated_format(source: Source) -> str | None:
     return binary_format(source) or source.settings.input_format or _BY_SUFFIX.get(source.suffix)
 
 
-def find_format(source: Source, layouts: Sequence[Layout], known: Sequence[Layout] = ()) -> str:
-    """The stated format, or else the one that the first lines show."""
+def find_format(
+    source: Source, layouts: Sequence[Layout], known: Sequence[Layout] = (), strict: bool = False
+) -> str:
+    """The stated format, or else the one that the first lines show.
+
+    If `strict`, the file will be learned or scored, so labels must not pass for running text.
+    """
+    if not (binary_format(source) or source.settings.input_format):
+        _refuse_web_page(source)
+        if TWITTER_OPENING.match(source.start()):
+            return "jsonl"
+        if strict and source.start().startswith("__label__"):
+            return "fasttext"
     if stated := stated_format(source):
         return stated
     is_table = _needs_columns(layouts) or source.settings.delimiter or source.settings.label
@@ -68,7 +82,11 @@ def find_format(source: Source, layouts: Sequence[Layout], known: Sequence[Layou
     is_header = _header_test(source.settings, layouts, known)
     if are_records or _LIST_OF_RECORDS.match("".join(head[:3])):
         found = "jsonl"
-    elif is_table or starts_as_a_table(head, is_header, source.is_pipe):
+    elif (
+        is_table
+        or starts_as_a_table(head, is_header, source.is_pipe)
+        or (strict and is_table_without_header(source.start()))
+    ):
         found = "csv"
     else:
         return "text"
@@ -84,6 +102,8 @@ def read_records(
     """The records of a file. The names of the layouts' fields show where a table's header is."""
     if format == "jsonl":
         return read_json(source)
+    if format == "fasttext":
+        return _read_fasttext(source)
     if format in ("parquet", "arrow"):
         return read_arrow(source, format)
     is_header = _header_test(source.settings, layouts, known)
@@ -91,6 +111,25 @@ def read_records(
         return read_sheet(source, is_header)
     keep_spaces = any(layout.keeps_spaces for layout in layouts)
     return read_table(source, is_header, 2 if _needs_columns(layouts) else 1, keep_spaces)
+
+
+def _refuse_web_page(source: Source) -> None:
+    """A download often saves a sign-in page or a preview under the name of the data."""
+    is_named_as_data = source.suffix in (*_BY_SUFFIX, ".parquet", ".arrow", ".xlsx")
+    if is_named_as_data and _WEB_PAGE.match(source.start()):
+        raise TfmError(
+            f"{source.name} is a web page, not the data that its name promises. Download it "
+            "again, with the site's link to the raw file."
+        )
+
+
+def _read_fasttext(source: Source) -> Iterator[Record]:
+    """fastText's lines, such as "__label__happy What a fine day"."""
+    for number, line in enumerate(source.lines(), 1):
+        if line.strip() and (found := _FASTTEXT.match(line)):
+            labels = found[1].replace("__label__", "").split()
+            label = labels[0] if len(labels) == 1 else labels
+            yield Record(f"{source.name}, line {number:,}", {"text": found[2], "label": label})
 
 
 def _needs_columns(layouts: Sequence[Layout]) -> bool:

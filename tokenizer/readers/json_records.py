@@ -16,8 +16,9 @@ from tfm.tokenizer.readers.source import CODE_FENCE, Source
 
 _DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, strict=False)
 _COMMENT = r"(?://|#)[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
-# What may stand between two records: spaces, commas, comments and Markdown's code fences.
-_GAP = re.compile(rf"(?:[\s,]++|{_COMMENT}|{CODE_FENCE.pattern})*+")
+TWITTER_OPENING = re.compile(r"window\.YTD\.[\w.]++ = ")  # its archive has JSON in .js files
+# What may stand around records: spaces, commas, comments, Markdown's code fences and that opening.
+_GAP = re.compile(rf"(?:[\s,]++|{_COMMENT}|{CODE_FENCE.pattern}|{TWITTER_OPENING.pattern})*+")
 # A string, which stays, or else a comment or a last comma, which strict JSON does not allow.
 _NOT_STRICT = re.compile(rf'("(?:[^"\\]++|\\.)*+")|{_COMMENT}|,(?=(?:\s|{_COMMENT})*+[\]}}])')
 _HALF_CHARACTER = re.compile(r"\\u[dD][89a-fA-F]")  # JSON spells an emoji as two of these
@@ -72,6 +73,8 @@ def _values(source: Source, text: str, at: int = 0, closing: str = "") -> Iterat
             continue
         spelled, at = text[at:end], end
         check_depth(value, spelled)
+        if '"sender_name"' in spelled and '"timestamp_ms"' in spelled:
+            value = _with_facebooks_accents(value)
         yield _whole_characters(source, value) if _HALF_CHARACTER.search(spelled) else value
     if closing and (at := _skip_gap(text, at + 1)) < len(text):
         raise json.JSONDecodeError("Extra data", text, at)
@@ -171,6 +174,18 @@ def _broken(source: Source, error: Exception, record: int, line: int) -> TfmErro
     place += f", line {line:,}" if line else ""
     kind = NotTextError if source.suffix == ".json" else TfmError
     return kind(f"{source.name}{place}: {cause}. {remedy}.")
+
+
+def _with_facebooks_accents(value: Any) -> Any:
+    """Facebook's and Instagram's exports spell each byte of UTF-8 as a character of its own.
+
+    >>> _with_facebooks_accents(["cafÃ©"]), _with_facebooks_accents(["café"])
+    (['café'], ['café'])
+    """
+    try:
+        return json.loads(json.dumps(value, ensure_ascii=False).encode("latin-1").decode())
+    except UnicodeError:
+        return value
 
 
 def _whole_characters(source: Source, value: Any) -> Any:

@@ -47,7 +47,11 @@ def is_message(value: Any) -> bool:
     # A list of posts also has authors, so an unknown speaker needs a layout's own field names.
     if fields.keys() >= _PLAIN or fields.keys() >= {"from", "value"}:
         return True
-    return fold(_speaker(fields)) in _ROLES and not fields.keys().isdisjoint(_CONTENT + _CALLS)
+    return is_role(_speaker(fields)) and not fields.keys().isdisjoint(_CONTENT + _CALLS)
+
+
+def is_role(speaker: Any) -> bool:
+    return fold(str(speaker)) in _ROLES
 
 
 def is_turns(value: Any) -> bool:

@@ -4,6 +4,9 @@ A record maps the paths of its fields to their values. A value is a string, a `N
 false, None, a list, or a chat message.
 """
 
+import ast
+import contextlib
+import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -15,6 +18,9 @@ from tfm.tokenizer.readers.messages import is_message, is_turns
 
 _MAX_FIELDS = 1000  # of a record that is a list
 _MAX_PATH = 100  # characters of a nested field's path, which every field below it repeats
+
+# Fields whose string may spell messages. In a field of text, such a string is only text.
+_CHAT_FIELD = re.compile(r"(?i)messages|conversations?|dialog(?:ue)?|chat|history|chosen|rejected")
 
 Fields = dict[str, Any]
 
@@ -51,6 +57,16 @@ def flatten(value: Any) -> Fields:
         return _by_path(value, "")
     items = value[:_MAX_FIELDS] if isinstance(value, list) and not is_turns(value) else [value]
     return {str(number): item for number, item in enumerate(items, 1)}
+
+
+def parse_if_messages(cell: str) -> Any:
+    """A cell may hold a whole conversation, spelled as JSON or as Python prints it."""
+    if re.match(r"\[\s*\{", cell):
+        for parse in (lambda: json.loads(cell, parse_int=str), lambda: ast.literal_eval(cell)):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                if is_turns(value := parse()):
+                    return value
+    return cell
 
 
 def unnest(records: Iterable[Record], path: str) -> Iterator[Record]:
@@ -98,11 +114,26 @@ def _follow(value: Any, steps: list[str]) -> Any:
     return value
 
 
+def _is_styled_text(value: Any) -> bool:
+    """Telegram cuts a text where its style changes: ["See ", {"type": "bold", "text": "me"}]."""
+    if not isinstance(value, list):
+        return False
+    styled = [part for part in value if not isinstance(part, str)]
+    return bool(styled) and all(
+        isinstance(part, dict) and "type" in part and isinstance(part.get("text"), str)
+        for part in styled
+    )
+
+
 def _by_path(value: dict[str, Any], prefix: str) -> Fields:
     fields: Fields = {}
     for key, item in value.items():
         if isinstance(item, dict) and not is_message(item):
             fields |= _by_path(item, f"{prefix}{key}."[-_MAX_PATH:])
+        elif isinstance(item, str) and _CHAT_FIELD.fullmatch(key):
+            fields[prefix + key] = parse_if_messages(item)
+        elif key == "text" and _is_styled_text(item):
+            fields[prefix + key] = "".join(p["text"] if isinstance(p, dict) else p for p in item)
         else:
             fields[prefix + key] = item
     return fields

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfm.tokenizer.common.shell import quote
-from tfm.tokenizer.readers.fields import mean_words, show_fields
+from tfm.tokenizer.readers.fields import SPLIT_WORDS, fold, mean_words, show_fields
 from tfm.tokenizer.readers.known_layouts import DESCRIPTIONS
 from tfm.tokenizer.readers.layout import Layout, is_text
 from tfm.tokenizer.readers.matching import Fit, Sample
+from tfm.tokenizer.readers.messages import is_role, is_verdict
 
 
 def no_such_field(file: str, sample: Sample, flag: str, name: str) -> str:
@@ -36,26 +37,42 @@ def other_layout(file: str, fit: Fit, layouts: Sequence[Layout]) -> str:
 
 
 def fields_lost(file: str, sample: Sample, fit: Fit, lost: list[str]) -> str:
-    return (
+    others = [name for name in sample.names if name not in (*fit.fields(), *lost)]
+    sentences = [
         f"{file}: reading {_what(fit)} from {show_fields(fit.fields())} would drop "
-        f"{show_fields(lost)}, which may matter. {_fields(sample)} {' '.join(_remedies(fit, lost))}"
-    )
+        f"{show_fields(lost)}, which may matter.",
+        f"If that is right, give {_settling_flags(fit, lost)}.",
+        *_other_uses(fit, lost),
+    ]
+    if others:
+        sentences.append(f"The file also has {show_fields(others)}.")
+    return " ".join(sentences)
 
 
-def _remedies(fit: Fit, lost: list[str]) -> Iterator[str]:
+def _settling_flags(fit: Fit, lost: list[str]) -> str:
     required = fit.layout.required
     if all(role.flag for role in required):
-        flags = " ".join(f"{_flag(r.flag)} {_typed(fit.used[r.name][:1])}" for r in required)
-        yield f"If that is right, give {flags}."
-    else:
-        yield f"If that is right, give --ignore-fields {_typed(lost)}."
-    if fit.layout.name != "text":
+        return " ".join(f"{_flag(r.flag)} {_typed(fit.used[r.name][:1])}" for r in required)
+    return f"--ignore-fields {_typed(lost)}"
+
+
+def _other_uses(fit: Fit, lost: list[str]) -> Iterator[str]:
+    """How to use the fields that would be dropped, going by what they seem to be."""
+    values = {name: fit.sample.values(name) for name in lost}
+    yes_or_no = [name for name in lost if all(map(is_verdict, values[name]))]
+    labels = [name for name in lost if mean_words(values[name]) <= 2 and _repeats(values[name])]
+    if any(fold(name).removeprefix("is") in SPLIT_WORDS for name in yes_or_no):
+        yield "To hold records out, write train, valid or test in a field named split."
+    elif yes_or_no and fit.layout.name == "conversations":
+        yield f"To learn only the answers that {show_fields(yes_or_no[:1])} approves, name it keep."
+    elif fit.layout.name != "text":
         return
-    short = [name for name in lost if mean_words(fit.sample.values(name)) <= 2]
-    labels = [name for name in short if _repeats(fit.sample.values(name))]
-    if labels:
-        yield f"To train a classifier, give --label {_typed(labels[-1:])}."
-    if len(short) < len(lost) <= 2:
+    elif any(all(map(is_role, values[name])) for name in labels):
+        yield "To teach chatting, make each conversation one record, with a list of 'messages'."
+    elif labels:
+        fewest_classes = min(labels, key=lambda name: len(set(values[name])))
+        yield f"To train a classifier, give --label {_typed([fewest_classes])}."
+    elif len(lost) <= 2 and any(mean_words(values[name]) > 2 for name in lost):
         yield (
             "To train a translator, give the file to --pairs. To teach chatting, name two of the "
             "fields question and answer."

@@ -1,18 +1,13 @@
 """From the rows of a table or a sheet to records: without its title, header and totals."""
 
-import ast
 import collections
-import contextlib
 import itertools
-import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from tfm.tokenizer.common.errors import TfmError
-from tfm.tokenizer.readers.fields import NUMBER, WORD, fold, has_letters
-from tfm.tokenizer.readers.messages import is_turns
-from tfm.tokenizer.readers.records import Record, check_columns
+from tfm.tokenizer.readers.fields import NUMBER, WORD, fold, has_letters, mean_words
+from tfm.tokenizer.readers.records import Record, check_columns, parse_if_messages
 from tfm.tokenizer.readers.source import Source
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
@@ -23,6 +18,9 @@ HEADER_DEPTH = 12  # the header is among the first so many rows that are not emp
 _NAME = re.compile(r"\s*+([^\W\d][\w.:/()-]{0,30}( [\w/()]{1,20})?(?<!\.))?\s*")
 _USUAL_NAMES = frozenset(["name", "names", "title", "titles"])  # of a column that holds a list
 _MISSING = ("na", "nan", "none", "null", "unknown", "inf", "infinity", "missing", "tbd")
+_NULLS = frozenset(["NULL", "null", "NaN", "nan", "<NA>", "\\N"])  # of databases and pandas
+_FORMULA_ERRORS = frozenset(["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#ERROR!"])
+_ANY_MARK = _NULLS | _FORMULA_ERRORS
 _UNIT = re.compile(r"[(\[][^()\[\]]{1,20}[)\]]|[-%$€£]")
 _TOTAL = re.compile(
     r"(?i)(?:grand |sub-?)?(?:totals?|totaal|totale|sum|summe|gesamt|suma|итого|всего|合计|合計)"
@@ -48,10 +46,15 @@ def as_records(source: Source, rows: Iterator[Row], is_header: IsHeader) -> Iter
             header = second  # the first row only groups the columns
     names = _unique(header or [""] * _usual_width(first_rows[start:]))
     has_chats = any(cell.startswith("[{") for cells in first_rows for cell in cells)
+    marks = [_marks_of_nothing(first_rows[start:], column) for column in range(len(names))]
     fitting = _fitting(source, itertools.chain(head[start:], rows), len(names))
     data = _without_totals(source, _without_headers(fitting, header))
     for count, (line, cells) in enumerate(data, 1):
-        fields = dict(zip(names, map(_value, cells) if has_chats else cells, strict=True))
+        if not _ANY_MARK.isdisjoint(cells):
+            cells = ["" if cell in marks[column] else cell for column, cell in enumerate(cells)]
+        fields = dict(
+            zip(names, map(parse_if_messages, cells) if has_chats else cells, strict=True)
+        )
         yield Record(f"{source.name}, record {count:,}, line {line:,}", fields)
 
 
@@ -121,14 +124,10 @@ def _unique(header: list[str]) -> list[str]:
     return list(names)
 
 
-def _value(cell: str) -> Any:
-    """A cell may hold a whole conversation, spelled as JSON or as Python prints it."""
-    if cell.startswith("[{"):
-        for parse in (lambda: json.loads(cell, parse_int=str), lambda: ast.literal_eval(cell)):
-            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
-                if is_turns(value := parse()):
-                    return value
-    return cell
+def _marks_of_nothing(rows: list[list[str]], column: int) -> frozenset[str]:
+    """What programs write in place of an empty cell. Among single words, "NULL" may be one."""
+    cells = [row[column] for row in rows if column < len(row) and row[column] not in _NULLS]
+    return _ANY_MARK if mean_words(cells) >= 3 else _FORMULA_ERRORS
 
 
 def _find_header(

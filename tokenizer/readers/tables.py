@@ -14,12 +14,14 @@ from typing import Any
 
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_LINE, MB
+from tfm.tokenizer.readers.fields import mean_words
 from tfm.tokenizer.readers.records import Record
 from tfm.tokenizer.readers.rows import HEADER_DEPTH, IsHeader, Row, are_names, as_records
 from tfm.tokenizer.readers.source import CODE_FENCE, Source
 
 _DELIMITERS = "\t,;|"
 _ONE_COLUMN = "\x1f"  # the delimiter of a table whose commas are just commas
+_FEWEST_ROWS = 10  # fewer lines may have the same shape by chance
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
 
 
@@ -61,6 +63,29 @@ def starts_as_a_table(lines: list[str], is_header: IsHeader, is_pipe: bool = Fal
     if is_pipe and len(widths) == 2:
         return widths[0] == widths[1]
     return len(widths) > 2 and len(set(widths[:-1])) == 1  # the last row may be cut short
+
+
+def is_table_without_header(text: str) -> bool:
+    """Whether all the first lines have the same cells, and one of them is a sentence.
+
+    Prose has no tab in the middle of every line. It may have a semicolon or a bar there, so
+    beside those, a column of labels is needed too.
+
+    >>> is_table_without_header("What a fine day;joy\\nThe bus was late;anger\\n" * 10)
+    True
+    """
+    lines = [line for line in text.split("\n", 100)[:-1] if not line.startswith("#")]
+    if len(lines) < _FEWEST_ROWS:
+        return False
+    for delimiter in "\t;|":
+        rows = [line.strip().split(delimiter) for line in lines]
+        if len(set(map(len, rows))) > 1 or len(rows[0]) == 1:
+            continue
+        columns = list(zip(*rows, strict=True))
+        has_labels = any(1 < len(set(c)) <= len(c) / 3 and mean_words(c) <= 2 for c in columns)
+        if max(map(mean_words, columns)) >= 3 and (has_labels or delimiter == "\t"):
+            return True
+    return False
 
 
 def _parse(lines: Iterable[str], trim: bool = False, **dialect: Any) -> Iterator[Row]:
