@@ -56,7 +56,8 @@ def create_run(
         tokens = len(read_tokens(stage, "train"))
         architecture = base.config.architecture if base else objective_class.architectures[0]
         size = DataSize(architecture, tokenizer.vocab_size, tokens, data.longest, data.context)
-        budget = dataclasses.replace(budget.for_objective(objective_class), spent=stopwatch.read())
+        budget = dataclasses.replace(budget, spent=stopwatch.read())
+        budget = budget.for_data(objective_class, data.train_bytes)
         config = _tuned(base, settings) if base else choose_model(size, budget, settings)
         changes = {k: v for k, v in data.model.items() if k not in given(settings.model)}
         config = ModelConfig.from_dict(config.to_dict() | changes)

@@ -36,7 +36,6 @@ def prepare_data(
 ) -> tuple[type[Objective], Prepared]:
     objective, corpus = _open_training_data(files, settings, base, notify)
     valid = _open_validation_data(objective, corpus, settings, notify)
-    budget = budget.for_objective(objective)
     tokenizer = base.tokenizer if base else None
     if settings.data.tokenizer:
         tokenizer = load_tokenizer(settings.data.tokenizer, notify)
@@ -52,7 +51,7 @@ def prepare_data(
         settings.objective,
         Splitter(notify, most_characters, valid_is_given=valid is not None),
         notify,
-        lambda characters: choose_vocab_size(characters, budget),
+        lambda characters: choose_vocab_size(characters, budget.for_data(objective, characters)),
         base,
         tokenizer,
         settings.model.vocab_size,

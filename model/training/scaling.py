@@ -56,9 +56,11 @@ class Budget:
     precision: Precision = "float32"
     sampled_softmax: bool = False  # it may be used
 
-    def for_objective(self, objective: type[Objective]) -> "Budget":
-        is_able = "sampled_softmax" in objective.flags
-        return self if is_able else dataclasses.replace(self, sampled_softmax=False)
+    def for_data(self, objective: type[Objective], characters: int) -> "Budget":
+        """A sampled softmax buys more passes over the text, and beyond about 8 they gain little."""
+        passes = 4 * self.small_model_tokens() / max(1, characters)  # a token is about 4 characters
+        helps = "sampled_softmax" in objective.flags and passes < 8
+        return self if helps else dataclasses.replace(self, sampled_softmax=False)
 
     def samples_from(self, config: ModelConfig) -> bool:
         """In a small vocabulary, most tokens would be candidates anyway."""

@@ -87,9 +87,10 @@ def main():
         files = [asked.data / "shakespeare" / f"{split}.txt" for split in ("train", "valid")]
         t = baseline("Shakespeare", files)
         has_bf16 = choose_precision(torch.device("cpu")) != "float32"
-        for flags in [(), ("--precision", "float32")] if has_bf16 else [()]:
-            ours("Shakespeare", files, "T / 3", t / 3, asked.seeds, flags)
-            ours("Shakespeare", files, "T", t, asked.seeds_at_t, flags)
+        for flags in [("--precision", "float32"), ()] if has_bf16 else [()]:
+            for share, seeds in ((3, asked.seeds), (1, asked.seeds_at_t)):
+                if seeds:
+                    ours("Shakespeare", files, f"T / {share}", t / share, seeds, flags)
     if "others" in asked.parts:
         with tempfile.TemporaryDirectory() as scratch:
             for name, files in other_texts(Path(scratch)):

@@ -56,6 +56,7 @@ def test_the_kernel_has_the_same_gradient_and_the_value_is_the_whole_loss(smooth
     ("flags", "is_sampled"),
     [
         (("--time", "1m"), True),
+        (("--time", "9h"), False),
         (("--time", "1m", "--no-sampled-softmax"), False),
         (("--time", "1m", "--no-kernels"), False),
         (("--time", "1m", "--objective", "masked"), False),
@@ -65,6 +66,7 @@ def test_the_kernel_has_the_same_gradient_and_the_value_is_the_whole_loss(smooth
 )
 def test_it_is_the_default_only_where_it_saves_time(tfm, tmp_path, flags, is_sampled, monkeypatch):
     monkeypatch.setattr("tfm.model.training.trainer.repays_compiled_kernels", lambda *_: False)
+    monkeypatch.setattr("tfm.model.training.plan.matmul_speed", lambda *_: 1e9)
     words = np.random.default_rng(0).integers(97, 123, (4000, 6), dtype=np.uint8)
     (text := tmp_path / "words.txt").write_bytes(b" ".join(map(bytes, words)))
     sizes = ("--vocab-size", 1600, "--width", 32, "--stop-after", 2, "--device", "cpu")
