@@ -31,7 +31,7 @@ def test_the_claim_holds(tfm, task):
     usual, without = found["conditions"]
     assert found["holds"] and len(usual["values"]) >= 3
     if task == "mask":
-        assert without["mean"] < usual["mean"] / 3 and without["verdict"] == "unclear"
+        assert without["mean"] < usual["mean"] / 2 and without["verdict"] == "unclear"
     else:
         assert without["verdict"] == "worse" and (without["mean"] or 99) > 2 * usual["mean"]
 

@@ -40,6 +40,10 @@ def _saturation(model: Model, lines: list[str]) -> tuple[float, float]:
     return weights.amax(dim=-1).median().item(), max(slopes.median().item(), _SMALLEST)
 
 
+def _slope(slope: float) -> str:
+    return "nearly 0" if slope < 1e-6 else f"{slope:.1g}"
+
+
 def _evidence(results: Results, unseen: list[str]) -> Evidence:
     steps = results.conditions[0].runs[0].snapshots
     largest, slopes = [], []
@@ -60,7 +64,8 @@ def _evidence(results: Results, unseen: list[str]) -> Evidence:
                 chart("the largest attention weight", largest, bottom=0, number_format=".0%"),
             ),
             Slide(
-                f"The softmax's slope ends at {blocked:.1g} without √d, and {passed:.1g} with it",
+                f"The softmax's slope ends at {_slope(blocked)} without √d, "
+                f"and {passed:.1g} with it",
                 chart("slope, on a log scale", slopes, log_y=True, number_format=".1g"),
                 caption="Every gradient to the queries and keys is multiplied by this slope. "
                 "Near zero, the model can no longer learn where to look.",

@@ -14,7 +14,7 @@ from tfm.tokenizer.common.errors import TfmError
 # What is logged for each layer, as KIND_LAYER, and what it is called.
 _KINDS = {"gradient": "gradient", "activation": "output"}
 _MEANINGS = {
-    "gradient": "A gradient far smaller in some layers than in others has vanished on the way.",
+    "gradient": "A tiny gradient has vanished on its way back, and a huge one has exploded.",
     "activation": "An output that multiplies from layer to layer is exploding.",
 }
 _AXES = {
