@@ -73,7 +73,7 @@ class Objective:
         """Split the data, and store both sides under `job.folder / "data"`."""
         raise UsageError(
             f"tfm scores a model on {cls.learns_from}, but does not train on them. "
-            "Use: tfm evaluate MODEL FILE"
+            "Give the file to 'tfm evaluate MODEL', or learn one field as text with --field."
         )
 
     @classmethod
