@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich.text import Text
 
@@ -69,7 +69,8 @@ class Row:
         return self.record[names[0]] if names else None
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True)
+class Result:
     row: Row
     index: int  # of the row
     sample: int  # the number of the sample, or the rank in an n-best list
@@ -181,8 +182,8 @@ class Printer:
             return lines
         if isinstance(found, Tagged):
             return [guesses.tagged_text(prompt, found), *guesses.tags(screen, found)]
-        lines = self.whole_text(result).splitlines()
-        return [wrapped for line in lines for wrapped in screen.prose(line)]
+        text = self.whole_text(result)
+        return [wrapped for line in text.splitlines() for wrapped in screen.prose(line)]
 
     def as_json(self, result: Result) -> dict[str, Any]:
         values = _completion_as_json(result.found)

@@ -219,7 +219,8 @@ class Generator:
     def _read(self, prompt: Input) -> Prompt:
         tools = None
         if isinstance(prompt, ChatWithTools):
-            prompt, tools = prompt.messages, prompt.tools
+            tools = prompt.tools
+            prompt = prompt.messages
         if self.template and isinstance(prompt, str):
             prompt = [{"role": "user", "content": prompt}]
         if self.template and is_conversation(prompt):
