@@ -44,7 +44,8 @@ compiled = cached_jit(**_OPTIONS)
 parallel = cached_jit(**_OPTIONS, parallel=True)
 # For functions that only compiled code calls. They are cached with the caller. They cannot
 # allocate, so they count no references to arrays, which threads would fight over.
-inner: Any = numba.njit(**_OPTIONS, no_cfunc_wrapper=True, no_cpython_wrapper=True, _nrt=False)
+_INNER: dict[str, Any] = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True, "_nrt": False}
+inner: Any = numba.njit(**_OPTIONS, **_INNER)
 
 
 class _Cache(FunctionCache):

@@ -112,7 +112,7 @@ def _multiply_together(
 
 
 @inner
-def place_of(rows: np.ndarray) -> Place:
+def place_of(rows: np.ndarray) -> tuple[np.int64, int]:
     return np.int64(rows.ctypes.data), 4 * rows.shape[1]
 
 

@@ -45,7 +45,7 @@ def scratch_of(worker: int) -> int:
 
 
 @inner
-def aligned(memory: np.ndarray) -> int:
+def aligned(memory: np.ndarray) -> np.int64:
     """The address of the first whole cache line in an array."""
     return (np.int64(memory.ctypes.data) + LINE - 1) // LINE * LINE
 
