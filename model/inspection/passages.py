@@ -26,18 +26,14 @@ class Passage(NamedTuple):
 
 
 def read_passages(
-    given: ViewInput, path: str, encoding: str | None, stack: StackName
+    given: ViewInput, path: str, reading: ReadSettings, stack: StackName
 ) -> Iterator[list[Passage]]:
     """What enters this stack. A translator's decoder reads its own translation of each line."""
     model = given.model
     translates = model.config.architecture == "encoder-decoder"
     by_line = translates or learned_a_list(model)
     corpus = Corpus(
-        [path],
-        ReadSettings(encoding=encoding),
-        given.notify,
-        lists="always" if by_line else "never",
-        split=None,
+        [path], reading, given.notify, lists="always" if by_line else "never", split=None
     )
     size = sum(file.stat().st_size for file in corpus.files if file.is_file())
     passages, done = _passages(model, corpus), 0

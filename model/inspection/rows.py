@@ -47,8 +47,9 @@ def require_comparisons(rows: Iterable[Row]) -> None:
     for row in rows:
         if row.compare is None:
             raise UsageError(
-                f"{row.place} has no 'compare'. Patching needs one for each prompt: the same "
-                "text, but for the word that decides the answer. Or choose another --view."
+                f"{row.place} has no 'compare'. Patching and circuits need one for each prompt: "
+                "the same text, but for the word that decides the answer. To average over the "
+                "prompts as they are, give --view overview, words or tracing."
             )
 
 

@@ -294,6 +294,9 @@ class PredictionSettings(ViewSettings):
         views=("neuron",),
         implies="neuron",
     )
+    field: str | None = flag(
+        None, "With --neuron: the corpus's field or column of text.", "NAME", views=("neuron",)
+    )
     head: str | None = flag(None, "Show what this head looked at, not the strongest.", "L.H")
     temperature: float | None = flag(
         None, "A temperature to show. Default: 0.5 and 2.", "T", implies="next"

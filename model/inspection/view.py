@@ -46,7 +46,8 @@ class ViewInput:
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self.results:
-            with torch.inference_mode(False), torch.no_grad():  # the first rules out all gradients
+            # Some views turn gradients on, which a caller's inference mode would forbid.
+            with torch.inference_mode(False), torch.no_grad():
                 self.results[key] = compute()
         return self.results[key]
 

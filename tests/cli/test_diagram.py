@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.support.checkpoints import refusal
 from tests.support.explaining import prose, widest
 from tests.support.models import tiny_model, tiny_run
 
@@ -54,6 +55,14 @@ def test_the_diagram_shows_where_the_norms_stand_and_the_real_shapes(tfm, tmp_pa
     assert pre[:2] == ["RMSNorm", "Q, K, V with RoPE"] and "16 → 4 × 4; K, V 2 × 4" in prose(shown)
     post = names("bert")[1]
     assert post[:4] == ["Q, K, V", "Attention", "Join the heads", "RMSNorm"]
+
+
+@pytest.mark.parametrize("lack", [{"residual": False}, {"norm": "none"}, {"mixer": "lstm"}])
+def test_a_model_without_the_diagrams_parts_is_refused(tfm, tmp_path, lack):
+    run = tiny_run(tmp_path, **lack)
+    said = prose(refusal(tfm("info", run, "--diagram"), 2))
+    assert "residual stream" in said and "Leave out --diagram" in said
+    assert tfm("info", run).code == 0
 
 
 def test_an_encoder_decoder_is_two_slides(tfm, tmp_path):

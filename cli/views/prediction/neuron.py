@@ -73,8 +73,9 @@ def _in_context(example: Example, scale: Scale, room: int, screen: Screen) -> Te
 
     def piece(position: int) -> Text:
         value, is_peak = example.activations[position], position == example.position
-        spelling = example.tokens.spellings[position]
-        text = visible(spelling or example.tokens.labels[position] if is_peak else spelling)
+        text = visible(example.tokens.spellings[position]).replace("<|endoftext|>", "<eot>")
+        if is_peak and not text:  # the token is a part of a character
+            text = visible(example.tokens.labels[position])
         is_shaded = is_peak or value * np.sign(example.activation) >= FAINT * scale.top
         style = screen.fill(value, scale) if is_shaded else Style()
         if not is_peak:

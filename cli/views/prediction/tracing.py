@@ -4,7 +4,6 @@ import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
-from tfm.cli.views.facts import plural
 from tfm.cli.views.heatmap import Matrix, grid, numbered
 from tfm.cli.views.prediction import parts
 from tfm.cli.views.prediction.parts import FOR, MATTERS, chance
@@ -66,23 +65,23 @@ def _noise(tracing: Tracing, screen: Screen) -> Slide:
 
 def _map(tracing: Tracing, kind: str, screen: Screen) -> Slide:
     shares, names = tracing.shares(kind), [label(name, 22) for name in tracing.columns]
-    shown, subject = list(range(len(names))), list[int]()
+    shown, subject, traced = list(range(len(names))), list[int](), len(names)
     if len(tracing.traces) == 1:
         fact = tracing.traces[0].fact
         ranked = sorted(fact.traced, key=lambda i: (i not in fact.subject, -shares[:, i].max()))
-        shown, subject = sorted(ranked[:MOST_ROWS]), fact.subject
+        shown, subject, traced = sorted(ranked[:MOST_ROWS]), fact.subject, len(fact.traced)
     rows = [label(names[i], 12) + "*" if i in subject else names[i] for i in shown]
     matrix = Matrix(kind, shares[:, shown].T, rows, numbered(len(shares)))  # as in the paper
     what = "after each layer"
     if kind != "residual":
-        what = f"in {plural(tracing.window, 'layer')} around each layer"
+        what = f"in {tracing.window} layers around each" if tracing.window > 1 else "in each layer"
     note = "* is the subject. " if subject and kind == "residual" else ""
     return Slide(
         _headline(tracing, kind),
         grid(matrix, _scale(tracing), screen, "layer"),
         caption=f"Percent of the lost probability that returns, with {NAMES[kind]} restored at "
         f"one token, {what}.",
-        note=(note + parts.positions_that_fit(len(shown), len(names))).strip(),
+        note=(note + parts.positions_that_fit(len(shown), traced)).strip(),
     )
 
 
@@ -110,7 +109,8 @@ def _headline(tracing: Tracing, kind: str) -> str:
     if kind == "residual":
         return f"Early on, the stream restores most at {place}: {shares.max():.0%} in layer {layer}"
     verb = "restore" if kind == "mlp" else "restores"
-    return f"{name} {verb} most at {place}: {shares.max():.0%} around layer {layer}"
+    where = "around" if tracing.window > 1 else "in"
+    return f"{name} {verb} most at {place}: {shares.max():.0%} {where} layer {layer}"
 
 
 def _early_site(tracing: Tracing, screen: Screen) -> Slide:

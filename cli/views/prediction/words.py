@@ -1,12 +1,14 @@
 """The words view: the text, coloured by each word's effect on the answer, and a check of that."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 import numpy as np
 from rich.text import Text
 
 from tfm.cli.views import theme
+from tfm.cli.views.facts import plural
 from tfm.cli.views.heatmap import Matrix, legend
 from tfm.cli.views.prediction import parts
 from tfm.cli.views.prediction.parts import FOR, chance, quoted, signed
@@ -74,6 +76,8 @@ def _headline(words: Averages, goal: str) -> str:
     best = max(words.mean, key=lambda word: words.mean[word])
     if round(words.mean[best], 2) <= 0:
         return f"No word speaks for {goal}"
+    if repeated := re.fullmatch(r"(.+)#([0-9]+)", best):
+        return f'Occurrence {repeated[2]} of "{repeated[1]}" speaks most for {goal}'
     return f'The word "{label(best)}" speaks most for {goal}'
 
 
@@ -116,26 +120,35 @@ def _check(text: TextEffects, screen: Screen) -> Slide:
 
 
 def _check_all(texts: Sequence[TextEffects], screen: Screen) -> Slide:
-    """Each row has the prompts that have words enough for it."""
+    """All rows have the same prompts, so that they compare."""
+    texts = [text for text in texts if text.without_weakest] or texts
     each = {
         "as written": [text.case.answer.probability for text in texts],
         "less the top word": [text.without_top[0].probability for text in texts],
-        f"less the top {REMOVED}": [text.without_top[-1].probability for text in texts],
-        "less the weakest": [x.without_weakest.probability for x in texts if x.without_weakest],
+        f"less up to {REMOVED} top words": [text.without_top[-1].probability for text in texts],
+        "less as many weakest": [x.without_weakest.probability for x in texts if x.without_weakest],
     }
     rows = [parts.chance_bar(name, chances) for name, chances in each.items() if chances]
     before, after = (float(np.mean(each[name])) for name in ("as written", "less the top word"))
     return Slide(
         f"Without each prompt's top word, the answer {_moves(before, after)}",
         screen.bars(rows, 12),
+        f"mean of the {plural(len(texts), 'prompt')} with words enough",
         caption="A check: the words are really taken out, and the model runs again.",
     )
 
 
 def _moves(before: float, after: float) -> str:
-    if abs(after - before) <= CHANGE * before or chance(before) == chance(after):
-        return f"stays near {chance(before)}"
-    return f"{'falls' if after < before else 'rises'} from {chance(before)} to {chance(after)}"
+    """
+    >>> _moves(0.5, 0.49), _moves(0.5, 0.1), _moves(2e-5, 3e-9)
+    ('stays near 50%', 'falls from 50% to 10%', 'falls from 2.0e-05 to 3.0e-09')
+    """
+    start, end = chance(before), chance(after)
+    if start == end == "<0.1%":  # as is usual for an answer of several tokens
+        start, end = f"{before:.1e}", f"{after:.1e}"
+    if abs(after - before) <= CHANGE * before or start == end:
+        return f"stays near {start}"
+    return f"{'falls' if after < before else 'rises'} from {start} to {end}"
 
 
 def _listed(words: Sequence[Word]) -> str:

@@ -19,7 +19,7 @@ from tfm.model.inference.decoding import pad
 from tfm.model.inspection.forward import answer_logits, to_numpy
 from tfm.model.inspection.heads import StackName, count_layers, predicting_stack
 from tfm.model.inspection.passages import Passage, read_passages
-from tfm.model.inspection.prediction.answers import candidate
+from tfm.model.inspection.prediction.answers import answers_compete, candidate
 from tfm.model.inspection.prediction.attribution import why_no_exact_split
 from tfm.model.inspection.settings import PredictionSettings
 from tfm.model.inspection.tokens import Tokens
@@ -30,6 +30,7 @@ from tfm.model.norms import LayerNorm
 from tfm.model.storage.run import Model
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.readers.settings import ReadSettings
 
 EXAMPLES = 20  # of each sign
 LISTED = 10  # of the tokens that it promotes, and of those that it suppresses
@@ -119,12 +120,13 @@ def neuron_examples(given: ViewInput, settings: PredictionSettings) -> NeuronRep
             "The neuron view needs a neuron and a text to read, as in --neuron 0.5 --input "
             "book.txt. The attribution view lists the neurons that matter for a prediction."
         )
-    if settings.answer or settings.versus or settings.head:
-        raise UsageError("A neuron has no --answer, --versus or --head. Leave them out.")
+    if settings.answer or settings.versus or settings.compare or settings.head:
+        raise UsageError("A neuron has no --answer, --versus, --compare or --head. Leave them out.")
     model, neuron = given.model, find_neuron(given.config, settings.neuron)
     network, column = _up_to(model.network, neuron)
     highest, lowest, fired, read = list[Peak](), list[Peak](), 0, 0
-    for passages in read_passages(given, settings.input, settings.encoding, neuron.stack):
+    reading = ReadSettings(encoding=settings.encoding, field=settings.field)
+    for passages in read_passages(given, settings.input, reading, neuron.stack):
         seen: list[Tensor] = []
         _hidden(network, neuron, passages, {neuron.point: seen.append})
         for passage, row in zip(passages, to_numpy(seen[0][..., column]), strict=True):
@@ -162,7 +164,10 @@ def find_neuron(config: ModelConfig, name: str) -> Neuron:
 
 
 def _up_to(network: Transformer, neuron: Neuron) -> tuple[Transformer, int]:
-    """A copy that shares the weights and ends at this neuron, and the neuron's index in it."""
+    """A copy that shares the weights and ends at this neuron, and the neuron's index in it.
+
+    To save time, the copy's last feed-forward network keeps this one neuron alone.
+    """
     network = readable_copy(network)
     del getattr(network, neuron.stack).blocks[neuron.layer + 1 :]
     if not kernels_enabled():  # the user's own feed-forward network might mix its neurons
@@ -201,13 +206,11 @@ def _written(
     model: Model, neuron: Neuron, peak: Peak | None
 ) -> tuple[list[tuple[str, float]], list[tuple[str, float]]]:
     """The tokens or labels that the neuron raises most, and those that it lowers most."""
-    config = model.config
-    if neuron.stack != predicting_stack(config) or not (
-        config.labels or config.output_head == "language"
-    ):
+    has_answers = model.config.labels or model.config.output_head == "language"
+    if not has_answers or neuron.stack != predicting_stack(model.config):
         return [], []
     effects = _direct_effects(model, neuron) if peak is None else _ablated(model, neuron, peak)
-    if not config.labels:  # adding one number to all logits changes no probability
+    if answers_compete(model):  # adding one number to all logits changes no probability
         effects = effects - effects.mean()
 
     def listed(sign: int) -> list[tuple[str, float]]:

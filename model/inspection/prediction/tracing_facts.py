@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfm.model.inspection.forward import PromptBatch, is_causal
+from tfm.model.inspection.forward import PromptBatch, is_causal, takes_the_mean
 from tfm.model.inspection.prediction.case import Case
 from tfm.model.inspection.tokens import Span
 from tfm.tokenizer.common.errors import UsageError
@@ -39,9 +39,10 @@ class Fact:
         return range(first, len(self.case.prompt.text))
 
     def groups(self) -> list[Span]:
-        """The positions in each of GROUPS. A translator predicts at none of its source's."""
+        """The positions in each of GROUPS. Only some models predict at one of the text's."""
         prompt, (*before, last) = self.case.prompt, self.subject
-        prediction = [prompt.place] if prompt.target is None else []
+        has_place = prompt.target is None and not takes_the_mean(self.case.model.config)
+        prediction = [prompt.place] if has_place else []
         rest = [i for i in self.traced if i not in self.subject + prediction]
         following, others = [i for i in rest if i == last + 1], [i for i in rest if i != last + 1]
         return [before[:1], before[1:], [last], following, others, prediction]

@@ -36,6 +36,7 @@ ROUNDING = 1e-4  # in logits; float32 cannot be more exact than this
 FIRST_STEPS = 9  # GPT-2 and BERT take about 30 in the end, so a finer start would waste some
 MOST_STEPS = 1_000  # a score that has not settled by then is too rough to integrate
 REMOVED = 3  # the most words that the check takes out
+NEGLIGIBLE = 0.05  # of the top word's effect; a weaker word is not called a top word
 
 # From places on the line, 0 to 1, to the score at each, and to each token's part of its slope.
 Line = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -163,10 +164,10 @@ def baseline_of(model: Model) -> tuple[str, Tensor]:
     """
     config, specials = model.config, model.tokenizer.specials
     table, scale = model.network.embedding.tokens.weight.detach(), config.embedding_scale
-    token = None
+    token, is_pretrained = None, not model.training  # which holds the settings of tfm's training
     if config.architecture == "encoder-decoder":
         token = specials.bos
-    elif config.architecture == "decoder" and config.norm == "rms" and not model.training:
+    elif config.architecture == "decoder" and config.norm == "rms" and is_pretrained:
         token = specials.eos
     if token is None:
         return "the mean of all token embeddings", table.mean(dim=0) * scale
@@ -262,10 +263,12 @@ def _name(text: Tokens, span: Span) -> str:
 
 
 def _most_for(words: Sequence[Word]) -> list[Word]:
-    return sorted((word for word in words if word.effect > 0), key=lambda word: -word.effect)
+    ranked = sorted((word for word in words if word.effect > 0), key=lambda word: -word.effect)
+    return [word for word in ranked if word.effect >= NEGLIGIBLE * ranked[0].effect]
 
 
 def _removals(case: Case, words: list[Word]) -> tuple[list[Removal], Removal | None]:
+    """The text without more and more top words and, if enough are left, without the weakest."""
     model, top = case.model, _most_for(words)[: min(REMOVED, len(words) - 1)]
     # A decoder that loses its last word is asked another question, which would be no fair control.
     others = words[:-1] if model.config.architecture == "decoder" else words

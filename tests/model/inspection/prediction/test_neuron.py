@@ -81,6 +81,13 @@ def test_each_record_is_read_alone(tmp_path):
     assert_same(api.explain_prediction(model, neuron=f"1.{INDEX}", input=file).data, expected)
 
 
+def test_a_table_is_read_by_the_named_field(tfm, tmp_path):
+    (file := tmp_path / "rows.csv").write_text(f"text,other\nA,{LINES[0]}\nA,{LINES[1]}\n")
+    arguments = "explain-prediction", tiny_run(tmp_path / "run"), "--neuron", "0.1", "--json"
+    data = json.loads(tfm(*arguments, "--input", file, "--field", "other").out)
+    assert data["tokens_read"] == sum(len(tiny_model().tokenizer.encode(x)) for x in LINES[:2])
+
+
 @pytest.mark.parametrize(("stack", "place"), [("encoder", 1), ("decoder", 2)])
 def test_a_translator_reads_each_line_and_its_own_translation(tmp_path, stack, place):
     model, reference = twins(tmp_path / "model", "t5")
@@ -124,7 +131,8 @@ def test_a_post_norm_classifier_is_measured_by_ablation(tmp_path):
         given[0][0, peak, INDEX] = 0
 
     reference.get_submodule(DOWN["bert"]).register_forward_pre_hook(silence)
-    lost = (before.logits - reference(torch.tensor([ids])).logits)[0].tolist()
+    lost = (before.logits - reference(torch.tensor([ids])).logits)[0]
+    lost = (lost - lost.mean()).tolist()  # raising all labels alike would promote none
     found = {x["token"]: x["effect"] for x in data["promotes"] + data["suppresses"]}
     assert found == pytest.approx(dict(zip(model.config.labels, lost, strict=True)), abs=1e-5)
 
@@ -183,6 +191,7 @@ def test_slides_a_notebook_and_the_explorer(tmp_path, corpus):
         (["--neuron", "encoder.0.1"], "--neuron 0.1"),
         (["--view", "neuron"], "--neuron"),
         (["--neuron", "0.1", "--answer", "dog"], "Leave them out"),
+        (["--neuron", "0.1", "--compare", "dog"], "Leave them out"),
         (["--neuron", "0.1", "The dog"], "Leave the text out"),
     ],
 )

@@ -155,6 +155,14 @@ def test_the_subject_is_found_as_people_type_it(text, subject, spelled):
     assert span[0] > 0
 
 
+def test_a_classifier_that_takes_the_mean_has_no_place_of_prediction():
+    labels = {"output_head": "classifier", "labels": ("good", "bad")}
+    model = tiny_model(architecture="encoder", pooling="mean", **labels)
+    rows = [{"text": TEXT, "subject": subject} for subject in ("old", "mower")]
+    data = api.explain_prediction(model, input=rows, view="tracing").data["tracing"]
+    assert "other tokens" in data["columns"] and "prediction" not in data["columns"]
+
+
 def test_a_file_is_averaged_over_groups_of_tokens(tfm, tmp_path):
     run, file = tiny_run(tmp_path / "run"), tmp_path / "facts.csv"
     facts = {"The dog bites the man": "The dog", "A man is": "man"}
@@ -198,6 +206,7 @@ def test_the_terminal_slides_and_the_explorer(tfm, tmp_path):
     arguments = "explain-prediction", folder, TEXT, "--subject", SUBJECT
     drawn = tfm(*arguments).out
     assert 'Noise on "old mower"' in drawn and drawn.count("mower*") == 3
+    assert "positions fit" not in prose(drawn)  # "The" is not traced, which is no lack of room
     assert tfm(*arguments).out == drawn != tfm(*arguments, "--seed", "1").out
     for suffix in ("svg", "html", "csv"):
         assert tfm(*arguments, "-o", tmp_path / f"tracing.{suffix}").code == 0

@@ -1,5 +1,6 @@
 """The words view, against Captum on transformers' models and through the command line."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -12,6 +13,8 @@ from tests.support.explaining import prose
 from tests.support.models import tiny_model, tiny_run
 from tests.support.pretrained import GPT2, load_reference, pretrained_model
 from tfm.cli.explorer.cursor import cursor_at
+from tfm.cli.views.prediction import words as drawing
+from tfm.cli.views.screen import Screen
 from tfm.model import api
 from tfm.model.inspection.prediction import words
 
@@ -143,6 +146,32 @@ def test_deciding_words_are_the_views_strongest():
         deciding = words.deciding_words(model, TEXT, count=2)
     assert [x.word for x in deciding] == [x["word"] for x in ranked[:2]]
     assert words.deciding_words(model, " ") == []
+
+
+def test_a_word_of_next_to_no_effect_does_not_decide(monkeypatch):
+    effects = {"how": 5.25, "many": 0.06, "live": 0.35, "in": -0.5}
+    found = [words.Word(word, effect, [0]) for word, effect in effects.items()]
+    monkeypatch.setattr(words, "integrated_gradients", lambda *_: (found, 0, 9))
+    deciding = words.deciding_words(tiny_model(architecture="encoder", **LABELS), TEXT)
+    assert [x.word for x in deciding] == ["how", "live"]
+
+
+def test_the_check_over_a_file_compares_the_same_prompts():
+    rows = [{"text": text} for text in (TEXT, "A dog", "the mowers", "old man")]
+    found = explain(tiny_model(), None, input=rows).result
+    long, *short = found.texts
+    assert long.without_weakest and any(text.without_top for text in short)
+    short = [dataclasses.replace(text, without_weakest=None) for text in short]
+    together = drawing.slides(dataclasses.replace(found, texts=[long, *short]), Screen(80))[1]
+    assert "1 prompt " in together.detail and "±" not in "".join(x.plain for x in together.lines)
+
+
+def test_the_headline_says_which_of_two_equal_words_it_means():
+    found = explain(tiny_model()).result
+    (text,) = found.texts
+    last = [dataclasses.replace(x, effect=float(x is text.words[-1])) for x in text.words]
+    made = dataclasses.replace(found, texts=[dataclasses.replace(text, words=last)])
+    assert 'Occurrence 2 of "the"' in drawing.slides(made, Screen(80))[0].title
 
 
 def test_a_file_gives_means_that_add_up_and_their_spread(tfm, tmp_path):
