@@ -79,7 +79,7 @@ def preference_rows(
     report_too_long("pairs", total, 0, skipped, context, notify)
 
 
-def first(data: Examples, rows: int) -> Examples:
+def first_rows(data: Examples, rows: int) -> Examples:
     end = data.starts[rows - 1] + data.lengths[rows - 1]
     return Examples(data.tokens[:end], data.marks[:end], data.group_size)
 

@@ -40,7 +40,8 @@ def score_rewards(job: Evaluation) -> Scores:
     reward = prompts.load_reward(name)
     questions = prompts.read_questions(job.corpus, name, job.notify)
     prompter = Prompter(model, any(question.is_chat for question in questions), job.notify)
-    room = job.options.max_tokens or prompts.answer_room(questions, prompter, name, job.context)
+    room = job.options.max_tokens or model.training.get("given", {}).get("max_tokens")
+    room = room or prompts.answer_room(questions, prompter, name, job.context)
     encoded = prompts.encode_questions(questions, prompter, room, job.context, job.notify)
     questions, stop = [one for one, _ in encoded], prompts.stops_for(questions, prompter, name)
     starts = [Prompt(ids, sample=number) for number, (_, ids) in enumerate(encoded)]

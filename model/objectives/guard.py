@@ -28,6 +28,7 @@ from tfm.model.storage.record import Metric, Recipe
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split
 from tfm.model.transformer import Transformer
+from tfm.tokenizer.common.errors import UsageError
 
 TEXT_LOSS_RISE = Metric("text_loss_rise", "rise in text loss", is_share=True)
 MOST_RISE = 0.08  # the promise is 10%, and other text may show a little more than the sample does
@@ -75,6 +76,8 @@ class Guarded(Objective):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        if self.recipe.label_smoothing:
+            raise UsageError(f"--label-smoothing is not for {self.learns_from}. Leave it out.")
         self.is_guarded = self.options.guard is not False
         self.is_chat = self.data.format == "conversations"
         self.ordinary = OrdinaryText.read(self.folder)

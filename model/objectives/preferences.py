@@ -18,7 +18,7 @@ from torch.nn import functional as F
 
 from tfm.model.data.batches import IGNORED, Batch, Preview, preview_of
 from tfm.model.data.examples import Examples
-from tfm.model.data.preferences import first, preference_rows, read_preferences
+from tfm.model.data.preferences import first_rows, preference_rows, read_preferences
 from tfm.model.data.prompts import Prompter
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.loss import log_probabilities
@@ -71,7 +71,8 @@ class Preferences(Guarded):
             # the model then writes neither. So the chosen one is learned as in chat tuning too.
             lengths = (batch.targets[::2] != IGNORED).sum(dim=1)
             loss = loss - policy[:, 0] / lengths
-        wins = (1 + margin.detach().round(decimals=3).sign()) / 2  # a tie is half a win
+        is_tie = margin.abs() < 5e-4  # as before training, when only rounding parts the two
+        wins = torch.where(is_tie, 0.5, torch.where(margin > 0, 1.0, 0.0))
         return loss.sum(), {"reward_accuracy": wins.sum(), "margin": margin.sum()}
 
     def count(self, batch: Batch) -> int:
@@ -86,8 +87,10 @@ class Preferences(Guarded):
             rows = 2 * min(total, math.ceil(1.25 * reach * total))  # the steps are an estimate
             in_bf16 = self.record.execution.precision == "bf16"  # as training, and twice as fast
             with torch.autocast(network.device.type, torch.bfloat16, enabled=in_bf16):
-                self.state["reference"] = in_file_order(for_inference(network), first(data, rows))
-        self.train = first(data, len(self.state["reference"]))
+                self.state["reference"] = in_file_order(
+                    for_inference(network), first_rows(data, rows)
+                )
+        self.train = first_rows(data, len(self.state["reference"]))
         self.train.extras["reference"] = self.state["reference"].numpy()
         if len(self.train) < len(data):
             self.notify(
@@ -123,16 +126,18 @@ class Preferences(Guarded):
         return cls.write(job, prompter, rows, "pair", group_size=2)
 
     @classmethod
-    def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
+    def batch_tokens(cls, usual: Recipe, data: DataSummary) -> int:
         # A step's gradient is noisy with fewer than 8 pairs, but a pass should take a few steps.
         wanted = max(usual.batch_tokens, min(4096, 8 * data.train_tokens // data.documents))
-        batch = max(2 * usual.window, min(wanted, data.train_tokens // 4))
-        steps = usual.steps or math.ceil(usual.expected_steps * usual.batch_tokens / batch)
+        return max(2 * usual.window, min(wanted, data.train_tokens // 4))
+
+    @classmethod
+    def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
         # After three passes or 60 steps, the model only learns the chosen answers by heart.
-        useful = max(60, 3 * data.train_tokens / batch)
-        share = math.sqrt(72 / data.details["width"])  # 1.8e-4 at a width of 128, and 4e-5 at 576
-        rate = gentle_rate(usual, share, steps, useful)
-        return {"batch_tokens": batch, "expected_steps": steps, "lr": rate}
+        useful = max(60, 3 * data.train_tokens / usual.batch_tokens)
+        # Through two rates that learned and stayed fluent: 1.8e-4 at width 128, and 4e-5 at 576.
+        share = math.sqrt(72 / data.details["width"])
+        return {"lr": gentle_rate(usual, share, usual.expected_steps, useful)}
 
     @classmethod
     def evaluate(cls, job: Evaluation) -> Scores:

@@ -78,7 +78,8 @@ class Rewards(Guarded):
 
     def batch(self, network: Transformer, step: int, progress: float) -> Batch:
         drawn = self.train.batch(self.recipe.seed, step - 1, self.prompt_tokens)
-        groups = self._play(self.train, drawn.extras["number"].tolist(), step)
+        numbers = drawn.extras["number"].tolist()
+        groups = self._sample_groups(self.train, numbers, self.group_size, seed=step)
         self._check_variety(groups, step)
         return self._with_reference(groups)
 
@@ -92,11 +93,15 @@ class Rewards(Guarded):
         """Answers, not tokens: dividing by its length would let a bad answer hide by going on."""
         return len(batch.ids)
 
-    def _play(self, data: Prompts, numbers: Sequence[int], step: int, size: int = 0) -> list[Group]:
-        """Sample a group of answers to each of these prompts, and reward them."""
-        seed = hash((self.recipe.seed, step)) % 2**32
-        sampling = Sampling(self.room, temperature=1, stop=self.data.details["stop"], seed=seed)
-        starts, size = [data.ids(number) for number in numbers], size or self.group_size
+    def _sample_groups(
+        self, data: Prompts, numbers: Sequence[int], size: int, seed: int
+    ) -> list[Group]:
+        """Sample `size` answers to each of these prompts, and reward them."""
+        seed = hash((self.recipe.seed, seed)) % 2**32
+        sampling = Sampling(
+            self.max_tokens, temperature=1, stop=self.data.details["stop"], seed=seed
+        )
+        starts = [data.ids(number) for number in numbers]
         sampled = self.policy.sample(starts, size, sampling)
         groups = []
         for number, start, answers in zip(numbers, starts, sampled, strict=True):
@@ -146,7 +151,7 @@ class Rewards(Guarded):
         at_once = max(1, PROMPTS_AT_ONCE // size)
         for first in range(0, len(numbers), at_once):
             part = numbers[first : first + at_once]
-            yield self._with_reference(self._play(self.valid, part, 0, size))
+            yield self._with_reference(self._sample_groups(self.valid, part, size, seed=0))
 
     @classmethod
     def takes(cls, kind: str) -> bool:
@@ -172,13 +177,18 @@ class Rewards(Guarded):
         return cls.write(job, prompter, rows, "prompt", room=room, stop=stop, exact=is_exact)
 
     @classmethod
+    def batch_tokens(cls, usual: Recipe, data: DataSummary) -> int:
+        # A step should see the answers to at least four prompts.
+        return max(usual.batch_tokens, 4 * GROUP_SIZE * data.train_tokens // data.documents)
+
+    @classmethod
     def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
-        batch = max(usual.batch_tokens, 4 * GROUP_SIZE * data.train_tokens // data.documents)
         # Sampling and the reference make a token cost about three times as much.
-        steps = usual.steps or math.ceil(usual.expected_steps * usual.batch_tokens / batch / 3)
-        share = 96 / data.details["width"]  # 1.8e-4 at a width of 128, and 2e-5 at 576
+        steps = usual.steps or math.ceil(usual.expected_steps / 3)
+        # Tuned at width 128, where it gives 1.8e-4. Rewards are noisy, so wider models get less.
+        share = 96 / data.details["width"]
         rate = gentle_rate(usual, share, steps)
-        return {"batch_tokens": batch, "expected_steps": steps, "lr": rate}
+        return {"expected_steps": steps, "lr": rate}
 
     @classmethod
     def evaluate(cls, job: Evaluation) -> Scores:
@@ -195,8 +205,8 @@ class Rewards(Guarded):
         self.reward_name = options.reward or prompts.EXACT
         self.is_guarded = self.is_guarded and options.beta != 0
         usual = BETA_EXACT if details["exact"] else BETA
-        self.beta = (options.beta or usual) if self.is_guarded else 0.0
-        self.group_size, self.room = options.group_size or GROUP_SIZE, details["room"]
+        self.beta = options.beta or (usual if self.is_guarded else 0.0)
+        self.group_size, self.max_tokens = options.group_size or GROUP_SIZE, details["room"]
         self.prompt_tokens = max(1, self.recipe.batch_tokens // self.group_size)
 
     def open(self, split: Split) -> Prompts:
@@ -204,7 +214,7 @@ class Rewards(Guarded):
 
     def preview(self) -> Preview:
         prompt = self.tokenizer.decode(self.train.ids(len(self.train) // 2))
-        return [(prompt, False), (f"(its own answers, of up to {self.room:,} tokens)", True)]
+        return [(prompt, False), (f"(its own answers, of up to {self.max_tokens:,} tokens)", True)]
 
     def epochs(self, steps: int, tokens: int) -> float:
         return steps / min(len(self.train), math.ceil(len(self.train.tokens) / self.prompt_tokens))
@@ -213,7 +223,7 @@ class Rewards(Guarded):
         if final:
             numbers = range(min(len(self.valid), 2 if self.data.details["width"] > 256 else 16))
             self.policy = Rollouts(model().network, self.tokenizer)
-            self.latest = self._play(self.valid, numbers, step=0)
+            self.latest = self._sample_groups(self.valid, numbers, self.group_size, seed=0)
         return best_and_worst(self.latest)
 
     def report(self, model: Model, share: float, spare: Callable[[], float]) -> Scores:

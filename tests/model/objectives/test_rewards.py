@@ -213,6 +213,7 @@ def test_exact_compares_the_answer_as_the_file_spells_it(tfm, tmp_path):
         (["--reward", "gone.py"], "does not exist", 1),
         (["--max-tokens", 64], "no room", 2),
         (["--max-tokens", 63], "longer than", 1),
+        (["--label-smoothing", 0.1], "--label-smoothing", 2),
         (["--group-size", 1], "at least 2", 2),
     ],
 )
