@@ -46,7 +46,7 @@ class Axis:
         """A horizontal axis, with each round number centred on its place."""
         last = _short(self.high)
         ending = f" {unit} {last}" if unit in ("step", "layer") else f" {last} {unit}"
-        ruler = f" {_short(self.low)} " if self.scale == "log" else ""
+        ruler = f" {_short(self.low)} " if self.scale == "log" or unit == "layer" else ""
         room = width - len(ending)
         for tick in self.ticks():
             label = f" {_short(tick)} "

@@ -35,11 +35,12 @@ def slides(results: Results, screen: Screen) -> list[Slide]:
 
 
 def verdict_slide(results: Results, screen: Screen) -> Slide:
+    notes = [*_other_metrics(results), _what_else(results), _what_was_held(results.held)]
     return Slide(
         finding(results),
         _verdict_table(results, screen),
-        caption=_method(results),
-        note=" ".join(filter(None, [_what_else(results), _what_was_held(results.held)])),
+        caption=" ".join([_method(results), *_untrained(results)]),
+        note=" ".join(filter(None, notes)),
     )
 
 
@@ -141,13 +142,38 @@ def _method(results: Results) -> str:
         words.append(f"Only {done} of the {wanted} seeds have finished in every condition.")
     if done == 1 and results.is_finished:
         words.append("One seed cannot tell an effect from chance. Try --seeds 3.")
-    if done > 1:
-        words.append(f"Scores are the mean ± the standard deviation of {done} seeds.")
-    if done > 1 and len(results.conditions) > 1:
+    if done:
+        spread = f": the mean ± the standard deviation of {done} seeds" if done > 1 else ""
+        words.append(f"Scores are on the validation data{spread}.")
+    if any(condition.judgement.p_value is not None for condition in results.conditions):
         words.append(f"Verdicts come from {TEST}.")
     if any(condition.judgement.reason == CHANCE for condition in results.conditions):
         words.append("More --seeds can tell a real gap from chance.")
     return " ".join(words)
+
+
+def _untrained(results: Results) -> list[str]:
+    """A fine-tuned run keeps its first weights if no later ones are better."""
+    sentences = []
+    for condition in results.conditions:
+        if count := sum((run.validation or {}).get("step") == 0 for run in condition.runs):
+            runs = plural(count, "run")
+            sentences.append(f"With {condition.label}, {runs} kept the weights of step 0.")
+    return sentences
+
+
+def _other_metrics(results: Results) -> list[str]:
+    record, sentences = results.conditions[0].runs[0].record, []
+    for metric in record.metrics[1:] if record else ():
+        key, means = f"valid_{metric.name}", []
+        for index, condition in enumerate(results.conditions):
+            rows = [run.validation or {} for run in condition.runs[: len(condition.values)]]
+            if rows and all(key in row for row in rows):
+                mean = statistics.fmean(row[key] for row in rows)
+                means.append(f"{letter_of(index)} {metric.show(mean)}")
+        if means:
+            sentences.append(f"{metric.label.capitalize()}: {', '.join(means)}.")
+    return sentences
 
 
 def _what_else(results: Results) -> str:
@@ -184,14 +210,14 @@ def _scaling_slide(results: Results, fit: Scaling, screen: Screen) -> Slide:
     )
     exponent = f"{law.exponent:.3f}".replace("-", "−")
     caption = "Both axes are logarithmic, so a power law is a straight line."
-    if law.margin is None:
-        caption += " Two runs cannot show how uncertain the exponent is."
+    title = f"Loss against {fit.against}"
+    if law.margin is None or len(set(sizes)) < 3:
+        caption += f" Its exponent is {exponent}, but any two points lie on a line. Add a third."
     else:
-        exponent += f" ± {law.margin:.3f}"
+        title += f": an exponent of {exponent} ± {law.margin:.3f}"
         caption += " The ± is a 95% interval."
         if law.margin >= abs(law.exponent):
             caption += " It includes zero, so these runs show no clear trend."
-    title = f"Loss against {fit.against}: an exponent of {exponent}"
     return Slide(title, chart.lines(screen), caption=caption)
 
 

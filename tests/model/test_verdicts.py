@@ -54,6 +54,18 @@ def test_one_seed_or_a_tiny_gap_is_unclear():
     assert verdicts([0.002] * 3, [0.001] * 3) == ["unclear"]
 
 
+@pytest.mark.parametrize(("questions", "seeds"), [(10, 2), (39, 2), (10, 3), (39, 3)])
+def test_ties_in_an_accuracy_give_no_false_verdicts(questions, seeds):
+    assert verdicts([0.5, 0.74359], [0.52564, 0.76923]) == ["unclear"]
+    draw = random.Random(0)
+
+    def accuracies():
+        right = (sum(draw.random() < 0.9 for _ in range(questions)) for _ in range(seeds))
+        return [count / questions for count in right]
+
+    assert sum(verdicts(accuracies(), accuracies()) != ["unclear"] for _ in range(2000)) <= 100
+
+
 def test_a_run_that_diverges_counts_as_a_guess():
     sound = [2.0, 2.1, 2.05]
     assert verdicts(sound, [None] * 3, [None, 1e9, 30.0], guessing=8) == ["worse", "worse"]

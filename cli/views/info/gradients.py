@@ -14,8 +14,8 @@ from tfm.tokenizer.common.errors import TfmError
 # What is logged for each layer, as KIND_LAYER, and what it is called.
 _KINDS = {"gradient": "gradient", "activation": "output"}
 _MEANINGS = {
-    "gradient": "A tiny gradient has vanished on its way back, and a huge one has exploded.",
-    "activation": "An output that multiplies from layer to layer is exploding.",
+    "gradient": "If a gradient is tiny, it has vanished on its way back; if huge, it has exploded.",
+    "activation": "If the output multiplies from layer to layer, it is exploding.",
 }
 _AXES = {
     "gradient": "the gradient's norm, on a log scale",

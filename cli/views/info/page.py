@@ -18,6 +18,7 @@ from tfm.cli.views.screen import (
     bar,
     paragraphs,
 )
+from tfm.model.objectives.settings import FORGOTTEN
 from tfm.model.storage.compression import Baseline
 from tfm.model.storage.record import Record
 from tfm.model.storage.summary import Summary, parameters_by_part
@@ -63,7 +64,10 @@ def next_command(summary: Summary) -> list[str]:
     if summary.diverged_at:
         return ["info", str(summary.folder), "--view", "gradients"]
     if not summary.is_finished:
-        return ["train", "--resume", str(summary.folder)]
+        command = ["train", "--resume", str(summary.folder)]
+        for name in sorted(FORGOTTEN & summary.record.given.keys()):  # such as --reward
+            command += [f"--{name.replace('_', '-')}", str(summary.record.given[name])]
+        return command
     if summary.snapshots and summary.snapshot is None:
         return ["explain-attention", str(summary.folder), "--view", "history"]
     if summary.config.architecture == "encoder-decoder":

@@ -113,7 +113,8 @@ def folder_names(conditions: Sequence[Changes]) -> list[str]:
     """
     names: list[str] = []
     for changes in conditions:
-        parts = (re.sub(r"[^\w.]+", "-", label({name: v}))[:40] for name, v in changes.items())
+        labels = (label({name: value}).replace("e+", "e") for name, value in changes.items())
+        parts = (re.sub(r"[^\w.]+", "-", text)[:40] for text in labels)
         name = "_".join(parts).lower()[:100].rstrip(".") or "baseline"
         while name in names:
             name += f"-{len(names) + 1}"

@@ -18,6 +18,7 @@ Scores = Sequence[float | None]  # one for each seed; None if that run diverged
 SIGNIFICANCE = 0.04
 # A smaller gap than this share of the baseline's score (or of 1, if that is more) does not matter.
 SMALLEST_GAP = 0.005
+_LOG_ROUNDING = 2e-5  # a log keeps five decimals
 CHANCE = "may be chance"
 TEST = f"a paired t-test against the baseline, with Holm's correction, at p ≤ {SIGNIFICANCE}"
 
@@ -27,7 +28,7 @@ class Judgement:
     verdict: Verdict
     difference: float | None = None  # the condition's mean less the baseline's
     p_value: float | None = None  # after Holm's correction
-    reason: str = ""  # why the verdict is unclear
+    reason: str = ""  # why the verdict is unclear, or does not come from the test
 
 
 def judge(
@@ -57,9 +58,9 @@ def judge(
         if len(row) < 2:
             judgement = Judgement("unclear", difference, reason="one seed")
         elif diverged == (0, len(row)):
-            judgement = Judgement("worse")
+            judgement = Judgement("worse", reason="diverged")
         elif diverged == (len(row), 0):
-            judgement = Judgement("better")
+            judgement = Judgement("better", reason="the baseline diverged")
         elif abs(gap) < smallest:
             judgement = Judgement("unclear", difference, p_value, "too small to matter")
         elif p_value > SIGNIFICANCE:
@@ -81,8 +82,12 @@ def t_test(differences: Sequence[float]) -> float:
     if len(differences) < 2 or not any(differences):
         return 1.0
     count, centre = len(differences), statistics.fmean(differences)
-    error = math.sqrt(sum((x - centre) ** 2 for x in differences) / (count - 1) / count)
-    return t_tails(abs(centre) / error, count - 1) if error else 0.0
+    spread = math.sqrt(sum((x - centre) ** 2 for x in differences) / (count - 1))
+    if spread < _LOG_ROUNDING:
+        # A tie means that the metric moves in steps, as an accuracy does. One step may be the
+        # whole gap, and rounding two scores to such steps has this spread.
+        spread = max(abs(centre) / math.sqrt(6), _LOG_ROUNDING)
+    return t_tails(abs(centre) / spread * math.sqrt(count), count - 1)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
