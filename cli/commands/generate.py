@@ -52,7 +52,7 @@ class Output:
     json: bool = flag(False, "Print each result as JSON, one object on a line.")
     echo: bool = flag(True, "Print the prompt before its continuation. On by default.")
     copied: bool = flag(False, "Report the longest passage copied from the training text.")
-    words: bool = flag(False, "For a classifier: add the three words that speak most for a label.")
+    words: bool = flag(False, "For a classifier: add up to three words that decided its label.")
 
 
 @options.with_settings

@@ -142,8 +142,11 @@ class Printer:
         if self.json:
             write_json(self.as_json(result))
         elif isinstance(found, Steered):
-            gap = [BLANK] if result.index or result.sample else []
-            print_lines([*gap, *stacked([self.slide(screen, result)], screen)])
+            slide = self.slide(screen, result)
+            if result.index or result.sample:  # the caption stands under the first pair alone
+                print_lines([BLANK])
+                slide = dataclasses.replace(slide, caption="")
+            print_lines(stacked([slide], screen))
             self._report_copying(found)
         elif isinstance(found, Classified) and not alone:
             cells = [found.text, f"{found.labels[0].probability:.4f}"]

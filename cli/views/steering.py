@@ -16,6 +16,7 @@ NARROWEST = 26  # of a column; on a narrower screen, one text goes under the oth
 def side_by_side(
     screen: Screen, settings: Steering, prompt: str, echo: bool, found: Steered
 ) -> Slide:
+    screen = screen.for_large_letters()
     half = (min(screen.width, PROSE_WIDTH) - GAP) // 2
     column = screen.narrowed(half if half >= NARROWEST else screen.width)
     start = prompt if echo else ""
@@ -37,7 +38,7 @@ def side_by_side(
         title,
         screen.beside(blocks, GAP),
         detail=f"after layer {found.layer}, strength {found.strength:g}",
-        caption="Both texts use the same random numbers. The loss is the unsteered model's, in "
+        caption="Only the steering differs between the two. The loss is the unsteered model's, in "
         "nats a token: the higher it is, the less that model expected the text.",
     )
 

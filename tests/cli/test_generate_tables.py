@@ -129,6 +129,8 @@ def test_a_steered_text_is_shown_beside_the_unsteered_one(tfm, tmp_path, columns
     assert (found["layer"], found["strength"]) == (0, 3)
     shown = tfm(*steered, columns=columns).out
     assert f"{found['loss']:.2f}" in shown and f"{found['unsteered_loss']:.2f}" in shown
+    twice = tfm(*steered, "--samples", 2).out
+    assert (twice.count("Unsteered"), twice.count("nats")) == (2, 1)
     beside = any(line.split() == ["Unsteered", "Steered"] for line in shown.splitlines())
     assert beside == (columns == 80) and max(map(len, shown.splitlines())) <= columns
 
