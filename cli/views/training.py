@@ -65,6 +65,8 @@ def summary_view(plan: Planned, end: Finished) -> list[RenderableType]:
         (f"  {plural(end.step, 'step')} in {duration(end.seconds)}, {seen} the data", theme.MUTED),
     )
     rows: list[tuple[str, str | Text]] = [("Result", _result(plan, end))]
+    if end.complete and end.best_step == 0:
+        rows.insert(0, ("Unchanged", Text(_unchanged(end), theme.WARNING)))
     if end.meaning and not end.sees_future:
         rows.append(("Meaning", end.meaning))
     for metric in plan.record.metrics[1:]:
@@ -90,7 +92,19 @@ def _result(plan: Planned, end: Finished) -> Text:
     figure = f"{monitor.show(end.metrics[monitor.name])} {monitor.label}"
     if end.sees_future:
         return Text(f"None: its {figure} cannot be compared with another model's")
-    return Text.assemble((figure, f"bold {theme.ACCENT}"), f" on {what}{_before(monitor, end)}")
+    if not end.complete and end.best_step < end.step:
+        now = monitor.show(end.last[monitor.name])
+        about = f" on {what} at step {end.best_step:,}, whose weights are kept so far; {now} now"
+    else:
+        about = f" on {what}{_before(monitor, end)}"
+    return Text.assemble((figure, f"bold {theme.ACCENT}"), about)
+
+
+def _unchanged(end: Finished) -> str:
+    return (
+        "This run's model is still the one that it started from, because no later weights were "
+        f"fit to replace it. The last ones are {visible(str(end.folder))}@last."
+    )
 
 
 def _before(metric: Metric, end: Finished) -> str:

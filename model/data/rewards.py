@@ -5,6 +5,7 @@ import functools
 import inspect
 import sys
 import traceback
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -117,6 +118,11 @@ def load_reward(name: str) -> Reward:
     if not path.is_file():
         raise TfmError(f"{path} does not exist. Check the path.")
     return _file_reward(path, path.resolve(), read_text(path))
+
+
+def reward_checksum(name: str) -> int:
+    """By which a resumed run notices that its reward is another, or was edited."""
+    return 0 if name == EXACT else zlib.crc32(read_text(Path(name)).encode())
 
 
 def exact(question: Question, completion: str) -> float:

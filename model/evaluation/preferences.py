@@ -73,7 +73,12 @@ def score_preferences(job: Evaluation) -> Scores:
             float(np.mean(chosen_each > rejected_each)),
             "it is the likelier for each token, which is fair to long answers",
         ),
-        Figure(LEAD, float(np.mean(chosen - rejected)), "nats, in the mean", digits=2),
+        Figure(
+            LEAD,
+            float(np.mean(chosen - rejected)),
+            "nats: its log-probability less the rejected one's",
+            digits=2,
+        ),
     ]
     details = {"accuracy_interval": [low, high], "pairs": len(chosen)}
     warning = SEES_FUTURE if sees_future(job.model.network) else ""

@@ -65,7 +65,8 @@ def score_rewards(job: Evaluation) -> Scores:
     mean = statistics.fmean(map(reward, questions, sampled))
     figures = [first_figure, Figure(REWARD, mean, "at temperature 1, as in training")]
     samples = [
-        Sample(q.prompt, text, q.answer) for q, text in zip(questions, greedy[:2], strict=False)
+        Sample(q.prompt, text, q.answer if name == prompts.EXACT else None)
+        for q, text in zip(questions, greedy[:2], strict=False)
     ]
     size = counted(len(questions), "prompt")
     return Scores("rewards", figures, size, {"prompts": len(questions)}, samples)

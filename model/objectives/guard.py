@@ -41,7 +41,9 @@ def gentle_rate(usual: Recipe, share: float, steps: int, useful_steps: float = m
     A run of more than `useful_steps` goes only as far as those would, in smaller steps.
     """
     by_length = min(1.0, math.sqrt(200 / steps), useful_steps / steps)
-    return float(f"{usual.lr * min(1.0, share) * by_length:.2g}")
+    # LoRA's usual rate is ten times as high. A small model lost its fluency at that in 30 steps.
+    for_lora = 0.3 if usual.lora else 1.0
+    return float(f"{usual.lr * min(1.0, share) * by_length * for_lora:.2g}")
 
 
 class Guarded(Objective):
@@ -79,6 +81,8 @@ class Guarded(Objective):
         if self.recipe.label_smoothing:
             raise UsageError(f"--label-smoothing is not for {self.learns_from}. Leave it out.")
         self.is_guarded = self.options.guard is not False
+        # A small model can pass the limit in a few steps, and is quick to validate.
+        self.validates_early = self.is_guarded and self.data.details["width"] <= 256
         self.is_chat = self.data.format == "conversations"
         self.ordinary = OrdinaryText.read(self.folder)
         self._has_refused = False
@@ -129,7 +133,7 @@ class Guarded(Objective):
         return [("generate", self.folder, *asked), ("info", self.folder)]
 
     def _rise(self, loss: float) -> float:
-        return round(loss / max(float(self.state["text_loss"]), 1e-6) - 1, 4) + 0.0  # never -0.0
+        return round(loss / max(float(self.state["text_loss"]), 1e-6) - 1, 3) + 0.0  # never -0.0
 
     @torch.no_grad()
     def _text_loss(self, network: Transformer) -> float:

@@ -61,6 +61,8 @@ class Objective:
     needs_base: ClassVar[bool] = False  # it only improves a trained model, so --from is required
     new_weights: ClassVar[tuple[str, ...]] = ()  # prefixes of names; trained even with --lora
     embeds_by_spelling: ClassVar[bool] = False  # see training/initialise.py
+    validates_early = False  # also at steps 4, 8, 16 and so on, until the first regular time
+    is_rescaled = False  # `begin` sets this if earlier scores cannot be compared with new ones
     validation_effort: ClassVar[int] = 1  # scores more data, for a noisy metric like accuracy
 
     @classmethod

@@ -32,6 +32,7 @@ from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.errors import TfmError, UsageError
+from tfm.tokenizer.common.notices import counted
 from tfm.tokenizer.common.shell import command_line
 
 BETA = 0.2  # the KL term's weight; at 0.1, a small model came close to the guard's limit
@@ -137,6 +138,11 @@ class Rewards(Guarded):
     def begin(self, network: Transformer) -> None:
         super().begin(network)
         self.reward = prompts.load_reward(self.reward_name)
+        checksum = torch.tensor(prompts.reward_checksum(self.reward_name))
+        if self.state.get("reward_checksum", checksum) != checksum:
+            self.is_rescaled = True
+            self.notify("The reward has changed, so the scores up to here no longer count.")
+        self.state["reward_checksum"] = checksum
         self.reference = frozen_copy(network, self.state)
         # A narrow model's time goes on drawing its tokens, which compiled layers would not spare.
         self.policy = Rollouts(network, self.tokenizer, compiled=network.config.width >= 256)
@@ -214,7 +220,10 @@ class Rewards(Guarded):
 
     def preview(self) -> Preview:
         prompt = self.tokenizer.decode(self.train.ids(len(self.train) // 2))
-        return [(prompt, False), (f"(its own answers, of up to {self.max_tokens:,} tokens)", True)]
+        return [
+            (prompt, False),
+            (f"(its own answers, of up to {counted(self.max_tokens, 'token')})", True),
+        ]
 
     def epochs(self, steps: int, tokens: int) -> float:
         return steps / min(len(self.train), math.ceil(len(self.train.tokens) / self.prompt_tokens))

@@ -21,7 +21,7 @@ from tfm.model.storage.run import Model, save_weights
 from tfm.model.storage.weights import build_network
 from tfm.model.threads import adapt_threads, sharing_cores
 from tfm.model.training import checkpoint
-from tfm.model.training.clock import Clock, Stopwatch, crossed, deferred_signals
+from tfm.model.training.clock import Clock, Stopwatch, deferred_signals
 from tfm.model.training.events import (
     AnotherRankError,
     DivergedError,
@@ -84,6 +84,9 @@ class Loop:
         adapts = is_alone and self.recipe.steps is None and not self.machine.threads
         with deferred_signals() as signals, sharing_cores() if adapts else contextlib.nullcontext():
             self.objective.begin(self.trainer.network)
+            if self.objective.is_rescaled:
+                state.best_metrics = {}
+                self.log.disqualify_validations()
             if self.recipe.start_from and not state.best_metrics:
                 yield self._validate_and_save(scheduled=True)  # the figure to beat
             self._keep_snapshot()
@@ -121,7 +124,7 @@ class Loop:
         if self.machine.eval_every:
             on_schedule = state.step % self.machine.eval_every == 0
         else:
-            on_schedule = crossed(before, state.progress, self.validation.rounds)
+            on_schedule = self.validation.is_due(state.step, before, state.progress)
         validate = on_schedule or state.progress >= 1
         stop = state.progress >= 1 or signal > 0 or state.step == self.machine.stop_after
         saving = bool(save) or validate or stop
@@ -185,7 +188,7 @@ class Loop:
         on_training = of_split(measured, "train")
         event = Validated(state.step, metrics, on_training, is_best, [], bool(self._sees_future))
         self.log.add_validation(state, event, scheduled, may_keep)
-        if is_best or not best:
+        if is_best or (may_keep and not best):
             save_weights(self.folder, weights)
         if state.step:
             self.log.write(self.folder)
@@ -252,7 +255,7 @@ class Loop:
             metrics=metrics,
             last=last,
             train=train,
-            starting=self.log.latest("valid", until=0),
+            starting=self.log.starting(),
             validated_share=self.validation.share,
             floor=floor | self.objective.derive("valid", floor),
             stuck=all(record.is_guessing(side[name]) for side in (metrics, train) if name in side),

@@ -56,12 +56,21 @@ class MetricsLog:
             when | {"seconds": round(state.seconds, 2), "tokens": state.tokens} | values
         )
 
-    def latest(self, split: str, count: int = 1, until: float = math.inf) -> Values:
-        """Each metric's mean over its last `count` rows, up to the step `until`."""
-        rows = [of_split(row, split) for row in self.rows if row["step"] <= until]
+    def latest(self, split: str, count: int = 1) -> Values:
+        """Each metric's mean over its last `count` rows."""
+        rows = [of_split(row, split) for row in self.rows]
         names = dict.fromkeys(name for row in rows for name in row)
         curves = {name: [row[name] for row in rows if name in row] for name in names}
         return {name: statistics.fmean(curve[-count:]) for name, curve in curves.items()}
+
+    def starting(self) -> Values:
+        """The validation before the first step, if there was one and it still counts."""
+        first = (row for row in self.rows if row["step"] == 0 and not row.get("refused"))
+        return of_split(next(first, {}), "valid")
+
+    def disqualify_validations(self) -> None:
+        """Those so far stay in the log, but none of them can be the best any more."""
+        self.rows = [row | {"refused": 1} if "valid_loss" in row else row for row in self.rows]
 
     def write(self, folder: Path) -> None:
         write_file(folder / layout.METRICS, "".join(json.dumps(row) + "\n" for row in self.rows))

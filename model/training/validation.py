@@ -1,6 +1,7 @@
 """How much of the validation data is scored, and how often."""
 
 from tfm.model.objectives.objective import Objective
+from tfm.model.training.clock import crossed
 
 MOST_VALIDATIONS = 20  # enough points for a curve
 
@@ -27,3 +28,10 @@ class Validation:
         # costs as much as 1,000 tokens.
         cost = self.cost + (1000 if recipe.start_from else 0)
         self.rounds = max(2, min(MOST_VALIDATIONS, int(0.04 * trained / cost)))
+
+    def is_due(self, step: int, before: float, progress: float) -> bool:
+        """`before` is the progress before this step."""
+        is_doubling = step >= 4 and step.bit_count() == 1
+        if self.objective.validates_early and is_doubling and progress < 1 / self.rounds:
+            return True
+        return crossed(before, progress, self.rounds)

@@ -60,6 +60,14 @@ def test_the_guard_keeps_fluency_and_without_it_the_text_is_ruined(tfm, start, k
     assert rise > 0.2 and end["text_loss_rise"] == pytest.approx(rise, rel=0.3)
 
 
+def test_a_run_that_kept_its_starting_weights_says_so(tfm, start, kind):
+    flags = ("-o", "run", "--steps", 3, "--lr", 3, "--lora", 2, "--stop-after", 1)
+    assert "at step 0" in tfm(*start, *flags, columns=200).out
+    shown = tfm("train", "--resume", "run", *REWARD[kind], columns=200).out
+    assert 0 < shown.index("run@last") < shown.index("Result")
+    assert "run@last" in tfm("export", "run", "--format", "peft", "-o", "adapter").err
+
+
 @pytest.mark.slow
 def test_the_defaults_learn(tfm, start, kind):
     end = as_json(tfm, *start, "--steps", 100, "-o", "run")

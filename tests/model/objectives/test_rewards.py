@@ -23,6 +23,7 @@ from tfm.model.inference.settings import Sampling
 from tfm.model.objectives.rewards import advantages
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import save_model
+from tfm.model.storage.summary import summarise
 from tfm.model.training.lora import add_adapters
 
 LENGTH = "def reward(prompt, completion):\n    return len(completion)\n"
@@ -219,3 +220,13 @@ def test_exact_compares_the_answer_as_the_file_spells_it(tfm, tmp_path):
 )
 def test_wrong_requests_are_refused(train, flags, cause, code):
     assert cause in refusal(train(LENGTH, *flags), code)
+
+
+def test_the_scores_of_a_replaced_reward_no_longer_count(tfm, train, tmp_path):
+    train("def reward(prompt, completion):\n    return 1000\n", "--stop-after", 1)
+    (tmp_path / "check.py").write_text(LENGTH)
+    done = tfm("train", "--resume", "run", "--reward", "check.py", "--json")
+    end = json.loads(done.out)
+    assert "reward has changed" in done.err and end["starting_reward"] is None
+    assert end["best_step"] > 0 and end["reward"] < 100
+    assert summarise("run").validation["step"] == end["best_step"]
