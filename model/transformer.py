@@ -50,9 +50,8 @@ class Stack(nn.Module):
         # Post-norm blocks end on a norm already.
         self.norm = make_norm(config) if config.norm_position == "pre" else nn.Identity()
 
-    def forward(self, residual: Tensor, inputs: BlockInputs, first_layer: int = 0) -> Tensor:
-        """`first_layer` lets activation patching go on from a saved residual stream."""
-        for block in list(self.blocks)[first_layer:]:
+    def forward(self, residual: Tensor, inputs: BlockInputs) -> Tensor:
+        for block in self.blocks:
             residual = block(residual, inputs)
         return self.norm(residual)
 

@@ -82,7 +82,7 @@ def find_labels(rows: Sequence[Labelled], name: str, notify: Notify) -> list[str
         more = f", and {len(merged) - 3:,} more" if len(merged) > 3 else ""
         notify(f"Labels that differ only in spelling are one class: {', '.join(merged[:3])}{more}.")
     if lone:
-        notify(f"Only one row has the label {some(lone)}. That is too few to learn it well.")
+        notify(f"Labels with only one row, which is too few to learn from: {some(lone)}.")
     _report_conflicts(rows, notify)
     if all(map(_WHOLE_NUMBER.fullmatch, sizes)):
         return sorted(sizes, key=float)

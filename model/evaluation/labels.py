@@ -11,6 +11,7 @@ from tfm.model.data.batches import Batch
 from tfm.model.data.labels import Labelled, label_key, read_labelled, some
 from tfm.model.data.labels_batches import LabelledExamples, encode_labelled, for_pairs
 from tfm.model.evaluation.job import Evaluation
+from tfm.model.evaluation.likelihood import BATCH_TOKENS
 from tfm.model.evaluation.scores import Figure, Scores
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.record import ACCURACY, Metric
@@ -20,7 +21,6 @@ from tfm.tokenizer.common.notices import counted
 
 MACRO_F1 = Metric("macro_f1", "Macro F1", higher_is_better=True, is_share=True)
 MAJORITY = Metric("majority_accuracy", "majority guess", higher_is_better=True, is_share=True)
-BATCH_TOKENS = 2048
 _MOST_ERRORS = 100  # that are listed
 
 

@@ -27,7 +27,8 @@ from tfm.model.data.labels_batches import (
     labels_of,
 )
 from tfm.model.evaluation.job import Evaluation
-from tfm.model.evaluation.labels import BATCH_TOKENS, predict, score_labels
+from tfm.model.evaluation.labels import predict, score_labels
+from tfm.model.evaluation.likelihood import BATCH_TOKENS
 from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.objectives.labels_head import start_from_class_means
 from tfm.model.objectives.labels_teacher import Teacher, with_altered_rows
@@ -65,6 +66,7 @@ class Labels(Objective):
         sides = _split(job, rows, labels)
         tokenizer = _tokenizer(job, sides["train"])
 
+        # A new model has no size yet, and only its head's settings are needed here.
         config = job.base.config if job.base else ModelConfig(2, 2, 2, 1, 1, architecture="encoder")
         config = as_classifier(config, labels, job.base.family if job.base else None)
         context, has_segments = job.longest_allowed(LONGEST_TEXT), config.segments > 1
@@ -84,19 +86,18 @@ class Labels(Objective):
         return prepared.with_facts(context=max(128, prepared.data.context))  # for longer new texts
 
     @classmethod
-    def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
+    def batch_tokens(cls, usual: Recipe, data: DataSummary) -> int:
         # An epoch should take 32 steps or more. But a step needs several texts, however long.
-        batch = min(usual.batch_tokens, data.train_tokens // 32)
         several_texts = data.train_tokens * min(16, data.documents) // data.documents
-        batch = max(batch, several_texts, usual.window)
-        changes: dict[str, Any] = {"batch_tokens": batch}
-        if usual.start_from:
-            changes["label_smoothing"] = 0.1
+        return max(min(usual.batch_tokens, data.train_tokens // 32), several_texts, usual.window)
+
+    @classmethod
+    def defaults(cls, usual: Recipe, data: DataSummary) -> dict[str, Any]:
+        changes: dict[str, Any] = {"label_smoothing": 0.1} if usual.start_from else {}
         if usual.seconds is not None:
             tokens = data.details["enough_epochs"] * data.train_tokens
-            enough = max(100, tokens // min(batch, usual.batch_tokens))
-            affordable = max(1, usual.expected_steps * usual.batch_tokens // batch)
-            changes |= {"most_steps": enough, "expected_steps": min(enough, affordable)}
+            enough = max(100, tokens // usual.batch_tokens)
+            changes |= {"most_steps": enough, "expected_steps": min(enough, usual.expected_steps)}
         return changes
 
     @classmethod
@@ -109,6 +110,7 @@ class Labels(Objective):
         self.description = f"a classifier that chooses among {len(self.labels):,} labels"
         self.budget_tokens = self.recipe.expected_steps * self.recipe.batch_tokens
         self.teacher: Teacher | None = None
+        self.teacher_accuracy = 0.0
 
     def open(self, split: Split) -> LabelledExamples:
         return LabelledExamples.read(self.folder, split)
@@ -127,7 +129,7 @@ class Labels(Objective):
         right = sum(int((teacher(one).argmax(dim=-1) == labels_of(one)).sum()) for one in batches)
         accuracy = right / len(self.valid)
         if accuracy > self.guessing()[1] + 0.1:  # or the labels do not follow from the words
-            self.teacher = teacher.to(network.device)
+            self.teacher, self.teacher_accuracy = teacher.to(network.device), accuracy
             self.notify(
                 f"A linear model of words and pairs of words validates at {accuracy:.1%}. It "
                 "labels altered copies of the texts, so that there is more to learn from."
@@ -174,10 +176,13 @@ class Labels(Objective):
         return 1 / len(self.labels), float(np.bincount(self.valid.labels).max() / len(self.valid))
 
     def meaning(self, value: float) -> str:
-        return (
+        meaning = (
             "It gives this share of the validation texts their label. Always saying the commonest "
             f"label gets {self.guessing()[1]:.1%}."
         )
+        if value < self.teacher_accuracy:
+            meaning += f" The linear model gets {self.teacher_accuracy:.1%}: try a longer run."
+        return meaning
 
     def next_commands(self, samples: Sequence[Sample]) -> list[Command]:
         text = " ".join(samples[0].prompt.split()[:20]).lstrip("- ")

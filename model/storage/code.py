@@ -30,7 +30,7 @@ MODEL_FOLDER = Path(__file__).parent.parent
 CHECKSUMS = Path(__file__).with_name("code_checksums.json")  # of this release's own files
 NETWORK_FILES = (
     *("attention.py", "attention_steps.py", "dropout.py", "embeddings.py", "layers.py"),
-    *("masks.py", "norms.py", "positions.py", "transformer.py"),
+    *("masks.py", "norms.py", "positions.py", "switches.py", "transformer.py"),
 )
 # These change how weights are learned, and not what a network computes from them.
 LEARNING_FILES = ("loss.py", "adamw.py")

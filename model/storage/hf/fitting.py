@@ -85,7 +85,8 @@ def fit(
         have = {name: getattr(config, name) for name in changes}
         raise TfmError(
             f"{format} cannot hold this model's {_spell(have)}{_as_flags(have)}. The nearest "
-            f"layout that it has is {family.title}'s: train with {_spell(changes)}. {_COPY}"
+            f"layout that it has is {family.title}'s: train with {_spell(changes)}"
+            f"{_as_flags(changes)}. {_COPY}"
         )
     stored = to_hf(family, variant, equivalent, pad)
     theirs = replace(translate(family, stored), model=equivalent)
