@@ -37,6 +37,7 @@ REPEAT = '"red fox, blue owl, green elk. red fox, blue owl, green"'
 INDUCTION, GROKKING = "tfm demo --task induction -o copier", "tfm demo --task grokking -o sums"
 GRASS = '"The grass was tall and it needed cutting, but the mower was old and it would not start."'
 GAVE = '"When John and Mary went to the shops, {} gave the bag to"'
+RESTAURANT = '"I went to the new restaurant, and" --steer "I love" --away "I hate"'
 PREDICT = "tfm explain-prediction gpt2"
 WHY = f"{PREDICT} {GAVE.format('John')}"
 
@@ -81,6 +82,7 @@ PICTURES = {
     "circuit": Picture(f"{PREDICT} --input docs/indirect-object.csv", stop="Without"),
     "words": Picture(f'{PREDICT} "The Eiffel Tower is in the city of" --view words', "The word"),
     "tracing": Picture(f"{PREDICT} --input docs/facts.csv --view tracing", "Noise", stop=None),
+    "steering": Picture(f"tfm generate gpt2 {RESTAURANT} --seed 1 --max-tokens 30", stop=None),
     "neuron": Picture(f"{PREDICT} --neuron 10.2467 --input python.txt", "Neuron", stop=None),
 }
 WHY_STARTS = {
