@@ -6,6 +6,7 @@ It downloads GPT-2, BERT and T5 if need be.
 """
 
 import argparse
+import csv
 import itertools
 import os
 import shlex
@@ -15,6 +16,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from pydoc_data.topics import topics
 
 from rich.text import Text
 
@@ -83,6 +85,7 @@ PICTURES = {
     "words": Picture(f'{PREDICT} "The Eiffel Tower is in the city of" --view words', "The word"),
     "tracing": Picture(f"{PREDICT} --input docs/facts.csv --view tracing", "Noise", stop=None),
     "steering": Picture(f"tfm generate gpt2 {RESTAURANT} --seed 1 --max-tokens 30", stop=None),
+    "confusion": Picture("tfm evaluate topics test.csv", "Confusion", stop=None, columns=88),
     "neuron": Picture(f"{PREDICT} --neuron 10.2467 --input python.txt", "Neuron", stop=None),
 }
 WHY_STARTS = {
@@ -139,6 +142,20 @@ def learn(folder: Path) -> Lines:
     return [*told, BLANK, Text("# Mend it, and your own functions run GPT-2:", MUTED), *written]
 
 
+def train_on_topics(folder: Path) -> None:
+    """A classifier that tells which chapter of Python's manual a sentence is from."""
+    rows = [
+        (sentence, topic)
+        for topic in ("compound", "debugger", "formatstrings", "string-methods", "types")
+        for sentence in dict.fromkeys(" ".join(topics[topic].split()).split(". "))
+        if 40 < len(sentence) < 200 and sentence[0].isupper() and "|" not in sentence
+    ]
+    for name, part in (("test", rows[::4]), ("train", set(rows) - set(rows[::4]))):
+        with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *sorted(part)])
+    run("tfm train train.csv -o topics --steps 300", folder)
+
+
 def excerpt(picture: Picture, output: str) -> Lines:
     lines = [Text.from_ansi(line) for line in output.splitlines()]
     first = next(i for i, line in enumerate(lines) if line.plain.startswith(picture.start))
@@ -162,6 +179,8 @@ def main() -> None:
         (folder / "python.txt").write_text(python_documentation()[:40_000], encoding="utf-8")
         for name in names:
             picture = PICTURES[name]
+            if name == "confusion":
+                train_on_topics(folder)
             if name == "learn":
                 lines = learn(folder)
             else:
