@@ -58,4 +58,6 @@ def open_test(
     fields = dataclasses.fields(scoring)
     check_flags(objective, [f.name for f in fields if getattr(scoring, f.name) != f.default])
     corpus.announce_fields()
+    if training.get("objective") == "rewards" and corpus.match and scoring.reward is None:
+        notify(f"Scoring {objective.learns_from}. For the reward of its own answers, add --reward.")
     return objective, corpus
