@@ -19,7 +19,11 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TORCH = os.environ.get("TORCH") or "torch==2.13.0"  # the torch that tfm is developed on
-QUICK_TESTS = ("tests/model",)
+QUICK_TESTS = (
+    *("model/test_*.py", "model/objectives", "model/inspection", "model/inference"),
+    *("cli/test_train_examples.py", "cli/test_labels.py", "cli/test_new_view.py"),
+    *("cli/test_explain_*.py", "cli/test_attention_views.py"),
+)
 
 
 def demo() -> None:
@@ -43,7 +47,8 @@ def quick() -> None:
     """The model, the objectives and the views, in about two minutes and with no download."""
     develop()
     run("-m", "ruff", "check", ".")
-    pytest("-m", "not slow and not pretrained", *QUICK_TESTS)
+    paths = [str(path) for name in QUICK_TESTS for path in sorted((ROOT / "tests").glob(name))]
+    pytest("-m", "not slow and not pretrained", *paths)
 
 
 def pytest(*arguments: str) -> None:

@@ -126,7 +126,8 @@ def _check_arguments(output: Path, format: Format, dtype: str) -> None:
 def _mention_unchanged(model: str, training: dict[str, object]) -> None:
     from tfm.model.storage.summary import summarise
 
-    row = summarise(model).validation if training and "@" not in Path(model).name else None
+    is_best_of_a_run = "recipe" in training and "@" not in Path(model).name
+    row = summarise(model).validation if is_best_of_a_run else None
     if row and row["step"] == 0:
         note(
             f"{model} kept the weights that it started from, so this export holds nothing of its "

@@ -36,7 +36,7 @@ def test_train_shows_a_newcomer_a_dozen_flags_and_all_on_request(tfm):
 
 def test_help_spells_arguments_values_and_defaults(tfm):
     assert "Usage: tfm evaluate MODEL [FILE...] [OPTIONS]" in tfm("evaluate", "-h").out
-    assert "--format hf|gguf" in tfm("export", "-h", columns=140).out
+    assert re.search(r"--format .*\s+hf\|gguf", tfm("export", "-h").out)
     assert re.search(
         r"--samples N +How many .* Default: 1\.", tfm("generate", "-h", columns=99).out
     )

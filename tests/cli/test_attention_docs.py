@@ -17,7 +17,7 @@ def test_each_picture_was_drawn_by_its_command():
 
 def test_each_picture_in_the_guide_follows_its_command():
     found = re.findall(
-        r"^(tfm .*)$|\(images/(\w+)\.svg\)", (DOCS / "guide.md").read_text("utf-8"), re.M
+        r"^(tfm .*)$|\(images/([\w-]+)\.svg\)", (DOCS / "guide.md").read_text("utf-8"), re.M
     )
     assert len(found) > 10
     command = None

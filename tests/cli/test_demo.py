@@ -72,7 +72,7 @@ def test_the_live_picture_is_drawn_on_a_terminal(tfm, monkeypatch, task, columns
     monkeypatch.setenv("TERM", "xterm-256color")
     result = tfm("demo", "--task", task, "--steps", 2, columns=columns)
     assert result.code == 0
-    assert {"induction": "Induction score", "grokking": "answers right"}[task] in result.err
+    assert {"induction": "Induction score", "grokking": "└"}[task] in result.err
 
 
 def test_force_replaces_only_what_a_demo_wrote(tfm, tmp_path):

@@ -64,7 +64,7 @@ def test_a_word_is_tagged_by_its_first_token_even_beyond_the_context(tfm, tmp_pa
         ("classifier", ["generate", "x", "--chat"], ["cannot chat", "label a text"]),
         ("classifier", ["generate", "x", "--beam", 2], ["can label a text", "no search"]),
         ("tagger", ["generate", "x", "--pair", "y"], ["can label each word", "--pair"]),
-        ("classifier", ["evaluate", __file__], ["cannot be scored on text", "label a text"]),
+        ("classifier", ["evaluate", __file__], ["cannot be scored on", "texts with labels"]),
     ],
 )
 def test_what_a_model_cannot_do_is_refused_with_what_it_can(tfm, tmp_path, kind, arguments, words):

@@ -239,7 +239,8 @@ def test_each_page_opens_in_a_browser_and_the_text_stays_text(tfm, run, tmp_path
             assert not browser.heard("Runtime.exceptionThrown")
             assert browser.evaluate("document.querySelectorAll('img, b').length") == 0
             assert text in browser.evaluate("document.title")
-            assert browser.evaluate("document.querySelector('svg').getBBox().width") > 100
+            widths = "[...document.querySelectorAll('svg')].map(svg => svg.getBBox().width)"
+            assert browser.evaluate(f"Math.max(...{widths})") > 100  # a lone slide is hidden
 
 
 def test_the_explorer_moves_over_views_answers_and_heads():
