@@ -1,12 +1,12 @@
 """The guide's pictures belong to the commands that stand above them."""
 
 import re
-import runpy
 from pathlib import Path
 from xml.etree import ElementTree
 
+from docs.pictures import PICTURES
+
 DOCS = Path(__file__).parents[2] / "docs"
-PICTURES = runpy.run_path(DOCS / "pictures.py")["PICTURES"]
 
 
 def test_each_picture_was_drawn_by_its_command():
