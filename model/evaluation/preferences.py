@@ -20,13 +20,12 @@ from tfm.model.evaluation.scores import Figure, Sample, Scores
 from tfm.model.inference.rollouts import Rollouts
 from tfm.model.inference.settings import DEFAULT_TEMPERATURE, Sampling
 from tfm.model.kernels.switch import no_kernels, with_kernels
-from tfm.model.storage.record import ACCURACY, Metric
+from tfm.model.storage.record import ACCURACY, ACCURACY_NORM, Metric
 from tfm.model.storage.run import Model
 from tfm.model.threads import adapt_threads
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.notices import counted
 
-ACCURACY_NORM = Metric("accuracy_norm", "normalised", higher_is_better=True, is_share=True)
 LEAD = Metric("lead", "lead", "nats", higher_is_better=True)
 _FIRST_ANSWERS = "answers.json"
 _ANSWER_TOKENS = 32  # a sentence or two

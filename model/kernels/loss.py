@@ -55,10 +55,14 @@ def choose_loss(
         small = readable_copy(network)
         table = nn.Linear(config.width, TRIAL_TOKENS, bias=False)
         (small.embedding if config.tie_embeddings else small.head).tokens = table
-        targets, some = torch.randint(20, (8,)), (torch.arange(3, 63, 3), torch.rand(20))
-        # An edit may touch only large logits.
-        for size, *options in ((1, 0.0), (20, 0.1), (1, 0.1, some)):
-            arguments = (small, size * torch.randn(8, config.width), targets, *options)
+        targets = torch.randint(TRIAL_TOKENS, (8,))
+        candidates = (torch.arange(3, 63, 3), torch.rand(20))
+        for size, *options in (
+            (1, targets, 0.0),
+            (20, targets, 0.1),  # an edit may touch only large logits
+            (1, targets % 20, 0.1, candidates),
+        ):
+            arguments = (small, size * torch.randn(8, config.width), *options)
             require(same_results(readable, kernel, arguments, table.parameters()))
         return kernel
     notify(set_aside("loss", "the logits and the loss in model/evaluation/loss.py"))
@@ -78,6 +82,8 @@ def summed_loss(
     table = (network.embedding if network.config.tie_embeddings else network.head).tokens.weight
     if network.config.output_scale != 1:
         hidden = hidden * network.config.output_scale
+    if not torch.is_grad_enabled():
+        table = table.detach()  # or its gradient would be computed, and never used
     bias, count = None, len(table)
     if candidates is not None:
         tokens, correction = candidates
@@ -85,10 +91,7 @@ def summed_loss(
         table = table.index_select(0, F.pad(tokens, (0, missing)))
         bias = F.pad(correction, (0, missing), value=-1e9).to(dtype)  # fillers get no probability
     with torch.autocast("cpu", enabled=False):
-        x, table = (
-            hidden.to(dtype),
-            (table if torch.is_grad_enabled() else table.detach()).to(dtype),
-        )
+        x, table = hidden.to(dtype), table.to(dtype)
         return _CrossEntropy.apply(x, table, bias, count, targets, smoothing, errors)
 
 

@@ -14,9 +14,8 @@ from tfm.model.evaluation.labels import wilson_interval
 from tfm.model.evaluation.likelihood import SEES_FUTURE, sees_future
 from tfm.model.evaluation.scores import Figure, Sample, Scores
 from tfm.model.objectives.objective import Objective
-from tfm.model.storage.record import ACCURACY, Metric
+from tfm.model.storage.record import ACCURACY, ACCURACY_NORM, Metric
 
-ACCURACY_NORM = Metric("accuracy_norm", "normalised", higher_is_better=True, is_share=True)
 CHANCE = Metric("chance", "chance", higher_is_better=True, is_share=True)
 
 

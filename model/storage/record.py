@@ -41,6 +41,7 @@ class Metric:
 LOSS = Metric("loss", "loss", "nats")
 BITS_PER_BYTE = Metric("bits_per_byte", "bits per byte")
 ACCURACY = Metric("accuracy", "accuracy", higher_is_better=True, is_share=True)
+ACCURACY_NORM = Metric("accuracy_norm", "normalised", higher_is_better=True, is_share=True)
 
 
 @dataclass(frozen=True)
