@@ -3,7 +3,8 @@
 A tile holds the weights of 16 outputs, one for each lane of a vector. It is cut into groups of 32
 inputs. Missing outputs and inputs are padded with zeros. One group is:
 
-    BF16, FLOAT16   [32 inputs][16 outputs]
+    BF16            [16 pairs of inputs][16 outputs][2]
+    FLOAT16         [32 inputs][16 outputs]
     INT8            16 scales in bf16, then [16 pairs of inputs][16 outputs][2] signed bytes
     INT4            16 scales in bf16, then [4][16 outputs][2] words; word [i][o][j] holds, from its
                     lowest nibble up, output o's levels for inputs 8i + j, + 2, + 4 and + 6

@@ -56,7 +56,7 @@ class PackedMatrix(nn.Module):
     def unpack(self, tiles: Tensor) -> Tensor:
         """(tiles, groups, bytes) → (tiles, TILE, inputs) in float32"""
         if self.format in DTYPES:
-            weights = tiles.view(DTYPES[self.format]).unflatten(-1, (GROUP, TILE)).float()
+            weights = self._by_input(tiles).float().flatten(1, 2).unflatten(1, (-1, GROUP))
         else:
             scales, levels = tiles[..., : 2 * TILE].view(torch.bfloat16), tiles[..., 2 * TILE :]
             if self.format == INT8:
@@ -68,10 +68,16 @@ class PackedMatrix(nn.Module):
             weights = pairs.mT.flatten(2, 3).float() * scales[:, :, None].float()
         return weights.flatten(1, 2).mT[..., : self.in_features]
 
+    def _by_input(self, tiles: Tensor) -> Tensor:
+        """A view of 16-bit tiles as (tiles, pairs of inputs, 2, TILE)."""
+        numbers = tiles.view(DTYPES[self.format])
+        if self.format == BF16:
+            return numbers.view(len(tiles), -1, TILE, 2).mT
+        return numbers.view(len(tiles), -1, 2, TILE)
+
     def _pack(self, rows: Tensor, tiles: Tensor) -> None:
         if self.format in DTYPES:
-            columns = tiles.view(DTYPES[self.format]).view(len(tiles), -1, TILE)
-            columns.copy_(rows.unflatten(0, (-1, TILE)).mT)
+            self._by_input(tiles).copy_(rows.unflatten(0, (-1, TILE)).mT.unflatten(1, (-1, 2)))
             return
         from tfm.model.kernels.compiled import launch, rounding
 
@@ -93,8 +99,8 @@ class PackedLinear(PackedMatrix):
 
     def _widened(self) -> Tensor:
         """`weight`, but stored by columns, which is several times quicker to make from tiles."""
-        tiles = self.tiles.view(DTYPES[self.format]).view(len(self.tiles), -1, TILE)
-        columns = torch.empty(tiles.size(1), len(tiles), TILE).copy_(tiles.transpose(0, 1))
+        tiles = self._by_input(self.tiles).permute(1, 2, 0, 3)
+        columns = torch.empty(tiles.shape).copy_(tiles).flatten(0, 1)
         return columns.flatten(1)[: self.in_features, : self.out_features].T
 
 

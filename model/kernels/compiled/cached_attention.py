@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from tfm.model.kernels.compiled.caching import inner
-from tfm.model.kernels.compiled.products import Place
-from tfm.model.kernels.compiled.simd import PREFETCH, floats_at
+from tfm.model.kernels.compiled.simd import PREFETCH, Place, floats_at
 from tfm.model.kernels.compiled.team import scratch_of, share
 from tfm.model.kernels.compiled.vectors import (
     BYTES,

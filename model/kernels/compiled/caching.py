@@ -13,9 +13,12 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
+from tfm.model.kernels.compiled.simd import has_amx
+
 _FOLDER = Path(__file__).parent
 _SOURCES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.parent / "formats.py"]
-SOURCE_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).digest()
+# numba tells processors apart by itself, but not whether the system allows AMX.
+SOURCE_HASH = hashlib.sha256(b"".join([*map(Path.read_bytes, _SOURCES), bytes(has_amx())])).digest()
 
 uncached: list[str] = []  # the kernels for which there is no writable folder
 

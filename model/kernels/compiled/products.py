@@ -8,16 +8,19 @@ from typing import Any
 import numba
 import numpy as np
 
+from tfm.model.kernels.compiled import amx
 from tfm.model.kernels.compiled.caching import compiled, inner, parallel
 from tfm.model.kernels.compiled.simd import (
     PREFETCH,
+    Place,
     float_from_bits,
     floats_at,
+    has_amx,
     has_avx512,
     shorts_at,
 )
 from tfm.model.kernels.compiled.team import LINE, aligned, join, new_team, scratch_of, share
-from tfm.model.kernels.compiled.tiles import ROUNDED_GROUP_BYTES, tile_product
+from tfm.model.kernels.compiled.tiles import GROUP_BYTES, ROUNDED_GROUP_BYTES, tile_product
 from tfm.model.kernels.compiled.vectors import (
     BYTES,
     filled,
@@ -37,19 +40,17 @@ from tfm.model.kernels.formats import (
     INT4,
     INT8,
     TILE,
-    group_bytes,
     round_up,
 )
 
-Place = tuple[int, int]  # an address, and the bytes from one row to the next
-
-GROUP_BYTES = tuple(group_bytes(format) for format in (FLOAT32, BF16, FLOAT16, INT8, INT4))
 # One pass serves as many tiles and rows as the registers hold. An integer sum takes two of them.
 TILES, FLOAT_ROWS, INTEGER_ROWS, FEWER_ROWS = (2, 8, 6, 4) if has_avx512() else (1, 6, 6, 4)
 STRIP = TILES * TILE  # the outputs of one pass
 ROW_BLOCK = 64 if has_avx512() else 48  # rows of inputs that stay in the cache while the tiles pass
 TOKENS_IN_LANES = 3  # from so many rows, a float32 product gives each token a lane of a vector
-SCRATCH_BYTES = (TILES + 1) * TILE * BYTES
+HAS_AMX = has_amx()
+AMX_ROWS = (32, 12, 24, 32, 32)  # for each format: from so many rows, splitting the weights repays
+SCRATCH_BYTES = amx.SCRATCH_BYTES if HAS_AMX else (TILES + 1) * TILE * BYTES
 
 padded = inner(round_up)
 
@@ -98,7 +99,7 @@ def multiply_once(matrix: tuple[int, ...], x: np.ndarray, out: np.ndarray, threa
 
 
 def spare_memory(rows: int, inputs: int) -> np.ndarray:
-    """Where `multiply` puts its inputs as integers, and as columns."""
+    """Where `multiply` puts its inputs as integers or split, and as columns."""
     return np.empty((2, 4 * round_up(rows, TILE) * round_up(inputs, GROUP) + LINE), np.uint8)
 
 
@@ -129,6 +130,10 @@ def multiply(
         strips += (matrices[number, 3] + STRIP - 1) // STRIP
         has_integers |= matrices[number, 0] >= INT8
         has_float32 |= matrices[number, 0] == FLOAT32
+    if HAS_AMX:  # noqa: SIM102 - alone, it lets numba leave the branch out
+        if _suit_amx(matrices, rows):
+            _multiply_by_amx(matrices, strips, x, rows, out, aligned(spare[0]), worker)
+            return
     width = padded(inputs, GROUP)
     rounded = (aligned(spare[0]), width // GROUP * ROUNDED_GROUP_BYTES)
     columns = (aligned(spare[1]), width * BYTES)
@@ -139,16 +144,13 @@ def multiply(
 
     blocks, scratch = (rows + ROW_BLOCK - 1) // ROW_BLOCK, scratch_of(worker)
     for item in share(worker, blocks * strips):
-        row, output, number, start = item // strips * ROW_BLOCK, item % strips * STRIP, 0, out[0]
-        while output >= matrices[number, 3]:
-            output -= padded(matrices[number, 3], STRIP)
-            start += 4 * padded(matrices[number, 3], TILE)
-            number += 1
+        row = item // strips * ROW_BLOCK
+        number, output, column = _find_strip(matrices, item % strips)
         format, address, bias = matrices[number, 0], matrices[number, 1], matrices[number, 4]
         count, outputs = min(ROW_BLOCK, rows - row), min(STRIP, matrices[number, 3] - output)
         source = rounded if format >= INT8 else x
         source = (source[0] + row * source[1], source[1])
-        target = (start + 4 * output + row * out[1], out[1])
+        target = (out[0] + 4 * column + row * out[1], out[1])
         if format != FLOAT32:
             groups, tiles = width // GROUP, (outputs + TILE - 1) // TILE
             stride = groups * GROUP_BYTES[format]
@@ -162,6 +164,55 @@ def multiply(
             _multiply_by_dots(address + 4 * inputs * output, inputs, outputs, x, rows, target)
         if bias:
             _add_bias(bias + 4 * output, outputs, count, target)
+
+
+@inner
+def _find_strip(matrices: np.ndarray, strip: int) -> tuple[int, int, int]:
+    """A strip's matrix, and its first output: in that matrix, and among those of all."""
+    number, output, before = 0, strip * STRIP, 0
+    while output >= matrices[number, 3]:
+        output -= padded(matrices[number, 3], STRIP)
+        before += padded(matrices[number, 3], TILE)
+        number += 1
+    return number, output, before + output
+
+
+@inner
+def _suit_amx(matrices: np.ndarray, rows: int) -> bool:
+    """float32 is not padded, so it must have whole tiles and groups."""
+    for number in range(len(matrices)):
+        format, inputs, outputs = matrices[number, 0], matrices[number, 2], matrices[number, 3]
+        if rows < AMX_ROWS[format] or (format == FLOAT32 and (inputs % GROUP or outputs % TILE)):
+            return False
+    return True
+
+
+@inner
+def _multiply_by_amx(
+    matrices: np.ndarray, strips: int, x: Place, rows: int, out: Place, split: int, worker: int
+) -> None:
+    """The inputs are taken a stretch at a time, so that they stay in the cache."""
+    groups = (matrices[0, 2] + GROUP - 1) // GROUP
+    amx.split_rows(x, rows, groups, split, worker)
+    stretches = (groups + amx.MOST_GROUPS - 1) // amx.MOST_GROUPS
+    blocks, stride = (rows + amx.ROW_BLOCK - 1) // amx.ROW_BLOCK, groups * amx.PARTS
+    for stretch in range(stretches):
+        first, end = stretch * groups // stretches, (stretch + 1) * groups // stretches
+        for item in share(worker, blocks * strips):
+            row = item // strips * amx.ROW_BLOCK
+            number, output, column = _find_strip(matrices, item % strips)
+            format, address, bias = matrices[number, 0], matrices[number, 1], matrices[number, 4]
+            count, outputs = min(amx.ROW_BLOCK, rows - row), min(STRIP, matrices[number, 3] - output)
+            size, run = GROUP_BYTES[format], output if format == FLOAT32 else output // TILE
+            weights = (address + (run * groups + first) * size, groups * size)
+            source = (split + row // TILE * stride + first * amx.PARTS, stride)
+            target = (out[0] + 4 * column + row * out[1], out[1])
+            tiles, scratch = (outputs + TILE - 1) // TILE, scratch_of(worker)
+            amx.multiply_strip(
+                format, weights, tiles, end - first, source, count, target, first > 0, scratch
+            )
+            if bias and end == groups:
+                _add_bias(bias + 4 * output, outputs, count, target)
 
 
 @numba.njit(inline="always")  # every level of calls compiles the loops below it once more
@@ -278,7 +329,8 @@ def look_up(format: int, tiles: np.ndarray, size: int, ids: np.ndarray, out: np.
                     level = np.int8(tiles[tile, group, 2 * (TILE * (1 + i // 2) + lane) + i % 2])
                     row[i] = float_from_bits(np.int32(shorts_at(start)[lane]) << 16) * level
                 elif format == BF16:
-                    row[i] = float_from_bits(np.int32(shorts_at(start)[TILE * i + lane]) << 16)
+                    word = shorts_at(start)[2 * (TILE * (i // 2) + lane) + i % 2]
+                    row[i] = float_from_bits(np.int32(word) << 16)
                 else:
                     row[i] = read_float16(start + 2 * (TILE * i + lane))
             address += 4 * GROUP

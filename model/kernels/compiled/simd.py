@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from llvmlite import ir  # type: ignore[import-untyped]
 from llvmlite.binding import llvm_version_info  # type: ignore[import-untyped]
 from numba import extending, types
@@ -19,6 +20,7 @@ from tfm.model.kernels.formats import TILE
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 F32, VOID = ir.FloatType(), ir.VoidType()
 intrinsic: Any = extending.intrinsic  # callers leave out its first argument, the typing context
+Place = tuple[int, int]  # an address, and the bytes from one row to the next
 PREFETCH = 4096  # bytes ahead of the weights being read; it adds 3 to 15%
 
 
@@ -91,33 +93,49 @@ class Emitter:
             self.builder.shl(words, self.broadcast(I32(16))), ir.VectorType(F32, TILE)
         )
 
+    def halves(self, words: Any) -> list[Any]:
+        """32 words → the 16 even ones and the 16 odd ones, each as the top half of an int32."""
+        both = self.builder.bitcast(words, ir.VectorType(I32, TILE))
+        even = self.builder.shl(both, self.broadcast(I32(16)))
+        return [even, self.builder.and_(both, self.broadcast(I32(-0x10000)))]
+
     def load_float16(self, address: Any) -> Any:
         halves = self.load(address, ir.HalfType(), TILE)
         return self.builder.fpext(halves, ir.VectorType(F32, TILE))
 
     def add_pair_products(self, total: Any, a: Any, b: Any) -> None:
         before = self.builder.load(total)
-        if "+avx512vnni" in self.features:  # one instruction, whose operands LLVM 22 retyped
-            if llvm_version_info < (22,):
-                a, b = (self.builder.bitcast(x, before.type) for x in (a, b))
-            after = self.call("llvm.x86.avx512.vpdpwssd.512", before.type, before, a, b)
+        if "+avx512vnni" in self.features:
+            after = self._vnni(before, a, b)
+        elif "+avxvnni" in self.features:
+            low, high = (
+                self._vnni(*(self._half(x, half) for x in (before, a, b))) for half in (0, 1)
+            )
+            after = self.pick(low, range(TILE), high)
         else:
             after = self.builder.add(before, self._pair_products(a, b))
         self.builder.store(after, total)
+
+    def _half(self, vector: Any, number: int) -> Any:
+        lanes = vector.type.count // 2
+        return self.pick(vector, range(number * lanes, (number + 1) * lanes))
+
+    def _vnni(self, total: Any, a: Any, b: Any) -> Any:
+        """The saturating form, because on Intel LLVM splits the plain one into two instructions."""
+        if llvm_version_info < (22,):
+            a, b = (self.builder.bitcast(x, total.type) for x in (a, b))
+        name = f"llvm.x86.avx512.vpdpwssds.{32 * total.type.count}"
+        return self.call(name, total.type, total, a, b)
 
     def _pair_products(self, a: Any, b: Any) -> Any:
         """a[0]·b[0] + a[1]·b[1], a[2]·b[2] + a[3]·b[3], …: int16 in, int32 out."""
         if "+avx512bw" in self.features:
             return self.call("llvm.x86.avx512.pmaddw.d.512", ir.VectorType(I32, TILE), a, b)
         if "+avx2" in self.features:
+            name = "llvm.x86.avx2.pmadd.wd"
             low, high = (
-                self.call(
-                    "llvm.x86.avx2.pmadd.wd",
-                    ir.VectorType(I32, 8),
-                    self.pick(a, half),
-                    self.pick(b, half),
-                )
-                for half in (range(16), range(16, 32))
+                self.call(name, ir.VectorType(I32, 8), self._half(a, half), self._half(b, half))
+                for half in (0, 1)
             )
             return self.pick(low, range(TILE), high)
         wide = ir.VectorType(I32, 2 * TILE)
@@ -133,6 +151,11 @@ def cpu_features() -> list[str]:
 def has_avx512() -> bool:
     """Then the registers hold 32 vectors of 16 numbers. Those of AVX2 and NEON hold 8."""
     return "+avx512f" in cpu_features()
+
+
+def has_amx() -> bool:
+    """Linux lets a program use the matrix unit only after it has asked, which torch does."""
+    return "+amx-bf16" in cpu_features() and has_avx512() and torch.cpu._init_amx()
 
 
 def has_float16(features: list[str]) -> bool:

@@ -15,13 +15,12 @@ from tfm.model.kernels.compiled.cached_attention import attend
 from tfm.model.kernels.compiled.caching import inner, parallel
 from tfm.model.kernels.compiled.products import (
     SCRATCH_BYTES,
-    Place,
     multiply,
     padded,
     place_of,
     spare_memory,
 )
-from tfm.model.kernels.compiled.simd import floats_at
+from tfm.model.kernels.compiled.simd import Place, floats_at
 from tfm.model.kernels.compiled.team import LINE, aligned, join, new_team, share
 from tfm.model.kernels.compiled.vectors import BYTES, exp, load, maximum, store, where_less
 from tfm.model.kernels.formats import GROUP, TILE, round_up

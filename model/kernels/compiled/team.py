@@ -28,7 +28,9 @@ COUNTERS, THREADS, ITEMS_BEFORE = range(3)
 
 def new_team(threads: int, scratch_bytes: int) -> np.ndarray:
     """Memory for one call of a kernel: a row for the counters, and one for each thread."""
-    return np.zeros((1 + threads, 2 * LINE + scratch_bytes), np.uint8)
+    team = np.empty((1 + threads, 2 * LINE + scratch_bytes), np.uint8)
+    team[:, : 2 * LINE] = 0
+    return team
 
 
 @inner

@@ -12,11 +12,13 @@ from numba import types
 from numba.core import cgutils
 
 from tfm.model.kernels.compiled.simd import F32, I8, I16, I32, I64, Emitter, has_float16, intrinsic
-from tfm.model.kernels.formats import BF16, FLOAT16, FLOAT32, GROUP, INT8, TILE, group_bytes
+from tfm.model.kernels.formats import BF16, FLOAT16, FLOAT32, GROUP, INT4, INT8, TILE, group_bytes
 
 WORDS = ir.VectorType(I16, 2 * TILE)
 PAIRS = GROUP // 2
 ROUNDED_GROUP_BYTES = 2 * GROUP + 4  # a group of inputs as int16, then its float32 scale
+# From one group of inputs to the next, for each format
+GROUP_BYTES = (4 * GROUP, *(group_bytes(format) for format in (BF16, FLOAT16, INT8, INT4)))
 CHAINS = 4  # an addition takes four cycles, so a single sum is split into so many
 
 Addresses = list[Any]
@@ -27,14 +29,16 @@ def _float16_tiles(
     emit: Emitter, format: int, tiles: Addresses, rows: Addresses, groups: Any
 ) -> Sums:
     """Each input, times its 16 weights, is added to the 16 outputs."""
-    builder, load = emit.builder, emit.load_bf16 if format == BF16 else emit.load_float16
+    builder = emit.builder
     chains = [_new_sums(emit, F32, tiles, rows) for _ in range(CHAINS if len(rows) == 1 else 1)]
     with emit.loop(builder.mul(groups, I64(GROUP // CHAINS))) as index:
         _prefetch(emit, tiles, index, CHAINS * 2 * TILE)
-        for step in range(CHAINS):
-            at = emit.offset(I64(step), index, CHAINS)
-            columns = [load(emit.offset(tile, at, 2 * TILE)) for tile in tiles]
-            _add_products(emit, chains[step % len(chains)], columns, rows, at)
+        for pair in range(CHAINS // 2):
+            number = emit.offset(I64(pair), index, CHAINS // 2)
+            pairs = [weight_pair(emit, format, tile, number) for tile in tiles]
+            for step, columns in enumerate(zip(*pairs, strict=True), start=2 * pair):
+                at = emit.offset(I64(step), index, CHAINS)
+                _add_products(emit, chains[step % len(chains)], list(columns), rows, at)
     return _total(builder, chains, builder.fadd)
 
 
@@ -88,6 +92,22 @@ def _integer_tiles(
                 scaled = builder.fmul(builder.sitofp(value, scale.type), row_scale)
                 emit.add_product(total, scaled, scale)
     return _total(builder, [sums], builder.fadd)
+
+
+def weight_pair(emit: Emitter, format: int, group: Any, pair: Any) -> list[Any]:
+    """The weights of two inputs for the 16 outputs, in float32. FLOAT32 must be transposed first."""
+    builder, floats = emit.builder, ir.VectorType(F32, TILE)
+    if format == FLOAT32:
+        at = emit.offset(group, pair, 8 * TILE)
+        return [emit.load(emit.offset(at, second, 4 * TILE), F32, TILE) for second in (0, 1)]
+    at = emit.offset(group, pair, 4 * TILE)
+    if format == FLOAT16:
+        return [emit.load_float16(emit.offset(at, second, 2 * TILE)) for second in (0, 1)]
+    if format == BF16:
+        return [builder.bitcast(x, floats) for x in emit.halves(emit.load(at, I16, 2 * TILE))]
+    scales = builder.fmul(emit.load_bf16(group), emit.broadcast(F32(2.0**-16)))
+    levels = emit.halves(_levels(emit, format, group, pair))
+    return [builder.fmul(builder.sitofp(level, floats), scales) for level in levels]
 
 
 def _levels(emit: Emitter, format: int, group: Any, pair: Any) -> Any:
