@@ -30,7 +30,7 @@ def write_report(report: Report, path: Path, theme: Theme, force: bool) -> list[
             file.writelines(numbers.json_pieces(report.data()))
     elif suffix == ".csv" and report.table is not None:
         with atomic_path(path) as temporary:
-            numbers.write_table(temporary, report.table())
+            numbers.write_table(temporary, report.table(), report.delimiter)
     elif matrices := report.matrices():
         with atomic_path(path) as temporary:
             (numbers.write_csv if suffix == ".csv" else numbers.write_npz)(temporary, matrices)

@@ -72,17 +72,16 @@ def write_csv(path: Path, matrices: list[Matrix]) -> None:
                 )
 
 
-def write_table(path: Path, table: Table) -> None:
+def write_table(path: Path, table: Table, delimiter: str = ",") -> None:
     """Cells may be a user's own, so numbers and line breaks stay as they are."""
 
     def safe(cell: str | float | None) -> str | float | None:
         is_text = isinstance(cell, str) and not re.fullmatch(r"[-+]?[0-9]*[.,]?[0-9]+", cell)
         return spreadsheet_text(str(cell), keep="\n\t") if is_text else cell
 
-    with path.open(
-        "w", encoding="utf-8-sig", newline=""
-    ) as file:  # the BOM tells Excel it is UTF-8
-        csv.writer(file).writerows(map(safe, row) for row in table)
+    # The byte-order mark tells Excel that it is UTF-8.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(map(safe, row) for row in table)
 
 
 def write_npz(path: Path, matrices: list[Matrix]) -> None:

@@ -48,18 +48,17 @@ class Row:
     record: dict[str, Any] = field(default_factory=dict)  # its whole row of a table, if it has one
     conversation: ChatWithTools | None = None
     pair: TextPair | None = None
+    delimiter: str = ","  # of its table
 
     @classmethod
     def of(cls, example: Example) -> "Row":
-        prompt = example["prompt"]
+        prompt, chat, pair = example["prompt"], None, None
         if "text_pair" in example.values:
-            return cls(prompt, example.record, pair=TextPair(prompt, example["text_pair"]))
-        if isinstance(prompt, str):
-            return cls(prompt, example.record)
-        chat = ChatWithTools(prompt, example.get("tools"))
-        return cls(
-            prompt[-1]["content"] if prompt else "", example.record, chat if prompt else None
-        )
+            pair = TextPair(prompt, example["text_pair"])
+        elif not isinstance(prompt, str):
+            chat = ChatWithTools(prompt, example.get("tools")) if prompt else None
+            prompt = prompt[-1]["content"] if prompt else ""
+        return cls(prompt, example.record, chat, pair, example.get("delimiter", ","))
 
     @property
     def id(self) -> Any:

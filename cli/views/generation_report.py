@@ -20,6 +20,7 @@ def report(printer: Printer, results: Sequence[Result]) -> Report:
         lambda screen: [printer.slide(screen, result) for result in answered or results],
         lambda: {"results": [printer.as_json(result) for result in results]},
         table=lambda: _table(printer, results),
+        delimiter=results[0].row.delimiter if results else ",",
     )
 
 

@@ -34,6 +34,7 @@ class Report:
     matrices: Callable[[], list[Matrix]] = list  # its numbers, unpooled, for HTML, CSV and NPZ
     slides: Callable[[Screen], list[Slide]] | None = None  # None: `draw` is cut into slides
     table: Callable[[], Table] | None = None  # what a CSV file holds, in place of `matrices`
+    delimiter: str = ","  # between the table's columns
     one_screen: bool = False  # a short terminal gets it without its empty lines
     first_matrix: str = ""  # the name of the matrix that a web page opens on
     first_row: int | None = None  # and the row; None is the last

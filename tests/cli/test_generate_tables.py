@@ -22,9 +22,9 @@ def results(done):
     return [json.loads(line) for line in done.out.splitlines()]
 
 
-def rows_of(path):
+def rows_of(path, delimiter=","):
     with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.reader(file))
+        return list(csv.reader(file, delimiter=delimiter))
 
 
 @torch.no_grad()
@@ -69,6 +69,19 @@ def test_the_label_and_its_probability_are_added_to_the_users_rows(tfm, tmp_path
     assert tfm("generate", run, "--input", table, "-o", out).code != 0
     assert tfm("generate", run, "--input", table, "-o", table, "--force").code != 0
     assert table.read_text() == TABLE
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "written"),
+    [("a.csv", ";", ";"), ("a.csv", "|", "|"), ("a.csv", "\t", "\t"), ("a.tsv", "\t", ",")],
+)
+def test_a_table_keeps_its_delimiter_and_all_its_columns(tfm, tmp_path, name, given, written):
+    rows = [["id", "text"], ["1", "The dog bites, the man"], ["2", "the grass was tall"]]
+    (tmp_path / name).write_text("".join(given.join(row) + "\n" for row in rows))
+    run, out = tiny_run(tmp_path / "run", **CLASSIFIER), tmp_path / "b.csv"
+    done = tfm("generate", run, "--input", tmp_path / name, "-o", out)
+    assert [row[:2] for row in rows_of(out, written)] == rows
+    assert "'id'" in done.err and "leaving" not in done.err
 
 
 def test_the_deciding_words_are_those_that_explain_prediction_finds(tfm, tmp_path):

@@ -74,8 +74,11 @@ class Examples:
     def split_of(self, example: Example) -> SplitName:
         return split_named(example.record.get(self._split_field or "")) or "train"
 
-    def announce(self) -> None:
-        """Say which fields are read, unless the user chose them or there is no choice."""
+    def announce(self, keeps_others: bool = False) -> None:
+        """Say which fields are read, unless the user chose them or there is no choice.
+
+        With `keeps_others`, the caller may pass the other fields on, so none is "left out".
+        """
         fit, match = self._fit, self.match
         if not (fit and match) or fit.is_settled:
             return
@@ -87,7 +90,8 @@ class Examples:
             what = f"pairs from {show_field(used[0])} to {show_field(used[-1])}"
         elif kind == "conversations":
             what += " as conversations"
-        left = f", and leaving out {show_fields(match.left_out, 8)}" if match.left_out else ""
+        fate = " as the prompt, and not" if keeps_others else ", and leaving out"
+        left = f"{fate} {show_fields(match.left_out, 8)}" if match.left_out else ""
         flags = "--source-field and --target-field" if kind == "pairs" else "--field"
         self.source.notify(
             f"{self.source.name}: reading {what}{left}. To change that, give {flags}."

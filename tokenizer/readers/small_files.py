@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tfm.tokenizer.common.errors import TfmError
 from tfm.tokenizer.common.limits import MAX_SMALL_FILE
@@ -36,7 +37,7 @@ def read_prompts(
             yield Example(f"{source.name}, line {number:,}", {"prompt": line}, {})
         return
     examples = Examples(source, format, layouts, strict=False)
-    examples.announce()
+    examples.announce(keeps_others=True)
     for example in examples:
         messages = read_prompt(example, settings.ignored_fields)
         while len(messages) > 1 and messages[-1]["role"] == "assistant":
@@ -44,7 +45,7 @@ def read_prompts(
         is_chat = example.get("messages") or example.get("tools") or len(messages) > 1
         text = messages[0]["content"] if messages else example.get("text", "")
         values = {"prompt": messages if is_chat else text, "tools": read_tools(example)}
-        yield Example(example.where, values, example.record, example.used)
+        yield _with_values(example, values, source)
 
 
 def read_text_pairs(
@@ -53,11 +54,18 @@ def read_text_pairs(
     """A "prompt" and its "text_pair" from each row, found as in a classifier's training data."""
     first, second, _ = LABELS[0].roles
     layouts = [Layout("text", (first, replace(second, optional=False)), ignores=("label",))]
-    examples = _as_examples(Source(path, settings, notify), layouts)
-    examples.announce()
+    source = Source(path, settings, notify)
+    examples = _as_examples(source, layouts)
+    examples.announce(keeps_others=True)
     for example in examples:
         values = {"prompt": example["text"], "text_pair": example.get("text_pair", "")}
-        yield Example(example.where, values, example.record, example.used)
+        yield _with_values(example, values, source)
+
+
+def _with_values(example: Example, values: dict[str, Any], source: Source) -> Example:
+    """The "delimiter" is for writing its row to a .csv file. From a TSV file, that is a comma."""
+    is_tsv = source.delimiter == "\t" and source.suffix != ".csv"
+    return replace(example, values=values | {"delimiter": "," if is_tsv else source.delimiter})
 
 
 def read_lines(

@@ -52,6 +52,7 @@ class Source:
         unpacked_name = re.sub(r"\.(gz|bz2|xz)$", "", self.path.name.lower())
         self.suffix = Path(unpacked_name).suffix
         self.is_pipe = False
+        self.delimiter = ","  # between a table's columns; reading it as one finds the real one
         if str(path) == "-":
             if sys.stdin.isatty():
                 keys = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"

@@ -41,6 +41,8 @@ def read_table(
     if not head:
         return iter([])
     dialect = _find_dialect(source, head, is_header, fewest_columns, keep_spaces)
+    if dialect["delimiter"] != _ONE_COLUMN:
+        source.delimiter = dialect["delimiter"]
     return as_records(source, _rows(source, dialect), is_header)
 
 
