@@ -347,7 +347,7 @@ def explain_prediction(
     if (records := settings.get("input")) is not None:
         settings["input"] = str(records) if isinstance(records, str | PathLike) else "(a list)"
     asked, text_settings = from_values(settings, PredictionSettings, TextSettings)
-    rows = explanation.read_prompts(text, records, asked, PREDICTION_VIEWS, notify)
+    rows, asked = explanation.read_prompts(text, records, asked, PREDICTION_VIEWS, notify)
     given = ViewInput(_loaded(model), text, text_settings, rows, asked.seed, notify, progress)
     return _as(Prediction, explanation.explain_prediction(given, asked, PREDICTION_VIEWS))
 

@@ -62,7 +62,7 @@ def command(
     from tfm.cli.views.table import PREDICTION_VIEWS
     from tfm.model.inspection.explanation import read_prompts
 
-    rows = read_prompts(text, settings.input, settings, PREDICTION_VIEWS, warn)
+    rows, settings = read_prompts(text, settings.input, settings, PREDICTION_VIEWS, warn)
     explain_and_show(
         model, text, text_settings, settings, running, with_code, destination, rows=rows
     )

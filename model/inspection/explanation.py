@@ -243,16 +243,19 @@ def read_prompts(
     settings: PredictionSettings,
     views: Views,
     notify: Notify,
-) -> list[Row]:
-    """The rows of --input, after every check of the request that needs no model."""
+) -> tuple[list[Row], PredictionSettings]:
+    """The rows of --input and the settings that suit them, after each check that needs no model."""
     view = settings.implied_view or "overview"
     if not find_view(views, view).reads_prompts:
         if text is not None:
             raise UsageError(f"The {view} view reads --input, not a TEXT. Leave the text out.")
         if not isinstance(records, str | PathLike | None):
             raise UsageError("Give `input` as the path of a text file or a folder.")
-        return []
+        return [], settings
     rows: Sequence[Row] = [] if records is None else read_rows(records, settings.encoding, notify)
+    has_only_prompts = text is None and rows and not any(row.compare for row in rows)
+    if view == "circuit" and settings.view is None and has_only_prompts:
+        view, settings = "overview", dataclasses.replace(settings, view="overview")
     if view == "circuit":
         check_pairs(rows)
     if text is not None:
@@ -273,7 +276,7 @@ def read_prompts(
         )
     elif view == "patching":
         require_comparisons(rows)
-    return list(rows)
+    return list(rows), settings
 
 
 def explain_prediction(given: ViewInput, settings: PredictionSettings, views: Views) -> Prediction:

@@ -29,7 +29,7 @@ class Row:
 
 
 def read_rows(records: Records, encoding: str | None, notify: Notify) -> list[Row]:
-    """From a table or JSON Lines or, in a program, from dicts with the same keys."""
+    """From lines, a table or JSON Lines or, in a program, from dicts with the same keys."""
     named: Iterable[tuple[str, Mapping[str, str]]]
     if isinstance(records, str | PathLike):
         named = read_named(Path(records), COLUMNS, ReadSettings(encoding=encoding), notify)

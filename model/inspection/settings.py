@@ -271,8 +271,8 @@ class PredictionSettings(ViewSettings):
     versus: str | None = flag(None, "Explain why the answer beats this one.", "WORDS")
     input: str | None = flag(
         None,
-        "Prompts to average over, or to find a circuit from: a table or JSON Lines with text, "
-        "answer, versus, compare or subject. With --neuron, a corpus.",
+        "Prompts to average over, or to find a circuit from: one on each line, or records with "
+        "text, answer, versus, compare or subject. With --neuron, a corpus.",
         "FILE",
         implies="circuit",
     )

@@ -189,13 +189,25 @@ def test_a_table_gives_the_circuit_that_json_lines_do(tfm, run, tmp_path):
     assert found[0] == found[1] and found[0]["circuit"]["heads"]
 
 
+def test_a_prompt_on_each_line_is_averaged_as_records_are(tfm, run, tmp_path):
+    prompts = ["Well, the dog bites the", "So, the grass was", "No, it would not"]
+    (tmp_path / "a.txt").write_text("\n\n".join(prompts))
+    records = write_pairs(tmp_path / "a.jsonl", [{"text": text} for text in prompts])
+    expected = numbers(tfm, run, "--input", records, "--view", "overview")
+    assert numbers(tfm, run, "--input", tmp_path / "a.txt") == expected
+    assert numbers(tfm, run, "--input", "-", stdin="\n".join(prompts)) == expected
+    (tmp_path / "a.csv").write_text("\n".join(prompts))
+    assert "first row" in refused(tfm, run, "--input", tmp_path / "a.csv")
+
+
 def test_unusable_rows_are_named(tfm, run, tmp_path):
     good, bad = rows_for("decoder"), {"text": TEXT, "compare": "The dog"}
     file = write_pairs(tmp_path / "pairs.jsonl", [bad, *good, *good])
     result = tfm("explain-prediction", run, "--input", file)
     assert result.code == 0 and "Skipped 1 of 13" in result.err and "line 1" in result.err
     assert "line 3" in refused(tfm, run, "--input", write_pairs(file, [*good[:2], bad]))
-    assert "no 'compare'" in refused(tfm, run, "--input", write_pairs(file, [{"text": TEXT}]))
+    write_pairs(file, [{"text": TEXT}])
+    assert "no 'compare'" in refused(tfm, run, "--input", file, "--view", "circuit")
     assert "at least 3" in refused(tfm, run, "--input", write_pairs(file, good[:2] * 5))
 
 

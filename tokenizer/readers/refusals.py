@@ -22,7 +22,11 @@ def no_layout(file: str, sample: Sample, layouts: Sequence[Layout]) -> str:
     wanted = min(layouts, key=lambda layout: (not _flags([layout]), len(layout.required)))
     parts = " and ".join(f"the {role.name}" for role in wanted.required)
     names = show_fields([role.fields[0] for role in wanted.required])
-    remedy = f"Choose with {flags}" if (flags := _flags([wanted])) else f"Give each record {names}"
+    remedy = f"Give each record {names}"
+    if flags := _flags([wanted]):
+        remedy = f"Choose with {flags}"
+    elif all(map(str.isdecimal, sample.names)):
+        remedy = f"Add a first row that names the columns, with {names} among them"
     return f"{file}: it is unclear where {parts} should come from. {_fields(sample)} {remedy}."
 
 

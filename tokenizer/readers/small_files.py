@@ -1,6 +1,7 @@
 """Small files that are not a corpus: one prompt, a prompt on each line, or named fields."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ from tfm.tokenizer.common.limits import MAX_SMALL_FILE
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.conversations import read_prompt, read_tools
 from tfm.tokenizer.readers.examples import Examples
+from tfm.tokenizer.readers.fields import find_named
 from tfm.tokenizer.readers.formats import RECORD_FORMATS, find_format, stated_format
 from tfm.tokenizer.readers.known_layouts import LABELS, PROMPTS, TEXT
 from tfm.tokenizer.readers.layout import Example, Layout, Role
+from tfm.tokenizer.readers.rows import HEADER_DEPTH, are_names
 from tfm.tokenizer.readers.settings import DETECT, ReadSettings
 from tfm.tokenizer.readers.source import Source
 
@@ -33,8 +36,7 @@ def read_prompts(
     may_be_records = settings.field or not source.suffix
     format = find_format(source, layouts) if may_be_records else stated_format(source)
     if format in (None, "text", "lines"):
-        for number, line in enumerate(source.sentences(), 1):
-            yield Example(f"{source.name}, line {number:,}", {"prompt": line}, {})
+        yield from _lines(source, "prompt")
         return
     examples = Examples(source, format, layouts, strict=False)
     examples.announce(keeps_others=True)
@@ -86,12 +88,31 @@ def read_named(
     """These fields of each record or row, after the words that say where it is.
 
     The file must have the first of the `names`; any other that is missing is "". Spaces in a
-    cell are kept, since " Mary" and "Mary" are different tokens.
+    cell are kept, since " Mary" and "Mary" are different tokens. In a plain file, each line that
+    is not empty is that first field.
     """
     roles = tuple(Role(name, (name,), optional=name != names[0]) for name in names)
     layouts = [Layout("named", roles, takes_others=True, keeps_spaces=True)]
-    for example in _as_examples(Source(path, settings, notify), layouts):
+    source = Source(path, settings, notify)
+    if find_format(source, layouts) in RECORD_FORMATS or _has_columns(source, names):
+        examples: Iterable[Example] = _as_examples(source, layouts)
+    else:
+        examples = (line for line in _lines(source, names[0]) if line[names[0]].strip())
+    for example in examples:
         yield example.where, {name: example.get(name, "") for name in names}
+
+
+def _lines(source: Source, role: str) -> Iterator[Example]:
+    for number, line in enumerate(source.sentences(), 1):
+        yield Example(f"{source.name}, line {number:,}", {role: line}, {})
+
+
+def _has_columns(source: Source, names: Sequence[str]) -> bool:
+    """Whether the first lines have a header with one of these names, or all have tabs."""
+    lines = [line for line in source.start().split("\n")[:HEADER_DEPTH] if line.strip()]
+    rows = (re.split(r"[\t,;|]", line.replace('"', "")) for line in lines)
+    has_header = any(are_names(cells) and find_named(cells, names) for cells in rows)
+    return has_header or all("\t" in line.strip() for line in lines)
 
 
 def _as_examples(source: Source, layouts: Sequence[Layout]) -> Examples:
