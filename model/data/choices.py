@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfm.tokenizer.common.errors import TfmError, UsageError, did_you_mean
-from tfm.tokenizer.common.notices import Notify
+from tfm.tokenizer.common.notices import Notify, Tally
 from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.readers.fields import find_named, fold, is_empty
 from tfm.tokenizer.readers.known_layouts import CHOICES
@@ -90,13 +90,15 @@ _READINGS = {
 
 
 def read_questions(corpus: Corpus, template: str | None, notify: Notify) -> list[Question]:
-    everything = list(map(_written, corpus.examples()))
-    written = [one for one in everything if one.answer and one.example["question"].strip()]
+    written, empty = [], Tally("record", "left out, with an empty question or answer")
+    for example in corpus.examples():
+        if example["question"] and example["answer"]:
+            written.append(_written(example))
+        else:
+            empty.add(example.where)
     if not written:
         raise TfmError(f"No record of {corpus.name} has both a question and an answer. Add them.")
-    if len(written) < len(everything):
-        skipped = len(everything) - len(written)
-        notify(f"Left out for an empty question or answer: {skipped:,} of {len(everything):,}.")
+    empty.report(notify)
     questions = []
     for one, answer in zip(written, _answers(written, notify), strict=True):
         prompt, choices = _prompt(one, template), one.choices

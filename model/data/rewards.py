@@ -14,7 +14,7 @@ from typing import Any
 from tfm.model.data.examples import report_too_long
 from tfm.model.data.prompts import Prompter, is_chat, text_of
 from tfm.tokenizer.common.errors import TfmError, UsageError
-from tfm.tokenizer.common.notices import Notify, ignore
+from tfm.tokenizer.common.notices import Notify, Tally, ignore
 from tfm.tokenizer.corpus import Corpus
 from tfm.tokenizer.readers.conversations import Message, read_prompt, read_tools
 from tfm.tokenizer.readers.fields import find_named, show_fields
@@ -59,21 +59,33 @@ def read_questions(corpus: Corpus, reward: str, notify: Notify = ignore) -> list
         questions = [Question(f"{corpus.name}, prompt {n:,}", _asked(text)) for n, text in lines]
     else:
         questions = [_read(one, corpus.settings.ignored_fields) for one in corpus.examples()]
-    for question in questions:
-        if reward == EXACT and question.answer is None:
-            others = (
-                f" Its others are {show_fields([*question.fields])}." if question.fields else ""
-            )
-            raise TfmError(
-                f"{question.where} has no 'answer' for --reward exact to compare with.{others} "
-                "Add that field, or give --reward FILE.py."
-            )
+    questions = _without_gaps(questions, reward, notify)
     names = list(dict.fromkeys(name for question in questions for name in question.fields))
     if reward == EXACT and len(names) > 1:
         answer = find_named(names, _ANSWERS)[:1]
         left_out = show_fields([name for name in names if name not in answer])
         notify(f"Answers are compared with {show_fields(answer)}. Left out: {left_out}.")
     return questions
+
+
+def _without_gaps(questions: list[Question], reward: str, notify: Notify) -> list[Question]:
+    first = questions[0]
+    if reward == EXACT and all(question.answer is None for question in questions):
+        others = f" Its others are {show_fields([*first.fields])}." if first.fields else ""
+        raise TfmError(
+            f"{first.where} has no 'answer' for --reward exact to compare with.{others} "
+            "Add that field, or give --reward FILE.py."
+        )
+    whole, empty = [], Tally("record", "left out, with an empty prompt or answer")
+    for question in questions:
+        if question.messages and (reward != EXACT or question.answer is not None):
+            whole.append(question)
+        else:
+            empty.add(question.where)
+    if not whole:
+        raise TfmError(f"{first.where} has no prompt or no answer, like all others. Fill them in.")
+    empty.report(notify)
+    return whole
 
 
 def answer_room(
@@ -185,8 +197,6 @@ def _read(example: Example, ignored: Sequence[str]) -> Question:
     chats = bool(example.get("messages")) or not all(map(is_text, example.get("prompt") or []))
     if messages and messages[-1]["role"] == "assistant":  # a conversation, with its right answer
         others = {"answer": messages.pop()["content"]} | others
-    if not messages:
-        raise TfmError(f"{example.where} has no prompt. Add one, or remove the record.")
     answers = (others[name] for name in find_named([*others], _ANSWERS))
     # A number is compared as the file spelled it, and true or false as JSON spells them.
     spelled = (str(one).lower() if isinstance(one, bool) else one for one in answers)

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from tfm.tokenizer.common.errors import UsageError
-from tfm.tokenizer.common.notices import Notify
+from tfm.tokenizer.common.notices import Notify, Tally
 from tfm.tokenizer.readers.settings import ReadSettings
 from tfm.tokenizer.readers.small_files import read_named
 
@@ -35,7 +35,15 @@ def read_rows(records: Records, encoding: str | None, notify: Notify) -> list[Ro
         named = read_named(Path(records), COLUMNS, ReadSettings(encoding=encoding), notify)
     else:
         named = ((f"Prompt {number}", record) for number, record in enumerate(records, 1))
-    rows = [_row(place, record) for place, record in itertools.islice(named, MOST_ROWS + 1)]
+    rows, empty = [], Tally("prompt", "left out, with no 'text'")
+    for row in itertools.starmap(_row, named):
+        if row.text:
+            rows.append(row)
+        else:
+            empty.add(row.place)
+        if len(rows) > MOST_ROWS:
+            break
+    empty.report(notify)
     if not rows:
         raise UsageError("--input has no prompts. Give rows with text, answer, versus and compare.")
     if len(rows) > MOST_ROWS:
@@ -54,7 +62,7 @@ def require_comparisons(rows: Iterable[Row]) -> None:
 
 
 def _row(place: str, record: Mapping[str, str]) -> Row:
-    if not isinstance(record, Mapping) or not record.get("text"):
-        raise UsageError(f"{place} has no 'text'. Fill it in, or remove that prompt.")
+    if not isinstance(record, Mapping):
+        raise UsageError(f"{place} has no 'text'. Give each prompt as a dict with that key.")
     text, *others = (str(record.get(name) or "") for name in COLUMNS)
     return Row(place, text, *(cell or None for cell in others))

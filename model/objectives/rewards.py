@@ -169,7 +169,9 @@ class Rewards(Guarded):
             raise UsageError("Rewards need --reward exact, or --reward FILE.py.")
         prompts.load_reward(name)  # a file that cannot run is refused before there is a run
         questions = prompts.read_questions(job.corpus, name, job.notify)
-        given = prompts.read_questions(job.valid, name) if job.valid else None
+        given = (
+            prompts.read_questions(job.valid, name, job.notify_of("valid")) if job.valid else None
+        )
         sides = job.split(lambda: questions, given, lambda question: question.text, "prompts")
         everything, context = [*questions, *sides.valid], job.longest_allowed()
         are_chats = any(question.is_chat for question in everything)

@@ -5,6 +5,7 @@ import json
 import pytest
 import tokenizers
 
+from tests.support.labels import write_table
 from tests.support.models import tiny_network
 from tests.support.training import write_text
 from tfm.model.storage.run import Model, save_model
@@ -70,6 +71,16 @@ def test_a_conversation_that_is_marked_bad_is_left_out_and_counted(dry_run):
     done = dry_run(records, "--json")
     data = json.loads(done.out)["data"]
     assert data["documents"] + data["valid_documents"] == 20 and "30 conversations" in done.err
+
+
+def test_empty_cells_of_a_sheet_cost_only_their_rows(tfm, tmp_path):
+    rows = [(n, f"Who is guest {n}?", "Ada.") for n in range(20)]
+    rows += [(20, "Who else?", ""), (21, "", "Nobody."), (22, "", "")]
+    sheet = write_table(tmp_path / "faq.csv", rows, ("id", "question", "answer"))
+    done = tfm("train", sheet, "--dry-run", "--steps", 1, "--json", columns=300)
+    data = json.loads(done.out)["data"]
+    assert data["documents"] + data["valid_documents"] == 20
+    assert all(fact in done.err for fact in ("2 conversations", "record 21", "record 22"))
 
 
 def test_reasoning_that_the_template_would_drop_is_refused(dry_run):

@@ -145,14 +145,8 @@ def test_other_records_are_not_conversations(corpus, record):
     ("record", "cause"),
     [
         ({"messages": [{"role": "wizard", "content": "Hi"}]}, ": the role 'wizard' is unknown"),
-        ({"messages": turns("Hi", "Hello")[:1]}, " has no answer"),
-        ({"messages": turns("Hi", " ")}, " has no answer"),
-        ({"messages": turns("Hi", "Hello")[1:]}, " has no question"),
-        ({"messages": turns("Hi", "") + turns("Hi?", "Hello")}, " has an empty answer"),
         ({"conversations": [{"from": "Ann", "value": "Hi"}]}, ": the role 'Ann' is unknown"),
         ({"messages": [{"role": "assistant", "tool_calls": [{"id": 1}]}]}, " calls a tool"),
-        ({"prompt": "Hi"}, " has no answer"),
-        ({"messages": []}, " is not a conversation"),
         ({"messages": [*turns("Hi", "Hello"), "Bye"]}, ": a message has no role"),
         ({"messages": turns("Hi", {"a": "b"})}, ": a message's content is not text"),
         ({"title": "Hi"}, " is not a conversation"),
@@ -164,6 +158,23 @@ def test_a_bad_record_is_named_by_file_and_number(corpus, record, cause):
         list(corpus(json.dumps(records), "chats.json").conversations())
     with pytest.raises(TfmError, match=rf"chats\.jsonl, record 1, line 2{cause}"):
         corpus("\n" + "\n".join(map(json.dumps, records[::-1])))
+
+
+@pytest.mark.parametrize(
+    ("messages", "empty"),
+    [
+        ([], "answer"),
+        (turns("Hi", "Hello")[:1], "answer"),
+        (turns("Hi", " "), "answer"),
+        (turns("Hi", "") + turns("Hi?", "Hello"), "answer"),
+        (turns("Hi", "Hello")[1:], "question"),
+    ],
+)
+def test_a_conversation_with_a_gap_is_left_out_and_named(corpus, messages, empty):
+    records = [{"messages": each} for each in [messages, *EXPECTED]]
+    found = corpus(json.dumps(records), "chats.json").conversations()
+    assert [conversation.messages for conversation in found] == EXPECTED
+    assert any(empty in notice and "record 1" in notice for notice in corpus.notices)
 
 
 def test_broken_json_is_named_by_record(corpus):

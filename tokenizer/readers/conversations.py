@@ -53,11 +53,24 @@ def read_conversations(
     `ignored` holds the folded names of the fields that the user leaves out.
     """
     skipped = Tally("conversation", "skipped, with no answer that is not marked bad")
+    no_answer = Tally("conversation", "left out, with an empty answer")
+    no_question = Tally("conversation", "left out, with an empty question")
     unscored = Tally("answer", "marked bad, and left out of the loss")
     cut = Tally("conversation", "cut after the last answer, since no answer follows")
     for example in examples:
         found, where = _whole_conversation(example, ignored), example.where
-        answers = _find_answers(found.messages, where)
+        if not found.messages and example.used.isdisjoint(example.record):
+            raise TfmError(
+                f"{where} is not a conversation, unlike the records around it. Give it "
+                "'messages', or a 'prompt' and a 'completion', or remove it."
+            )
+        if not (answers := _find_answers(found.messages)):
+            no_answer.add(where)
+            continue
+        asked = (m["content"] for m in found.messages[: answers[-1]] if m["role"] == "user")
+        if not any(map(str.strip, asked)):
+            no_question.add(where)
+            continue
         if left := [m for m in found.messages[answers[-1] + 1 :] if m["content"].strip()]:
             cut.add(f"{where}, where the {left[-1]['role']} says {left[-1]['content'][:60]!r}")
         good = [index for index in answers if index not in found.unscored]
@@ -69,7 +82,7 @@ def read_conversations(
             unscored.add(where, len(answers) - len(good))
             found.unscored = frozenset(i for i in answers if i < good[-1] and i not in good)
         yield found
-    for tally in (skipped, unscored, cut):
+    for tally in (no_answer, no_question, skipped, unscored, cut):
         tally.report(notify)
 
 
@@ -149,7 +162,7 @@ def _with_preface(
 def _answer_turns(example: Example) -> list[Any]:
     answer = example.get("answer")
     turns = [] if is_empty(answer) else as_turns(answer, "assistant")
-    if reasoning := example.get("reasoning"):
+    if (reasoning := example.get("reasoning")) and (turns or example.get("messages")):
         if not turns:
             raise TfmError(
                 f"{example.where} has reasoning beside its messages. Move it into the answer, as "
@@ -159,14 +172,12 @@ def _answer_turns(example: Example) -> list[Any]:
     return turns
 
 
-def _find_answers(messages: list[Message], where: str) -> list[int]:
-    """The indexes of the answers, after taking typed end markers off them."""
-    if not messages:
-        raise TfmError(
-            f"{where} is not a conversation, unlike the records around it. Give it "
-            "'messages', or a 'prompt' and a 'completion', or remove it."
-        )
-    answers, first_empty, first_question = [], len(messages), len(messages)
+def _find_answers(messages: list[Message]) -> list[int]:
+    """The indexes of the answers, after taking typed end markers off them.
+
+    There are none if one before the last is empty, since the others would follow a gap.
+    """
+    answers, first_empty = [], len(messages)
     for index, message in enumerate(messages):
         if message["role"] == "assistant":
             message["content"] = without_end_marker(message["content"])
@@ -174,15 +185,7 @@ def _find_answers(messages: list[Message], where: str) -> list[int]:
                 answers.append(index)
             else:
                 first_empty = min(first_empty, index)
-        elif message["role"] == "user" and message["content"].strip():
-            first_question = min(first_question, index)
-    if not answers:
-        raise TfmError(f"{where} has no answer. Add the assistant's reply, or remove the record.")
-    if first_empty < answers[-1]:
-        raise TfmError(f"{where} has an empty answer. Fill it in, or remove that exchange.")
-    if first_question > answers[-1]:
-        raise TfmError(f"{where} has no question. Add the user's message, or remove the record.")
-    return answers
+    return answers if answers and answers[-1] < first_empty else []
 
 
 def _is_blank_system(message: Message) -> bool:

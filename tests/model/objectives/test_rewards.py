@@ -16,6 +16,7 @@ from tests.support.preferences_and_rewards import (
     reference_and_policy,
     write_records,
 )
+from tfm.model.data import rewards as prompts
 from tfm.model.data.rewards import Question
 from tfm.model.data.rewards_batches import Group
 from tfm.model.inference.rollouts import Rollout, Rollouts
@@ -25,6 +26,7 @@ from tfm.model.storage.loading import load_model
 from tfm.model.storage.run import save_model
 from tfm.model.storage.summary import summarise
 from tfm.model.training.lora import add_adapters
+from tfm.tokenizer.corpus import Corpus
 
 LENGTH = "def reward(prompt, completion):\n    return len(completion)\n"
 
@@ -230,3 +232,12 @@ def test_the_scores_of_a_replaced_reward_no_longer_count(tfm, train, tmp_path):
     assert "reward has changed" in done.err and end["starting_reward"] is None
     assert end["best_step"] > 0 and end["reward"] < 100
     assert summarise("run").validation["step"] == end["best_step"]
+
+
+def test_records_with_an_empty_prompt_or_answer_are_left_out_and_named(tmp_path):
+    (tmp_path / "sums.csv").write_text("prompt,answer\n1+1=,2\n2+2=,\n,5\n3+3=,6\n")
+    notices = []
+    corpus = Corpus([tmp_path / "sums.csv"], layouts=prompts.LAYOUTS)
+    questions = prompts.read_questions(corpus, "exact", notices.append)
+    assert [question.answer for question in questions] == ["2", "6"]
+    assert "2 records" in notices[0] and "line 3" in notices[0]
