@@ -89,6 +89,16 @@ _READINGS = {
 }
 
 
+def with_template_fields(layouts: Sequence[Layout], template: str | None) -> list[Layout]:
+    """The layouts, in which the fields that a --template names count as read."""
+    names = [n for n in _PLACEHOLDER.findall(template or "") if n not in ("question", "choices")]
+    named = Role("template", tuple(names), optional=True, several=True)
+    return [
+        replace(one, roles=(*one.roles, named)) if names and one in LAYOUTS else one
+        for one in layouts
+    ]
+
+
 def read_questions(corpus: Corpus, template: str | None, notify: Notify) -> list[Question]:
     written, empty = [], Tally("record", "left out, with an empty question or answer")
     for example in corpus.examples():
@@ -114,9 +124,11 @@ def _answers(written: Sequence[_Written], notify: Notify) -> list[int]:
     marked = list(map(_by_mark, written))
     fitting = {name: places for name, places in readings.items() if None not in places}
     example = written[0].example
+    # The answer's field, and not "choices.label"
+    answer_fields = [n for n in example.used if example.record.get(n) == example["answer"]]
     if None not in marked:
         fitting = {"the choice's mark": marked}
-    elif "a number from 0" in fitting and find_named(list(example.used), _COUNTED_FROM_0):
+    elif "a number from 0" in fitting and find_named(answer_fields, _COUNTED_FROM_0):
         fitting = {"a number from 0": fitting["a number from 0"]}
     if not fitting:
         readings = {"the choice's mark": marked} | readings
@@ -147,8 +159,7 @@ def _written(example: Example) -> _Written:
     record = example.record
     if "choices" in example.values:
         choices = _as_list(example["choices"])
-        names = find_named(list(record), ["choices.label"])
-        marks = _as_list(record[names[0]]) if names else []
+        marks = _as_list(example.get("marks"))
         if choices and all(isinstance(choice, dict) for choice in choices):  # as in ARC's own files
             marks = [choice.get("label") for choice in choices]
             choices = [choice.get("text") for choice in choices]

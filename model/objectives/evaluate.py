@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfm.model.config import ModelConfig
+from tfm.model.data.choices import with_template_fields
 from tfm.model.evaluation.as_trained import read_as_trained
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.scores import Scores
@@ -51,6 +52,7 @@ def open_test(
         corpus = AlignedFiles(pair_files.source, pair_files.target, reading, notify)
     else:
         layouts = layouts_of([*fitting(objectives, config, training=False), *objectives])
+        layouts = with_template_fields(layouts, scoring.template)
         paths = [pair_files.pairs] if pair_files.pairs else files
         as_list = bool(files) and not any(objective.takes("text") for objective in objectives)
         corpus = read_as_trained(paths, reading, training, layouts, notify, as_list)

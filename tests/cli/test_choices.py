@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 import torch
@@ -131,6 +132,21 @@ def test_hellaswag_is_a_sentence_to_finish(tfm, gpt2, tmp_path):
     record |= {"source_id": "activitynet~v_1", "split": "val", "split_type": "indomain"}
     (example,) = scores_of(tfm, gpt2, write_records(tmp_path, [record]))["examples"]
     assert (example["prompt"], example["reference"]) == ("Mowing: A man mows. He", "stops.")
+
+
+def test_only_fields_that_are_not_read_are_said_to_be_left_out(tfm, gpt2, tmp_path):
+    def left_out(records, *flags):
+        done = tfm("evaluate", gpt2, write_records(tmp_path, records), *flags, columns=300)
+        assert done.code == 0, done.err
+        return re.findall(r"'([\w.]+)'", done.err.partition("leaving out")[2].split("\n")[0])
+
+    arc = [LAYOUTS["ARC"](*question) for question in QUESTIONS]
+    assert left_out(arc) == ["id"]
+    hinted = [one | {"hint": f"It is in line {n} of the text."} for n, one in enumerate(arc)]
+    assert left_out(hinted, "--template", "{hint} {question}") == ["id"]
+    record = {"ind": 4, "activity_label": "Mowing", "ctx_a": "A man mows.", "ctx_b": "he"}
+    record |= {"ctx": "A man mows. he", "endings": ["sings.", "stops."], "label": "1"}
+    assert left_out([record]) == ["ind"]
 
 
 def test_a_template_and_a_passage_reach_the_prompt(tfm, gpt2, tmp_path):

@@ -166,8 +166,13 @@ _LETTERED = tuple(f"{word}{letter}" for word in ("", "option", "choice") for let
 CHOICES = (
     Layout(
         "choices",
-        (_QUESTION, Role("choices", _OPTIONS, accepts=is_anything), _CORRECT),
-        ignores=_names("choices.label ctx_a ctx_b activity_label"),
+        (
+            _QUESTION,
+            Role("choices", _OPTIONS, accepts=is_anything),
+            _CORRECT,
+            Role("marks", ("choices.label",), optional=True, accepts=is_anything),  # ARC's
+            Role("hellaswag", _names("ctx_a ctx_b activity_label"), optional=True, several=True),
+        ),
     ),
     Layout(
         "choices",
