@@ -80,8 +80,10 @@ def _model(plan: Planned) -> str:
     layers = plural(model.layers, "layer")
     layers = f"{model.encoder_layers} + {model.layers} layers" if model.encoder_layers else layers
     origin = f"{recipe.start_from}, " if recipe.start_from else ""
-    shorter = recipe.window != model.context and not plan.data.noun
-    window = f" ({recipe.window:,} in training)" if shorter else ""
+    # A new model's context is fitted to its examples. A trained model's may be far longer.
+    used = plan.data.longest or recipe.window
+    is_shorter = used < model.context and (recipe.start_from or not plan.data.noun)
+    window = f" ({used:,} in training)" if is_shorter else ""
     return (
         f"{origin}{amount(count_parameters(model))} parameters: {layers}, "
         f"{plural(model.heads, 'head')}, width {model.width}, context {model.context:,}{window}"

@@ -96,7 +96,7 @@ def encode_labelled(
     cut = [row.where for row, own in zip(rows, encodings, strict=True) if own.overflowing]
     if cut:
         notify(
-            f"Cut to the first {context:,} tokens, which is all that the model reads: "
+            f"Cut to the first {context:,} tokens: "
             f"{counted(len(cut), 'row')} of {len(rows):,}, first {cut[0]}."
         )
     return encoded

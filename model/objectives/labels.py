@@ -33,7 +33,7 @@ from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.objectives.labels_head import start_from_class_means
 from tfm.model.objectives.labels_teacher import Teacher, with_altered_rows
 from tfm.model.objectives.objective import Command, Objective, Sums
-from tfm.model.objectives.preparation import Preparation, Prepared
+from tfm.model.objectives.preparation import Preparation, Prepared, power_of_two
 from tfm.model.storage.hf.classifiers import as_classifier
 from tfm.model.storage.record import ACCURACY, DataSummary, Recipe
 from tfm.model.storage.run import Model
@@ -83,7 +83,8 @@ class Labels(Objective):
         details = {"pairs": rows[0].pair is not None, "enough_epochs": _enough_epochs(job.base)}
         noun = "pair" if details["pairs"] else "text"
         prepared = job.write_examples(tokenizer, encoded, noun, model=changes, details=details)
-        return prepared.with_facts(context=max(128, prepared.data.context))  # for longer new texts
+        roomy = max(128, power_of_two(prepared.data.longest))  # for longer new texts
+        return prepared.with_facts(context=min(context, roomy))
 
     @classmethod
     def batch_tokens(cls, usual: Recipe, data: DataSummary) -> int:

@@ -143,6 +143,15 @@ def test_awkward_rows_are_handled_and_named(tfm, tmp_path):
     assert config(tmp_path / "run")["model"]["labels"] == ["bad", "good", "lonely", "so-so"]
 
 
+def test_the_plan_shows_the_length_at_which_texts_are_cut(tfm, tmp_path):
+    table = write_table(tmp_path / "t.csv", [*labelled_rows(), ("very " * 600 + "dull", "bad")])
+    command = ("train", table, "--dry-run", "--steps", 1)
+    said = succeeded(tfm(*command))
+    assert "first 512 tokens" in said and "context 512" in said
+    base = tiny_checkpoint(tmp_path / "base", "gpt2")
+    assert "(16 in training)" in succeeded(tfm(*command, "--from", base, "--context", 16))
+
+
 def test_a_validation_label_that_training_lacks_is_named(tfm, table, tmp_path):
     valid = write_table(tmp_path / "valid.csv", [*NEW_ROWS, ("who knows", "other")])
     assert "1 row, with 'other'" in succeeded(tfm("train", table, "--valid", valid, "--dry-run"))
