@@ -108,11 +108,15 @@ def _lines(source: Source, role: str) -> Iterator[Example]:
 
 
 def _has_columns(source: Source, names: Sequence[str]) -> bool:
-    """Whether the first lines have a header with one of these names, or all have tabs."""
+    """Whether the first lines have a header, or all have tabs."""
     lines = [line for line in source.start().split("\n")[:HEADER_DEPTH] if line.strip()]
-    rows = (re.split(r"[\t,;|]", line.replace('"', "")) for line in lines)
-    has_header = any(are_names(cells) and find_named(cells, names) for cells in rows)
-    return has_header or all("\t" in line.strip() for line in lines)
+    rows = [re.split(r" *[\t,;|] *", line.replace('"', "")) for line in lines]
+    for number, cells in enumerate(rows):
+        below = [len(row) for row in rows[number + 1 :]]
+        heads_others = 1 < len(cells) <= min(below, default=0) and all(map(str.isidentifier, cells))
+        if heads_others or (are_names(cells) and find_named(cells, names)):
+            return True
+    return all("\t" in line.strip() for line in lines)
 
 
 def _as_examples(source: Source, layouts: Sequence[Layout]) -> Examples:
