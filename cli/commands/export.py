@@ -63,6 +63,7 @@ def command(
     from tfm.model.storage.loading import load_model
     from tfm.model.storage.locate import folders_read
     from tfm.model.storage.overwrite import EXPORTS, check_file, check_folder
+    from tfm.model.storage.summary import mention_unchanged
 
     format = format or ("gguf" if output.suffix.lower() == ".gguf" else "hf")
     dtype = (dtype or DTYPES[format][0]).lower()
@@ -73,7 +74,7 @@ def command(
         check_folder(output, EXPORTS[format], force, folders_read(model))
     _check_code(Path(folders_read(model)[0]))
     loaded = load_model(model, "cpu", note)
-    _mention_unchanged(model, loaded.training)
+    mention_unchanged(model, loaded.training, note)
     from tfm.model.inference.openings import learned_a_list
 
     if learned_a_list(loaded):  # it writes items, even if its base was a chat model
@@ -120,18 +121,6 @@ def _check_arguments(output: Path, format: Format, dtype: str) -> None:
     if format in ("gguf", "ollama") and importlib.util.find_spec("gguf") is None:
         raise TfmError(
             f"--format {format} needs the gguf package. Install it with: pip install gguf"
-        )
-
-
-def _mention_unchanged(model: str, training: dict[str, object]) -> None:
-    from tfm.model.storage.summary import summarise
-
-    is_best_of_a_run = "recipe" in training and "@" not in Path(model).name
-    row = summarise(model).validation if is_best_of_a_run else None
-    if row and row["step"] == 0:
-        note(
-            f"{model} kept the weights that it started from, so this export holds nothing of its "
-            f"training. For the last weights, export {model}@last."
         )
 
 

@@ -1,6 +1,5 @@
 """How good a classifier is. All the figures follow from its confusion matrix."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from tfm.model.data.labels import Labelled, label_key, read_labelled, some
 from tfm.model.data.labels_batches import LabelledExamples, encode_labelled, for_pairs
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.likelihood import BATCH_TOKENS
-from tfm.model.evaluation.scores import Figure, Scores
+from tfm.model.evaluation.scores import Figure, Scores, wilson_interval
 from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.record import ACCURACY, Metric
 from tfm.model.transformer import Transformer
@@ -87,20 +86,6 @@ def macro_f1(confusion: np.ndarray) -> float:
     true_and_predicted = confusion.sum(axis=1) + confusion.sum(axis=0)
     occurs = true_and_predicted > 0
     return float((2 * confusion.diagonal()[occurs] / true_and_predicted[occurs]).mean())
-
-
-def wilson_interval(right: int, total: int) -> tuple[float, float]:
-    """The range that holds the true share 95 times in 100 (Wilson 1927).
-
-    Unlike "share ± 2 standard errors", it stays sound for few trials, and near 0 and 1.
-
-    >>> [round(end, 3) for end in wilson_interval(8, 10)]
-    [0.49, 0.943]
-    """
-    z = 1.96  # 95% of a normal distribution lies within this many standard deviations
-    middle = (right + z**2 / 2) / (total + z**2)
-    half = z * math.sqrt(right * (total - right) / total + z**2 / 4) / (total + z**2)
-    return max(0.0, middle - half), min(1.0, middle + half)
 
 
 def _scores(confusion: np.ndarray, labels: Sequence[str], errors: list[dict[str, Any]]) -> Scores:

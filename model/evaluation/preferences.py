@@ -13,10 +13,9 @@ from tfm.model.data.examples import Examples
 from tfm.model.data.preferences import Preference, preference_rows, read_preferences
 from tfm.model.data.prompts import Prompter, read_stored, text_of, write_stored
 from tfm.model.evaluation.job import Evaluation
-from tfm.model.evaluation.labels import wilson_interval
 from tfm.model.evaluation.likelihood import BATCH_TOKENS, SEES_FUTURE, sees_future
 from tfm.model.evaluation.loss import log_probabilities
-from tfm.model.evaluation.scores import Figure, Sample, Scores
+from tfm.model.evaluation.scores import Figure, Sample, Scores, wilson_interval
 from tfm.model.inference.rollouts import Rollouts
 from tfm.model.inference.settings import DEFAULT_TEMPERATURE, Sampling
 from tfm.model.kernels.switch import no_kernels, with_kernels

@@ -7,8 +7,7 @@ from tfm.model.data import rewards as prompts
 from tfm.model.data.prompts import Prompter
 from tfm.model.data.rewards_batches import Group
 from tfm.model.evaluation.job import Evaluation
-from tfm.model.evaluation.labels import wilson_interval
-from tfm.model.evaluation.scores import Figure, Sample, Scores
+from tfm.model.evaluation.scores import Figure, Sample, Scores, wilson_interval
 from tfm.model.inference.prompts import Prompt
 from tfm.model.inference.sampling import sample_whole
 from tfm.model.inference.settings import Sampling

@@ -10,9 +10,8 @@ import numpy as np
 from tfm.model.data.choices import LAYOUTS, read_questions
 from tfm.model.evaluation.choices import score_choices
 from tfm.model.evaluation.job import Evaluation
-from tfm.model.evaluation.labels import wilson_interval
 from tfm.model.evaluation.likelihood import SEES_FUTURE, sees_future
-from tfm.model.evaluation.scores import Figure, Sample, Scores
+from tfm.model.evaluation.scores import Figure, Sample, Scores, wilson_interval
 from tfm.model.objectives.objective import Objective
 from tfm.model.storage.record import ACCURACY, ACCURACY_NORM, Metric
 

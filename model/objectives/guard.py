@@ -22,9 +22,9 @@ from tfm.model.evaluation.loss import log_probabilities
 from tfm.model.evaluation.scores import Figure, Sample, Scores
 from tfm.model.inference.openings import learned_documents
 from tfm.model.inference.rollouts import for_inference
-from tfm.model.objectives.objective import Command, Objective, Values
+from tfm.model.objectives.objective import Command, Objective
 from tfm.model.objectives.preparation import Preparation, Prepared
-from tfm.model.storage.record import Metric, Recipe
+from tfm.model.storage.record import Metric, Recipe, Values
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split
 from tfm.model.transformer import Transformer

@@ -7,8 +7,8 @@ import numpy as np
 
 from tfm.model.data.batches import IGNORED, Dataset
 from tfm.model.evaluation.scores import Sample
-from tfm.model.objectives.objective import Command, Objective, Values
-from tfm.model.storage.record import BITS_PER_BYTE, Metric
+from tfm.model.objectives.objective import Command, Objective
+from tfm.model.storage.record import BITS_PER_BYTE, Metric, Values
 from tfm.model.storage.tokens import Split
 
 _COUNTED_TOKENS = 50_000  # enough to tell how common each token is

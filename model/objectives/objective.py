@@ -33,7 +33,7 @@ from tfm.model.evaluation.loss import summed_cross_entropy
 from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.objectives.preparation import Preparation, Prepared
 from tfm.model.objectives.settings import ObjectiveSettings
-from tfm.model.storage.record import LOSS, DataSummary, Metric, Recipe, Record
+from tfm.model.storage.record import LOSS, DataSummary, Metric, Recipe, Record, Values
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split
 from tfm.model.transformer import Transformer
@@ -42,8 +42,7 @@ from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.readers.layout import Layout
 from tfm.tokenizer.tokenizer import Tokenizer
 
-Values = dict[str, float]  # by the names of their metrics
-Sums = dict[str, Tensor]  # likewise, each summed over a batch
+Sums = dict[str, Tensor]  # by the names of their metrics, each summed over a batch
 Command = tuple[object, ...]  # the words that follow `tfm`
 
 

@@ -38,6 +38,8 @@ class Metric:
         return -value if self.higher_is_better else value, loss
 
 
+Values = dict[str, float]  # by the names of their metrics
+
 LOSS = Metric("loss", "loss", "nats")
 BITS_PER_BYTE = Metric("bits_per_byte", "bits per byte")
 ACCURACY = Metric("accuracy", "accuracy", higher_is_better=True, is_share=True)

@@ -133,6 +133,17 @@ def summarise(name: str | Path, notify: Notify | None = None) -> Summary:
     return _summarise_pretrained(str(name), folder, notify)
 
 
+def mention_unchanged(name: str, training: dict[str, Any], notify: Notify) -> None:
+    """Before an export: say so if a run's best weights are those that it started from."""
+    is_best_of_a_run = "recipe" in training and "@" not in Path(name).name
+    row = summarise(name).validation if is_best_of_a_run else None
+    if row and row["step"] == 0:
+        notify(
+            f"{name} kept the weights that it started from, so this export holds nothing of its "
+            f"training. For the last weights, export {name}@last."
+        )
+
+
 def parameters_by_part(config: ModelConfig) -> dict[str, int]:
     """In the order that a token meets them. A tied table is counted once, as embeddings."""
     counts = dict.fromkeys([*list(_PARTS)[1:], "norms"], 0)

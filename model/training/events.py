@@ -8,10 +8,8 @@ from typing import Any
 
 from tfm.model.config import ModelConfig
 from tfm.model.evaluation.scores import Sample, Scores
-from tfm.model.storage.record import DataSummary, Execution, Metric, Recipe, Record
+from tfm.model.storage.record import DataSummary, Execution, Metric, Recipe, Record, Values
 from tfm.tokenizer.common.errors import TfmError
-
-Values = dict[str, float]  # by the names of their metrics
 
 
 class _HasMetrics:

@@ -12,11 +12,12 @@ import torch
 from tfm.model.evaluation.likelihood import sees_future
 from tfm.model.evaluation.scores import Sample
 from tfm.model.kernels.switch import no_kernels
-from tfm.model.objectives.objective import Command, Sums, Values
+from tfm.model.objectives.objective import Command, Sums
 from tfm.model.shapes import count_parameters
 from tfm.model.storage import layout
 from tfm.model.storage.loading import load_model, merge_adapter
 from tfm.model.storage.lora import merged
+from tfm.model.storage.record import Values
 from tfm.model.storage.run import Model, save_weights
 from tfm.model.storage.weights import build_network
 from tfm.model.threads import adapt_threads, sharing_cores

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfm.model.objectives.objective import Objective, Values
+from tfm.model.objectives.objective import Objective
 from tfm.model.storage import layout
+from tfm.model.storage.record import Values
 from tfm.model.training.checkpoint import TrainState
 from tfm.model.training.clock import crossed
 from tfm.model.training.events import Event, Stepped, Validated

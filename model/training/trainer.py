@@ -15,9 +15,9 @@ from tfm.model.data.batches import Batch
 from tfm.model.device import torch_dtype
 from tfm.model.evaluation.loss import hidden_states
 from tfm.model.layers import Block
-from tfm.model.objectives.objective import Objective, Sums, Values
+from tfm.model.objectives.objective import Objective, Sums
 from tfm.model.storage.lora import merged
-from tfm.model.storage.record import Execution
+from tfm.model.storage.record import Execution, Values
 from tfm.model.training import lora
 from tfm.model.training.distributed import ProcessGroup, gather, local, own_rows
 from tfm.model.training.execution import repays_compiled_kernels, wrap_blocks
