@@ -12,13 +12,13 @@ from tfm.model.data.batches import IGNORED, Batch
 from tfm.model.data.examples import Examples
 from tfm.model.data.preferences import Preference, preference_rows, read_preferences
 from tfm.model.data.prompts import Prompter, read_stored, text_of, write_stored
+from tfm.model.evaluation.before_and_after import short_answers, shortest
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.likelihood import BATCH_TOKENS, SEES_FUTURE, sees_future
 from tfm.model.evaluation.loss import log_probabilities
 from tfm.model.evaluation.scores import Figure, Sample, Scores, wilson_interval
-from tfm.model.inference.rollouts import Rollouts
-from tfm.model.inference.settings import DEFAULT_TEMPERATURE, Sampling
-from tfm.model.kernels.switch import no_kernels, with_kernels
+from tfm.model.inference.settings import DEFAULT_TEMPERATURE
+from tfm.model.kernels.switch import with_kernels
 from tfm.model.storage.record import ACCURACY, ACCURACY_NORM, Metric
 from tfm.model.storage.run import Model
 from tfm.model.threads import adapt_threads
@@ -27,7 +27,6 @@ from tfm.tokenizer.common.notices import counted
 
 LEAD = Metric("lead", "lead", "nats", higher_is_better=True)
 _FIRST_ANSWERS = "answers.json"
-_ANSWER_TOKENS = 32  # a sentence or two
 
 
 def answer_log_probabilities(network: Transformer, batches: Iterable[Batch]) -> Iterator[Tensor]:
@@ -85,8 +84,7 @@ def score_preferences(job: Evaluation) -> Scores:
 
 def write_first_answers(folder: Path, held_out: Sequence[Preference], prompter: Prompter) -> None:
     """Store three short held-out prompts, with the answers that the model gives before tuning."""
-    by_prompt = {text_of(pair.prompt): pair for pair in held_out if pair.prompt}
-    pairs = [by_prompt[prompt] for prompt in sorted(by_prompt, key=len)[:3]]
+    pairs = shortest({text_of(pair.prompt): pair for pair in held_out if pair.prompt})
     context = prompter.model.config.context
     prompts = [prompter.encode(pair.prompt, pair.tools)[-context:] for pair in pairs]
     # A chat is answered greedily. Plain text would then only repeat itself, so it is sampled.
@@ -96,7 +94,7 @@ def write_first_answers(folder: Path, held_out: Sequence[Preference], prompter: 
         "temperature": temperature,
         "questions": [pair.prompt[-1]["content"] for pair in pairs],
         "chosen": [text_of(pair.chosen) for pair in pairs],
-        "before": _answers(prompter.model, prompts, temperature),
+        "before": short_answers(prompter.model, prompts, temperature),
     }
     write_stored(folder, _FIRST_ANSWERS, stored)
 
@@ -105,17 +103,7 @@ def answered_again(folder: Path, model: Model) -> list[Sample]:
     """The stored prompts, with the answers from before training and from after it."""
 
     def samples(stored: dict[str, Any]) -> list[Sample]:
-        after = _answers(model, stored["prompts"], stored["temperature"])
+        after = short_answers(model, stored["prompts"], stored["temperature"])
         return list(map(Sample, stored["questions"], after, stored["chosen"], stored["before"]))
 
     return read_stored(folder, _FIRST_ANSWERS, samples)
-
-
-@no_kernels()  # for so few tokens, checking them would not repay
-def _answers(model: Model, prompts: list[list[int]], temperature: float) -> list[str]:
-    """With the same random numbers each time, so that answers differ by the training alone."""
-    if not prompts:
-        return []
-    sampling = Sampling(_ANSWER_TOKENS, temperature, seed=0)
-    groups = Rollouts(model.network, model.tokenizer).sample(prompts, 1, sampling)
-    return [f"{one.text}…" if len(one.ids) == _ANSWER_TOKENS else one.text for (one,) in groups]

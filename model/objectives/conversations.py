@@ -8,13 +8,11 @@ from typing import Any
 
 from tfm.model.data.conversations import answers_of, conversation_rows, first_question, template_for
 from tfm.model.data.examples import Examples
+from tfm.model.evaluation.before_and_after import short_answers, shortest
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.likelihood import score_examples
 from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.inference.chat import ChatTemplate, with_default_system
-from tfm.model.inference.generate import Generator
-from tfm.model.inference.settings import Framing, Sampling
-from tfm.model.kernels.switch import no_kernels
 from tfm.model.objectives.language import LanguageObjective
 from tfm.model.objectives.objective import Command
 from tfm.model.objectives.preparation import Preparation, Prepared, power_of_two
@@ -27,7 +25,6 @@ from tfm.tokenizer.readers.conversations import Conversation, Message
 from tfm.tokenizer.readers.known_layouts import CONVERSATIONS
 
 QUESTIONS = f"{layout.DATA}/questions.json"
-_ANSWER_TOKENS = 40  # a sentence or two
 
 
 class Conversations(LanguageObjective):
@@ -106,8 +103,9 @@ def write_questions(folder: Path, held_out: Sequence[Conversation], base: Model 
         if (first := next(replies, None)) is not None:
             asked, answer = messages[:first], messages[first]["content"]
             openings.setdefault(str(asked), (asked, answer))
-    chosen = [openings[key] for key in sorted(openings, key=len)[:3]]
-    answers = _answers(base, [asked for asked, _ in chosen]) if base else [None] * len(chosen)
+    chosen = shortest(openings)
+    prompts = [asked for asked, _ in chosen]
+    answers = short_answers(base, prompts, chat=True) if base else [None] * len(chosen)
     questions = [
         {"messages": asked, "reference": reference, "before": before}
         for (asked, reference), before in zip(chosen, answers, strict=True)
@@ -119,21 +117,13 @@ def answered_again(folder: Path, model: Model) -> list[Sample]:
     """The stored questions, with the answers from before training and from after it."""
     try:
         questions = read_json(layout.member(folder, QUESTIONS))["questions"]
-        answers = _answers(model, [question["messages"] for question in questions])
+        answers = short_answers(model, [question["messages"] for question in questions], chat=True)
         return [
             Sample(q["messages"][-1]["content"], answer, q["reference"], q["before"])
             for q, answer in zip(questions, answers, strict=True)
         ]
     except (TfmError, OSError, KeyError, TypeError):  # the run is saved, and needs no samples
         return []
-
-
-@no_kernels()  # for so few tokens, loading the compiled ones would not repay
-def _answers(model: Model, conversations: list[list[Message]]) -> list[str]:
-    """Greedy, so that the answers before and after differ by the training alone."""
-    sampling = Sampling(max_tokens=_ANSWER_TOKENS, temperature=0)
-    answers = Generator(model, sampling, framing=Framing(chat=True)).run(conversations)
-    return [f"{a.text}…" if a.stop_reason == "length" else a.text for a in answers]
 
 
 def _without_system(conversation: Conversation) -> str:
