@@ -4,11 +4,11 @@ import math
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
 
 from tfm.model.data.split import Splitter
 from tfm.model.objectives import choose
 from tfm.model.objectives.objective import Objective
+from tfm.model.objectives.opening import open_training, open_validation
 from tfm.model.objectives.preparation import Preparation, Prepared
 from tfm.model.storage import layout
 from tfm.model.storage.locate import load_tokenizer
@@ -17,10 +17,7 @@ from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import source_checksum, tokens_checksum
 from tfm.model.training.scaling import Budget, choose_vocab_size
 from tfm.model.training.settings import Settings, given
-from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify
-from tfm.tokenizer.corpus import Corpus
-from tfm.tokenizer.pairs import AlignedFiles
 from tfm.tokenizer.readers.fields import show_fields
 
 _READ_PER_SECOND = 400_000  # characters for each second of the budget; tokenizing takes a fifth
@@ -34,8 +31,11 @@ def prepare_data(
     base: Model | None,
     notify: Notify,
 ) -> tuple[type[Objective], Prepared]:
-    objective, corpus = _open_training_data(files, settings, base, notify)
-    valid = _open_validation_data(objective, corpus, settings, notify)
+    data, reading = settings.data, settings.reading
+    objective, corpus = open_training(files, data, settings.objective, reading, base, notify)
+    changed = [name for name, value in settings.values().items() if value]
+    choose.check_flags(objective, [*changed, *given(settings.objective)])
+    valid = open_validation(objective, corpus, data, notify)
     tokenizer = base.tokenizer if base else None
     if settings.data.tokenizer:
         tokenizer = load_tokenizer(settings.data.tokenizer, notify)
@@ -81,68 +81,3 @@ def copy_data(run: Path, folder: Path) -> tuple[type[Objective], Prepared]:
     shutil.copytree(run / layout.DATA, folder / layout.DATA, ignore=own)
     prepared = Prepared(layout.read_tokenizer(run, config), record.data, config.chat_template)
     return choose.objective_named(record.objective), prepared
-
-
-def _open_training_data(
-    files: Sequence[Path], settings: Settings, base: Model | None, notify: Notify
-) -> tuple[type[Objective], Corpus]:
-    data, reading = settings.data, settings.reading
-    objectives = choose.candidates(
-        not files, settings.objective.objective, settings.objective.reward
-    )
-    able = choose.fitting(objectives, base.config, training=True) if base else objectives
-    corpus: Corpus
-    if data.source and data.target:
-        for train, valid in ((data.source, data.valid_source), (data.target, data.valid_target)):
-            if valid and train.exists() and valid.exists() and train.samefile(valid):
-                raise UsageError(
-                    f"{train} is both the training and the validation data, so the score would "
-                    "flatter. Leave out --valid-source and --valid-target to hold a part out."
-                )
-        corpus = AlignedFiles(data.source, data.target, reading, notify)
-    else:
-        corpus = Corpus(
-            [data.pairs] if data.pairs else files,
-            reading,
-            notify,
-            lists=_when_to_read_lines(able, settings),
-            layouts=choose.layouts_of([*able, *objectives]),
-            exclude=[data.valid],
-        )
-    model = (base.name, base.config) if base else None
-    objective = choose.choose(corpus, objectives, model, training=True)
-    changed = [name for name, value in settings.values().items() if value]
-    choose.check_flags(objective, [*changed, *given(settings.objective)])
-    return objective, corpus
-
-
-def _when_to_read_lines(
-    objectives: choose.Objectives, settings: Settings
-) -> Literal["never", "detect", "always"]:
-    """When a plain file is read as a list, with an item on each line, and not as running text."""
-    if not any(each.takes("lines") and not each.takes("text") for each in objectives):
-        return "never"  # it would not change what is learned
-    if settings.objective.answer_after or not any(each.takes("text") for each in objectives):
-        return "always"
-    return "detect"
-
-
-def _open_validation_data(
-    objective: type[Objective], corpus: Corpus, settings: Settings, notify: Notify
-) -> Corpus | None:
-    """The user's own, or the validation split that lies beside the training data."""
-    data, reading = settings.data, settings.reading
-    if data.valid_source and data.valid_target:
-        return AlignedFiles(data.valid_source, data.valid_target, reading, notify)
-    if data.valid is None:
-        valid = corpus.other_split("valid")
-    else:
-        lists: Any = "always" if corpus.kind == "lines" else "never"
-        layouts = choose.layouts_of([objective, *choose.candidates(corpus.kind == "pairs")])
-        valid = Corpus([data.valid], reading, notify, lists=lists, layouts=layouts, split="valid")
-    if valid and not objective.takes(valid.kind):
-        raise TfmError(
-            f"{valid.name} is not {objective.learns_from}, unlike the training data. "
-            "Give the same kind of data, or leave out --valid."
-        )
-    return valid

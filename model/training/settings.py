@@ -16,7 +16,7 @@ from typing import Any, get_args
 
 from tfm.model.config import ModelConfig
 from tfm.model.device import Precision, check_device_name
-from tfm.model.objectives.settings import ObjectiveSettings
+from tfm.model.objectives.settings import DataSettings, ObjectiveSettings
 from tfm.model.training.presets import PRESETS
 from tfm.tokenizer.common.errors import UsageError, did_you_mean
 from tfm.tokenizer.common.flags import flag
@@ -86,23 +86,6 @@ def _check_rules(group: Any) -> None:
 class _Group:
     def __post_init__(self) -> None:
         _check_rules(self)
-
-
-@dataclass(frozen=True)
-class DataSettings(_Group):
-    """Data."""
-
-    valid: Path | None = _setting("Validation data. Default: a held-out part.", "FILE")
-    source: Path | None = _setting("Source sentences, one on each line.", "FILE")
-    target: Path | None = _setting("Their translations, line for line.", "FILE")
-    pairs: Path | None = _setting("Sources and targets in one table.", "FILE")
-    valid_source: Path | None = _setting("Validation sources.", "FILE")
-    valid_target: Path | None = _setting("Validation targets.", "FILE")
-    tokenizer: str | None = _setting("Use this tokenizer instead of training one.", "FILE_OR_MODEL")
-
-    @property
-    def paths(self) -> list[Path]:
-        return [value for value in vars(self).values() if isinstance(value, Path)]
 
 
 @dataclass(frozen=True)

@@ -145,7 +145,7 @@ def _run(
 
 def check_new_run(files: Sequence[Path], folder: Path, settings: Settings) -> Settings:
     """Refuse what is wrong whatever the files hold. Returns the settings with their preset."""
-    _check_data(files, settings)
+    settings.data.check(files)
     run, model = settings.run, given(settings.model)
     _require(
         not run.lora or bool(run.start_from), "--lora adapts a trained model. Add --from MODEL."
@@ -161,12 +161,10 @@ def check_new_run(files: Sequence[Path], folder: Path, settings: Settings) -> Se
     if "vocab_size" in model:
         _require(not settings.data.tokenizer, "--tokenizer sets the vocabulary. Drop --vocab-size.")
         check_vocab_size(model["vocab_size"], (END_OF_TEXT,))
-    if run.preset:
-        for_pairs = "encoder_layers" in PRESETS[run.preset]
-        kind = "pairs (--pairs, or --source and --target)" if for_pairs else "text"
-        _require(for_pairs != bool(files), f"--preset {run.preset} is for {kind}.")
+    preset = PRESETS[run.preset] if run.preset else {}
+    settings.data.check_design(model.get("encoder_layers"), run.preset, "encoder_layers" in preset)
     _check_extras(settings)
-    return settings.over(PRESETS[run.preset]) if run.preset else settings
+    return settings.over(preset) if preset else settings
 
 
 def _check_output(files: Sequence[Path], folder: Path, settings: Settings, force: bool) -> None:
@@ -184,28 +182,6 @@ def _check_resume(folder: Path, settings: Settings) -> None:
             f"{folder} holds no run to resume. Check the path, or start one with: "
             f"tfm train FILE -o {folder}"
         )
-
-
-def _check_data(files: Sequence[Path], settings: Settings) -> None:
-    data = settings.data
-    for one, other in (("source", "target"), ("valid_source", "valid_target")):
-        both = (getattr(data, one) is None) == (getattr(data, other) is None)
-        _require(both, f"{_flags({one, other})} go together. Give both.")
-    kinds = "text files, --pairs FILE, or --source FILE --target FILE"
-    count = sum(map(bool, (files, data.pairs, data.source)))
-    _require(count > 0, f"There is nothing to train on. Give {kinds}.")
-    _require(count < 2, f"There is more than one kind of data. Give only one of: {kinds}.")
-    _require(not (data.valid and data.valid_source), "Give --valid or --valid-source, not both.")
-    if files:
-        _require(not data.valid_source, "--valid-source is for pairs. With text, use --valid.")
-        _require(not settings.model.encoder_layers, "--encoder-layers is for pairs. Use --layers.")
-    paths = [*files, *data.paths]
-    _require(paths.count(Path("-")) < 2, "Standard input can be read only once. Give a file.")
-    if any(path == Path() for path in paths[len(files) :]):  # which is what "" turns into
-        raise UsageError("A file's name is empty, or is the current folder. Name a file.")
-    for path in paths:
-        if path != Path("-") and not path.exists():
-            raise TfmError(f"{path} does not exist. Check the path.")
 
 
 def _check_extras(settings: Settings) -> None:
