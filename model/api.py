@@ -49,7 +49,7 @@ from tfm.model.inspection.settings import (
     TextSettings,
 )
 from tfm.model.inspection.view import Progress, ViewInput, no_progress
-from tfm.model.objectives import evaluate as evaluation
+from tfm.model.objectives.support import evaluate as evaluation
 from tfm.model.storage.run import Model
 from tfm.model.storage.summary import summarise
 from tfm.model.training import train as training

@@ -49,7 +49,7 @@ def command(
     from tfm.model.evaluation.job import Evaluation
     from tfm.model.inference.loading import load_for_inference
     from tfm.model.inference.machine import running_on
-    from tfm.model.objectives.evaluate import open_test
+    from tfm.model.objectives.support.evaluate import open_test
 
     objective, corpus = open_test(
         model, summary.config, summary.training, files, pair_files, scoring, reading, note

@@ -9,7 +9,7 @@ import typer
 from tfm.cli import options
 from tfm.cli.commands.experiment import Jobs, Seeds, Vary, run_experiment
 from tfm.cli.console import console, note, write_json
-from tfm.model.objectives.settings import DataSettings, ObjectiveSettings
+from tfm.model.objectives.support.settings import DataSettings, ObjectiveSettings
 from tfm.model.training.settings import (
     LearningSettings,
     MachineSettings,

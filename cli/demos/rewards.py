@@ -9,7 +9,7 @@ from pathlib import Path
 from tfm.cli.demos.tour import Tour, beside, flags
 from tfm.cli.views import theme
 from tfm.model.evaluation.settings import PairFiles, Scoring
-from tfm.model.objectives.evaluate import evaluate
+from tfm.model.objectives.support.evaluate import evaluate
 from tfm.model.storage.loading import load_model
 from tfm.tokenizer.readers.settings import ReadSettings
 

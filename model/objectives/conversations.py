@@ -13,9 +13,9 @@ from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.likelihood import score_examples
 from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.inference.chat import ChatTemplate, with_default_system
-from tfm.model.objectives.language import LanguageObjective
 from tfm.model.objectives.objective import Command
-from tfm.model.objectives.preparation import Preparation, Prepared, power_of_two
+from tfm.model.objectives.support.language import LanguageObjective
+from tfm.model.objectives.support.preparation import Preparation, Prepared, power_of_two
 from tfm.model.storage import layout
 from tfm.model.storage.record import DataSummary, Recipe
 from tfm.model.storage.run import Model

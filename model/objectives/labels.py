@@ -3,8 +3,8 @@
 The network's head turns the text into one vector, and that into a logit for each label
 (embeddings.py). The loss is the same cross-entropy as for tokens, with labels in their place.
 
-A pretrained model gets a head made from the class means (labels_head.py), and a new model gets a
-teacher (labels_teacher.py).
+A pretrained model gets a head made from the class means (support/labels_head.py), and a new model
+gets a teacher (support/labels_teacher.py).
 """
 
 from collections.abc import Callable, Sequence
@@ -30,10 +30,10 @@ from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.labels import predict, score_labels
 from tfm.model.evaluation.likelihood import BATCH_TOKENS
 from tfm.model.evaluation.scores import Sample, Scores
-from tfm.model.objectives.labels_head import start_from_class_means
-from tfm.model.objectives.labels_teacher import Teacher, with_altered_rows
 from tfm.model.objectives.objective import Command, Objective, Sums
-from tfm.model.objectives.preparation import Preparation, Prepared, power_of_two
+from tfm.model.objectives.support.labels_head import start_from_class_means
+from tfm.model.objectives.support.labels_teacher import Teacher, with_altered_rows
+from tfm.model.objectives.support.preparation import Preparation, Prepared, power_of_two
 from tfm.model.storage.hf.classifiers import as_classifier
 from tfm.model.storage.record import ACCURACY, DataSummary, Recipe
 from tfm.model.storage.run import Model

@@ -16,9 +16,9 @@ from tfm.model.evaluation.likelihood import BATCH_TOKENS, exact_share, score_exa
 from tfm.model.evaluation.scores import Figure, Sample, Scores
 from tfm.model.inference.generate import Generator, generate
 from tfm.model.inference.settings import Sampling
-from tfm.model.objectives.language import LanguageObjective
 from tfm.model.objectives.objective import Command
-from tfm.model.objectives.preparation import Preparation, Prepared
+from tfm.model.objectives.support.language import LanguageObjective
+from tfm.model.objectives.support.preparation import Preparation, Prepared
 from tfm.model.storage.record import ACCURACY, BITS_PER_BYTE, Values
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split

@@ -31,8 +31,8 @@ from tfm.model.data.examples import Examples
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.loss import summed_cross_entropy
 from tfm.model.evaluation.scores import Sample, Scores
-from tfm.model.objectives.preparation import Preparation, Prepared
-from tfm.model.objectives.settings import ObjectiveSettings
+from tfm.model.objectives.support.preparation import Preparation, Prepared
+from tfm.model.objectives.support.settings import ObjectiveSettings
 from tfm.model.storage.record import LOSS, DataSummary, Metric, Recipe, Record, Values
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split

@@ -13,8 +13,8 @@ from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.evaluation.translation import bleu_tokenizer_for, score_translations, with_references
 from tfm.model.inference.generate import Generator, translate
 from tfm.model.inference.settings import Framing, Search
-from tfm.model.objectives.language import LanguageObjective
-from tfm.model.objectives.preparation import (
+from tfm.model.objectives.support.language import LanguageObjective
+from tfm.model.objectives.support.preparation import (
     MOST_HELD_OUT_EXAMPLES,
     Preparation,
     Prepared,

@@ -31,9 +31,9 @@ from tfm.model.evaluation.preferences import (
 )
 from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.inference.rollouts import for_inference
-from tfm.model.objectives.guard import TEXT_LOSS_RISE, Guarded, gentle_rate
 from tfm.model.objectives.objective import Sums
-from tfm.model.objectives.preparation import Preparation, Prepared
+from tfm.model.objectives.support.guard import TEXT_LOSS_RISE, Guarded, gentle_rate
+from tfm.model.objectives.support.preparation import Preparation, Prepared
 from tfm.model.storage.record import DataSummary, Metric, Recipe
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split

@@ -24,9 +24,9 @@ from tfm.model.evaluation.rewards import PROMPTS_AT_ONCE, REWARD, best_and_worst
 from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.inference.rollouts import Rollouts, frozen_copy
 from tfm.model.inference.settings import Sampling
-from tfm.model.objectives.guard import TEXT_LOSS_RISE, Guarded, gentle_rate
 from tfm.model.objectives.objective import Sums
-from tfm.model.objectives.preparation import Preparation, Prepared
+from tfm.model.objectives.support.guard import TEXT_LOSS_RISE, Guarded, gentle_rate
+from tfm.model.objectives.support.preparation import Preparation, Prepared
 from tfm.model.storage.record import DataSummary, Metric, Recipe
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import torch
 
-from tfm.model.objectives.choose import objective_named
-from tfm.model.objectives.settings import FORGOTTEN, ObjectiveSettings
+from tfm.model.objectives.support.choose import objective_named
+from tfm.model.objectives.support.settings import FORGOTTEN, ObjectiveSettings
 from tfm.model.shapes import weight_shapes
 from tfm.model.storage import layout
 from tfm.model.storage.loading import load_base, load_model

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfm.model.data.split import Splitter
-from tfm.model.objectives import choose
 from tfm.model.objectives.objective import Objective
-from tfm.model.objectives.opening import open_training, open_validation
-from tfm.model.objectives.preparation import Preparation, Prepared
+from tfm.model.objectives.support import choose
+from tfm.model.objectives.support.opening import open_training, open_validation
+from tfm.model.objectives.support.preparation import Preparation, Prepared
 from tfm.model.storage import layout
 from tfm.model.storage.locate import load_tokenizer
 from tfm.model.storage.record import Record

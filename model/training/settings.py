@@ -16,7 +16,7 @@ from typing import Any, get_args
 
 from tfm.model.config import ModelConfig
 from tfm.model.device import Precision, check_device_name
-from tfm.model.objectives.settings import DataSettings, ObjectiveSettings
+from tfm.model.objectives.support.settings import DataSettings, ObjectiveSettings
 from tfm.model.training.presets import PRESETS
 from tfm.tokenizer.common.errors import UsageError, did_you_mean
 from tfm.tokenizer.common.flags import flag

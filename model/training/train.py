@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tfm.model.exercises.answers import find_answers
-from tfm.model.objectives.settings import FORGOTTEN
+from tfm.model.objectives.support.settings import FORGOTTEN
 from tfm.model.storage import layout
 from tfm.model.storage.claim import locked
 from tfm.model.storage.locate import split_checkpoint

@@ -5,8 +5,8 @@ import json
 import torch
 
 from tests.support.checkpoints import tiny_checkpoint
-from tfm.model.objectives.choose import objective_named
-from tfm.model.objectives.settings import ObjectiveSettings
+from tfm.model.objectives.support.choose import objective_named
+from tfm.model.objectives.support.settings import ObjectiveSettings
 from tfm.model.storage import layout
 from tfm.model.storage.loading import load_model
 from tfm.model.storage.record import Record

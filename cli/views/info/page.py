@@ -18,7 +18,7 @@ from tfm.cli.views.screen import (
     bar,
     paragraphs,
 )
-from tfm.model.objectives.settings import FORGOTTEN
+from tfm.model.objectives.support.settings import FORGOTTEN
 from tfm.model.storage.compression import Baseline
 from tfm.model.storage.record import Record
 from tfm.model.storage.summary import Summary, parameters_by_part

@@ -9,7 +9,7 @@ from pathlib import Path
 from signal import raise_signal
 from typing import Any
 
-from tfm.model.objectives.settings import FORGOTTEN
+from tfm.model.objectives.support.settings import FORGOTTEN
 from tfm.model.storage.claim import locked
 from tfm.model.storage.overwrite import check_folder
 from tfm.model.storage.summary import Summary

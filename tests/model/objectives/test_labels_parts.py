@@ -15,8 +15,8 @@ from tfm.cli.views.screen import Screen
 from tfm.model.data.labels import Labelled, stratified_split
 from tfm.model.data.labels_batches import LabelledExamples, labels_of
 from tfm.model.evaluation.scores import Scores
-from tfm.model.objectives import labels_head
-from tfm.model.objectives.labels_teacher import Teacher, with_altered_rows
+from tfm.model.objectives.support import labels_head
+from tfm.model.objectives.support.labels_teacher import Teacher, with_altered_rows
 
 
 def examples(count=90, seed=0):

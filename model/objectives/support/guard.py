@@ -23,7 +23,7 @@ from tfm.model.evaluation.scores import Figure, Sample, Scores
 from tfm.model.inference.openings import learned_documents
 from tfm.model.inference.rollouts import for_inference
 from tfm.model.objectives.objective import Command, Objective
-from tfm.model.objectives.preparation import Preparation, Prepared
+from tfm.model.objectives.support.preparation import Preparation, Prepared
 from tfm.model.storage.record import Metric, Recipe, Values
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split

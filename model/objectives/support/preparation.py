@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tfm.model.data.examples import Examples, Row, write_examples
 from tfm.model.data.spelling import NOTABLE_SHARE, unknown_characters
 from tfm.model.data.split import Sides, Splitter, held_out_size
-from tfm.model.objectives.settings import ObjectiveSettings
+from tfm.model.objectives.support.settings import ObjectiveSettings
 from tfm.model.storage.record import DataSummary
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import SPLITS, Split

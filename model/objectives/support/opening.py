@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from tfm.model.objectives.choose import Objectives, candidates, choose, fitting, layouts_of
 from tfm.model.objectives.objective import Objective
-from tfm.model.objectives.settings import DataSettings, ObjectiveSettings
+from tfm.model.objectives.support.choose import Objectives, candidates, choose, fitting, layouts_of
+from tfm.model.objectives.support.settings import DataSettings, ObjectiveSettings
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.errors import TfmError, UsageError
 from tfm.tokenizer.common.notices import Notify

@@ -11,8 +11,8 @@ from tfm.model.evaluation.as_trained import read_as_trained
 from tfm.model.evaluation.job import Evaluation
 from tfm.model.evaluation.scores import Scores
 from tfm.model.evaluation.settings import PairFiles, Scoring, check_test_files
-from tfm.model.objectives.choose import candidates, check_flags, choose, fitting, layouts_of
 from tfm.model.objectives.objective import Objective
+from tfm.model.objectives.support.choose import candidates, check_flags, choose, fitting, layouts_of
 from tfm.model.storage.run import Model
 from tfm.tokenizer.common.notices import Notify, ignore
 from tfm.tokenizer.corpus import Corpus
