@@ -61,6 +61,20 @@ def tfm(capsys, monkeypatch):
     return run
 
 
+@pytest.fixture
+def text(tmp_path):
+    """A small book to train on."""
+    from tests.support.training import write_text  # which imports torch
+
+    return write_text(tmp_path)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Where to train. A module that needs a trained run has a fixture of its own."""
+    return tmp_path / "run"
+
+
 @pytest.fixture(scope="session")
 def tfm_process():
     """Run tfm as a process of its own, for signals, pipes, limits and the environment."""

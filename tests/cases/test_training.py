@@ -31,16 +31,6 @@ from tfm.model.training.checkpoint import read_state
 from tfm.model.training.distributed import ProcessGroup
 
 
-@pytest.fixture
-def text(tmp_path):
-    return write_text(tmp_path)
-
-
-@pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
-
-
 def test_text_shorter_than_the_context(tfm, tmp_path, run):
     done = tfm("train", write_text(tmp_path, 12), "-o", run, "--steps", 2, "--context", 512)
     assert done.code == 0 and "shorter windows" in done.err

@@ -27,11 +27,6 @@ def text(tmp_path):
     return write_text(tmp_path, 400)
 
 
-@pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
-
-
 def test_text_alone_trains_a_model_that_learns_its_grammar(tfm, text, run):
     done = tfm("train", text, "-o", run, "--steps", 60, "--batch-tokens", 512)
     assert done.code == 0 and done.err.startswith("Plan") and "tokens/s" in done.err

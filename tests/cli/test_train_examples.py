@@ -53,11 +53,6 @@ def names(tmp_path):
     return tmp_path / "names.txt"
 
 
-@pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
-
-
 @pytest.mark.slow
 def test_from_a_text_file_to_a_model_that_chats(tfm, tmp_path, chats, run):
     base = tmp_path / "base"

@@ -24,16 +24,6 @@ from tfm.model.training.settings import Settings
 SMALL = {"width": 16, "layers": 1, "context": 16, "batch_tokens": 64, "device": "cpu"}
 
 
-@pytest.fixture
-def text(tmp_path):
-    return write_text(tmp_path)
-
-
-@pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
-
-
 def test_a_gap_is_a_pause_only_if_the_process_did_no_work(monkeypatch):
     now = {"wall": 0.0, "cpu": 0.0}
     monkeypatch.setattr(time, "monotonic", lambda: now["wall"])
