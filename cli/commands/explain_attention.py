@@ -104,7 +104,7 @@ def _read(path: str, encoding: str | None, chat: bool) -> TextOrChat:
         if (first := next(conversations, None)) is None:
             raise UsageError(f'{path} holds no conversation. Give it {{"messages": [...]}}.')
         if next(conversations, None):
-            note(f"{path} holds several conversations. The first is explained.")
+            note(f"{path} holds several conversations. The first whole one is explained.")
         return first.messages
     read = ""
     for block in Source(path, settings, warn).blocks():
