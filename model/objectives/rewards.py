@@ -24,9 +24,9 @@ from tfm.model.evaluation.rewards import PROMPTS_AT_ONCE, REWARD, best_and_worst
 from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.inference.rollouts import Rollouts, frozen_copy
 from tfm.model.inference.settings import Sampling
-from tfm.model.objectives.guard import TEXT_LOSS_RISE, Guarded, gentle_rate
 from tfm.model.objectives.objective import Sums
-from tfm.model.objectives.preparation import Preparation, Prepared
+from tfm.model.objectives.support.guard import TEXT_LOSS_RISE, Guarded, gentle_rate
+from tfm.model.objectives.support.preparation import Preparation, Prepared
 from tfm.model.storage.record import DataSummary, Metric, Recipe
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import Split
@@ -169,7 +169,9 @@ class Rewards(Guarded):
             raise UsageError("Rewards need --reward exact, or --reward FILE.py.")
         prompts.load_reward(name)  # a file that cannot run is refused before there is a run
         questions = prompts.read_questions(job.corpus, name, job.notify)
-        given = prompts.read_questions(job.valid, name) if job.valid else None
+        given = (
+            prompts.read_questions(job.valid, name, job.notify_of("valid")) if job.valid else None
+        )
         sides = job.split(lambda: questions, given, lambda question: question.text, "prompts")
         everything, context = [*questions, *sides.valid], job.longest_allowed()
         are_chats = any(question.is_chat for question in everything)
