@@ -11,6 +11,5 @@ preferences.py    prefer the chosen answer (DPO)
 rewards.py        learn from the rewards of its own answers (GRPO)
 
 objective.py is their base class, table.py lists them, and support/ has what they are built with.
-sampled_softmax.py is a cheaper loss for text.py.
 Their batches are built in model/data, and their losses on model/evaluation/loss.py.
 """

@@ -16,9 +16,9 @@ from tfm.model.evaluation.scores import Sample, Scores
 from tfm.model.inference.generate import generate
 from tfm.model.inference.settings import Sampling
 from tfm.model.objectives.objective import Sums, by_doublings
-from tfm.model.objectives.sampled_softmax import sampled_cross_entropy
 from tfm.model.objectives.support.language import LanguageObjective
 from tfm.model.objectives.support.preparation import MOST_HELD_OUT, Preparation, Prepared
+from tfm.model.objectives.support.sampled_softmax import sampled_cross_entropy
 from tfm.model.storage.record import DataSummary, Recipe
 from tfm.model.storage.run import Model
 from tfm.model.storage.tokens import SPLITS, Split, read_tokens

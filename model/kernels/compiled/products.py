@@ -202,7 +202,10 @@ def _multiply_by_amx(
             row = item // strips * amx.ROW_BLOCK
             number, output, column = _find_strip(matrices, item % strips)
             format, address, bias = matrices[number, 0], matrices[number, 1], matrices[number, 4]
-            count, outputs = min(amx.ROW_BLOCK, rows - row), min(STRIP, matrices[number, 3] - output)
+            count, outputs = (
+                min(amx.ROW_BLOCK, rows - row),
+                min(STRIP, matrices[number, 3] - output),
+            )
             size, run = GROUP_BYTES[format], output if format == FLOAT32 else output // TILE
             weights = (address + (run * groups + first) * size, groups * size)
             source = (split + row // TILE * stride + first * amx.PARTS, stride)

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 from tests.support.training import config
 from tfm.model.config import ModelConfig
 from tfm.model.data.batches import Batch
-from tfm.model.objectives import sampled_softmax
-from tfm.model.objectives.sampled_softmax import draw_candidates, sampled_cross_entropy
+from tfm.model.objectives.support import sampled_softmax
+from tfm.model.objectives.support.sampled_softmax import draw_candidates, sampled_cross_entropy
 from tfm.model.training.loss import Loss
 from tfm.model.transformer import Transformer
 
