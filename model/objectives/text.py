@@ -97,7 +97,17 @@ class Text(LanguageObjective):
         if usual.start_from:
             return {}
         epochs = usual.expected_steps * usual.batch_tokens / (data.train_tokens + 1)
-        return {"split_tokens": by_doublings(epochs, start=3, each=0.05, most=0.25)}
+        if not usual.sampled_softmax:
+            return {"split_tokens": by_doublings(epochs, start=3, each=0.05, most=0.25)}
+        # Its vocabulary is larger, so each token is rarer, and sooner learned by heart.
+        return {
+            "split_tokens": by_doublings(epochs, start=2, each=0.09, most=0.25),
+            "label_smoothing": by_doublings(epochs, start=4, each=0.025, most=0.03),
+            "weight_decay": round(1.4 * usual.weight_decay, 2)
+            if epochs > 4
+            else usual.weight_decay,
+            "embedding_lr": min(usual.lr, 2 * usual.embedding_lr),
+        }
 
     @classmethod
     def evaluate(cls, job: Evaluation) -> Scores:

@@ -41,8 +41,8 @@ def prepare_data(
         tokenizer = load_tokenizer(settings.data.tokenizer, notify)
     most_characters = math.inf
     if budget.seconds is not None:
-        # Twice what a small model could train on, at 4 characters a token, if there is time.
-        usable = 8 * budget.small_model_tokens()
+        # Twice what a small model could train on, if there is time.
+        usable = 2 * budget.small_model_characters()
         most_characters = max(4e6, min(usable, _READ_PER_SECOND * budget.seconds))
     job = Preparation(
         folder,

@@ -22,6 +22,7 @@ SIZES = (
     *((512, 8), (768, 12), (1024, 16), (1536, 24)),
 )
 SAMPLED_LOGITS = 750  # for each target, in a sampled softmax over a usual batch
+MOST_CORE_SPEED = 3e11  # operations a second; AMX does far more, but not on a small model's shapes
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,9 @@ class Budget:
     sampled_softmax: bool = False  # it may be used
 
     def for_data(self, objective: type[Objective], characters: int) -> "Budget":
-        """A sampled softmax buys more passes over the text, and beyond about 8 they gain little."""
-        passes = 4 * self.small_model_tokens() / max(1, characters)  # a token is about 4 characters
-        helps = "sampled_softmax" in objective.flags and passes < 8
+        """A sampled softmax buys more passes over the text, and beyond about 32 they gain little."""
+        passes = self.small_model_characters() / max(1, characters)
+        helps = "sampled_softmax" in objective.flags and passes < 32
         return self if helps else dataclasses.replace(self, sampled_softmax=False)
 
     def samples_from(self, config: ModelConfig) -> bool:
@@ -74,9 +75,9 @@ class Budget:
         left = max(0.1, 0.92 * self.seconds - self.spent)
         return self.ranks * left / self._seconds_per_token(config)
 
-    def small_model_tokens(self) -> float:
-        """How many tokens a small model would train on: a yardstick before one is chosen."""
-        return self.tokens(ModelConfig(2048, 256, 128, 2, 2, ff_width=384))
+    def small_model_characters(self) -> float:
+        """How much text a small model would train on, at 4 characters a token: a yardstick."""
+        return 4 * self.tokens(ModelConfig(2048, 256, 128, 2, 2, ff_width=384))
 
     def batch_tokens(self, config: ModelConfig, window: int) -> int:
         """Longer runs gain from larger batches, and a GPU idles on small ones."""
@@ -96,21 +97,22 @@ class Budget:
         window = 32 if config.architecture == "encoder-decoder" else min(config.context, 128)
         if self.samples_from(config):
             config = dataclasses.replace(config, vocab_size=SAMPLED_LOGITS)
-        products = operations_per_token(config, window) / self.speed
+        operations = operations_per_token(config, window)
         if self.device != "cpu":
             # Narrow matrices leave most of a GPU idle, and launching each kernel takes time.
             busy = 0.4 * config.width / (config.width + 512)
-            return max(products / busy, 1e-3 * (config.layers + 4) / 16_384)
+            return max(operations / self.speed / busy, 1e-3 * (config.layers + 4) / 16_384)
         # Norms, softmax and the like take a nanosecond or two for each number that they touch.
         # They are limited by memory, so more threads help them less, and smaller numbers more.
         each = 2.5e-9 if self.precision == "float32" else 1e-9
+        products = operations / min(self.speed, MOST_CORE_SPEED * self.threads)
         activations = 28 * config.width * _attention_layers(config) + 3 * config.vocab_size
         return 1.15 * products + each * activations / _stacks(config) / self.threads**0.7
 
 
 def choose_vocab_size(characters: int, budget: Budget) -> int:
     """More tokens cover more text a step, but each must be met often enough to be learned."""
-    seen = min(characters, 4 * budget.small_model_tokens())  # a token is about 4 characters
+    seen = min(characters, budget.small_model_characters())
     wanted = 2 * math.sqrt(seen + 1)
     if budget.sampled_softmax:  # more tokens then cost little, until updating their table is slow
         wanted = max(wanted, min(2 * wanted, 4096))
@@ -123,7 +125,7 @@ def choose_model(data: DataSize, budget: Budget, settings: Settings) -> ModelCon
     for shape in SIZES[1:]:
         if shape == (96, 2) and not budget.sampled_softmax:
             continue  # with the whole softmax, it is no better than its neighbours
-        config = _model(shape, data, {})
+        config = _model(shape, data, budget, {})
         size = count_parameters(config) - config.vocab_size * config.width
         starved = budget.tokens(config) / _stacks(config) < size * _tokens_per_parameter(size)
         memorises = size > 200_000 + 12 * data.tokens  # even with dropout and weight decay
@@ -133,7 +135,7 @@ def choose_model(data: DataSize, budget: Budget, settings: Settings) -> ModelCon
     changes = given(settings.model)
     changes.pop("vocab_size", None)  # the tokenizer has the last word on that
     try:
-        config = _model(chosen, data, changes)
+        config = _model(chosen, data, budget, changes)
     except TfmError as error:
         raise UsageError(str(error)) from error
     dropout = _dropout(data.architecture, budget.tokens(config) / data.tokens)
@@ -156,8 +158,14 @@ def bytes_per_token(config: ModelConfig, window: int, recomputing: bool) -> floa
     return kept + 14 * config.vocab_size
 
 
-def _model(shape: tuple[int, int], data: DataSize, changes: dict[str, Any]) -> ModelConfig:
-    width, heads = _width_and_heads(shape[0], data.architecture, changes)
+def _model(
+    shape: tuple[int, int], data: DataSize, budget: Budget, changes: dict[str, Any]
+) -> ModelConfig:
+    # Each of the two was tuned with its own loss.
+    wide_heads_from: float = 192 if budget.sampled_softmax else 128
+    if data.architecture == "encoder-decoder":
+        wide_heads_from = math.inf
+    width, heads = _width_and_heads(shape[0], wide_heads_from, changes)
     layers = changes.get("layers", shape[1])
     values: dict[str, Any] = {
         "architecture": data.architecture,
@@ -176,11 +184,11 @@ def _model(shape: tuple[int, int], data: DataSize, changes: dict[str, Any]) -> M
 
 
 def _width_and_heads(
-    width: int, architecture: Architecture, changes: dict[str, Any]
+    width: int, wide_heads_from: float, changes: dict[str, Any]
 ) -> tuple[int, int]:
     """Whichever of the two the user left open is fitted to the other."""
     width, group = changes.get("width", width), changes.get("kv_heads", 1)
-    head_width = 64 if width >= 128 and architecture != "encoder-decoder" else 32
+    head_width = 64 if width >= wide_heads_from else 32
     wanted = max(group, width // head_width)
     if "width" in changes:
         fitting = (n for n in range(wanted, 0, -1) if width % (2 * n) == 0 and n % group == 0)

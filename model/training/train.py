@@ -55,7 +55,7 @@ def train(
     settings = check_new_run(files, folder, settings)
     if is_main_process():  # another rank could not tell an old run from the one being started
         _check_output(files, folder, settings, force)
-    return _run(files, folder, settings, force, notify, data_from, plan_only)
+    return _run(files, folder, settings, force, notify, Stopwatch(), data_from, plan_only)
 
 
 def dry_run(files: Sequence[Path], settings: Settings, notify: Notify = ignore) -> Planned:
@@ -77,7 +77,7 @@ def resume(
     earlier = Record.of(folder, layout.read_config(folder)).given
     # The run may have moved, so the only device to remember is the CPU, which every machine has.
     kept = {k: v for k, v in earlier.items() if k in _REMEMBERED or (k, v) == ("device", "cpu")}
-    return _run(None, folder, settings.over(kept), False, notify, closing=closing)
+    return _run(None, folder, settings.over(kept), False, notify, Stopwatch(), closing=closing)
 
 
 def to_the_end(events: Events, on_event: Callable[[Event], None] | None = None) -> None:
@@ -103,12 +103,13 @@ def _run(
     settings: Settings,
     force: bool,
     notify: Notify,
+    stopwatch: Stopwatch,  # started by the caller, because this runs only when the events are read
     data_from: Path | None = None,
     plan_only: bool = False,
     closing: bool = True,
 ) -> Events:
     """`files` is None on resuming."""
-    stopwatch, machine = Stopwatch(), settings.machine
+    machine = settings.machine
     notify = notify if is_main_process() else ignore
     with contextlib.ExitStack() as stack:
         stack.enter_context(stopwatch.running())
