@@ -58,7 +58,7 @@ class Budget:
     sampled_softmax: bool = False  # it may be used
 
     def for_data(self, objective: type[Objective], characters: int) -> "Budget":
-        """A sampled softmax buys more passes over the text, and beyond about 32 they gain little."""
+        """A sampled softmax buys more passes over the text. Beyond about 32 they gain little."""
         passes = self.small_model_characters() / max(1, characters)
         helps = "sampled_softmax" in objective.flags and passes < 32
         return self if helps else dataclasses.replace(self, sampled_softmax=False)

@@ -5,11 +5,14 @@
 FOLDER, or else LLAMA_CPP in the environment, holds the programs of a llama.cpp that was built for
 this machine; docs/performance.md has the recipe. CTranslate2 is used if it is installed. The speed
 of memory drifts on a shared machine, so the engines take turns, and ratios are those of a turn.
+On a processor with AVX-512, the race is run again with every engine held to AVX2.
 """
 
 import importlib.util
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -22,6 +25,7 @@ from tests.benchmarks import engines
 from tests.benchmarks.engines import SHORT_PROMPT, TOKENS, WINDOW, LlamaCpp, Timed
 from tests.benchmarks.measuring import arguments, row, table, usage
 from tests.support.pretrained import GPT2, SMOL
+from tests.support.processors import AVX2
 from tfm.model.device import choose_precision
 from tfm.model.inference.loading import load_for_inference
 from tfm.model.kernels.packed import PackedMatrix
@@ -38,6 +42,10 @@ RATIOS = [
     ("one_text", "tfm int8", "llama.cpp Q8_0"),
     ("one_text", "tfm int4", "llama.cpp Q4_0"),
 ]
+
+
+def has_avx512():
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def bandwidth():
@@ -59,13 +67,13 @@ def bytes_a_token(network):
 
 def peers(exact, packs, ids, folder, options):
     yield "transformers", Timed(engines.transformers_writer(exact.name, torch.float32), ids)
-    if choose_precision(torch.device("cpu")) == "bf16":  # this processor multiplies in bf16
+    if has_avx512() and choose_precision(torch.device("cpu")) == "bf16":  # it multiplies in bf16
         write = engines.transformers_writer(exact.name, torch.bfloat16)
         yield "transformers bf16", Timed(write, ids)
     if options.llama:
         export_gguf(exact, folder / "F32.gguf", "f32")
         for kind in (*(("BF16", "F16") if packs else ("F32",)), "Q8_0", "Q4_0"):
-            engine = LlamaCpp(options.llama, folder / "F32.gguf", kind, options.threads)
+            engine = LlamaCpp(Path(options.llama), folder / "F32.gguf", kind, options.threads)
             yield f"llama.cpp {kind}", engine
     else:
         print("Skipped llama.cpp: give --llama.")
@@ -131,7 +139,7 @@ def memory(name):
 
 
 def compare(name, file, options):
-    print(f"\n### {name}, {options.threads} threads")
+    print(f"\n### {name}, {options.threads} threads, {torch.backends.cpu.get_cpu_capability()}")
     exact = load_model(name, "cpu")
     ids = exact.tokenizer.encode(file.read_text(encoding="utf-8"))
     models = {
@@ -150,11 +158,12 @@ def compare(name, file, options):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--llama", type=Path, default=os.environ.get("LLAMA_CPP"))
+    parser.add_argument("--llama", default=os.environ.get("LLAMA_CPP"))
     parser.add_argument("--models", nargs="+", default=[SMOL, GPT2])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--characters", type=int, default=14_000, help="to score; 0 for speed only")
+    parser.add_argument("--no-avx2", action="store_true", help="skip the second race")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     text = (options.data / "shakespeare" / "valid.txt").read_text(encoding="utf-8")
@@ -163,6 +172,9 @@ def main():
         file.write_text(text[: options.characters or 14_000].rstrip(), encoding="utf-8")
         for name in options.models:
             compare(name, file, options)
+    if has_avx512() and not options.no_avx2:  # llama.cpp was built for all of this processor
+        again = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--characters=0", "--llama="]
+        subprocess.run(again, env=os.environ | AVX2, check=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 import dataclasses
 import json
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -143,6 +145,16 @@ def test_durations(text, seconds):
 
 
 @pytest.mark.slow
+def test_the_budget_starts_before_torch_is_imported(text, run):
+    program = (
+        "import sys; from tfm.model.training import clock; from tfm.cli.app import main\n"
+        "clock.Stopwatch.__init__ = lambda self: sys.exit(f'torch: {\"torch\" in sys.modules}')\n"
+        "main()"
+    )
+    command = [sys.executable, "-c", program, "train", text, "-o", run]
+    assert "torch: False" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
 def test_a_timed_run_ends_and_can_be_given_more(tfm, text, run):
     first = json.loads(tfm("train", text, "-o", run, "--time", "1s", "--json").out)
     assert first["complete"] and "has finished" in tfm("train", "--resume", run).err

@@ -95,7 +95,7 @@ def _integer_tiles(
 
 
 def weight_pair(emit: Emitter, format: int, group: Any, pair: Any) -> list[Any]:
-    """The weights of two inputs for the 16 outputs, in float32. FLOAT32 must be transposed first."""
+    """The weights of two inputs for the 16 outputs, in float32. FLOAT32 comes transposed."""
     builder, floats = emit.builder, ir.VectorType(F32, TILE)
     if format == FLOAT32:
         at = emit.offset(group, pair, 8 * TILE)

@@ -4,21 +4,26 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import os
+import subprocess
+import sys
 
 import numba
 import pytest
 import torch
+from llvmlite.binding import get_host_cpu_features
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from tests.support import processors
 from tests.support.checkpoints import tiny_checkpoint
 from tests.support.generating import quantize
 from tests.support.models import tiny_model, tiny_network, tiny_run
 from tfm.model.cache import KVCache
 from tfm.model.inference.loading import load_for_inference
 from tfm.model.kernels import decode_step, packed
-from tfm.model.kernels.compiled import launch
-from tfm.model.kernels.formats import BF16, FLOAT16, INT4, INT8
+from tfm.model.kernels.compiled import launch, products
+from tfm.model.kernels.formats import BF16, FLOAT16, FLOAT32, INT4, INT8
 from tfm.model.kernels.packed import PackedEmbedding, PackedLinear, compiled_product, describe
 from tfm.model.kernels.switch import no_kernels, with_kernels
 from tfm.model.storage.loading import load_model
@@ -46,6 +51,13 @@ def has_step(network):
     return "forward" in vars(network.decoder)
 
 
+def rounding(format, rows):
+    """The relative error that a product may have."""
+    if products.HAS_AMX and rows >= products.AMX_ROWS[format]:
+        return 1e-5
+    return 3e-4 if format >= INT8 else 1e-6
+
+
 @torch.inference_mode()
 def step_by_step(network, ids):
     cache = KVCache(network.config.layers)
@@ -70,7 +82,7 @@ def test_a_packed_matrix_is_near_its_weights_and_multiplies_like_them(
     matrix = PackedLinear(linear.weight, format, linear.bias)
     assert (matrix.weight - linear.weight).norm() < error * linear.weight.norm()
     expected = x @ matrix.weight.T + linear.bias
-    assert (matrix(x) - expected).norm() < (3e-4 if format >= INT8 else 1e-6) * expected.norm()
+    assert (matrix(x) - expected).norm() < rounding(format, rows) * expected.norm()
     if format != INT4:  # a token table keeps 8 bits
         with pytest.raises(IndexError):
             PackedEmbedding(linear.weight, format)(torch.tensor([outputs]))
@@ -79,6 +91,36 @@ def test_a_packed_matrix_is_near_its_weights_and_multiplies_like_them(
     torch.testing.assert_close(
         compiled_product(x, describe(linear, linear.bias)), linear(x), atol=1e-3, rtol=1e-5
     )
+
+
+@pytest.mark.parametrize("format", [FLOAT32, BF16, FLOAT16, INT8, INT4])
+@pytest.mark.parametrize(
+    ("outputs", "inputs", "rows"), [(48, 96, 16), (32, 64, 33), (80, 1600, 273), (7, 800, 49)]
+)
+@torch.no_grad()
+def test_each_of_many_long_rows_is_multiplied_accurately(format, outputs, inputs, rows):
+    """These sizes leave a part of a block of rows, of a strip and of a stretch of inputs over."""
+    torch.manual_seed(0)
+    linear, x = nn.Linear(inputs, outputs), torch.randn(rows, inputs)
+    x *= torch.logspace(-6, 6, rows)[:, None]
+    matrix = linear if format == FLOAT32 else PackedLinear(linear.weight, format)
+    expected = x.double() @ matrix.weight.double().T + linear.bias
+    errors = (compiled_product(x, describe(matrix, linear.bias)) - expected).norm(dim=1)
+    assert (errors < 3 * rounding(format, rows) * expected.norm(dim=1)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("needs", "variables"), [("avx2", processors.AVX2), ("avxvnni", processors.AVX_VNNI)]
+)
+def test_the_products_are_right_with_a_laptops_instructions_too(needs, variables, tmp_path):
+    features = get_host_cpu_features()
+    if not (features.get("avx512f") and features.get(needs)):
+        pytest.skip("This processor cannot stand in for that one.")
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "many_long_rows"]
+    variables = os.environ | variables | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize("format", [INT8, INT4])
@@ -91,11 +133,12 @@ def test_zeros_stay_zeros(format):
 
 @pytest.mark.parametrize("format", [BF16, INT8, INT4])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_a_number_that_is_not_finite_spoils_its_own_row_alone(format, value):
-    x = torch.ones(2, 64)
+@pytest.mark.parametrize("rows", [2, 40])
+def test_a_number_that_is_not_finite_spoils_its_own_row_alone(format, value, rows):
+    x = torch.ones(rows, 64)
     x[0, 5] = value
     found = PackedLinear(torch.ones(16, 64), format)(x)
-    assert not found[0].isfinite().any() and found[1].isfinite().all()
+    assert not found[0].isfinite().any() and found[1:].isfinite().all()
 
 
 @pytest.mark.parametrize("threads", [2, 7])
