@@ -80,7 +80,8 @@ def summed_loss(
 
     Label smoothing spreads a share of the target over the whole vocabulary. Here it changes the
     gradient but not the value, so that training and validation losses can be compared.
-    With `candidates`, each target is a place among them: see objectives/support/sampled_softmax.py.
+    With `candidates`, each target is an index among them, and only they share in the smoothing: see
+    objectives/support/sampled_softmax.py.
     """
     total = hidden[:0].float().sum()  # zero, with a gradient even if there are no targets
     for logits, wanted in _logits_in_parts(network, hidden, targets):

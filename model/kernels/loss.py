@@ -24,8 +24,8 @@ from tfm.model.kernels.switch import kernels_enabled
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.notices import Notify
 
-LOGITS_AT_ONCE = 2**19  # so that they stay in the processor's cache
-TRIAL_TOKENS = 67
+LOGITS_IN_CACHE = 2**19  # so many are computed at a time
+TRIAL_VOCAB_SIZE = 67
 CANDIDATE_STEP = 32  # torch compiles a 16-bit product anew for each shape, so shapes are rounded up
 
 SummedLoss = Callable[..., Tensor]
@@ -53,16 +53,16 @@ def choose_loss(
         kernel, announced = functools.partial(summed_loss, row_passes.errors), announcing(notify)
     with trial(gradients=True), announced:
         small = readable_copy(network)
-        table = nn.Linear(config.width, TRIAL_TOKENS, bias=False)
+        table = nn.Linear(config.width, TRIAL_VOCAB_SIZE, bias=False)
         (small.embedding if config.tie_embeddings else small.head).tokens = table
-        targets = torch.randint(TRIAL_TOKENS, (8,))
+        targets = torch.randint(TRIAL_VOCAB_SIZE, (8,))
         candidates = (torch.arange(3, 63, 3), torch.rand(20))
-        for size, *options in (
+        for scale, *options in (
             (1, targets, 0.0),
             (20, targets, 0.1),  # an edit may touch only large logits
             (1, targets % 20, 0.1, candidates),
         ):
-            arguments = (small, size * torch.randn(8, config.width), *options)
+            arguments = (small, scale * torch.randn(8, config.width), *options)
             require(same_results(readable, kernel, arguments, table.parameters()))
         return kernel
     notify(set_aside("loss", "the logits and the loss in model/evaluation/loss.py"))
@@ -84,21 +84,22 @@ def summed_loss(
         hidden = hidden * network.config.output_scale
     if not torch.is_grad_enabled():
         table = table.detach()  # or its gradient would be computed, and never used
-    bias, count = None, len(table)
+    bias, vocab_size = None, len(table)
     if candidates is not None:
         tokens, correction = candidates
-        count, missing = len(tokens), -len(tokens) % CANDIDATE_STEP
+        vocab_size, missing = len(tokens), -len(tokens) % CANDIDATE_STEP
         table = table.index_select(0, F.pad(tokens, (0, missing)))
         bias = F.pad(correction, (0, missing), value=-1e9).to(dtype)  # fillers get no probability
     with torch.autocast("cpu", enabled=False):
         x, table = hidden.to(dtype), table.to(dtype)
-        return _CrossEntropy.apply(x, table, bias, count, targets, smoothing, errors)
+        return _CrossEntropy.apply(x, table, bias, vocab_size, targets, smoothing, errors)
 
 
 def errors(logits: Tensor, targets: Tensor, wanted: float) -> tuple[Tensor, float]:
-    """The probabilities less `wanted` at each target, and the summed loss.
+    """The logits' gradient (the probabilities, less `wanted` at each target) and the summed loss.
 
-    Rows beyond the last target are padding: their logits are zeros, and their errors do no harm.
+    Rows beyond the last target are padding. Their inputs are zeros, so the table learns nothing
+    from them.
     """
     error, chosen = logits.softmax(dim=-1), (torch.arange(len(targets)), targets)
     losses = -error[chosen].float().log()
@@ -109,10 +110,10 @@ def errors(logits: Tensor, targets: Tensor, wanted: float) -> tuple[Tensor, floa
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """The loss of `x · tableᵀ + bias`, a few rows at a time, so the logits are never all stored.
+    """Fused linear cross-entropy: the loss of `x · tableᵀ + bias`, a few rows at a time.
 
-    The gradient of the logits is the probabilities minus the (smoothed) targets. The table's first
-    `tokens` rows are real, and any others are fillers.
+    `forward` computes the gradients too, so the logits are never all stored. Their gradient is the
+    probabilities minus the (smoothed) targets. The table's rows beyond `vocab_size` are fillers.
     """
 
     @staticmethod
@@ -121,7 +122,7 @@ class _CrossEntropy(torch.autograd.Function):
         x: Tensor,
         table: Tensor,
         bias: Tensor | None,
-        tokens: int,
+        vocab_size: int,
         targets: Tensor,
         smoothing: float,
         errors: Errors,
@@ -130,7 +131,7 @@ class _CrossEntropy(torch.autograd.Function):
         x = as_rows(x)
         x_grad = torch.zeros_like(x)
         table_grad = torch.zeros_like(table) if ctx.needs_input_grad[1] else None
-        step = ROW_STEP * max(2, LOGITS_AT_ONCE // len(table) // ROW_STEP)
+        step = ROW_STEP * max(2, LOGITS_IN_CACHE // len(table) // ROW_STEP)
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
             error, part = errors(F.linear(x[rows], table, bias), targets[rows], 1 - smoothing)
@@ -140,9 +141,9 @@ class _CrossEntropy(torch.autograd.Function):
             if table_grad is not None:
                 table_grad.addmm_(error.T, x[rows])
         if smoothing:  # the share that is spread over all tokens, without touching each logit
-            x_grad.sub_(table[:tokens].mean(dim=0), alpha=smoothing)
+            x_grad.sub_(table[:vocab_size].mean(dim=0), alpha=smoothing)
             if table_grad is not None:
-                table_grad[:tokens].sub_(x.sum(dim=0), alpha=smoothing / tokens)
+                table_grad[:vocab_size].sub_(x.sum(dim=0), alpha=smoothing / vocab_size)
         ctx.save_for_backward(x_grad[:count], table_grad)
         return torch.tensor(loss)
 

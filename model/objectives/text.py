@@ -99,7 +99,8 @@ class Text(LanguageObjective):
         epochs = usual.expected_steps * usual.batch_tokens / (data.train_tokens + 1)
         if not usual.sampled_softmax:
             return {"split_tokens": by_doublings(epochs, start=3, each=0.05, most=0.25)}
-        # Its vocabulary is larger, so each token is rarer, and sooner learned by heart.
+        # A run with a sampled softmax has a larger vocabulary, so each token is rarer, and sooner
+        # learned by heart. The factors were tuned on validation text.
         return {
             "split_tokens": by_doublings(epochs, start=2, each=0.09, most=0.25),
             "label_smoothing": by_doublings(epochs, start=4, each=0.025, most=0.03),

@@ -57,7 +57,7 @@ def create_run(
         architecture = base.config.architecture if base else objective_class.architectures[0]
         size = DataSize(architecture, tokenizer.vocab_size, tokens, data.longest, data.context)
         budget = dataclasses.replace(budget, spent=stopwatch.read())
-        budget = budget.for_data(objective_class, data.train_bytes)
+        budget = budget.with_softmax_for(objective_class, data.train_bytes, tokenizer.vocab_size)
         config = _tuned(base, settings) if base else choose_model(size, budget, settings)
         changes = {k: v for k, v in data.model.items() if k not in given(settings.model)}
         config = ModelConfig.from_dict(config.to_dict() | changes)
@@ -108,9 +108,9 @@ def reopen_run(folder: Path, settings: Settings, notify: Notify) -> None:
 def make_budget(settings: Settings, group: ProcessGroup, stopwatch: Stopwatch) -> Budget:
     run = settings.run
     timed, precision = run.steps is None, precision_for(settings, group)
+    # A sampled softmax saves only time, and only through the CPU's kernel.
+    may_save = timed and group.device.type == "cpu" and kernels_enabled() and not run.start_from
     sampled = settings.learning.sampled_softmax
-    if sampled is None:  # it saves only time, and only through the CPU's kernel
-        sampled = timed and group.device.type == "cpu" and kernels_enabled() and not run.start_from
     return Budget(
         seconds=(parse_duration(run.time) if run.time else DEFAULT_SECONDS) if timed else None,
         steps=run.steps,
@@ -121,7 +121,7 @@ def make_budget(settings: Settings, group: ProcessGroup, stopwatch: Stopwatch) -
         spent=stopwatch.read(),
         fixed_batch=settings.learning.batch_tokens,
         precision=precision,
-        sampled_softmax=sampled,
+        sampled_softmax=sampled if may_save else bool(sampled),
     )
 
 

@@ -51,7 +51,7 @@ def prepare_data(
         settings.objective,
         Splitter(notify, most_characters, valid_is_given=valid is not None),
         notify,
-        lambda characters: choose_vocab_size(characters, budget.for_data(objective, characters)),
+        lambda size: choose_vocab_size(size, budget.with_softmax_for(objective, size)),
         base,
         tokenizer,
         settings.model.vocab_size,

@@ -23,7 +23,7 @@ def choose_recipe(
 ) -> Recipe:
     """The user's settings outrank the objective's choices, which outrank the usual rules."""
     chosen = given(settings.learning)
-    chosen.pop("accumulate", None)  # it does not change the weights
+    chosen.pop("accumulate", None)  # it belongs to the execution, not to the recipe
     usual = _recipe(data, config, budget, settings, chosen)
     # The batch is settled first, because the number of steps and the rate follow from it.
     batch = {"batch_tokens": batch_tokens(usual)}
@@ -60,7 +60,7 @@ def _recipe(
         "clip": 1.0,
         "label_smoothing": 0.0,
         "split_tokens": 0.0,
-        "sampled_softmax": budget.samples_from(config),
+        "sampled_softmax": bool(budget.sampled_softmax),
         "average": 0.0 if tuning or steps < 500 else 0.1,  # a short run is still improving
     }
     values |= chosen | {"expected_steps": steps}

@@ -22,7 +22,7 @@ SIZES = (
     *((512, 8), (768, 12), (1024, 16), (1536, 24)),
 )
 SAMPLED_LOGITS = 750  # for each target, in a sampled softmax over a usual batch
-MOST_CORE_SPEED = 3e11  # operations a second; AMX does far more, but not on a small model's shapes
+MOST_FLOPS_A_CORE = 3e11  # AMX does far more, but not on a small model's shapes
 
 
 @dataclass(frozen=True)
@@ -55,17 +55,21 @@ class Budget:
     spent: float = 0.0  # seconds gone before the first step
     fixed_batch: int | None = None
     precision: Precision = "float32"
-    sampled_softmax: bool = False  # it may be used
+    sampled_softmax: bool | None = False  # None leaves it to `with_softmax_for`
 
-    def for_data(self, objective: type[Objective], characters: int) -> "Budget":
-        """A sampled softmax buys more passes over the text. Beyond about 32 they gain little."""
-        passes = self.small_model_characters() / max(1, characters)
-        helps = "sampled_softmax" in objective.flags and passes < 32
-        return self if helps else dataclasses.replace(self, sampled_softmax=False)
+    def with_softmax_for(
+        self, objective: type[Objective], text_size: int, vocab_size: float = math.inf
+    ) -> "Budget":
+        """A sampled softmax buys more passes over the text, and beyond about 32 they gain little.
 
-    def samples_from(self, config: ModelConfig) -> bool:
-        """In a small vocabulary, most tokens would be candidates anyway."""
-        return self.sampled_softmax and config.vocab_size > 2 * SAMPLED_LOGITS
+        In a small vocabulary it saves nothing, because most tokens would be candidates anyway.
+        """
+        if self.sampled_softmax is not None:
+            return self
+        passes = self.small_model_characters() / max(1, text_size)
+        helps = passes < 32 and vocab_size > 2 * SAMPLED_LOGITS
+        is_sampled = helps and "sampled_softmax" in objective.flags
+        return dataclasses.replace(self, sampled_softmax=is_sampled)
 
     def tokens(self, config: ModelConfig) -> float:
         """How many tokens this model would train on."""
@@ -95,7 +99,7 @@ class Budget:
 
     def _seconds_per_token(self, config: ModelConfig) -> float:
         window = 32 if config.architecture == "encoder-decoder" else min(config.context, 128)
-        if self.samples_from(config):
+        if self.sampled_softmax is not False and config.vocab_size > SAMPLED_LOGITS:
             config = dataclasses.replace(config, vocab_size=SAMPLED_LOGITS)
         operations = operations_per_token(config, window)
         if self.device != "cpu":
@@ -105,7 +109,7 @@ class Budget:
         # Norms, softmax and the like take a nanosecond or two for each number that they touch.
         # They are limited by memory, so more threads help them less, and smaller numbers more.
         each = 2.5e-9 if self.precision == "float32" else 1e-9
-        products = operations / min(self.speed, MOST_CORE_SPEED * self.threads)
+        products = operations / min(self.speed, MOST_FLOPS_A_CORE * self.threads)
         activations = 28 * config.width * _attention_layers(config) + 3 * config.vocab_size
         return 1.15 * products + each * activations / _stacks(config) / self.threads**0.7
 
@@ -161,7 +165,7 @@ def bytes_per_token(config: ModelConfig, window: int, recomputing: bool) -> floa
 def _model(
     shape: tuple[int, int], data: DataSize, budget: Budget, changes: dict[str, Any]
 ) -> ModelConfig:
-    # Each of the two was tuned with its own loss.
+    # Heads are 64 wide from this model width, and 32 below it. It was tuned for each softmax.
     wide_heads_from: float = 192 if budget.sampled_softmax else 128
     if data.architecture == "encoder-decoder":
         wide_heads_from = math.inf

@@ -21,8 +21,8 @@ class Validation:
         self.share = limit / len(data.tokens) if limit else 1.0
         self.batches = list(data.in_order(max(recipe.batch_tokens, recipe.window), limit))
         self.size = sum(batch.size for batch in self.batches)
-        # In tokens of training. Scoring one costs a third as much, unless training spares itself
-        # the whole softmax.
+        # Validation's cost, in training tokens. Scoring a token costs a third of training on it,
+        # or about as much if training uses a sampled softmax.
         self.cost = self.size if recipe.sampled_softmax else self.size / 3
         # This spends 4% of the time. Each validation also saves, which for a pretrained model
         # costs as much as 1,000 tokens.

@@ -10,7 +10,9 @@ from tfm.model.config import ModelConfig
 from tfm.model.data.batches import Batch
 from tfm.model.objectives.support import sampled_softmax
 from tfm.model.objectives.support.sampled_softmax import draw_candidates, sampled_cross_entropy
+from tfm.model.objectives.text import Text
 from tfm.model.training.loss import Loss
+from tfm.model.training.scaling import Budget
 from tfm.model.transformer import Transformer
 
 VOCABULARY = 1000
@@ -76,3 +78,18 @@ def test_it_is_the_default_only_where_it_saves_time(tfm, tmp_path, flags, is_sam
         and ("sampled softmax" in " ".join((result.out + result.err).split())) == is_sampled
     )
     assert config(tmp_path / "run")["training"]["recipe"]["sampled_softmax"] == is_sampled
+
+
+@pytest.mark.parametrize(
+    ("asked", "characters", "vocab_size", "is_sampled"),
+    [
+        (None, 10**7, 4096, True),
+        (None, 10**7, 1024, False),
+        (None, 10**4, 4096, False),
+        (True, 10**4, 1024, True),
+        (False, 10**7, 4096, False),
+    ],
+)
+def test_a_run_is_planned_for_the_softmax_that_it_gets(asked, characters, vocab_size, is_sampled):
+    budget = Budget(60, None, speed=1e11, sampled_softmax=asked)
+    assert budget.with_softmax_for(Text, characters, vocab_size).sampled_softmax is is_sampled
