@@ -78,6 +78,7 @@ class BlockInputs:
     memory_mask: Mask | None = None
     cache: KVCache | None = None
     hook: HookPoints = NO_HOOKS
+    last: int | None = None  # the stack's result is wanted for only so many of the last tokens
 
 
 class Block(nn.Module):

@@ -53,7 +53,7 @@ class Stack(nn.Module):
     def forward(self, residual: Tensor, inputs: BlockInputs) -> Tensor:
         for block in self.blocks:
             residual = block(residual, inputs)
-        return self.norm(residual)
+        return self.norm(residual[:, -inputs.last :] if inputs.last else residual)
 
 
 class Transformer(nn.Module):
@@ -110,16 +110,19 @@ class Transformer(nn.Module):
         cache: KVCache | None = None,
         hooks: Hooks | None = None,
         positions: Tensor | None = None,
+        last: int | None = None,
     ) -> Tensor:
         """The last hidden states (batch, tokens, width), for callers that need few logits.
 
         `positions` is for a decoder's rows that are packed with several texts, each counted from 0.
+        With `last`, a decoder returns the states of only so many tokens, at the end.
         """
         if self.config.architecture == "encoder":
             return self.encode(ids, attention_mask, segments=segments, hooks=hooks).states
         residual, inputs = self.embed(
             "decoder", ids, attention_mask, segments, memory, cache, hooks, positions
         )
+        inputs.last = last
         hidden = self.decoder(residual, inputs)
         inputs.hook.require_all_called()
         return hidden

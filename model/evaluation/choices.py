@@ -47,7 +47,7 @@ def score_choices(job: Evaluation, questions: Sequence[Question]) -> list[list[f
 def choice_log_probabilities(network: Transformer, batch: Sequence[Encoded]) -> list[list[float]]:
     device, cache = network.device, KVCache(network.config.layers)
     ids, mask = _padded([question.prompt for question in batch], device, left=True)
-    last = network.hidden(ids, mask, cache=cache)[:, -1]
+    last = network.hidden(ids, mask, cache=cache, last=1)[:, -1]
     after_question = network.logits(last).float().log_softmax(dim=-1)  # (questions, vocabulary)
 
     choices = [choice for question in batch for choice in question.choices]

@@ -26,6 +26,7 @@ class Decoding:
         prompts: Sequence[Sequence[int]],
         memory: Memory | None = None,
         hooks: Hooks | None = None,
+        last: int = 1,  # so many of each prompt's last tokens get hidden states
     ) -> None:
         self.network, self.memory, self.hooks = network, memory, hooks
         self.device = network.device
@@ -36,7 +37,7 @@ class Decoding:
         self.origins = list(range(len(distinct)))  # the prompt that each text began as
         self.cache = KVCache(network.config.layers)
         ids, self.attention_mask = pad(distinct, network.device, left=True)
-        self.hidden = self._read(ids)  # (texts, tokens just read, width)
+        self.hidden = self._read(ids, last)  # (texts, last, width)
         if len(distinct) < len(texts):
             rows = [distinct.index(text) for text in texts]
             self._select(rows)
@@ -61,10 +62,15 @@ class Decoding:
             )
         self.hidden = self._read(torch.tensor([[token] for token in tokens]).to(self.device))
 
-    def _read(self, ids: Tensor) -> Tensor:
+    def _read(self, ids: Tensor, last: int = 1) -> Tensor:
         adapt_threads()
         return self.network.hidden(
-            ids, self.attention_mask, memory=self.memory, cache=self.cache, hooks=self.hooks
+            ids,
+            self.attention_mask,
+            memory=self.memory,
+            cache=self.cache,
+            hooks=self.hooks,
+            last=last,
         )
 
     def _select(self, rows: Sequence[int]) -> None:

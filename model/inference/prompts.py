@@ -132,7 +132,8 @@ def prefill(
     network, tokenizer = model.network, model.tokenizer
     sources = [prompt.source for prompt in prompts if prompt.source]
     memory = network.encode(*pad(sources, network.device), hooks=hooks) if sources else None
-    decoding = Decoding(network, [prompt.ids for prompt in prompts], memory, hooks)
+    last = 1 + MAX_TOKENS_BACKED_UP * any(prompt.may_back_up for prompt in prompts)
+    decoding = Decoding(network, [prompt.ids for prompt in prompts], memory, hooks, last)
     healed = [
         _back_up(prompt, tokenizer, network, hidden) if prompt.may_back_up else prompt
         for prompt, hidden in zip(prompts, decoding.hidden, strict=True)

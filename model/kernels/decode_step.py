@@ -117,11 +117,11 @@ class DecodeStep:
             buffers = [list(layer.extend(*own)) for layer, own in zip(layers, room, strict=True)]
         caches = np.array([(k.data_ptr(), v.data_ptr(), k.size(2)) for k, v in buffers], np.int64)
         cos, sin = map(_as_rows, inputs.angles) if inputs.angles else (NO_ANGLES, NO_ANGLES)
-        hidden = residual.numpy(force=True).copy()
+        rows = residual.numpy(force=True).copy().reshape(-1, width)
+        last = min(inputs.last or tokens, tokens)
         with self.threads() as threads:
-            rows = hidden.reshape(-1, width)
-            self.decoder.run(rows, caches, padding, position, cos, sin, threads)
-        return torch.from_numpy(hidden)
+            self.decoder.run(rows, caches, padding, position, last, cos, sin, threads)
+        return torch.from_numpy(rows[: texts * last].reshape(texts, last, width))
 
     def _padding(self, texts: int, inputs: BlockInputs) -> np.ndarray | None:
         """How many tokens of padding each text starts with. None if the modules should run."""
@@ -163,14 +163,16 @@ def _knows(network: Transformer) -> bool:
 
 
 def _agrees(step: DecodeStep, network: Transformer) -> bool:
-    """Both ways on two short texts, one of them padded, with the model's own weights."""
+    """Both ways, with the model's own weights: two short prompts, one padded, then a new token."""
     config, results = network.config, []
     ids = torch.randint(config.vocab_size, (2, min(TRIAL_TOKENS, config.context)))
     is_token = torch.arange(ids.size(1)) >= torch.tensor([[0], [ids.size(1) // 2]])
     for run in (step, Stack.forward):
-        cache = KVCache(config.layers)
-        hidden = run(network.decoder, *network.embed("decoder", ids, is_token, cache=cache))
-        results.append([hidden, *cache.self_attention[-1].read()])
+        cache, hidden = KVCache(config.layers), []
+        for part in filter(Tensor.numel, (ids[:, :-1], ids[:, -1:])):
+            mask = is_token[:, : cache.length + part.size(1)]
+            hidden.append(run(network.decoder, *network.embed("decoder", part, mask, cache=cache)))
+        results.append([*hidden, *cache.self_attention[-1].read()])
     # Integer products round their inputs, which magnifies the last bits' differences.
     tolerance = 0.02 if max(step.formats) >= INT8 else 0.001
     return all(

@@ -16,6 +16,7 @@ FLOAT32 is torch's own layout, (outputs, inputs), and is read where it lies.
 FLOAT32, BF16, FLOAT16, INT8, INT4 = range(5)
 TILE = 16
 GROUP = 32
+LINE = 64  # bytes of a cache line; a vector that straddles two is slower to load
 
 
 def group_bytes(format: int) -> int:

@@ -18,6 +18,7 @@ from tfm.model.kernels.formats import (
     GROUP,
     INT4,
     INT8,
+    LINE,
     TILE,
     group_bytes,
     round_up,
@@ -25,7 +26,6 @@ from tfm.model.kernels.formats import (
 from tfm.tokenizer.common.replaceable import replaced
 
 WEIGHTS_AT_ONCE = 2**20  # converted at a time, so that no float32 copy of a matrix is ever whole
-CACHE_LINE = 64
 FEW_ROWS = 64  # up to here, reading the weights takes much of a product's time
 DTYPES = {BF16: torch.bfloat16, FLOAT16: torch.float16}
 
@@ -118,9 +118,9 @@ class PackedEmbedding(PackedMatrix):
 
 def _aligned_bytes(*shape: int) -> Tensor:
     """From numpy, which asks for huge pages for a large array. They are read about 5% faster."""
-    memory = np.empty(math.prod(shape) + CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
-    return torch.from_numpy(memory[start : start - CACHE_LINE].reshape(shape))
+    memory = np.empty(math.prod(shape) + LINE, np.uint8)
+    start = -memory.ctypes.data % LINE
+    return torch.from_numpy(memory[start : start - LINE].reshape(shape))
 
 
 def beats_torch(rows: int) -> bool:

@@ -6,7 +6,8 @@ is split into two bf16, a high part and a low one, and x · w becomes three prod
     x_high · w_high + x_low · w_high + x_high · w_low
 
 Weights in bf16 have no low part, and need two. A register of AMX holds 16 lines of 64 bytes: a
-group of inputs for 16 tokens, a group of weights for 16 outputs, or the 16 × 16 sums.
+group of inputs for 16 tokens, a group of weights for 16 outputs, or the 16 × 16 sums. Intel calls
+a register a tile, but here, as in `formats.py`, a tile is the weights of 16 outputs.
 """
 
 from typing import Any
@@ -18,7 +19,7 @@ from numba.core import cgutils
 
 from tfm.model.kernels.compiled.caching import inner
 from tfm.model.kernels.compiled.simd import I8, I32, I64, VOID, Emitter, Place, intrinsic
-from tfm.model.kernels.compiled.team import LINE, share
+from tfm.model.kernels.compiled.team import share
 from tfm.model.kernels.compiled.tiles import GROUP_BYTES, PAIRS, weight_pair
 from tfm.model.kernels.compiled.vectors import (
     BYTES,
@@ -30,13 +31,13 @@ from tfm.model.kernels.compiled.vectors import (
     store,
     transpose,
 )
-from tfm.model.kernels.formats import BF16, FLOAT16, FLOAT32, GROUP, INT4, INT8, TILE
+from tfm.model.kernels.formats import BF16, FLOAT16, FLOAT32, GROUP, INT4, INT8, LINE, TILE
 
 REGISTER = TILE * LINE  # bytes
 PARTS = 2 * REGISTER  # a group's high parts, then its low ones
 ROW_BLOCK, MOST_GROUPS = 256, 24  # so many rows and groups of inputs stay in the L2 cache
 SCRATCH_BYTES = 4 * REGISTER + 2 * MOST_GROUPS * PARTS  # the sums, then two tiles of weights
-# The first palette, and the bytes in a line and the lines of each of the eight registers
+# The operand of ldtilecfg: palette 1, and eight registers of 16 lines × 64 bytes
 CONFIGURATION = bytes([1, *[0] * 15, *[LINE, 0] * 8, *[0] * 16, *[TILE] * 8, *[0] * 8])
 
 
@@ -62,6 +63,10 @@ def multiply_strip(
     adding: bool,  # to what `out` holds
     sums: int,  # scratch memory
 ) -> None:
+    """Up to 32 outputs, for 32 rows at a time.
+
+    Registers 0 to 3 hold the sums, 4 and 5 the inputs, and 6 and 7 the weights.
+    """
     size, runs = GROUP_BYTES[format], 2 * TILE if format == FLOAT32 else 2
     if format == BF16:
         first, step, second = weights[0], size, (tiles - 1) * weights[1]
@@ -83,9 +88,9 @@ def multiply_strip(
                 if fetched >= groups * size:
                     later, fetched = later + weights[1], 0
             _load(6, high), _load(7, high + second)
-            _add_products(inputs + REGISTER, x[1], left)
-            _add_products(inputs, x[1], left)
-            if format != BF16:
+            _add_products(inputs + REGISTER, x[1], left)  # x_low · w_high
+            _add_products(inputs, x[1], left)  # x_high · w_high
+            if format != BF16:  # x_high · w_low; x_high is still in its registers
                 _load(6, high + REGISTER), _load(7, high + second + REGISTER)
                 _multiply(0, 4, 6), _multiply(1, 4, 7)
                 if left > TILE:
@@ -102,7 +107,7 @@ def multiply_strip(
 
 @numba.njit(inline="always")
 def _add_products(inputs: int, stride: int, rows: int) -> None:
-    """Registers 0 to 3 hold the sums, 4 and 5 the inputs, and 6 and 7 the weights."""
+    """Load the inputs without keeping them in the L1 cache, and multiply them by the weights."""
     _stream(4, inputs), _multiply(0, 4, 6), _multiply(1, 4, 7)
     if rows > TILE:
         _stream(5, inputs + stride), _multiply(2, 5, 6), _multiply(3, 5, 7)

@@ -19,7 +19,7 @@ from tfm.model.kernels.compiled.simd import (
     has_avx512,
     shorts_at,
 )
-from tfm.model.kernels.compiled.team import LINE, aligned, join, new_team, scratch_of, share
+from tfm.model.kernels.compiled.team import aligned, join, new_team, scratch_of, share
 from tfm.model.kernels.compiled.tiles import GROUP_BYTES, ROUNDED_GROUP_BYTES, tile_product
 from tfm.model.kernels.compiled.vectors import (
     BYTES,
@@ -39,17 +39,20 @@ from tfm.model.kernels.formats import (
     GROUP,
     INT4,
     INT8,
+    LINE,
     TILE,
     round_up,
 )
 
-# One pass serves as many tiles and rows as the registers hold. An integer sum takes two of them.
+# Register blocking: one pass multiplies as many tiles and rows as the registers hold sums for.
+# An integer product needs two registers for each sum.
 TILES, FLOAT_ROWS, INTEGER_ROWS, FEWER_ROWS = (2, 8, 6, 4) if has_avx512() else (1, 6, 6, 4)
 STRIP = TILES * TILE  # the outputs of one pass
 ROW_BLOCK = 64 if has_avx512() else 48  # rows of inputs that stay in the cache while the tiles pass
 TOKENS_IN_LANES = 3  # from so many rows, a float32 product gives each token a lane of a vector
 HAS_AMX = has_amx()
-AMX_ROWS = (32, 12, 24, 32, 32)  # for each format: from so many rows, splitting the weights repays
+# From so many rows AMX is the faster, for FLOAT32, BF16, FLOAT16, INT8 and INT4.
+AMX_ROWS = (32, 12, 24, 32, 32)
 SCRATCH_BYTES = amx.SCRATCH_BYTES if HAS_AMX else (TILES + 1) * TILE * BYTES
 
 padded = inner(round_up)
@@ -68,6 +71,7 @@ def _multiplier(format: int) -> Any:
         while row < rows:
             inputs, outputs = (x[0] + row * x[1], x[1]), (out[0] + row * out[1], out[1])
             left = rows - row
+            # Eight rows go as 4 + 4, not as 6 + 1 + 1.
             is_many = left >= most and (left != 2 * FEWER_ROWS or left == most)
             if TILES > 1 and count == TILES and left >= FEWER_ROWS:
                 if is_many:
@@ -121,9 +125,10 @@ def place_of(rows: np.ndarray) -> tuple[np.int64, int]:
 def multiply(
     matrices: np.ndarray, x: Place, rows: int, out: Place, spare: np.ndarray, worker: int
 ) -> None:
-    """out = x · matrixᵀ + bias, for matrices of one input side by side, each padded to whole tiles.
+    """out = x · matrixᵀ + bias, for matrices that share one input, such as Q, K and V.
 
-    The rows of `x` are padded with zeros to whole groups. Every thread of the team calls this.
+    Their outputs lie side by side, each padded to whole tiles. The rows of `x` are padded with
+    zeros to whole groups. Every thread of the team calls this.
     """
     inputs, strips, has_integers, has_float32 = matrices[0, 2], 0, False, False
     for number in range(len(matrices)):

@@ -15,7 +15,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from tfm.model.kernels.formats import TILE
+from tfm.model.kernels.formats import LINE, TILE
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 F32, VOID = ir.FloatType(), ir.VoidType()
@@ -60,7 +60,7 @@ class Emitter:
         )
 
     def prefetch(self, address: Any, size: int, ahead: int = PREFETCH) -> None:
-        for line in range(0, size, 64):
+        for line in range(0, size, LINE):
             pointer = self.pointer(self.offset(address, ahead + line), I8)
             self.call("llvm.prefetch.p0", VOID, pointer, I32(0), I32(3), I32(1))
 
@@ -121,7 +121,10 @@ class Emitter:
         return self.pick(vector, range(number * lanes, (number + 1) * lanes))
 
     def _vnni(self, total: Any, a: Any, b: Any) -> Any:
-        """The saturating form, because on Intel LLVM splits the plain one into two instructions."""
+        """VNNI multiplies pairs of int16 and adds them to a sum, in one instruction.
+
+        This is its saturating form, because on Intel LLVM splits the plain one in two.
+        """
         if llvm_version_info < (22,):
             a, b = (self.builder.bitcast(x, total.type) for x in (a, b))
         name = f"llvm.x86.avx512.vpdpwssds.{32 * total.type.count}"
@@ -149,7 +152,7 @@ def cpu_features() -> list[str]:
 
 
 def has_avx512() -> bool:
-    """Then the registers hold 32 vectors of 16 numbers. Those of AVX2 and NEON hold 8."""
+    """AVX-512's registers hold 32 vectors of 16 floats. AVX2's and NEON's hold 8 such vectors."""
     return "+avx512f" in cpu_features()
 
 

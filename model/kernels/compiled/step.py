@@ -21,9 +21,9 @@ from tfm.model.kernels.compiled.products import (
     spare_memory,
 )
 from tfm.model.kernels.compiled.simd import Place, floats_at
-from tfm.model.kernels.compiled.team import LINE, aligned, join, new_team, share
+from tfm.model.kernels.compiled.team import aligned, join, new_team, share
 from tfm.model.kernels.compiled.vectors import BYTES, exp, load, maximum, store, where_less
-from tfm.model.kernels.formats import GROUP, TILE, round_up
+from tfm.model.kernels.formats import GROUP, LINE, TILE, round_up
 
 ACTIVATIONS = ("relu", "relu2", "gelu", "gelu-tanh", "silu")
 MATRICES = ("query", "key", "value", "output", "up", "gate", "down")
@@ -65,10 +65,11 @@ class Decoder:
 
     def run(
         self,
-        residual: np.ndarray,  # (texts × new tokens, width); it becomes the last hidden states
+        residual: np.ndarray,  # (texts × new tokens, width); its first rows become the result
         caches: np.ndarray,  # (layers, 3): the addresses of the keys and values, and their capacity
         padding: np.ndarray,  # (texts,): how many of each text's first tokens are padding
         position: int,  # in the cache, of the first new token
+        last: int,  # the result has the hidden states of so many of each text's last tokens
         cos: np.ndarray,  # (texts × new tokens, pairs), or one text's rows for all of them
         sin: np.ndarray,
         threads: int,
@@ -78,7 +79,17 @@ class Decoder:
         team = new_team(threads, max(scores, SCRATCH_BYTES))
         values = np.zeros((rows + 1, self.row_bytes), np.uint8)  # one more, for room to align them
         memory = (values, self.starts, spare_memory(rows, self.widest))
-        arguments = (residual, self.matrices, *self.norms, caches, padding, position, cos, sin)
+        arguments = (
+            residual,
+            self.matrices,
+            *self.norms,
+            caches,
+            padding,
+            position,
+            last,
+            cos,
+            sin,
+        )
         _decode_together(team, self.layout, (*arguments, *memory))
 
 
@@ -99,6 +110,7 @@ def _decode(
     caches: np.ndarray,
     padding: np.ndarray,
     position: int,
+    last: int,
     cos: np.ndarray,
     sin: np.ndarray,
     values: np.ndarray,
@@ -121,6 +133,12 @@ def _decode(
             slot = row // tokens * layout.kv_heads * cache[2] + position + row % tokens
             own, angle = qkv[0] + row * stride, row % len(cos)
             _rotate_and_cache(own, layout, norm, cos[angle], sin[angle], cache, slot)
+        if layer == len(matrices) - 1 and last < tokens:  # of the others, only the cache is wanted
+            for _ in share(worker, 1):
+                _keep_last(place_of(residual), len(padding), tokens, last)
+                _keep_last(qkv, len(padding), tokens, last)
+            position, rows, tokens = position + tokens - last, len(padding) * last, last
+            residual = residual[:rows]
         attend(qkv, tokens, cache, padding, position, sizes, mixed, worker)
         multiply(weights[3:4], mixed, rows, update, spare, worker)
 
@@ -132,6 +150,15 @@ def _decode(
         multiply(weights[6:7], neurons, rows, update, spare, worker)
     out = place_of(residual)
     _add_and_normalise(residual, update, last_norm, layout.eps, np.bool_(False), out, worker)
+
+
+@inner
+def _keep_last(rows: Place, texts: int, tokens: int, last: int) -> None:
+    """Move the last rows of each text to the front."""
+    for row in range(texts * last):
+        source = rows[0] + (row + (row // last + 1) * (tokens - last)) * rows[1]
+        for i in range(rows[1] // 4):
+            floats_at(rows[0] + row * rows[1])[i] = floats_at(source)[i]
 
 
 @inner

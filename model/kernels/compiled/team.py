@@ -18,8 +18,8 @@ from numba import types
 from tfm.model.kernels.compiled.caching import inner
 from tfm.model.kernels.compiled.simd import I64, VOID, Emitter, intrinsic, longs_at
 from tfm.model.kernels.compiled.vectors import instructions
+from tfm.model.kernels.formats import LINE
 
-LINE = 64  # bytes of a cache line; a vector that straddles two is slower to load
 LONGEST_RUN = 64  # items claimed at once. Longer runs stream better; shorter ones balance better
 # A worker is the address of these numbers, which its scratch memory follows. Items are numbered
 # through all the stages, and the team counts those that are claimed and those that are done.

@@ -19,13 +19,13 @@ PAIRS = GROUP // 2
 ROUNDED_GROUP_BYTES = 2 * GROUP + 4  # a group of inputs as int16, then its float32 scale
 # From one group of inputs to the next, for each format
 GROUP_BYTES = (4 * GROUP, *(group_bytes(format) for format in (BF16, FLOAT16, INT8, INT4)))
-CHAINS = 4  # an addition takes four cycles, so a single sum is split into so many
+CHAINS = 4  # an addition takes four cycles, so a lone sum gets so many accumulators
 
 Addresses = list[Any]
 Sums = list[list[Any]]  # for each row and each tile, a vector of 16 outputs
 
 
-def _float16_tiles(
+def _16_bit_tiles(
     emit: Emitter, format: int, tiles: Addresses, rows: Addresses, groups: Any
 ) -> Sums:
     """Each input, times its 16 weights, is added to the 16 outputs."""
@@ -169,7 +169,7 @@ def tile_product(format: int, tiles: int, rows: int) -> Callable[..., None]:
         )
         for address in outputs:  # they lie far apart, so the processor does not foresee them
             emit.prefetch(address, 4 * TILE * tiles, ahead=4 * TILE - 1)
-        loops = {FLOAT32: _float32_tiles, BF16: _float16_tiles, FLOAT16: _float16_tiles}
+        loops = {FLOAT32: _float32_tiles, BF16: _16_bit_tiles, FLOAT16: _16_bit_tiles}
         sums = loops.get(format, _integer_tiles)(emit, format, weights, inputs, arguments[3])
         for totals, address in zip(sums, outputs, strict=True):
             for tile, total in enumerate(totals):

@@ -188,6 +188,20 @@ def test_the_step_reads_padded_prompts_and_batches_as_the_modules_do(layout, pad
     torch.testing.assert_close(torch.cat(found, dim=1), network(ids, mask), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("tokens", "last"), [(2, 1), (6, 5), (3, 5), (21, 1), (21, 17)])
+@torch.inference_mode()
+def test_the_step_spares_all_but_the_last_tokens_and_still_fills_the_cache(layout, tokens, last):
+    network, cache = tiny_network(**LAYOUTS[layout]), KVCache(2)
+    fast, ids = with_kernels(network, new_tokens=MANY), torch.randint(50, (3, tokens + 1))
+    mask = torch.arange(tokens + 1) >= torch.tensor([[0], [1], [tokens - 1]])
+    found = fast.hidden(ids[:, :-1], mask[:, :-1], cache=cache, last=last)
+    found = torch.cat([found, fast.hidden(ids[:, -1:], mask, cache=cache)], dim=1)
+    expected = network.hidden(ids, mask)[:, -last - 1 :]
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(network.hidden(ids, mask, last=last + 1), expected)
+
+
 @torch.inference_mode()
 def test_torch_multiplies_many_rows_of_floats_where_it_may_be_faster(monkeypatch):
     linear, x = nn.Linear(45, 37), torch.randn(2, 40, 45)
