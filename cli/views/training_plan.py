@@ -98,6 +98,7 @@ def _learning(plan: Planned) -> str:
         f"LoRA of rank {recipe.lora}" if recipe.lora else "",
         f"dropout {plan.model.dropout:g}" if plan.model.dropout else "",
         f"{recipe.split_tokens:.0%} of tokens split" if recipe.split_tokens else "",
+        f"label smoothing {recipe.label_smoothing:g}" if recipe.label_smoothing else "",
         "sampled softmax" if recipe.sampled_softmax else "",
     ]
     return ", ".join(filter(None, parts))

@@ -92,6 +92,8 @@ class Loop:
                 yield self._validate_and_save(scheduled=True)  # the figure to beat
             self._keep_snapshot()
             self.clock.begin(state)
+            if self.clock.spare_seconds() <= 0:
+                self.run.notify("Starting took all of --time, so there is one step. Give more.")
             while True:
                 adapt_threads()
                 means, batch = self.trainer.step(state.step + 1, state.progress)

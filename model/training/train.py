@@ -154,9 +154,8 @@ def check_new_run(files: Sequence[Path], folder: Path, settings: Settings) -> Se
     if run.start_from:
         fixed = model.keys() - {"context", "dropout"}
         fixed |= {name for name in ("preset", "tokenizer") if name in settings.values()}
-        _require(
-            not fixed, f"--from brings its own model and tokenizer. Leave out {_flags(fixed)}."
-        )
+        flags = _flags(fixed, settings)
+        _require(not fixed, f"--from brings its own model and tokenizer. Leave out {flags}.")
         same = Path(split_checkpoint(run.start_from)[0]).resolve() == folder.resolve()
         _require(not same, "A run cannot be fine-tuned into its own folder. Choose another -o.")
     if "vocab_size" in model:
@@ -176,7 +175,8 @@ def _check_output(files: Sequence[Path], folder: Path, settings: Settings, force
 def _check_resume(folder: Path, settings: Settings) -> None:
     changed = settings.values().keys() - given(settings.machine).keys()
     changed -= {"time", "steps", "accumulate", *FORGOTTEN}
-    _require(not changed, f"A resumed run keeps its settings. Leave out {_flags(changed)}.")
+    flags = _flags(changed, settings)
+    _require(not changed, f"A resumed run keeps its settings. Leave out {flags}.")
     _check_extras(settings)
     if not (folder.is_dir() and layout.is_run(folder)):
         raise TfmError(
@@ -194,8 +194,10 @@ def _check_extras(settings: Settings) -> None:
         )
 
 
-def _flags(names: set[str]) -> str:
-    return " and ".join(sorted(f"--{flag_name(name)}" for name in names))
+def _flags(names: set[str], settings: Settings) -> str:
+    """As the user typed them."""
+    typed = (f"no_{name}" if settings.values().get(name) is False else name for name in names)
+    return " and ".join(sorted(f"--{flag_name(name)}" for name in typed))
 
 
 def _require(condition: bool, message: str) -> None:

@@ -159,12 +159,19 @@ def test_a_timed_run_ends_and_can_be_given_more(tfm, text, run):
     first = json.loads(tfm("train", text, "-o", run, "--time", "1s", "--json").out)
     assert first["complete"] and "has finished" in tfm("train", "--resume", run).err
     assert "keeps its settings" in tfm("train", "--resume", run, "--lr", 1).err
+    assert "--no-sampled-softmax" in tfm("train", "--resume", run, "--no-sampled-softmax").err
     more = json.loads(tfm("train", "--resume", run, "--steps", first["step"] + 3, "--json").out)
     assert more["step"] == first["step"] + 3
     assert (
         json.loads(tfm("train", "--resume", run, "--time", "1s", "--json").out)["step"]
         > more["step"]
     )
+
+
+def test_a_budget_that_starting_uses_up_is_named(tfm, text, run):
+    done = tfm("train", text, "-o", run, "--time", "0.1s", "--json")
+    assert json.loads(done.out)["step"] == 1 and "all of --time" in done.err
+    assert "all of --time" not in tfm("train", "--resume", run, "--steps", 2).err
 
 
 def test_recomputing_activations_changes_no_weight(tfm, tmp_path, text):

@@ -159,6 +159,7 @@ def _verdict(summary: Summary, record: Record, baseline: Baseline | None, screen
         figures |= baseline.bits_per_byte
     guesses = {"By frequency": record.frequency_guess, "Blind guess": record.blind_guess}
     figures |= {name: value for name, value in guesses.items() if value is not None}
+    figures = dict(sorted(figures.items(), key=lambda item: metric.rank(item[1], 0.0)))
     cells, most = min(BAR_CELLS, screen.width - 24), max(figures.values())
     colours = {"This model": theme.ACCENT} | dict.fromkeys(guesses, theme.MUTED)
     rows = [[Text(name), Text(metric.show(value, 2))] for name, value in figures.items()]
