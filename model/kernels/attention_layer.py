@@ -17,7 +17,7 @@ from tfm.model.config import ModelConfig
 from tfm.model.hooks import NO_HOOKS, HookPoints
 from tfm.model.kernels.checking import Arguments, Kernel, has_kernel, is_plain
 from tfm.model.kernels.compiled import attention
-from tfm.model.kernels.matmul import as_rows, computing_dtype, from_rows
+from tfm.model.kernels.matmul import as_rows, computing_dtype, from_rows, mm
 from tfm.model.masks import Mask
 from tfm.model.positions import Angles, RoPE, rope_angles
 
@@ -103,30 +103,30 @@ class _Attention(torch.autograd.Function):
         qkv, output = torch.cat(weights[:3]).to(x.dtype), weights[3].to(x.dtype)
         width, tokens = output.size(1), layout.mask.queries
         inputs = [(x, qkv)] if memory is None else [(x, qkv[:width]), (memory, qkv[width:])]
-        projected = [rows @ weight.T for rows, weight in inputs]
+        projected = [mm(rows, weight.T) for rows, weight in inputs]
         mixed = layout.empty(x, tokens, width)
         heads = (*layout.qkv(projected), layout.heads(mixed, tokens))
         attention.forward(layout.problem, *heads, layout.scratch.data_ptr())
         ctx.layout, ctx.crosses = layout, memory is not None
         ctx.save_for_backward(mixed, output, *(t for pair in inputs for t in pair), *projected)
-        return mixed @ output.T
+        return mm(mixed, output.T)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         layout, (mixed, output, *saved), count = ctx.layout, ctx.saved_tensors, 1 + ctx.crosses
         inputs, weights, projected = saved[:-count:2], saved[1:-count:2], saved[-count:]
-        lengths, mixed_grad = (layout.mask.queries, layout.mask.keys), grad @ output
+        lengths, mixed_grad = (layout.mask.queries, layout.mask.keys), mm(grad, output)
         grads = [layout.empty(rows, lengths[n], rows.size(1)) for n, rows in enumerate(projected)]
         heads = (*layout.qkv(projected), layout.heads(mixed_grad, lengths[0]), *layout.qkv(grads))
         attention.backward(layout.problem, *heads, layout.scratch.data_ptr())
-        input_grads = [own @ weight for own, weight in zip(grads, weights, strict=True)]
+        input_grads = [mm(own, weight) for own, weight in zip(grads, weights, strict=True)]
         weight_grads = [
             part
             for own, rows in zip(grads, inputs, strict=True)
-            for part in (own.T @ rows).float().split(output.size(1))
+            for part in mm(own.T, rows).float().split(output.size(1))
         ]
         memory_grad = input_grads[1] if ctx.crosses else None
-        return None, input_grads[0], memory_grad, *weight_grads, grad.T @ mixed
+        return None, input_grads[0], memory_grad, *weight_grads, mm(grad.T, mixed)
 
 
 def _covers(module: MultiHeadAttention, config: ModelConfig) -> bool:

@@ -19,7 +19,7 @@ from tfm.model.kernels.checking import (
     trial_vectors,
     with_random_weights,
 )
-from tfm.model.kernels.matmul import as_rows, computing_dtype, from_rows
+from tfm.model.kernels.matmul import as_rows, computing_dtype, from_rows, mm
 from tfm.model.layers import FeedForward
 
 TRIAL_WIDTH = 64
@@ -58,16 +58,16 @@ class _SquaredReluNetwork(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, up: Tensor, down: Tensor) -> Tensor:
-        positive = (x @ up.T).relu_()
+        positive = mm(x, up.T).relu_()
         squared = positive * positive
         ctx.save_for_backward(x, up, down, positive, squared)
-        return squared @ down.T
+        return mm(squared, down.T)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x, up, down, positive, squared = ctx.saved_tensors
-        inner = (grad @ (2 * down)).mul_(positive)  # the slope of relu(h)² is 2·relu(h)
-        return inner @ up, inner.T @ x, grad.T @ squared
+        inner = mm(grad, 2 * down).mul_(positive)  # the slope of relu(h)² is 2·relu(h)
+        return mm(inner, up), mm(inner.T, x), mm(grad.T, squared)
 
 
 def _covers(module: FeedForward, config: ModelConfig) -> bool:

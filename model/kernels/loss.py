@@ -19,7 +19,7 @@ from tfm.model.kernels.checking import (
     trial,
 )
 from tfm.model.kernels.formats import TILE
-from tfm.model.kernels.matmul import ROW_STEP, as_rows, computing_dtype
+from tfm.model.kernels.matmul import ROW_STEP, as_rows, computing_dtype, mm
 from tfm.model.kernels.switch import kernels_enabled
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.notices import Notify
@@ -134,12 +134,12 @@ class _CrossEntropy(torch.autograd.Function):
         step = ROW_STEP * max(2, LOGITS_IN_CACHE // len(table) // ROW_STEP)
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
-            error, part = errors(F.linear(x[rows], table, bias), targets[rows], 1 - smoothing)
+            error, part = errors(mm(x[rows], table.T, bias), targets[rows], 1 - smoothing)
             loss += part
             if ctx.needs_input_grad[0]:
-                torch.mm(error, table, out=x_grad[rows])
+                x_grad[rows] = mm(error, table)
             if table_grad is not None:
-                table_grad.addmm_(error.T, x[rows])
+                table_grad = mm(error.T, x[rows], table_grad)
         if smoothing:  # the share that is spread over all tokens, without touching each logit
             x_grad.sub_(table[:vocab_size].mean(dim=0), alpha=smoothing)
             if table_grad is not None:

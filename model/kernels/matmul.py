@@ -1,5 +1,6 @@
 """Matrix products on a CPU. They equal `nn.Linear.forward` and `LMHead.unembed`."""
 
+import functools
 from typing import Any
 
 import torch
@@ -63,17 +64,38 @@ class _FrozenProduct(torch.autograd.Function):
         return torch_product(grad, ctx.saved_tensors[0].T), None
 
 
+def mm(a: Tensor, b: Tensor, added: Tensor | None = None) -> Tensor:
+    """a @ b + added, for the training kernels, which work out their own gradients."""
+    if not (a.dtype == torch.float32 and a.is_cpu and mkl_is_slow()):
+        return a @ b if added is None else torch.addmm(added, a, b)
+    if a.is_contiguous() or a.numel() <= b.numel():
+        out = torch_product(a, b.T)
+    else:  # oneDNN copies a transposed left factor, so the smaller one goes there
+        out = torch_product(b.T, a).T.contiguous()
+    return out if added is None else out.add_(added)
+
+
+@functools.cache
+def mkl_is_slow() -> bool:
+    """On Intel, MKL is oneDNN's equal. Only AMD's processors have SSE4a."""
+    if not uses_onednn():
+        return False
+    from llvmlite.binding import get_host_cpu_features  # type: ignore[import-untyped]
+
+    return get_host_cpu_features().get("sse4a", False)
+
+
 def computing_dtype(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
 
 
 def as_rows(x: Tensor) -> Tensor:
-    """(…, width) → (rows, width). In 16 bits, rows of zeros are added up to a round number.
+    """(…, width) → (rows, width). For oneDNN, rows of zeros are added up to a round number.
 
-    torch compiles a 16-bit product anew for each shape, so it pays to meet only a few shapes.
+    It does all 16-bit products, and compiles each shape anew, so it pays to meet only a few.
     """
     rows = x.reshape(-1, x.size(-1))
-    missing = 0 if x.dtype == torch.float32 else -len(rows) % ROW_STEP
+    missing = 0 if x.dtype == torch.float32 and not mkl_is_slow() else -len(rows) % ROW_STEP
     return F.pad(rows, (0, 0, 0, missing)) if missing else rows
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from tfm.model.kernels import feed_forward, norms
 from tfm.model.kernels.compiled import rows
 from tfm.model.kernels.compiled.vectors import LANES
+from tfm.model.kernels.matmul import mm
 from tfm.model.norms import RMSNorm
 
 
@@ -39,19 +40,19 @@ class _RMSNorm(torch.autograd.Function):
 class _SquaredReluNetwork(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, up: Tensor, down: Tensor) -> Tensor:
-        wide = x @ up.T
+        wide = mm(x, up.T)
         rows.squared_relu(wide.data_ptr(), wide.numel(), wide.element_size())
         ctx.save_for_backward(x, up, down, wide)
-        return wide @ down.T
+        return mm(wide, down.T)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x, up, down, wide = ctx.saved_tensors
-        inner = grad @ down
+        inner = mm(grad, down)
         rows.squared_relu_backward(
             wide.data_ptr(), wide.numel(), wide.element_size(), inner.data_ptr()
         )
-        return inner @ up, inner.T @ x, grad.T @ wide
+        return mm(inner, up), mm(inner.T, x), mm(grad.T, wide)
 
 
 def errors(logits: Tensor, targets: Tensor, wanted: float) -> tuple[Tensor, float]:

@@ -24,6 +24,7 @@ from tfm.model.device import (
     training_state,
     usable_cores,
 )
+from tfm.model.kernels.matmul import mm
 from tfm.model.kernels.switch import kernels_enabled
 from tfm.model.shapes import count_parameters
 from tfm.model.storage.record import Execution, Recipe
@@ -119,7 +120,7 @@ def matmul_speed(device: torch.device, precision: Precision, seconds: float = 0.
     times: list[float] = []
     while len(times) < 3 or sum(times[1:]) < seconds:
         started = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()  # reading a number waits for a GPU to finish
+        mm(matrix, matrix)[0, 0].item()  # reading a number waits for a GPU to finish
         times.append(time.perf_counter() - started)
     return 2 * size**3 / min(times)
 

@@ -127,8 +127,8 @@ def choose_model(data: DataSize, budget: Budget, settings: Settings) -> ModelCon
     """The largest model that the budget can train and the data can fill, with any changes."""
     chosen = SIZES[0]
     for shape in SIZES[1:]:
-        if shape == (96, 2) and not budget.sampled_softmax:
-            continue  # with the whole softmax, it is no better than its neighbours
+        if shape == ((128, 2) if budget.sampled_softmax else (96, 2)):
+            continue  # with this softmax, it is no better than its neighbours
         config = _model(shape, data, budget, {})
         size = count_parameters(config) - config.vocab_size * config.width
         starved = budget.tokens(config) / _stacks(config) < size * _tokens_per_parameter(size)

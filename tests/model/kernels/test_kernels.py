@@ -85,6 +85,15 @@ def test_compiled_training_kernels_do_too(layout, length, heads, dtype, toleranc
     assert (found_gradients - gradients).norm() < tolerance * gradients.norm()
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("onednn", [False, True])
+@pytest.mark.parametrize("layout", ["default", "translator"])
+def test_float32_trains_alike_on_either_library_of_products(layout, onednn, monkeypatch):
+    monkeypatch.setattr("tfm.model.kernels.matmul.mkl_is_slow", lambda: onednn)
+    monkeypatch.setattr("tfm.model.kernels.packed.uses_onednn", lambda: onednn)
+    test_compiled_training_kernels_do_too(layout, 77, 2, torch.float32, 1e-5)
+
+
 @pytest.mark.parametrize("weight", ["attention.query", "feed_forward.up", "attention_norm"])
 def test_compiled_training_kernels_hide_no_nan(weight):
     network = tiny_network(width=64, heads=2)
