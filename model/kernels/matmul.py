@@ -75,14 +75,16 @@ def mm(a: Tensor, b: Tensor, added: Tensor | None = None) -> Tensor:
     return out if added is None else out.add_(added)
 
 
-@functools.cache
 def mkl_is_slow() -> bool:
-    """On Intel, MKL is oneDNN's equal. Only AMD's processors have SSE4a."""
-    if not uses_onednn():
-        return False
+    """On Intel, MKL is oneDNN's equal. torch.compile chooses its products itself."""
+    return not torch.compiler.is_compiling() and uses_onednn() and _is_amd()
+
+
+@functools.cache
+def _is_amd() -> bool:
     from llvmlite.binding import get_host_cpu_features  # type: ignore[import-untyped]
 
-    return get_host_cpu_features().get("sse4a", False)
+    return get_host_cpu_features().get("sse4a", False)  # no other maker has it
 
 
 def computing_dtype(x: Tensor) -> torch.dtype:
