@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.benchmarks.measuring import arguments, row, table, tfm_json
@@ -44,6 +45,23 @@ def training(text, *flags):
     return [record["tokens_per_second"] for record in metrics if "train_loss" in record][-1]
 
 
+def side_by_side(text, *flags):
+    """Two separate trainings on a thread each share nothing, so no design could be faster."""
+    with ThreadPoolExecutor(2) as pool:
+        return sum(pool.map(lambda _: training(text, *flags, *ONE_THREAD), range(2)))
+
+
+def scaling(text, model, turns):
+    table("Training, times one thread's speed", "Two threads", "Two separate trainings")
+    for flags in ([], ["--precision=float32"]):
+        ratios = []
+        for _ in range(turns):
+            one = training(text, *model, *flags, *ONE_THREAD)
+            ratios.append([job(text, *model, *flags) / one for job in (training, side_by_side)])
+        medians = map(statistics.median, zip(*ratios, strict=True))
+        row(" ".join(flags) or "Default", *(f"{median:.2f}" for median in medians))
+
+
 def generation(*flags):
     command = ("generate", SMOL, "Once upon a time", "--temperature", 0, "--max-tokens", 128)
     return tfm_json(*command, *flags)[1]["tokens_per_second"]
@@ -56,6 +74,7 @@ def main():
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     text = asked.data / "shakespeare" / "train.txt"
     model = default_model(text)
+    scaling(text, model, asked.turns)
     jobs = {
         "Training": lambda *flags: training(text, *model, *flags),
         "SmolLM2-135M": generation,
