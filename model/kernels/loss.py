@@ -19,7 +19,7 @@ from tfm.model.kernels.checking import (
     trial,
 )
 from tfm.model.kernels.formats import TILE
-from tfm.model.kernels.matmul import ROW_STEP, as_rows, computing_dtype, mm
+from tfm.model.kernels.matmul import ROW_STEP, addmm_, as_rows, computing_dtype, mm
 from tfm.model.kernels.switch import kernels_enabled
 from tfm.model.transformer import Transformer
 from tfm.tokenizer.common.notices import Notify
@@ -139,7 +139,7 @@ class _CrossEntropy(torch.autograd.Function):
             if ctx.needs_input_grad[0]:
                 x_grad[rows] = mm(error, table)
             if table_grad is not None:
-                table_grad = mm(error.T, x[rows], table_grad)
+                addmm_(table_grad, error.T, x[rows])
         if smoothing:  # the share that is spread over all tokens, without touching each logit
             x_grad.sub_(table[:vocab_size].mean(dim=0), alpha=smoothing)
             if table_grad is not None:

@@ -64,15 +64,24 @@ class _FrozenProduct(torch.autograd.Function):
         return torch_product(grad, ctx.saved_tensors[0].T), None
 
 
-def mm(a: Tensor, b: Tensor, added: Tensor | None = None) -> Tensor:
-    """a @ b + added, for the training kernels, which work out their own gradients."""
-    if not (a.dtype == torch.float32 and a.is_cpu and mkl_is_slow()):
-        return a @ b if added is None else torch.addmm(added, a, b)
+def mm(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """a @ b + bias, for the training kernels, which work out their own gradients."""
+    if not _avoids_mkl(a):
+        return a @ b if bias is None else torch.addmm(bias, a, b)
     if a.is_contiguous() or a.numel() <= b.numel():
         out = torch_product(a, b.T)
     else:  # oneDNN copies a transposed left factor, so the smaller one goes there
         out = torch_product(b.T, a).T.contiguous()
-    return out if added is None else out.add_(added)
+    return out if bias is None else out.add_(bias)
+
+
+def addmm_(total: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """total += a @ b, in place, because `total` may be as large as the token table."""
+    return total.add_(mm(a, b)) if _avoids_mkl(a) else total.addmm_(a, b)
+
+
+def _avoids_mkl(x: Tensor) -> bool:
+    return x.dtype == torch.float32 and x.is_cpu and mkl_is_slow()
 
 
 def mkl_is_slow() -> bool:
